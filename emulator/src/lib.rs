@@ -1,0 +1,1 @@
+//! A checking model of an NVIDIA GPU.

@@ -1,0 +1,1 @@
+//! Convolution for NVIDIA GPUs, with every kernel written in Rust.

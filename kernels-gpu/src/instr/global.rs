@@ -1,0 +1,153 @@
+//! Loads and stores in global memory.
+
+use core::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+
+/// The device address of a `T`. One access moves a whole `T`, which must be 2, 4, 8 or 16 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Global<T> {
+    address: u64,
+    element: PhantomData<T>,
+}
+
+/// Stamps a load of a `$ty` in one instruction, chosen by its size.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! load_by_size {
+    ($ty:ty, $op:literal, $class:ident, $address:expr $(, $option:ident)*) => {{
+        use core::mem::transmute_copy;
+        let mut w = [0u32; 4];
+        match const { $crate::instr::global::access_bytes::<$ty>() } {
+            2 => transmute_copy(&asm_value!(reg16: u16, concat!($op, ".b16 {out}, [{a}];"),
+                a = in($class) $address, options($($option),*))),
+            4 => transmute_copy(&asm_value!(reg32: u32, concat!($op, ".b32 {out}, [{a}];"),
+                a = in($class) $address, options($($option),*))),
+            8 => {
+                asm!(concat!($op, ".v2.b32 {{{}, {}}}, [{}];"),
+                    out(reg32) w[0], out(reg32) w[1], in($class) $address, options($($option),*));
+                transmute_copy(&w)
+            }
+            _ => {
+                asm!(concat!($op, ".v4.b32 {{{}, {}, {}, {}}}, [{}];"),
+                    out(reg32) w[0], out(reg32) w[1], out(reg32) w[2], out(reg32) w[3], in($class) $address,
+                    options($($option),*));
+                transmute_copy(&w)
+            }
+        }
+    }};
+}
+#[cfg(target_arch = "nvptx64")]
+pub(super) use load_by_size;
+
+/// Stamps a store of a `$ty` in one instruction, chosen by its size.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! store_by_size {
+    ($ty:ty, $op:literal, $class:ident, $address:expr, $value:expr) => {{
+        use core::mem::transmute_copy;
+        match const { $crate::instr::global::access_bytes::<$ty>() } {
+            2 => asm!(concat!($op, ".b16 [{}], {};"), in($class) $address, in(reg16) transmute_copy::<$ty, u16>(&$value)),
+            4 => asm!(concat!($op, ".b32 [{}], {};"), in($class) $address, in(reg32) transmute_copy::<$ty, u32>(&$value)),
+            8 => {
+                let w: [u32; 2] = transmute_copy(&$value);
+                asm!(concat!($op, ".v2.b32 [{}], {{{}, {}}};"), in($class) $address, in(reg32) w[0], in(reg32) w[1]);
+            }
+            _ => {
+                let w: [u32; 4] = transmute_copy(&$value);
+                asm!(concat!($op, ".v4.b32 [{}], {{{}, {}, {}, {}}};"),
+                    in($class) $address, in(reg32) w[0], in(reg32) w[1], in(reg32) w[2], in(reg32) w[3]);
+            }
+        }
+    }};
+}
+#[cfg(target_arch = "nvptx64")]
+pub(super) use store_by_size;
+
+/// The size of a `T`, which fails to compile unless one instruction can move it.
+#[cfg(target_arch = "nvptx64")]
+pub(super) const fn access_bytes<T>() -> usize {
+    assert!(matches!(size_of::<T>(), 2 | 4 | 8 | 16), "one access moves 2, 4, 8 or 16 bytes");
+    size_of::<T>()
+}
+
+impl<T: Pod> Global<T> {
+    /// Points at a byte address.
+    #[inline(always)]
+    pub const fn new(address: u64) -> Self {
+        Self { address, element: PhantomData }
+    }
+
+    /// The byte address.
+    #[inline(always)]
+    pub const fn address(self) -> u64 {
+        self.address
+    }
+
+    /// Whether this is address zero, which stands for an absent operand.
+    #[inline(always)]
+    pub const fn is_null(self) -> bool {
+        self.address == 0
+    }
+
+    /// The address `count` elements on. It wraps, so it may leave the operand as long as it is not accessed there.
+    #[inline(always)]
+    #[must_use]
+    pub const fn offset(self, count: u64) -> Self {
+        Self::new(self.address.wrapping_add(count.wrapping_mul(size_of::<T>() as u64)))
+    }
+
+    /// The same address, as one of a `U`.
+    #[inline(always)]
+    pub const fn cast<U: Pod>(self) -> Global<U> {
+        Global::new(self.address)
+    }
+
+    /// Reads the value.
+    ///
+    /// # Safety
+    ///
+    /// The address lies in an operand of the launch and is a multiple of `T`'s size. No other thread is writing it.
+    #[inline(always)]
+    pub unsafe fn load(self) -> T {
+        instruction! { gpu: load_by_size!(T, "ld.global", reg64, self.address), emulator: isa::load_global(self.address) }
+    }
+
+    /// Reads the value through the read-only cache. The compiler may move or merge such loads.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::load`], and nothing writes the value while the kernel runs.
+    #[inline(always)]
+    pub unsafe fn load_constant(self) -> T {
+        instruction! {
+            gpu: load_by_size!(T, "ld.global.nc", reg64, self.address, pure, readonly),
+            emulator: isa::load_global_constant(self.address),
+        }
+    }
+
+    /// Writes the value.
+    ///
+    /// # Safety
+    ///
+    /// The address lies in an output of the launch and is a multiple of `T`'s size. No other thread is accessing it.
+    #[inline(always)]
+    pub unsafe fn store(self, value: T) {
+        instruction! {
+            gpu: store_by_size!(T, "st.global", reg64, self.address, value),
+            emulator: isa::store_global(self.address, value),
+        }
+    }
+
+    /// Starts fetching the value's cache line into L2.
+    ///
+    /// # Safety
+    ///
+    /// The address lies in an operand of the launch.
+    #[inline(always)]
+    pub unsafe fn prefetch(self) {
+        instruction! {
+            gpu: asm!("prefetch.global.L2 [{}];", in(reg64) self.address),
+            emulator: isa::prefetch_global(self.address),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! One function per PTX instruction or short idiom: `asm!` on the GPU, a call into the emulator on the CPU.
+//!
+//! Kernels touch memory only through this layer, which is what lets the emulator check every access.
+//!
+//! # Safety
+//!
+//! Every `unsafe` function here must be called from a running kernel, on hardware that has the instruction. One
+//! described as *collective* must be reached by all threads of the group that it names, at the same call.
+//!
+//! `asm!` is not marked convergent, so a collective must never be `pure` or `nomem`: the optimiser could move it.
+#![cfg_attr(
+    not(any(target_arch = "nvptx64", feature = "emulator")),
+    allow(unused, reason = "with neither back end, instructions have no body")
+)]
+
+/// Chooses an instruction's body by what the crate is compiled for.
+macro_rules! instruction {
+    (gpu: $gpu:expr, emulator: $emulator:expr $(,)?) => {
+        cfg_select! {
+            target_arch = "nvptx64" => {{
+                #[allow(unused_imports, reason = "a few instructions are intrinsics")]
+                use core::arch::asm;
+                $gpu
+            }}
+            feature = "emulator" => {{
+                #[allow(unused_imports, reason = "pure arithmetic needs no machine")]
+                use warpweft_emulator::isa;
+                $emulator
+            }}
+            _ => { unreachable!("kernels run on a GPU or on the emulator") }
+        }
+    };
+}
+
+/// `asm!` with one result, named `{out}` in the template.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! asm_value {
+    ($class:ident: $ty:ty, $template:expr $(, $($operands:tt)*)?) => {{
+        let out: $ty;
+        core::arch::asm!($template, out = out($class) out $(, $($operands)*)?);
+        out
+    }};
+}
+
+pub mod cluster;
+pub mod entry;
+pub mod float;
+pub mod global;
+pub mod mbarrier;
+pub mod shared;
+pub mod thread;
+pub mod tma;
+pub mod warp;
+pub mod wgmma;

@@ -1,0 +1,83 @@
+//! Loads and stores in the block's shared memory, which is always dynamic.
+
+use core::ops::Add;
+
+use bytemuck::Pod;
+
+#[cfg(target_arch = "nvptx64")]
+use super::global::{load_by_size, store_by_size};
+
+#[cfg(target_arch = "nvptx64")]
+core::arch::global_asm!(".extern .shared .align 1024 .b8 dynamic_smem[];");
+
+/// A byte address in shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shared(pub u32);
+
+impl Add<u32> for Shared {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, bytes: u32) -> Self {
+        Self(self.0 + bytes)
+    }
+}
+
+impl Shared {
+    /// The start of the block's shared memory, a multiple of 1024.
+    #[inline(always)]
+    pub fn base() -> Self {
+        Self(instruction! {
+            // SAFETY: takes a symbol's address.
+            gpu: unsafe { asm_value!(reg32: u32, "mov.u32 {out}, dynamic_smem;", options(pure, nomem)) },
+            emulator: isa::shared_base(),
+        })
+    }
+
+    /// Reads a value of 2, 4, 8 or 16 bytes.
+    ///
+    /// # Safety
+    ///
+    /// The address is in bounds and a multiple of `T`'s size, and a write to it is ordered before this read.
+    #[inline(always)]
+    pub unsafe fn load<T: Pod>(self) -> T {
+        instruction! { gpu: load_by_size!(T, "ld.shared", reg32, self.0), emulator: isa::load_shared(self.0) }
+    }
+
+    /// Writes a value of 2, 4, 8 or 16 bytes.
+    ///
+    /// # Safety
+    ///
+    /// The address is in bounds and a multiple of `T`'s size, and nothing else is accessing it.
+    #[inline(always)]
+    pub unsafe fn store<T: Pod>(self, value: T) {
+        instruction! { gpu: store_by_size!(T, "st.shared", reg32, self.0, value), emulator: isa::store_shared(self.0, value) }
+    }
+
+    /// Writes four 8×8 matrices of 16-bit elements, held as accumulator fragments (`stmatrix`, `sm_90`).
+    ///
+    /// Lane `l` gives the address of row `l % 8` of matrix `l / 8`. Its word `m` holds columns `2 * (l % 4)` and the
+    /// next of row `l / 4` of matrix `m`.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp. Each lane's address is as for a [`Self::store`] of 16 bytes.
+    #[inline(always)]
+    pub unsafe fn store_matrices(self, words: [u32; 4]) {
+        instruction! {
+            gpu: asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {{{}, {}, {}, {}}};",
+                in(reg32) self.0, in(reg32) words[0], in(reg32) words[1], in(reg32) words[2], in(reg32) words[3]),
+            emulator: isa::store_matrices(self.0, words),
+        }
+    }
+}
+
+/// Makes this thread's writes to shared memory visible to the copy engine and to `wgmma` (`sm_90`).
+///
+/// # Safety
+///
+/// Called from a running kernel.
+#[inline(always)]
+pub unsafe fn fence_async_proxy() {
+    instruction! { gpu: asm!("fence.proxy.async.shared::cta;"), emulator: isa::fence_async_proxy() }
+}

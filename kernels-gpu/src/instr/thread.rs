@@ -1,0 +1,106 @@
+//! A thread's place in the grid, and barriers among the threads of a block.
+
+/// The thread's index in its block.
+#[inline(always)]
+pub fn thread_idx_x() -> u32 {
+    // SAFETY: reads a special register.
+    instruction! { gpu: unsafe { core::arch::nvptx::_thread_idx_x() }, emulator: isa::thread_idx() }
+}
+
+/// The block's index in the grid.
+#[inline(always)]
+pub fn block_idx_x() -> u32 {
+    // SAFETY: reads a special register.
+    instruction! { gpu: unsafe { core::arch::nvptx::_block_idx_x() }, emulator: isa::block_idx() }
+}
+
+/// The number of blocks in the grid.
+#[inline(always)]
+pub fn grid_dim_x() -> u32 {
+    // SAFETY: reads a special register.
+    instruction! { gpu: unsafe { core::arch::nvptx::_grid_dim_x() }, emulator: isa::grid_dim() }
+}
+
+/// Waits for every thread of the block that has not exited, and orders memory accesses among them.
+///
+/// # Safety
+///
+/// Collective over the block.
+#[inline(always)]
+pub unsafe fn sync_threads() {
+    instruction! { gpu: asm!("bar.sync 0;"), emulator: isa::sync_threads() }
+}
+
+/// Arrives at barrier `id` and waits until `threads` have arrived.
+///
+/// # Safety
+///
+/// Collective over the warp. `id` is 1 to 15, and all who use it give the same multiple of 32 as `threads`.
+#[inline(always)]
+pub unsafe fn barrier_sync(id: u32, threads: u32) {
+    instruction! {
+        gpu: asm!("bar.sync {}, {};", in(reg32) id, in(reg32) threads),
+        emulator: isa::barrier_sync(id, threads),
+    }
+}
+
+/// Arrives at barrier `id` without waiting.
+///
+/// # Safety
+///
+/// As [`barrier_sync`].
+#[inline(always)]
+pub unsafe fn barrier_arrive(id: u32, threads: u32) {
+    instruction! {
+        gpu: asm!("bar.arrive {}, {};", in(reg32) id, in(reg32) threads),
+        emulator: isa::barrier_arrive(id, threads),
+    }
+}
+
+/// Lets the next kernel on the stream begin its set-up while this one still runs (`sm_90`).
+///
+/// # Safety
+///
+/// Called from a running kernel.
+#[inline(always)]
+pub unsafe fn launch_dependents() {
+    instruction! { gpu: asm!("griddepcontrol.launch_dependents;"), emulator: isa::launch_dependents() }
+}
+
+/// Waits until the kernel before this one has ended and its writes are visible (`sm_90`).
+///
+/// # Safety
+///
+/// Called from a running kernel. In a launch that may overlap its predecessor, a thread must call this before it
+/// touches global memory, and must not use [`Global::load_constant`](super::global::Global::load_constant), which
+/// ptxas may move above it.
+#[inline(always)]
+pub unsafe fn wait_for_predecessor() {
+    instruction! { gpu: asm!("griddepcontrol.wait;"), emulator: isa::wait_for_predecessor() }
+}
+
+/// Returns registers to the block's pool, leaving `COUNT` a thread (`sm_90a`).
+///
+/// # Safety
+///
+/// Collective over the warpgroup. `COUNT` is a multiple of 8 from 24 up.
+#[inline(always)]
+pub unsafe fn shrink_registers<const COUNT: u32>() {
+    instruction! {
+        gpu: asm!("setmaxnreg.dec.sync.aligned.u32 {};", const COUNT),
+        emulator: isa::set_max_registers(COUNT),
+    }
+}
+
+/// Takes registers from the block's pool, up to `COUNT` a thread, waiting until they are free (`sm_90a`).
+///
+/// # Safety
+///
+/// Collective over the warpgroup. `COUNT` is a multiple of 8 up to 256, and other warpgroups return enough.
+#[inline(always)]
+pub unsafe fn grow_registers<const COUNT: u32>() {
+    instruction! {
+        gpu: asm!("setmaxnreg.inc.sync.aligned.u32 {};", const COUNT),
+        emulator: isa::set_max_registers(COUNT),
+    }
+}

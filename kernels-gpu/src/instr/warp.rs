@@ -1,0 +1,56 @@
+//! Exchanges among the 32 lanes of a warp.
+
+/// Threads in a warp.
+pub const LANES: u32 = 32;
+
+/// The thread's index in its warp.
+#[inline(always)]
+pub fn lane_id() -> u32 {
+    super::thread::thread_idx_x() % LANES
+}
+
+/// The warp's index in its block, in a form that ptxas knows to be the same in all lanes.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn warp_id() -> u32 {
+    shuffle(super::thread::thread_idx_x() / LANES, 0)
+}
+
+/// Waits for the other lanes, and orders memory accesses among them.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn sync_warp() {
+    instruction! { gpu: asm!("bar.warp.sync -1;"), emulator: isa::sync_warp() }
+}
+
+/// The `value` of lane `source % 32`.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn shuffle(value: u32, source: u32) -> u32 {
+    instruction! {
+        gpu: asm_value!(reg32: u32, "shfl.sync.idx.b32 {out}, {v}, {s}, 31, -1;", v = in(reg32) value, s = in(reg32) source),
+        emulator: isa::shuffle(value, source),
+    }
+}
+
+/// True in exactly one lane. Unlike a test of the lane's index, it tells ptxas that only one runs on (`sm_90`).
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn elect_one() -> bool {
+    instruction! {
+        gpu: asm_value!(reg32: u32, "{{ .reg .pred p; elect.sync _|p, -1; selp.b32 {out}, 1, 0, p; }}") != 0,
+        emulator: isa::elect_one(),
+    }
+}

@@ -1,0 +1,63 @@
+//! What every kernel declares, and the hardware tiers that it can ask for.
+
+use core::fmt;
+
+use bytemuck::Pod;
+
+use crate::instr::entry::Arguments;
+
+/// A set of hardware features that kernels are written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Tier {
+    /// FMA units only: Volta and everything later.
+    Sm70,
+    /// `mma.sync`, `ldmatrix` and `cp.async`: Ampere and everything later.
+    Sm80,
+    /// `wgmma`, TMA and clusters: compute capability 9.0 exactly.
+    Sm90a,
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sm70 => "sm_70",
+            Self::Sm80 => "sm_80",
+            Self::Sm90a => "sm_90a",
+        })
+    }
+}
+
+/// The number in a tier's PTX target, which is also the least compute capability that runs it.
+pub const fn target_number(tier: Tier) -> u32 {
+    match tier {
+        Tier::Sm70 => 70,
+        Tier::Sm80 => 80,
+        Tier::Sm90a => 90,
+    }
+}
+
+/// A kernel with all of its compile-time parameters chosen. Grids and blocks are one-dimensional.
+pub trait Kernel {
+    /// The single argument, which the host fills.
+    type Params: Pod;
+    /// What the planner needs to know about a kernel of this family.
+    type Spec;
+
+    /// This kernel's description for the planner.
+    const SPEC: Self::Spec;
+    /// The hardware that it needs.
+    const TIER: Tier;
+    /// Threads in a block.
+    const THREADS: u32;
+    /// Blocks that must fit one multiprocessor together, which caps the registers of a thread.
+    const RESIDENT_BLOCKS: u32 = 1;
+
+    /// One thread's work.
+    ///
+    /// # Safety
+    ///
+    /// Every thread of a launch with [`Self::THREADS`] threads a block calls this, with the same arguments, and the
+    /// launch meets the contract documented on [`Self::Params`].
+    unsafe fn run(arguments: Arguments<'_, Self::Params>);
+}

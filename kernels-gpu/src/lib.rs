@@ -1,0 +1,23 @@
+//! Everything in warpweft that runs on the GPU. This crate is internal: depend on `warpweft` instead.
+//!
+//! The same source compiles to PTX and, with the `emulator` feature, for the CPU. Each layer uses only those before it:
+//!
+//! | Layer | Holds |
+//! |---|---|
+//! | [`instr`] | One function per PTX instruction. Only this layer knows what it is compiled for |
+//! | [`tile`] | Element types, arithmetic, and layouts of shared memory |
+//! | [`pipeline`] | Main loops and epilogues |
+//! | [`ops`] | The kernels, one module per family |
+//! | [`table`] | One row per compiled kernel |
+#![no_std]
+#![cfg_attr(target_arch = "nvptx64", feature(abi_ptx, asm_experimental_arch, stdarch_nvptx))]
+#![allow(unsafe_op_in_unsafe_fn, reason = "nearly every line of a kernel is unsafe: contracts are stated per function")]
+#![allow(clippy::needless_range_loop, reason = "index loops unroll into registers; iterators leave arrays in memory")]
+#![allow(unexpected_cfgs, reason = "the PTX builder selects a family with `--cfg family=\"name\"`")]
+
+pub mod instr;
+pub mod kernel;
+pub mod ops;
+pub mod pipeline;
+pub mod table;
+pub mod tile;

@@ -1,0 +1,234 @@
+//! Forward convolution of any legal problem: any strides, alignment, geometry and size, on any GPU.
+//!
+//! A thread sums `CHANNELS` output channels of one pixel, reading through the caches. Blocks share nothing.
+
+use core::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::instr::{entry::Arguments, global::Global, thread};
+use crate::kernel::{Kernel, Tier};
+use crate::pipeline::epilogue::{Epilogue, Place};
+use crate::tile::divisor::WideDivisor;
+use crate::tile::element::{DType, Element};
+use crate::tile::real::Real;
+
+/// One spatial axis. Steps are in elements.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+#[allow(missing_docs, reason = "the names of the field's vocabulary")]
+pub struct Axis {
+    pub output: WideDivisor,
+    pub input: u64,
+    pub taps: u64,
+    pub stride: u64,
+    pub dilation: u64,
+    pub padding_before: u64,
+    pub input_step: u64,
+    pub filter_step: u64,
+    pub output_step: u64,
+}
+
+/// The elements from one index to the next along a tensor's two leading axes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Steps {
+    /// Along images, or a filter's output channels.
+    pub outer: u64,
+    /// Along channels.
+    pub channel: u64,
+}
+
+/// The argument of [`Direct`].
+///
+/// The operands hold every element that the sizes and steps reach, and outputs have distinct addresses. Any grid works.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Params {
+    /// The input tensor.
+    pub input: Global<u8>,
+    /// The filter tensor.
+    pub filter: Global<u8>,
+    /// The output, and what is fused into it.
+    pub epilogue: Epilogue,
+    /// Width, height and depth.
+    pub axes: [Axis; 3],
+    /// The input's leading axes.
+    pub input_steps: Steps,
+    /// The filter's leading axes.
+    pub filter_steps: Steps,
+    /// The output's leading axes.
+    pub output_steps: Steps,
+    /// Input channels in a group.
+    pub group_inputs: u64,
+    /// Output channels in a group.
+    pub group_outputs: u64,
+    /// The runs of `CHANNELS` that cover a group's output channels.
+    pub runs_per_group: WideDivisor,
+    /// The runs times the pixels of all images: one item for a thread to compute.
+    pub items: u64,
+    /// The count of whichever neighbouring threads differ in: runs if `channels_first`, else pixels.
+    pub inner: WideDivisor,
+    /// Nonzero if neighbouring threads take neighbouring channels, as suits a channels-last output.
+    pub channels_first: u64,
+}
+
+/// What the planner knows of a [`Direct`] kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    /// The type of all operands.
+    pub dtype: DType,
+    /// Output channels that a thread sums, sharing each load of the input.
+    pub channels: u32,
+}
+
+/// The general kernel.
+#[derive(Debug)]
+pub struct Direct<T, const CHANNELS: usize>(PhantomData<T>);
+
+impl<T: Element, const CHANNELS: usize> Kernel for Direct<T, CHANNELS> {
+    type Params = Params;
+    type Spec = Spec;
+    const SPEC: Spec = Spec { dtype: T::DTYPE, channels: CHANNELS as u32 };
+    const TIER: Tier = Tier::Sm70;
+    const THREADS: u32 = 128;
+
+    #[inline(always)]
+    unsafe fn run(p: Arguments<'_, Params>) {
+        let threads = u64::from(Self::THREADS);
+        let mut item = u64::from(thread::block_idx_x()) * threads + u64::from(thread::thread_idx_x());
+        while item < p.items {
+            Self::compute(&p, item);
+            item += u64::from(thread::grid_dim_x()) * threads;
+        }
+    }
+}
+
+impl<T: Element, const CHANNELS: usize> Direct<T, CHANNELS> {
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds, and no other thread has this `item`.
+    #[inline(always)]
+    unsafe fn compute(p: &Params, item: u64) {
+        let (outer, inner) = p.inner.div_rem(item);
+        let (mut pixel, run) = if p.channels_first != 0 { (outer, inner) } else { (inner, outer) };
+        let (group, run) = p.runs_per_group.div_rem(run);
+        let channel = group * p.group_outputs + run * CHANNELS as u64;
+        let count = (p.group_outputs - run * CHANNELS as u64).min(CHANNELS as u64) as usize;
+
+        let (mut corner, mut offset) = ([0; 3], 0);
+        for i in 0..3 {
+            let axis = &p.axes[i];
+            let (rest, position) = axis.output.div_rem(pixel);
+            pixel = rest;
+            corner[i] = (position * axis.stride).wrapping_sub(axis.padding_before);
+            offset += position * axis.output_step;
+        }
+        let image = pixel;
+
+        let first_input = image * p.input_steps.outer + group * p.group_inputs * p.input_steps.channel;
+        let mut filters = [p.filter.cast::<T>(); CHANNELS];
+        for i in 0..CHANNELS {
+            // A short run repeats its last channel, which keeps the inner loop free of branches.
+            filters[i] = filters[i].offset((channel + i.min(count - 1) as u64) * p.filter_steps.outer);
+        }
+        let mut sums = Self::sum_window(p, p.input.cast::<T>().offset(first_input), filters, corner);
+
+        // Shifting the sums down keeps them in registers, with one copy of the epilogue's code.
+        for channel in channel..channel + count as u64 {
+            let offset = offset + image * p.output_steps.outer + channel * p.output_steps.channel;
+            p.epilogue.finish::<T>(sums[0], Place { offset, channel });
+            for i in 1..CHANNELS {
+                sums[i - 1] = sums[i];
+            }
+        }
+    }
+
+    /// Sums over the taps of the window at `corner`, skipping those in the padding.
+    ///
+    /// # Safety
+    ///
+    /// `input` is the first channel of a group in an image, and `filters` are output channels of that group.
+    #[inline(always)]
+    unsafe fn sum_window(
+        p: &Params,
+        input: Global<T>,
+        filters: [Global<T>; CHANNELS],
+        corner: [u64; 3],
+    ) -> [T::Sum; CHANNELS] {
+        let [width, height, depth] = &p.axes;
+        let mut sums = LongSums::<T::Sum, CHANNELS>::ZERO;
+        let origin = Tap { input: 0, filter: 0 };
+        for t in 0..depth.taps {
+            let Some(plane) = origin.along(depth, corner[2], t) else { continue };
+            for r in 0..height.taps {
+                let Some(row) = plane.along(height, corner[1], r) else { continue };
+                for s in 0..width.taps {
+                    let Some(mut tap) = row.along(width, corner[0], s) else { continue };
+                    for _ in 0..p.group_inputs {
+                        let mut weights = [T::Sum::ZERO; CHANNELS];
+                        for i in 0..CHANNELS {
+                            weights[i] = filters[i].offset(tap.filter).load_constant().widen();
+                        }
+                        sums.add(input.offset(tap.input).load_constant().widen(), weights);
+                        tap.input += p.input_steps.channel;
+                        tap.filter += p.filter_steps.channel;
+                    }
+                }
+            }
+        }
+        sums.total()
+    }
+}
+
+/// The offsets of a weight and of the input that it meets.
+#[derive(Clone, Copy)]
+struct Tap {
+    input: u64,
+    filter: u64,
+}
+
+impl Tap {
+    /// Tap `index` along `axis` of a window that starts at `corner`, unless it falls in the padding.
+    #[inline(always)]
+    fn along(self, axis: &Axis, corner: u64, index: u64) -> Option<Self> {
+        // A position before the input has wrapped, so one comparison finds both sides.
+        let position = corner.wrapping_add(index * axis.dilation);
+        (position < axis.input).then(|| Self {
+            input: self.input + position * axis.input_step,
+            filter: self.filter + index * axis.filter_step,
+        })
+    }
+}
+
+/// Sums of products kept in two levels, as one running f32 sum loses too much over a few hundred thousand terms.
+struct LongSums<R, const N: usize> {
+    settled: [R; N],
+    recent: [R; N],
+    recent_terms: u32,
+}
+
+impl<R: Real, const N: usize> LongSums<R, N> {
+    const ZERO: Self = Self { settled: [R::ZERO; N], recent: [R::ZERO; N], recent_terms: 0 };
+    const RECENT_LIMIT: u32 = 512;
+
+    #[inline(always)]
+    fn add(&mut self, value: R, weights: [R; N]) {
+        for i in 0..N {
+            self.recent[i] = value.fma(weights[i], self.recent[i]);
+        }
+        self.recent_terms += 1;
+        if self.recent_terms == Self::RECENT_LIMIT {
+            *self = Self { settled: self.total(), ..Self::ZERO };
+        }
+    }
+
+    #[inline(always)]
+    fn total(&self) -> [R; N] {
+        let mut total = self.settled;
+        for i in 0..N {
+            total[i] = total[i] + self.recent[i];
+        }
+        total
+    }
+}

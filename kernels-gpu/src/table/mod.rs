@@ -1,0 +1,75 @@
+//! The kernel table: one row per compiled kernel, in one file per family.
+//!
+//! A row yields the PTX entry point, the emulated one, and what the planner reads. A family `f` is the module
+//! `ops::f` and the file `table/f.rs`. The PTX builder compiles each family alone, so none may use another.
+
+use crate::kernel::{Kernel, Tier};
+
+/// What a back end needs to launch a kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// The name of the PTX entry point and of its module.
+    pub name: &'static str,
+    /// The hardware that it needs.
+    pub tier: Tier,
+    /// Threads in a block.
+    pub threads: u32,
+    /// The size of its argument.
+    pub params_bytes: usize,
+    /// One thread's work on the emulator, given the argument's bytes, aligned to 64.
+    #[cfg(feature = "emulator")]
+    pub emulate: unsafe fn(&[u8]),
+}
+
+/// One kernel, with its family's description `S`.
+#[derive(Debug)]
+pub struct Row<S> {
+    /// How to launch it.
+    pub entry: Entry,
+    /// What it computes, and in what shape.
+    pub spec: S,
+}
+
+impl<S> Row<S> {
+    const fn of<K: Kernel<Spec = S>>(name: &'static str) -> Self {
+        let entry = Entry {
+            name,
+            tier: K::TIER,
+            threads: K::THREADS,
+            params_bytes: size_of::<K::Params>(),
+            #[cfg(feature = "emulator")]
+            emulate: crate::instr::entry::emulate::<K>,
+        };
+        Self { entry, spec: K::SPEC }
+    }
+}
+
+/// Stamps a family's entry points and its `ROWS`.
+macro_rules! rows {
+    ($spec:ty; $($name:ident = $kernel:ty;)*) => {
+        $($crate::instr::entry::entry_point!($name, $kernel);)*
+
+        /// The kernels of this family.
+        pub static ROWS: &[$crate::table::Row<$spec>] = &[$($crate::table::Row::of::<$kernel>(stringify!($name))),*];
+    };
+}
+
+/// Declares the families. With `--cfg one_family --cfg family="f"`, all but `f` are left out.
+macro_rules! families {
+    ($($family:ident = $name:literal,)*) => {
+        $(
+            #[cfg(any(not(one_family), family = $name))]
+            pub mod $family;
+        )*
+
+        /// Every kernel, with the name of its family.
+        #[cfg(not(one_family))]
+        pub fn entries() -> impl Iterator<Item = (&'static str, &'static Entry)> {
+            core::iter::empty()$(.chain($family::ROWS.iter().map(|row| ($name, &row.entry))))*
+        }
+    };
+}
+
+families! {
+    conv_direct = "conv_direct",
+}

@@ -1,0 +1,129 @@
+//! The types that tensors hold, and their conversions to and from the types that sums are kept in.
+
+use core::fmt;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use super::real::Real;
+use crate::instr::{float, wgmma};
+
+/// An element type, as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// bfloat16, summed in f32.
+    Bf16,
+    /// IEEE half precision, summed in f32.
+    F16,
+    /// IEEE single precision.
+    F32,
+    /// IEEE double precision.
+    F64,
+}
+
+impl DType {
+    /// The size of one element in bytes.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bf16 => "bf16",
+            Self::F16 => "f16",
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+        })
+    }
+}
+
+/// A type that tensors hold. Its conversions work on every tier.
+pub trait Element: Pod {
+    /// This type, as a value.
+    const DTYPE: DType;
+    /// The type that products are summed in.
+    type Sum: Real;
+
+    /// The same value, exactly.
+    fn widen(self) -> Self::Sum;
+    /// The nearest value, ties to even.
+    fn narrow(sum: Self::Sum) -> Self;
+}
+
+/// A 16-bit element, two of which share a register (`sm_80`).
+pub trait Half: Element<Sum = f32> + wgmma::Operand {
+    /// Rounds two sums into one word, the first in the low half.
+    fn pack(low: f32, high: f32) -> u32;
+}
+
+impl Element for bf16 {
+    const DTYPE: DType = DType::Bf16;
+    type Sum = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(sum: f32) -> Self {
+        // In integers, as `sm_70` has no such conversion.
+        bf16::from_f32_const(sum)
+    }
+}
+
+impl Half for bf16 {
+    #[inline(always)]
+    fn pack(low: f32, high: f32) -> u32 {
+        float::pack_bf16(low, high)
+    }
+}
+
+impl Element for f16 {
+    const DTYPE: DType = DType::F16;
+    type Sum = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        float::f16_to_f32(self.to_bits())
+    }
+
+    #[inline(always)]
+    fn narrow(sum: f32) -> Self {
+        f16::from_bits(float::f32_to_f16(sum))
+    }
+}
+
+impl Half for f16 {
+    #[inline(always)]
+    fn pack(low: f32, high: f32) -> u32 {
+        float::pack_f16(low, high)
+    }
+}
+
+macro_rules! summed_as_itself {
+    ($($ty:ty: $dtype:ident),*) => {$(
+        impl Element for $ty {
+            const DTYPE: DType = DType::$dtype;
+            type Sum = Self;
+
+            #[inline(always)]
+            fn widen(self) -> Self {
+                self
+            }
+
+            #[inline(always)]
+            fn narrow(sum: Self) -> Self {
+                sum
+            }
+        }
+    )*};
+}
+summed_as_itself!(f32: F32, f64: F64);
