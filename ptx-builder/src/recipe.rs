@@ -1,0 +1,32 @@
+//! The settings that decide what rustc emits. They are part of every fingerprint.
+
+pub(crate) const TARGET: &str = "nvptx64-nvidia-cuda";
+
+/// Flags for every crate, `core` included.
+pub(crate) const RUSTFLAGS: &[&str] = &[
+    // Newer instructions are inside `asm!`, which LLVM does not read, so one build of `core` serves every tier.
+    "-Ctarget-cpu=sm_70",
+    // An array stays in registers only if every loop over it is unrolled.
+    "-Cllvm-args=-unroll-threshold=4000",
+    // `asm!` is not marked convergent, so jump threading would copy barriers and shuffles into branch arms.
+    "-Zmir-enable-passes=-JumpThreading",
+    "-Cllvm-args=-max-jump-threading-live-blocks=0",
+    // Two rows that compile alike must both remain entry points.
+    "-Zmerge-functions=disabled",
+    // A panic is one `trap`, with no message to keep in memory.
+    "-Zunstable-options",
+    "-Cpanic=immediate-abort",
+];
+
+/// The Cargo profile, in full, so that the workspace's release profile has no say.
+pub(crate) const PROFILE: &[&str] = &[
+    "inherits='release'",
+    "opt-level=3",
+    // With fat LTO, the final crate's assembly is the whole program, and no linker is needed.
+    "lto='fat'",
+    "codegen-units=1",
+    "incremental=false",
+    "debug=false",
+    "debug-assertions=false",
+    "overflow-checks=false",
+];

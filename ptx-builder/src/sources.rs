@@ -1,0 +1,81 @@
+//! The kernel crate's families, and the fingerprint that tells whether their PTX is fresh.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fs_err as fs;
+use walkdir::WalkDir;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::recipe::{PROFILE, RUSTFLAGS, TARGET};
+
+/// The post-processing shapes the PTX as much as the flags do.
+const POST_PROCESSING: &str = include_str!("module.rs");
+
+/// The folder of the kernel crate.
+#[derive(Debug)]
+pub struct Sources {
+    dir: PathBuf,
+    families: Vec<String>,
+}
+
+impl Sources {
+    /// Reads the list of families: one for each file in `src/table/` but `mod.rs`.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let files = rust_files(&dir.join("src/table"))?;
+        let names = files.iter().filter_map(|file| file.strip_suffix(".rs"));
+        let families = names.filter(|name| *name != "mod" && !name.contains('/')).map(str::to_owned).collect();
+        Ok(Self { dir: dir.to_owned(), families })
+    }
+
+    /// The families, in order of name.
+    pub fn families(&self) -> &[String] {
+        &self.families
+    }
+
+    /// A hash of the recipe, the manifest, and every source file that is not another family's own.
+    ///
+    /// It depends neither on line endings nor on where the checkout lies.
+    pub fn fingerprint(&self, family: &str) -> Result<String> {
+        let mut hasher = Xxh3::new();
+        let mut add = |text: &str| {
+            hasher.update(text.replace("\r\n", "\n").as_bytes());
+            hasher.update(&[0]);
+        };
+        for setting in [&[TARGET, POST_PROCESSING], RUSTFLAGS, PROFILE].concat() {
+            add(setting);
+        }
+        add(&fs::read_to_string(self.manifest())?);
+        let src = self.dir.join("src");
+        for file in rust_files(&src)? {
+            if self.owner(&file).is_none_or(|owner| owner == family) {
+                add(&file);
+                add(&fs::read_to_string(src.join(&file))?);
+            }
+        }
+        Ok(format!("{:032x}", hasher.digest128()))
+    }
+
+    pub(crate) fn manifest(&self) -> PathBuf {
+        self.dir.join("Cargo.toml")
+    }
+
+    /// The family that alone uses `file`: `f` owns `table/f.rs`, `ops/f.rs` and everything in `ops/f/`.
+    fn owner<'a>(&self, file: &'a str) -> Option<&'a str> {
+        let within = file.strip_prefix("table/").or_else(|| file.strip_prefix("ops/"))?;
+        within.split(['/', '.']).next().filter(|module| self.families.iter().any(|family| family == module))
+    }
+}
+
+/// The Rust files under `dir`, sorted, relative to it, and with `/` as the separator on every system.
+fn rust_files(dir: &Path) -> Result<Vec<String>> {
+    let mut files = Vec::new();
+    for entry in WalkDir::new(dir) {
+        let entry = entry?;
+        if entry.file_type().is_file() && entry.path().extension().is_some_and(|extension| extension == "rs") {
+            files.push(entry.path().strip_prefix(dir)?.to_string_lossy().replace('\\', "/"));
+        }
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,110 @@
+//! `cargo xtask ptx`: keeps `ptx/` in step with the kernels' source.
+
+use anyhow::{Result, bail, ensure};
+use warpweft_ptx_builder::{Compiler, Sources, Store, toolchain};
+
+use crate::{ptxas, root};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The families to work on [default: the stale ones; with --check, all]
+    #[arg(value_name = "FAMILY")]
+    families: Vec<String>,
+    /// Changes nothing, and fails on stale PTX, a spill, a stack frame or a warning from ptxas
+    #[arg(long)]
+    check: bool,
+    /// Only lints the kernels for the GPU target, with warnings denied
+    #[arg(long, conflicts_with_all = ["check", "families"])]
+    clippy: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let sources = Sources::open(&root().join("kernels-gpu"))?;
+    let known = sources.families();
+    if let Some(unknown) = options.families.iter().find(|family| !known.contains(family)) {
+        bail!("there is no family {unknown}; the families are {}", known.join(", "));
+    }
+    let target_dir = root().join("target/ptx");
+    let compiler = Compiler::new(&sources, &target_dir)?;
+    if options.clippy {
+        return compiler.clippy();
+    }
+
+    let tree = Tree { sources: &sources, compiler, store: Store::new(root().join("ptx")) };
+    let families = if options.check { tree.check(&options.families)? } else { tree.update(&options.families)? };
+    if families.is_empty() {
+        eprintln!("The PTX is fresh. Name a family to recompile it anyway.");
+        return Ok(());
+    }
+    let reports = ptxas::assemble(&tree.store, &families, &target_dir.join("cubin"))?;
+    print!("{}", ptxas::table(&reports));
+    let faulty = reports.iter().filter(|report| !report.usage.is_clean());
+    let faulty: Vec<_> = faulty.map(|report| format!("{} for {}", report.kernel, report.arch)).collect();
+    if !faulty.is_empty() {
+        let message = format!("ptxas reports a spill, a stack frame or a warning in {}", faulty.join(", "));
+        ensure!(!options.check, message);
+        eprintln!("warning: {message}");
+    }
+    Ok(())
+}
+
+/// The checkout's kernels and their committed PTX.
+struct Tree<'a> {
+    sources: &'a Sources,
+    compiler: Compiler<'a>,
+    store: Store,
+}
+
+impl Tree<'_> {
+    /// Recompiles the `named` families, or else the stale ones, and returns which.
+    fn update(&self, named: &[String]) -> Result<Vec<String>> {
+        for orphan in self.orphans()? {
+            self.store.remove(&orphan)?;
+        }
+        let families = if named.is_empty() { self.stale(self.sources.families())? } else { named.to_vec() };
+        for family in &families {
+            eprintln!("Compiling the family {family}");
+            self.compiler.compile_into(family, &self.store)?;
+        }
+        Ok(families)
+    }
+
+    /// Fails unless the `named` families, or else all, are fresh. Returns those that it checked.
+    fn check(&self, named: &[String]) -> Result<Vec<String>> {
+        let families = if named.is_empty() { self.sources.families() } else { named };
+        let stale = [self.stale(families)?, self.orphans()?].concat();
+        ensure!(stale.is_empty(), "the PTX of {} is stale: run `cargo xtask ptx`", stale.join(", "));
+
+        // The fingerprint cannot see an edited PTX file, or a new version of a dependency.
+        let release = toolchain::rustc_release()?;
+        for family in families {
+            if self.store.stamp(family)?.is_some_and(|stamp| stamp.rustc == release) {
+                eprintln!("Recompiling the family {family} to compare");
+                ensure!(
+                    self.compiler.compile(family)? == self.store.read(family)?,
+                    "ptx/{family} is not what its source compiles to: run `cargo xtask ptx {family}`"
+                );
+            } else {
+                eprintln!("Checked only the fingerprint of {family}, as rustc {release} did not generate it");
+            }
+        }
+        Ok(families.to_vec())
+    }
+
+    fn stale(&self, families: &[String]) -> Result<Vec<String>> {
+        let mut stale = Vec::new();
+        for family in families {
+            if !self.store.is_fresh(family, self.sources)? {
+                stale.push(family.clone());
+            }
+        }
+        Ok(stale)
+    }
+
+    /// The families that have PTX but no source.
+    fn orphans(&self) -> Result<Vec<String>> {
+        let mut families = self.store.families()?;
+        families.retain(|family| !self.sources.families().contains(family));
+        Ok(families)
+    }
+}
