@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 
 const NOTICE: &str = "// Generated from kernels-gpu/ by `cargo xtask ptx`. Do not edit.";
 const ENTRY: &str = ".visible .entry ";
@@ -194,11 +194,11 @@ fn statements(body: &str) -> Result<Vec<String>> {
     let mut rest = body.trim_start();
     while !rest.is_empty() {
         // An opcode such as `ld.shared::cta` has colons too, but only after a dot.
-        let after_word = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$');
+        let (word, after_word) = split_identifier(rest);
         let last = if rest.starts_with(['{', '}']) {
             0
         } else if after_word.starts_with(':') {
-            rest.len() - after_word.len()
+            word.len()
         } else {
             rest.find(';').with_context(|| format!("a statement has no semicolon: {rest:.160}"))?
         };
@@ -223,9 +223,18 @@ fn compact(statement: &str) -> String {
 /// Numbers LLVM's labels in order of appearance. Their own names hold the kernel's position in its family.
 fn renumber_labels(body: &str) -> String {
     let mut numbers = HashMap::new();
-    let renumber = |label: &Captures| {
+    let mut pieces = body.split("$L_");
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (label, rest) = split_identifier(piece);
         let next = numbers.len();
-        format!("$L{}", numbers.entry(label[0].to_owned()).or_insert(next))
-    };
-    regex!(r"\$L_\w+").replace_all(body, renumber).into_owned()
+        text += &format!("$L{}{rest}", numbers.entry(label).or_insert(next));
+    }
+    text
+}
+
+/// Splits `text` after the identifier, perhaps empty, with which it starts.
+fn split_identifier(text: &str) -> (&str, &str) {
+    let end = text.find(|c: char| !(c.is_ascii_alphanumeric() || c == '_' || c == '$'));
+    text.split_at(end.unwrap_or(text.len()))
 }

@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask`. `docs/toolchain.md` describes them.
 
+mod bundle;
 mod ptx;
 mod ptxas;
 mod setup;
@@ -17,6 +18,8 @@ enum Task {
     Setup,
     /// Compiles kernels into ptx/, and reports what ptxas makes of them.
     Ptx(ptx::Options),
+    /// Writes a folder that runs on a GPU machine without Rust.
+    Bundle(bundle::Options),
 }
 
 /// The workspace's folder.
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Setup => setup::run(),
         Task::Ptx(options) => ptx::run(&options),
+        Task::Bundle(options) => bundle::run(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
