@@ -1,0 +1,71 @@
+//! Floating-point arithmetic and formats.
+
+use half::{bf16, f16};
+
+use crate::machine::require_capability;
+
+/// A type that tensor cores multiply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// bfloat16.
+    Bf16,
+    /// IEEE half precision.
+    F16,
+    /// An f32 whose low 13 bits are ignored.
+    Tf32,
+}
+
+impl Format {
+    /// The size of an element.
+    pub(super) fn bytes(self) -> usize {
+        if self == Self::Tf32 { 4 } else { 2 }
+    }
+
+    /// The value of element `index` of little-endian `data`.
+    #[inline]
+    pub(super) fn element(self, data: &[u8], index: usize) -> f32 {
+        match self {
+            Self::Bf16 => bf16::from_le_bytes(data.as_chunks().0[index]).to_f32(),
+            Self::F16 => f16::from_le_bytes(data.as_chunks().0[index]).to_f32(),
+            Self::Tf32 => f32::from_bits(u32::from_le_bytes(data.as_chunks().0[index]) & !0x1fff),
+        }
+    }
+}
+
+/// `fma.rn.f32`.
+#[inline]
+pub fn fma_f32(a: f32, b: f32, c: f32) -> f32 {
+    a.mul_add(b, c)
+}
+
+/// `fma.rn.f64`.
+#[inline]
+pub fn fma_f64(a: f64, b: f64, c: f64) -> f64 {
+    a.mul_add(b, c)
+}
+
+/// `ex2.approx.ftz.f32`. The last bits may differ from the hardware's.
+pub fn exp2_approx(x: f32) -> f32 {
+    flushed(x.exp2())
+}
+
+/// `rcp.approx.ftz.f32`. The last bit may differ from the hardware's.
+pub fn reciprocal_approx(x: f32) -> f32 {
+    flushed(flushed(x).recip())
+}
+
+/// `cvt.rn.f16x2.f32`.
+pub fn pack_f16(low: f32, high: f32) -> u32 {
+    require_capability("cvt.f16x2", 80);
+    u32::from(f16::from_f32(high).to_bits()) << 16 | u32::from(f16::from_f32(low).to_bits())
+}
+
+/// `cvt.rn.bf16x2.f32`.
+pub fn pack_bf16(low: f32, high: f32) -> u32 {
+    require_capability("cvt.bf16x2", 80);
+    u32::from(bf16::from_f32(high).to_bits()) << 16 | u32::from(bf16::from_f32(low).to_bits())
+}
+
+fn flushed(x: f32) -> f32 {
+    if x.is_subnormal() { 0f32.copysign(x) } else { x }
+}

@@ -1,0 +1,95 @@
+//! Loads and stores.
+
+use bytemuck::{Pod, bytes_of, bytes_of_mut};
+
+use crate::{
+    fault::require,
+    machine::{Access, require_capability, with},
+};
+
+/// The size of a `T`, which fails to compile unless one instruction can move it.
+const fn access_bytes<T>() -> u32 {
+    const { assert!(matches!(size_of::<T>(), 2 | 4 | 8 | 16), "one access moves 2, 4, 8 or 16 bytes") };
+    size_of::<T>() as u32
+}
+
+// Generic functions are compiled with their callers, perhaps unoptimised, so they leave the work to plain ones.
+fn global_pointer(address: u64, bytes: u32, access: Access) -> *mut u8 {
+    with(|machine| machine.global.pointer(address, bytes.into(), bytes.into(), access))
+}
+
+fn constant_pointer(address: u64, bytes: u32) -> *const u8 {
+    with(|machine| {
+        let hoistable = machine.global.overlaps_predecessor;
+        require!(!hoistable, MissingWait, "uses ld.global.nc, which may be moved above the wait for the kernel before");
+        machine.global.pointer(address, bytes.into(), bytes.into(), Access::Read)
+    })
+}
+
+/// `ld.global`.
+#[inline]
+pub fn load_global<T: Pod>(address: u64) -> T {
+    // SAFETY: the pointer is checked.
+    unsafe { global_pointer(address, access_bytes::<T>(), Access::Read).cast::<T>().read() }
+}
+
+/// `ld.global.nc`.
+#[inline]
+pub fn load_global_constant<T: Pod>(address: u64) -> T {
+    // SAFETY: the pointer is checked.
+    unsafe { constant_pointer(address, access_bytes::<T>()).cast::<T>().read() }
+}
+
+/// `st.global`.
+#[inline]
+pub fn store_global<T: Pod>(address: u64, value: T) {
+    // SAFETY: the pointer is checked.
+    unsafe { global_pointer(address, access_bytes::<T>(), Access::Write).cast::<T>().write(value) }
+}
+
+/// `prefetch.global.L2`.
+pub fn prefetch_global(address: u64) {
+    with(|machine| machine.global.check_bounds(address, 1, Access::Read));
+}
+
+/// The address of the block's dynamic shared memory.
+pub fn shared_base() -> u32 {
+    with(|machine| machine.block().shared.base())
+}
+
+/// `ld.shared`.
+#[inline]
+pub fn load_shared<T: Pod>(address: u32) -> T {
+    let mut value = T::zeroed();
+    read_shared(address, access_bytes::<T>(), bytes_of_mut(&mut value));
+    value
+}
+
+/// `st.shared`.
+#[inline]
+pub fn store_shared<T: Pod>(address: u32, value: T) {
+    write_shared(address, access_bytes::<T>(), bytes_of(&value));
+}
+
+fn read_shared(address: u32, bytes: u32, data: &mut [u8]) {
+    with(|machine| {
+        let shared = &mut machine.block().shared;
+        data.copy_from_slice(shared.read(shared.offset(address, bytes, bytes), bytes));
+    });
+}
+
+fn write_shared(address: u32, bytes: u32, data: &[u8]) {
+    with(|machine| {
+        let offset = machine.block().shared.offset(address, bytes, bytes);
+        machine.write_shared(machine.rank, offset, data);
+    });
+}
+
+/// `fence.proxy.async.shared::cta`.
+pub fn fence_async_proxy() {
+    require_capability("fence.proxy.async", 90);
+    with(|machine| {
+        machine.fence_async_proxy();
+        machine.publish_mbarriers();
+    });
+}

@@ -1,0 +1,86 @@
+//! A thread's place, barriers, the order of kernels, and the register pool.
+
+use crate::{
+    fault::require,
+    machine::{Wait, linger, require_capability, uniform, wait_until, with},
+};
+
+/// `%tid.x`.
+pub fn thread_idx() -> u32 {
+    with(|machine| machine.thread_idx())
+}
+
+/// `%ctaid.x`.
+pub fn block_idx() -> u32 {
+    with(|machine| machine.block_idx())
+}
+
+/// `%nctaid.x`.
+pub fn grid_dim() -> u32 {
+    with(|machine| machine.grid_blocks)
+}
+
+/// `%cluster_ctarank`.
+pub fn cluster_rank() -> u32 {
+    require_capability("%cluster_ctarank", 90);
+    with(|machine| machine.rank as u32)
+}
+
+/// `bar.sync 0`.
+pub fn sync_threads() {
+    wait_at_barrier(0, uniform("bar.sync 0", (), |machine| machine.arrive_at_barrier(0, None)));
+}
+
+/// `bar.sync`.
+pub fn barrier_sync(id: u32, threads: u32) {
+    wait_at_barrier(id, uniform("bar.sync", [id, threads], |machine| machine.arrive_at_barrier(id, Some(threads))));
+}
+
+/// `bar.arrive`.
+pub fn barrier_arrive(id: u32, threads: u32) {
+    uniform("bar.arrive", [id, threads], |machine| machine.arrive_at_barrier(id, Some(threads)));
+}
+
+fn wait_at_barrier(id: u32, round: u64) {
+    wait_until(Wait::Barrier(id), |machine| machine.barrier_round(id) > round);
+}
+
+/// `barrier.cluster.arrive`, then `barrier.cluster.wait`.
+pub fn sync_cluster() {
+    require_capability("barrier.cluster", 90);
+    let round = uniform("barrier.cluster", (), |machine| machine.arrive_at_cluster_barrier());
+    wait_until(Wait::ClusterBarrier, |machine| machine.cluster_barrier_round() > round);
+}
+
+/// `griddepcontrol.launch_dependents`. Launches run one after another, so it has no effect.
+pub fn launch_dependents() {
+    require_capability("griddepcontrol", 90);
+}
+
+/// `griddepcontrol.wait`. The kernel before counts as running until a thread of the cluster gets past this.
+pub fn wait_for_predecessor() {
+    require_capability("griddepcontrol", 90);
+    if with(|machine| machine.global.predecessor_runs) {
+        linger();
+        with(|machine| machine.global.predecessor_runs = false);
+    }
+}
+
+/// `setmaxnreg`, in either direction. A block starts with all the registers that its size allows.
+pub fn set_max_registers(count: u32) {
+    uniform("setmaxnreg", count, |machine| {
+        machine.warpgroup_step("setmaxnreg");
+        let legal = (24..=256).contains(&count) && count.is_multiple_of(8);
+        require!(legal, InvalidOperand, "asks for {count} registers, not a multiple of 8 from 24 to 256");
+    });
+    wait_until(Wait::Registers, |machine| {
+        let held = machine.warp().registers;
+        let Some(spare) = (machine.block().spare_registers + held).checked_sub(count) else { return false };
+        machine.block().spare_registers = spare;
+        machine.warp().registers = count;
+        if count < held {
+            machine.wake(machine.rank, Wait::Registers);
+        }
+        true
+    });
+}

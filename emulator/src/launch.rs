@@ -1,0 +1,122 @@
+//! Checks a launch's shape, and spreads its clusters over the host's cores.
+
+use std::{num::NonZero, sync::LazyLock, thread::available_parallelism};
+
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+
+use crate::{Fault, FaultKind, machine};
+
+const MAX_BLOCKS: u32 = i32::MAX as u32;
+const MAX_THREADS: u32 = 1024;
+const MAX_CLUSTER: u32 = 8;
+const MAX_PARAMS_BYTES: usize = 4096;
+const MAX_WORKERS: usize = 8;
+
+/// All launches share these workers, which bounds the stacks that a process maps.
+static WORKERS: LazyLock<ThreadPool> = LazyLock::new(|| {
+    ThreadPoolBuilder::new()
+        .num_threads(available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS))
+        .thread_name(|index| format!("warpweft-emulator-{index}"))
+        .build()
+        .expect("the emulator could not start its threads")
+});
+
+/// A kernel, its argument and its one-dimensional grid.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// What faults call the kernel.
+    pub name: &'a str,
+    /// One thread's work, given a copy of `params` that is aligned to 64 bytes.
+    pub kernel: unsafe fn(&[u8]),
+    /// The bytes of the argument.
+    pub params: &'a [u8],
+    /// Blocks in the grid.
+    pub blocks: u32,
+    /// Threads in a block.
+    pub threads: u32,
+    /// Blocks in a cluster: 1 for a launch without clusters.
+    pub cluster: u32,
+    /// Shared memory in a block.
+    pub shared_bytes: u32,
+    /// Whether the kernel may start before the one before it has ended (programmatic dependent launch).
+    pub overlaps_predecessor: bool,
+    /// All the global memory that the kernel may touch. Regions may overlap.
+    pub regions: &'a [Region],
+}
+
+/// Host memory that stands for one operand in global memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    /// What faults call the operand.
+    pub name: &'static str,
+    /// The host address of its first byte, whose provenance is exposed.
+    pub address: u64,
+    /// Its size.
+    pub bytes: u64,
+    /// Whether the kernel may write it.
+    pub writable: bool,
+}
+
+/// An emulated GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Gpu {
+    /// The compute capability, times ten: 90 for Hopper.
+    pub capability: u32,
+    /// The most shared memory that a block may ask for.
+    pub shared_bytes_per_block: u32,
+    /// Chooses the order of clusters, warps, lanes and asynchronous work.
+    pub seed: u64,
+}
+
+impl Gpu {
+    /// Runs a kernel to its end.
+    ///
+    /// # Errors
+    ///
+    /// The launch is one that this GPU refuses, or the kernel breaks a rule. One seed always gives the same fault.
+    ///
+    /// # Safety
+    ///
+    /// Each region is valid to read, and to write if it says so, and nothing else uses it until this returns. The
+    /// kernel reaches memory only through [`isa`](crate::isa), and its clusters do not race with each other.
+    pub unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), Fault> {
+        if let Some((kind, cause)) = self.refusal(launch) {
+            return Err(Fault { kind, kernel: launch.name.to_owned(), place: None, cause });
+        }
+        let clusters = launch.blocks / launch.cluster;
+        let first = fastrand::Rng::with_seed(self.seed).u32(..clusters);
+        // SAFETY: the caller's contract.
+        let run = |turn| unsafe { machine::run_cluster(self, launch, (first + turn) % clusters) }.err();
+        WORKERS.install(|| (0..clusters).into_par_iter().find_map_first(run)).map_or(Ok(()), Err)
+    }
+
+    /// Why the driver would refuse this launch, if it would.
+    fn refusal(&self, launch: &Launch<'_>) -> Option<(FaultKind, String)> {
+        use FaultKind::{InvalidLaunch, Unsupported};
+        let &Launch { blocks, threads, cluster, shared_bytes, overlaps_predecessor, .. } = launch;
+        let &Self { capability, shared_bytes_per_block: most_shared, .. } = self;
+        let params_bytes = launch.params.len();
+        Some(if !(1..=MAX_BLOCKS).contains(&blocks) {
+            (InvalidLaunch, format!("the grid has {blocks} blocks, but must have 1 to {MAX_BLOCKS}"))
+        } else if !(1..=MAX_THREADS).contains(&threads) {
+            (InvalidLaunch, format!("a block has {threads} threads, but must have 1 to {MAX_THREADS}"))
+        } else if !(1..=MAX_CLUSTER).contains(&cluster) {
+            (InvalidLaunch, format!("a cluster has {cluster} blocks, but must have 1 to {MAX_CLUSTER}"))
+        } else if !blocks.is_multiple_of(cluster) {
+            (InvalidLaunch, format!("{blocks} blocks do not make whole clusters of {cluster}"))
+        } else if params_bytes > MAX_PARAMS_BYTES {
+            (InvalidLaunch, format!("the argument has {params_bytes} bytes, but may have {MAX_PARAMS_BYTES}"))
+        } else if shared_bytes > most_shared {
+            (
+                Unsupported,
+                format!("a block asks for {shared_bytes} shared bytes, but sm_{capability} has {most_shared}"),
+            )
+        } else if cluster > 1 && capability < 90 {
+            (Unsupported, format!("clusters need sm_90, but this is sm_{capability}"))
+        } else if overlaps_predecessor && capability < 90 {
+            (Unsupported, format!("overlapping the kernel before needs sm_90, but this is sm_{capability}"))
+        } else {
+            return None;
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Asynchronous copies between global and shared memory. They are checked when they start, and move data when they end.
+
+use std::{ops::Range, ptr};
+
+use super::{CHUNK_BYTES, Machine, swizzled};
+use crate::fault::require;
+
+/// The innermost axis of a box.
+#[derive(Clone)]
+pub(crate) struct BoxRow {
+    /// The bytes of the row that lie in the tensor. They start at a whole chunk.
+    pub inside: Range<u32>,
+    /// The first of those in global memory. They have been checked for the copy's kind of access.
+    pub global: *mut u8,
+}
+
+impl BoxRow {
+    pub const OUTSIDE: Self = Self { inside: 0..0, global: ptr::null_mut() };
+}
+
+/// A box of a tensor, and its place in shared memory.
+#[derive(Clone)]
+pub(crate) struct BoxCopy {
+    pub offset: u32,
+    pub row_bytes: u32,
+    pub swizzle_bytes: u32,
+    pub rows: Vec<BoxRow>,
+}
+
+impl BoxCopy {
+    pub fn bytes(&self) -> u32 {
+        self.row_bytes * self.rows.len() as u32
+    }
+
+    /// For each chunk: its offset in shared memory, its global address, and how many of its bytes lie in the tensor.
+    fn chunks(&self) -> impl Iterator<Item = (u32, *mut u8, usize)> {
+        self.rows.iter().zip(0..).flat_map(move |(BoxRow { inside, global }, row)| {
+            (0..self.row_bytes).step_by(CHUNK_BYTES as usize).map(move |byte| {
+                let offset = swizzled(self.offset + row * self.row_bytes + byte, self.swizzle_bytes);
+                if inside.contains(&byte) {
+                    let global = global.wrapping_add((byte - inside.start) as usize);
+                    (offset, global, (inside.end - byte).min(CHUNK_BYTES) as usize)
+                } else {
+                    (offset, ptr::null_mut(), 0)
+                }
+            })
+        })
+    }
+}
+
+/// A tensor load on its way to one block.
+pub(crate) struct Load {
+    pub copy: BoxCopy,
+    pub rank: usize,
+    /// The offset of the `mbarrier` that counts its bytes.
+    pub barrier: u32,
+    pub issuer: usize,
+}
+
+/// A chunk that starts with `bytes` from global memory, and goes on with zeros.
+///
+/// # Safety
+///
+/// `bytes` is zero, or at most a chunk that [`GlobalMemory::pointer`](super::GlobalMemory::pointer) has checked.
+unsafe fn fetch(global: *const u8, bytes: usize) -> [u8; CHUNK_BYTES as usize] {
+    let mut data = [0; _];
+    // SAFETY: the caller's contract. Any pointer is valid for zero bytes.
+    unsafe { global.copy_to_nonoverlapping(data.as_mut_ptr(), bytes) };
+    data
+}
+
+impl Machine {
+    pub fn begin_load(&mut self, load: Load) {
+        self.require_published(load.rank, load.barrier);
+        let shared = &mut self.blocks[load.rank].shared;
+        for (offset, ..) in load.copy.chunks() {
+            shared.check_bounds(offset, CHUNK_BYTES);
+            shared.begin_write(offset, CHUNK_BYTES);
+        }
+        self.loads.push(load);
+    }
+
+    pub(super) fn is_awaited(&self, load: &Load) -> bool {
+        self.mbarrier(load.rank, load.barrier).awaited
+    }
+
+    pub(super) fn land(&mut self, load: &Load) {
+        for (offset, global, bytes) in load.copy.chunks() {
+            // SAFETY: the rows were checked.
+            self.blocks[load.rank].shared.end_write(offset, &unsafe { fetch(global, bytes) }, None);
+        }
+        self.add_missing_bytes(load.rank, load.barrier, -i64::from(load.copy.bytes()));
+    }
+
+    pub fn begin_store(&mut self, copy: BoxCopy) {
+        for (offset, _, bytes) in copy.chunks() {
+            self.block().shared.check_bounds(offset, CHUNK_BYTES);
+            let (_, written) = self.begin_async_read(offset);
+            let whole = written.trailing_ones() as usize >= bytes;
+            require!(whole, Unwritten, "a tensor store reads shared byte {offset}, which nothing has written");
+        }
+        self.thread().stores.push(copy);
+    }
+
+    pub fn end_store(&mut self, copy: &BoxCopy) {
+        let shared = &mut self.block().shared;
+        for (offset, global, bytes) in copy.chunks() {
+            // SAFETY: the rows were checked. Any pointer is valid for zero bytes.
+            unsafe { global.copy_from_nonoverlapping(shared.read(offset, bytes as u32).as_ptr(), bytes) };
+            shared.end_async_read(offset);
+        }
+    }
+}

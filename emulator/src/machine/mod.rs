@@ -1,0 +1,226 @@
+//! The state of the one cluster that a host thread is running.
+
+mod barrier;
+mod collective;
+mod copy;
+mod global;
+mod groups;
+mod mbarrier;
+mod schedule;
+mod shared;
+mod threads;
+
+use std::{cell::RefCell, ptr};
+
+use corosensei::Yielder;
+
+use self::{barrier::Barrier, collective::Exchange, global::GlobalMemory, groups::Groups, mbarrier::Mbarrier};
+pub(crate) use self::{
+    collective::{collective, uniform},
+    copy::{BoxCopy, BoxRow, Load},
+    global::Access,
+    schedule::{Wait, linger, wait_until},
+    shared::{CHUNK_BYTES, SharedMemory, swizzled},
+    threads::run_cluster,
+};
+use crate::{Gpu, Launch, fault::require};
+
+/// Threads in a warp.
+pub(crate) const LANES: usize = 32;
+/// Warps in a warpgroup.
+pub(crate) const WARPGROUP: usize = 4;
+/// Registers in a multiprocessor.
+const REGISTERS: u32 = 65536;
+
+thread_local! {
+    static MACHINE: RefCell<Option<Machine>> = const { RefCell::new(None) };
+}
+
+/// Acts on the running cluster. `action` must not suspend the thread.
+#[inline]
+pub(crate) fn with<R>(action: impl FnOnce(&mut Machine) -> R) -> R {
+    MACHINE.with_borrow_mut(|machine| action(machine.as_mut().expect("a GPU instruction ran outside a kernel")))
+}
+
+/// Faults if a kernel is running on a GPU older than `capability`. Host code may use arithmetic instructions freely.
+pub(crate) fn require_capability(instruction: &str, capability: u32) {
+    MACHINE.with_borrow(|machine| {
+        if let Some(Machine { capability: found, .. }) = *machine {
+            require!(found >= capability, Unsupported, "{instruction} needs sm_{capability}, but this is sm_{found}");
+        }
+    });
+}
+
+/// A cluster. Its warps and threads are numbered through all of its blocks, each warp taking 32 numbers.
+pub(crate) struct Machine {
+    pub capability: u32,
+    pub grid_blocks: u32,
+    pub global: GlobalMemory,
+    pub blocks: Vec<Block>,
+    pub warps: Vec<Warp>,
+    pub threads: Vec<Thread>,
+    /// The running thread.
+    pub current: usize,
+    /// The rank of the running thread's block.
+    pub rank: usize,
+    first_block: u32,
+    warps_per_block: usize,
+    cluster_barrier: Barrier,
+    /// Tensor loads that have not landed.
+    loads: Vec<Load>,
+    /// Counts proxy fences, which orders them with writes to shared memory.
+    clock: u64,
+    random: fastrand::Rng,
+    /// Lanes take turns upwards from this one, or downwards if `lanes_descend`.
+    first_lane: u32,
+    lanes_descend: bool,
+}
+
+pub(crate) struct Block {
+    pub shared: SharedMemory,
+    /// Registers a thread that warps have returned to the block's pool, summed over those warps.
+    pub spare_registers: u32,
+    barriers: [Barrier; 16],
+    mbarriers: Vec<Mbarrier>,
+    live_warps: u32,
+}
+
+/// Masks have one bit a lane.
+#[derive(Default)]
+pub(crate) struct Warp {
+    /// Lanes that have not exited.
+    pub live: u32,
+    /// Registers a thread.
+    pub registers: u32,
+    pub products: Products,
+    /// How many warpgroup instructions it has run.
+    pub warpgroup_steps: u64,
+    /// Lanes that can run.
+    ready: u32,
+    /// Lanes that wait for their own asynchronous work.
+    lingering: u32,
+    exchange: Exchange,
+}
+
+/// A warp's part in `wgmma`.
+#[derive(Default)]
+pub(crate) struct Products {
+    /// For each product in flight, the chunks of shared memory that it holds.
+    pub in_flight: Groups<Vec<u32>>,
+    pub issued: u64,
+    pub completed: u64,
+    /// Whether a `wgmma.fence` has run since an accumulator was last read.
+    pub fenced: bool,
+    /// The warp's 16 rows of the last product, from which each lane takes its share.
+    pub last: Vec<f32>,
+}
+
+pub(crate) struct Thread {
+    /// Tensor stores that have not read their shared memory.
+    pub stores: Groups<BoxCopy>,
+    /// The clock after its last proxy fence.
+    fenced_at: u64,
+    wait: Option<Wait>,
+    yielder: *const Yielder<(), ()>,
+}
+
+impl Machine {
+    fn new(gpu: &Gpu, launch: &Launch<'_>, cluster: u32) -> Self {
+        let warps_per_block = launch.threads.div_ceil(LANES as u32);
+        // The most that ptxas can give a kernel with this many threads.
+        let registers = (REGISTERS / (warps_per_block * LANES as u32) / 8 * 8).min(256);
+        let block = |rank| Block {
+            shared: SharedMemory::new(rank, launch.shared_bytes),
+            spare_registers: 0,
+            barriers: Default::default(),
+            mbarriers: Vec::new(),
+            live_warps: warps_per_block,
+        };
+        let warp = |index: u32| {
+            let lanes = (launch.threads - index % warps_per_block * LANES as u32).min(LANES as u32);
+            let live = u32::MAX >> (LANES as u32 - lanes);
+            Warp { live, ready: live, registers, ..Warp::default() }
+        };
+        let thread = |_| Thread { stores: Groups::default(), fenced_at: 0, wait: None, yielder: ptr::null() };
+        let warps = launch.cluster * warps_per_block;
+        let mut random = fastrand::Rng::with_seed(gpu.seed ^ u64::from(cluster) << 32);
+        Self {
+            capability: gpu.capability,
+            grid_blocks: launch.blocks,
+            global: GlobalMemory::new(launch),
+            blocks: (0..launch.cluster).map(block).collect(),
+            warps: (0..warps).map(warp).collect(),
+            threads: (0..warps as usize * LANES).map(thread).collect(),
+            current: 0,
+            rank: 0,
+            first_block: cluster * launch.cluster,
+            warps_per_block: warps_per_block as usize,
+            cluster_barrier: Barrier::default(),
+            loads: Vec::new(),
+            clock: 0,
+            first_lane: random.u32(..LANES as u32),
+            lanes_descend: random.bool(),
+            random,
+        }
+    }
+
+    pub fn block(&mut self) -> &mut Block {
+        &mut self.blocks[self.rank]
+    }
+
+    pub fn warp(&mut self) -> &mut Warp {
+        &mut self.warps[self.current / LANES]
+    }
+
+    pub fn thread(&mut self) -> &mut Thread {
+        &mut self.threads[self.current]
+    }
+
+    pub fn lane(&self) -> usize {
+        self.current % LANES
+    }
+
+    /// The running block's index in the grid.
+    pub fn block_idx(&self) -> u32 {
+        self.first_block + self.rank as u32
+    }
+
+    /// The running thread's index in its block.
+    pub fn thread_idx(&self) -> u32 {
+        (self.current - self.rank * self.warps_per_block * LANES) as u32
+    }
+
+    /// Checks that block `rank` of the cluster is there to be reached.
+    pub fn peer(&self, rank: u32) -> usize {
+        let blocks = self.blocks.len();
+        require!((rank as usize) < blocks, InvalidOperand, "reaches for rank {rank} in a cluster of {blocks}");
+        require!(self.blocks[rank as usize].live_warps > 0, MissingWait, "reaches for rank {rank}, which has exited");
+        rank as usize
+    }
+
+    /// Makes `thread` the running one, and so the one that a fault names.
+    pub fn switch_to(&mut self, thread: usize) {
+        self.current = thread;
+        self.rank = thread / LANES / self.warps_per_block;
+    }
+
+    /// Makes `lane` of the running warp the one that a fault names, while `action` does that lane's share.
+    pub fn as_lane<R>(&mut self, lane: usize, action: impl FnOnce(&mut Self) -> R) -> R {
+        let current = self.current;
+        self.current = current - self.lane() + lane;
+        let result = action(self);
+        self.current = current;
+        result
+    }
+
+    /// The numbers of the warps in block `rank`.
+    fn warps_of(&self, rank: usize) -> std::ops::Range<usize> {
+        rank * self.warps_per_block..(rank + 1) * self.warps_per_block
+    }
+
+    /// The numbers of the threads in block `rank`.
+    fn threads_of(&self, rank: usize) -> std::ops::Range<usize> {
+        let warps = self.warps_of(rank);
+        warps.start * LANES..warps.end * LANES
+    }
+}
