@@ -4,6 +4,9 @@ use half::{bf16, f16};
 
 use crate::machine::require_capability;
 
+/// The bits of an f32 that a tf32 keeps.
+const TF32_BITS: u32 = !0x1fff;
+
 /// A type that tensor cores multiply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -27,7 +30,7 @@ impl Format {
         match self {
             Self::Bf16 => bf16::from_le_bytes(data.as_chunks().0[index]).to_f32(),
             Self::F16 => f16::from_le_bytes(data.as_chunks().0[index]).to_f32(),
-            Self::Tf32 => f32::from_bits(u32::from_le_bytes(data.as_chunks().0[index]) & !0x1fff),
+            Self::Tf32 => f32::from_bits(u32::from_le_bytes(data.as_chunks().0[index]) & TF32_BITS),
         }
     }
 }
@@ -64,6 +67,12 @@ pub fn pack_f16(low: f32, high: f32) -> u32 {
 pub fn pack_bf16(low: f32, high: f32) -> u32 {
     require_capability("cvt.bf16x2", 80);
     u32::from(bf16::from_f32(high).to_bits()) << 16 | u32::from(bf16::from_f32(low).to_bits())
+}
+
+/// `cvt.rna.tf32.f32`.
+pub fn round_tf32(x: f32) -> u32 {
+    require_capability("cvt.tf32", 80);
+    (if x.is_nan() { f32::NAN.to_bits() } else { x.to_bits() + 0x1000 }) & TF32_BITS
 }
 
 fn flushed(x: f32) -> f32 {

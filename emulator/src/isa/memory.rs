@@ -1,4 +1,6 @@
-//! Loads and stores.
+//! Loads, stores and atomics.
+
+use std::sync::atomic::{self, AtomicU32, Ordering};
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
@@ -47,6 +49,18 @@ pub fn store_global<T: Pod>(address: u64, value: T) {
     unsafe { global_pointer(address, access_bytes::<T>(), Access::Write).cast::<T>().write(value) }
 }
 
+/// `atom.global`: replaces the word with `update(word, value)`, and returns what it was.
+pub fn atomic_global(address: u64, value: u32, update: fn(u32, u32) -> u32) -> u32 {
+    // SAFETY: the pointer is checked, and a kernel that also used it otherwise would race.
+    let word = unsafe { AtomicU32::from_ptr(global_pointer(address, 4, Access::Write).cast()) };
+    word.update(Ordering::Relaxed, Ordering::Relaxed, |old| update(old, value))
+}
+
+/// `fence.acq_rel.gpu`.
+pub fn fence_device() {
+    atomic::fence(Ordering::AcqRel);
+}
+
 /// `prefetch.global.L2`.
 pub fn prefetch_global(address: u64) {
     with(|machine| machine.global.check_bounds(address, 1, Access::Read));
@@ -69,6 +83,13 @@ pub fn load_shared<T: Pod>(address: u32) -> T {
 #[inline]
 pub fn store_shared<T: Pod>(address: u32, value: T) {
     write_shared(address, access_bytes::<T>(), bytes_of(&value));
+}
+
+/// `atom.shared.add`. No other thread of the block can run between its read and its write.
+pub fn atomic_add_shared(address: u32, value: u32) -> u32 {
+    let old: u32 = load_shared(address);
+    store_shared(address, old.wrapping_add(value));
+    old
 }
 
 fn read_shared(address: u32, bytes: u32, data: &mut [u8]) {

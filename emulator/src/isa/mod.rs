@@ -3,7 +3,9 @@
 //! Each checks its operands, and ends the launch with a [`Fault`](crate::Fault) if it finds them wrong. All but the
 //! arithmetic ones panic outside a kernel.
 
+mod cp_async;
 mod float;
+mod matrix;
 mod mbarrier;
 mod memory;
 mod thread;
@@ -11,4 +13,4 @@ mod tma;
 mod warp;
 mod wgmma;
 
-pub use self::{float::*, mbarrier::*, memory::*, thread::*, tma::*, warp::*, wgmma::*};
+pub use self::{cp_async::*, float::*, matrix::*, mbarrier::*, memory::*, thread::*, tma::*, warp::*, wgmma::*};

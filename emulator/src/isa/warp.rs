@@ -4,7 +4,7 @@ use std::array;
 
 use crate::{
     fault::require,
-    machine::{CHUNK_BYTES, LANES, collective, require_capability, uniform},
+    machine::{LANES, collective, require_capability, uniform},
 };
 
 /// `bar.warp.sync`.
@@ -14,18 +14,45 @@ pub fn sync_warp() {
 
 /// `shfl.sync.idx`.
 pub fn shuffle(value: u32, source: u32) -> u32 {
-    collective("shfl.sync.idx", [value, source % LANES as u32], |machine, operands| {
+    exchange("shfl.sync.idx", value, source, |_, source| source)
+}
+
+/// `shfl.sync.bfly`.
+pub fn shuffle_xor(value: u32, mask: u32) -> u32 {
+    exchange("shfl.sync.bfly", value, mask, |lane, mask| lane ^ mask)
+}
+
+/// `shfl.sync.up`.
+pub fn shuffle_up(value: u32, delta: u32) -> u32 {
+    exchange("shfl.sync.up", value, delta, usize::wrapping_sub)
+}
+
+/// `shfl.sync.down`.
+pub fn shuffle_down(value: u32, delta: u32) -> u32 {
+    exchange("shfl.sync.down", value, delta, usize::wrapping_add)
+}
+
+/// Gives each lane the value of lane `source(lane, operand % 32)`, or its own if that is outside the warp.
+fn exchange(instruction: &'static str, value: u32, operand: u32, source: fn(usize, usize) -> usize) -> u32 {
+    collective(instruction, [value, operand], |machine, operands| {
         let live = machine.warp().live;
         array::from_fn(|lane| {
-            if live >> lane & 1 == 0 {
-                return 0;
+            let source = source(lane, operands[lane][1] as usize % LANES);
+            if source >= LANES || live >> lane & 1 == 0 {
+                return operands[lane][0];
             }
-            let [_, source] = operands[lane];
             machine.as_lane(lane, |_| {
                 require!(live >> source & 1 == 1, Divergence, "shuffles from lane {source}, which has exited");
             });
-            operands[source as usize][0]
+            operands[source][0]
         })
+    })
+}
+
+/// `vote.sync.ballot`.
+pub fn ballot(vote: bool) -> u32 {
+    collective("vote.sync.ballot", u32::from(vote), |machine, votes| {
+        [votes.iter().rfold(0, |bits, vote| bits << 1 | vote & 1) & machine.warp().live; LANES]
     })
 }
 
@@ -37,21 +64,4 @@ pub fn elect_one() -> bool {
         array::from_fn(|lane| u8::from(lane == first))
     });
     elected != 0
-}
-
-/// `stmatrix.x4`.
-pub fn store_matrices(address: u32, words: [u32; 4]) {
-    require_capability("stmatrix", 90);
-    let [a, b, c, d] = words;
-    collective("stmatrix", [a, b, c, d, address], |machine, operands| {
-        machine.require_whole_warp("stmatrix");
-        array::from_fn(|lane| {
-            let (matrix, row) = (lane / 8, lane % 8);
-            let data: [u32; 4] = array::from_fn(|pair| operands[4 * row + pair][matrix]);
-            machine.as_lane(lane, |machine| {
-                let offset = machine.block().shared.offset(operands[lane][4], CHUNK_BYTES, CHUNK_BYTES);
-                machine.write_shared(machine.rank, offset, bytemuck::bytes_of(&data));
-            });
-        })
-    })
 }

@@ -3,7 +3,7 @@
 //! Each warp computes its 16 rows when it issues a product. Until a wait covers that product, a write to its operands
 //! and a read of its sums are faults, so nobody can tell that it was early.
 
-use super::Format;
+use super::{Format, matrix::accumulator_place};
 use crate::{
     fault::require,
     machine::{CHUNK_BYTES, LANES, Machine, SharedMemory, WARPGROUP, linger, swizzled, uniform, with},
@@ -15,50 +15,45 @@ const ROWS: usize = 16;
 const DEPTH_BYTES: usize = 32;
 const CHUNK: usize = CHUNK_BYTES as usize;
 
-/// A decoded matrix descriptor.
-struct Operand {
-    start: u32,
-    leading_bytes: u32,
-    stride_bytes: u32,
-    swizzle_bytes: u32,
+/// An operand in shared memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix {
+    /// The hardware's matrix descriptor.
+    pub descriptor: u64,
+    /// Whether it is MN-major.
+    pub transposed: bool,
 }
 
-impl Operand {
-    fn decode(descriptor: u64) -> Self {
-        let field = |bit: u32| ((descriptor >> bit) as u32 & 0x3fff) << 4;
-        require!(descriptor >> 49 & 7 == 0, Unsupported, "a matrix descriptor's base offset is not modelled");
-        Self {
-            start: field(0).wrapping_sub(SharedMemory::RESERVED_BYTES),
-            leading_bytes: field(16),
-            stride_bytes: field(32),
-            swizzle_bytes: [0, 128, 64, 32][(descriptor >> 62) as usize],
-        }
-    }
-
-    /// The offset of a row's first or second chunk along the reduction.
-    fn chunk(&self, row: u32, half: u32) -> u32 {
-        let (row_bytes, half_bytes) = match self.swizzle_bytes {
-            0 => (CHUNK_BYTES, self.leading_bytes),
-            span => (span, CHUNK_BYTES),
-        };
-        let offset = row / 8 * self.stride_bytes + row % 8 * row_bytes + half * half_bytes;
-        swizzled(self.start.wrapping_add(offset), self.swizzle_bytes)
+impl Matrix {
+    /// The offset of the byte that lies `byte` along line `line`.
+    ///
+    /// A line is a row of a K-major operand, or one step of an MN-major operand's reduction.
+    fn offset(self, line: usize, byte: usize) -> u32 {
+        let field = |bit: u32| ((self.descriptor >> bit) as u32 & 0x3fff) << 4;
+        let (start, leading, stride) = (field(0).wrapping_sub(SharedMemory::RESERVED_BYTES), field(16), field(32));
+        let (line, byte, span) = (line as u32, byte as u32, 256 >> (self.descriptor >> 62));
+        swizzled(start.wrapping_add(line / 8 * stride + line % 8 * span + byte / span * leading + byte % span), span)
     }
 
     /// The values of `rows` rows from `first` on, reduction outermost. Adds the chunks that it reads to `held`.
     ///
     /// What nothing has written reads as NaN: a kernel may read past its tile, if it discards the sums that result.
-    fn read(&self, machine: &mut Machine, format: Format, first: usize, rows: usize, held: &mut Vec<u32>) -> Vec<f32> {
-        let (bytes, elements) = (format.bytes(), CHUNK / format.bytes());
-        let mut values = vec![f32::NAN; DEPTH_BYTES / bytes * rows];
-        for row in 0..rows {
-            for half in 0..DEPTH_BYTES / CHUNK {
-                let offset = self.chunk((first + row) as u32, half as u32);
+    fn read(self, machine: &mut Machine, format: Format, first: usize, rows: usize, held: &mut Vec<u32>) -> Vec<f32> {
+        require!(self.descriptor >> 62 != 0, Unsupported, "a wgmma operand without a swizzle is not modelled");
+        require!(self.descriptor >> 49 & 7 == 0, Unsupported, "a matrix descriptor's base offset is not modelled");
+        let (bytes, depth, elements) = (format.bytes(), DEPTH_BYTES / format.bytes(), CHUNK / format.bytes());
+        // The rows and the steps of the reduction that one chunk holds, and how far apart its values go.
+        let (chunk_rows, chunk_steps, apart) = if self.transposed { (elements, 1, 1) } else { (1, elements, rows) };
+        let mut values = vec![f32::NAN; depth * rows];
+        for row in (0..rows).step_by(chunk_rows) {
+            for step in (0..depth).step_by(chunk_steps) {
+                let (line, along) = if self.transposed { (step, first + row) } else { (first + row, step) };
+                let offset = self.offset(line, along * bytes);
                 machine.block().shared.check_bounds(offset, CHUNK_BYTES);
                 let (data, written) = machine.begin_async_read(offset);
                 held.push(offset);
                 for index in (0..elements).filter(|index| !written >> (index * bytes) & ((1 << bytes) - 1) == 0) {
-                    values[(half * elements + index) * rows + row] = format.element(&data, index);
+                    values[step * rows + row + index * apart] = format.element(&data, index);
                 }
             }
         }
@@ -69,24 +64,22 @@ impl Operand {
 /// `wgmma.mma_async` with both operands in shared memory, and as many columns as `sums` has room for.
 ///
 /// Returns a ticket for [`wgmma_check_complete`].
-pub fn wgmma(format: Format, sums: &mut [f32], a: u64, b: u64, keep: bool) -> u64 {
+pub fn wgmma(format: Format, sums: &mut [f32], a: Matrix, b: Matrix, keep: bool) -> u64 {
     let columns = 2 * sums.len();
-    let operands = [a, b, format as u64, columns as u64, keep.into()];
-    let ticket = uniform("wgmma.mma_async", operands, |machine| {
-        issue(machine, format, &Operand::decode(a), &Operand::decode(b), columns)
-    });
+    let operands = [a.descriptor, b.descriptor, format as u64, columns as u64, keep.into()];
+    let ticket = uniform("wgmma.mma_async", operands, |machine| issue(machine, format, a, b, columns));
     with(|machine| {
         let lane = machine.lane();
         let product = &machine.warp().products.last;
         for (register, sum) in sums.iter_mut().enumerate() {
-            let (row, column) = (lane / 4 + 8 * (register / 2 % 2), 8 * (register / 4) + 2 * (lane % 4) + register % 2);
+            let (row, column) = accumulator_place(lane, register);
             *sum = product[row * columns + column] + if keep { *sum } else { 0.0 };
         }
     });
     ticket
 }
 
-fn issue(machine: &mut Machine, format: Format, a: &Operand, b: &Operand, columns: usize) -> u64 {
+fn issue(machine: &mut Machine, format: Format, a: Matrix, b: Matrix, columns: usize) -> u64 {
     machine.warpgroup_step("wgmma");
     let legal = (8..=256).contains(&columns) && columns.is_multiple_of(8);
     require!(legal, InvalidOperand, "a wgmma has {columns} columns, not a multiple of 8 up to 256");

@@ -57,6 +57,16 @@ pub(crate) struct Load {
     pub issuer: usize,
 }
 
+/// A `cp.async`.
+pub(crate) struct SmallCopy {
+    pub offset: u32,
+    /// The bytes that it writes.
+    pub size: u32,
+    pub global: *const u8,
+    /// The bytes that it reads, which have been checked.
+    pub bytes: u32,
+}
+
 /// A chunk that starts with `bytes` from global memory, and goes on with zeros.
 ///
 /// # Safety
@@ -70,6 +80,17 @@ unsafe fn fetch(global: *const u8, bytes: usize) -> [u8; CHUNK_BYTES as usize] {
 }
 
 impl Machine {
+    pub fn begin_small_copy(&mut self, copy: SmallCopy) {
+        self.block().shared.begin_write(copy.offset, copy.size);
+        self.thread().copies.push(copy);
+    }
+
+    pub fn end_small_copy(&mut self, copy: &SmallCopy) {
+        // SAFETY: the bytes were checked.
+        let (data, writer) = (unsafe { fetch(copy.global, copy.bytes as usize) }, self.writer());
+        self.block().shared.end_write(copy.offset, &data[..copy.size as usize], writer);
+    }
+
     pub fn begin_load(&mut self, load: Load) {
         self.require_published(load.rank, load.barrier);
         let shared = &mut self.blocks[load.rank].shared;

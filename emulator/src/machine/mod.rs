@@ -17,7 +17,7 @@ use corosensei::Yielder;
 use self::{barrier::Barrier, collective::Exchange, global::GlobalMemory, groups::Groups, mbarrier::Mbarrier};
 pub(crate) use self::{
     collective::{collective, uniform},
-    copy::{BoxCopy, BoxRow, Load},
+    copy::{BoxCopy, BoxRow, Load, SmallCopy},
     global::Access,
     schedule::{Wait, linger, wait_until},
     shared::{CHUNK_BYTES, SharedMemory, swizzled},
@@ -118,6 +118,8 @@ pub(crate) struct Products {
 pub(crate) struct Thread {
     /// Tensor stores that have not read their shared memory.
     pub stores: Groups<BoxCopy>,
+    /// `cp.async` copies that have not landed.
+    pub copies: Groups<SmallCopy>,
     /// The clock after its last proxy fence.
     fenced_at: u64,
     wait: Option<Wait>,
@@ -141,7 +143,13 @@ impl Machine {
             let live = u32::MAX >> (LANES as u32 - lanes);
             Warp { live, ready: live, registers, ..Warp::default() }
         };
-        let thread = |_| Thread { stores: Groups::default(), fenced_at: 0, wait: None, yielder: ptr::null() };
+        let thread = |_| Thread {
+            stores: Groups::default(),
+            copies: Groups::default(),
+            fenced_at: 0,
+            wait: None,
+            yielder: ptr::null(),
+        };
         let warps = launch.cluster * warps_per_block;
         let mut random = fastrand::Rng::with_seed(gpu.seed ^ u64::from(cluster) << 32);
         Self {

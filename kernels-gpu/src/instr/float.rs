@@ -91,3 +91,13 @@ pub fn pack_bf16(low: f32, high: f32) -> u32 {
         emulator: isa::pack_bf16(low, high),
     }
 }
+
+/// The bits of the nearest tf32, ties away from zero (`sm_80`). Tensor cores would otherwise truncate.
+#[inline(always)]
+pub fn round_tf32(x: f32) -> u32 {
+    instruction! {
+        // SAFETY: arithmetic on registers.
+        gpu: unsafe { asm_value!(reg32: u32, "cvt.rna.tf32.f32 {out}, {x};", x = in(reg32) x, options(pure, nomem)) },
+        emulator: isa::round_tf32(x),
+    }
+}

@@ -42,11 +42,14 @@ macro_rules! asm_value {
     }};
 }
 
+pub mod atomic;
 pub mod cluster;
+pub mod cp_async;
 pub mod entry;
 pub mod float;
 pub mod global;
 pub mod mbarrier;
+pub mod mma;
 pub mod shared;
 pub mod thread;
 pub mod tma;

@@ -10,6 +10,24 @@ use super::global::{load_by_size, store_by_size};
 #[cfg(target_arch = "nvptx64")]
 core::arch::global_asm!(".extern .shared .align 1024 .b8 dynamic_smem[];");
 
+/// Stamps an `ldmatrix` of `$count` matrices.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! load_matrices {
+    ($count:ident, $transpose:literal, $address:expr) => {{
+        const { assert!(matches!($count, 1 | 2 | 4), "one instruction loads 1, 2 or 4 matrices") };
+        let mut w = [0u32; 4];
+        match $count {
+            1 => asm!(concat!("ldmatrix.sync.aligned.m8n8.x1", $transpose, ".shared.b16 {{{}}}, [{}];"),
+                out(reg32) w[0], in(reg32) $address),
+            2 => asm!(concat!("ldmatrix.sync.aligned.m8n8.x2", $transpose, ".shared.b16 {{{}, {}}}, [{}];"),
+                out(reg32) w[0], out(reg32) w[1], in(reg32) $address),
+            _ => asm!(concat!("ldmatrix.sync.aligned.m8n8.x4", $transpose, ".shared.b16 {{{}, {}, {}, {}}}, [{}];"),
+                out(reg32) w[0], out(reg32) w[1], out(reg32) w[2], out(reg32) w[3], in(reg32) $address),
+        }
+        core::mem::transmute_copy(&w)
+    }};
+}
+
 /// A byte address in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shared(pub u32);
@@ -52,6 +70,26 @@ impl Shared {
     #[inline(always)]
     pub unsafe fn store<T: Pod>(self, value: T) {
         instruction! { gpu: store_by_size!(T, "st.shared", reg32, self.0, value), emulator: isa::store_shared(self.0, value) }
+    }
+
+    /// Reads 1, 2 or 4 matrices of 8×8 16-bit elements, laid out as in [`Self::store_matrices`] (`ldmatrix`, `sm_80`).
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp. In the first `8 * COUNT` lanes, the address is as for a [`Self::load`] of 16 bytes.
+    #[inline(always)]
+    pub unsafe fn load_matrices<const COUNT: usize>(self) -> [u32; COUNT] {
+        instruction! { gpu: load_matrices!(COUNT, "", self.0), emulator: isa::load_matrices(self.0, false) }
+    }
+
+    /// As [`Self::load_matrices`], with each matrix transposed.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::load_matrices`].
+    #[inline(always)]
+    pub unsafe fn load_matrices_transposed<const COUNT: usize>(self) -> [u32; COUNT] {
+        instruction! { gpu: load_matrices!(COUNT, ".trans", self.0), emulator: isa::load_matrices(self.0, true) }
     }
 
     /// Writes four 8×8 matrices of 16-bit elements, held as accumulator fragments (`stmatrix`, `sm_90`).

@@ -42,6 +42,62 @@ pub unsafe fn shuffle(value: u32, source: u32) -> u32 {
     }
 }
 
+/// The `value` of the lane whose index differs from this one's in the bits of `mask % 32`.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn shuffle_xor(value: u32, mask: u32) -> u32 {
+    instruction! {
+        gpu: asm_value!(reg32: u32, "shfl.sync.bfly.b32 {out}, {v}, {s}, 31, -1;",
+            v = in(reg32) value, s = in(reg32) mask),
+        emulator: isa::shuffle_xor(value, mask),
+    }
+}
+
+/// The `value` of the lane `delta % 32` below, or this lane's own if there is none.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn shuffle_up(value: u32, delta: u32) -> u32 {
+    instruction! {
+        gpu: asm_value!(reg32: u32, "shfl.sync.up.b32 {out}, {v}, {s}, 0, -1;",
+            v = in(reg32) value, s = in(reg32) delta),
+        emulator: isa::shuffle_up(value, delta),
+    }
+}
+
+/// The `value` of the lane `delta % 32` above, or this lane's own if there is none.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn shuffle_down(value: u32, delta: u32) -> u32 {
+    instruction! {
+        gpu: asm_value!(reg32: u32, "shfl.sync.down.b32 {out}, {v}, {s}, 31, -1;",
+            v = in(reg32) value, s = in(reg32) delta),
+        emulator: isa::shuffle_down(value, delta),
+    }
+}
+
+/// Each lane's `vote`, lane 0 in the lowest bit.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn ballot(vote: bool) -> u32 {
+    instruction! {
+        gpu: asm_value!(reg32: u32, "{{ .reg .pred p; setp.ne.b32 p, {v}, 0; vote.sync.ballot.b32 {out}, p, -1; }}",
+            v = in(reg32) u32::from(vote)),
+        emulator: isa::ballot(vote),
+    }
+}
+
 /// True in exactly one lane. Unlike a test of the lane's index, it tells ptxas that only one runs on (`sm_90`).
 ///
 /// # Safety

@@ -2,44 +2,51 @@
 
 use core::ops::IndexMut;
 
-use half::{bf16, f16};
-
-use super::shared::Shared;
+pub use super::mma::Operand;
+use super::{mma::Format, shared::Shared};
 
 /// Threads in a warpgroup.
 pub const WARPGROUP: u32 = 128;
 
-/// An element type that `wgmma` multiplies, 16 along the reduction at a time.
-pub trait Operand {
-    /// True for bf16, false for f16.
-    const BRAIN: bool;
-}
-
-impl Operand for bf16 {
-    const BRAIN: bool = true;
-}
-
-impl Operand for f16 {
-    const BRAIN: bool = false;
-}
-
-/// Where an operand lies in shared memory, and how it is laid out.
+/// Where an operand lies in shared memory: in lines of `SPAN` bytes (32, 64 or 128), under the swizzle of that span.
+///
+/// A line runs along the reduction (K-major) or, if `TRANSPOSED`, across it (MN-major). The swizzle is a function of
+/// the address, so an operand may start at any line of a tile aligned to eight lines.
 #[derive(Clone, Copy, Debug)]
-pub struct Descriptor {
+pub struct Descriptor<const SPAN: u32 = 128, const TRANSPOSED: bool = false> {
     /// The start address and the leading offset. The other half is constant, so advancing is one 32-bit addition.
     low: u32,
 }
 
 impl Descriptor {
-    /// The 128-byte swizzle, and 1024 bytes from one group of eight rows to the next.
-    const HIGH: u64 = 1 << 62 | (1024 >> 4) << 32;
-
-    /// Rows of 128 bytes along the reduction, one after another, under the 128-byte swizzle.
-    ///
-    /// The swizzle is a function of the address, so `start` may be any row of a tile aligned to 1024 bytes.
+    /// Rows of 128 bytes along the reduction, one after another.
     #[inline(always)]
     pub fn swizzled_rows(start: Shared) -> Self {
-        Self { low: (start.0 & 0x3ffff) >> 4 | 1 << 16 }
+        Self::rows(start)
+    }
+}
+
+impl<const SPAN: u32> Descriptor<SPAN> {
+    /// Rows of `SPAN` bytes along the reduction, one after another.
+    #[inline(always)]
+    pub fn rows(start: Shared) -> Self {
+        Self::new(start, 16)
+    }
+}
+
+impl<const SPAN: u32> Descriptor<SPAN, true> {
+    /// Panels of `SPAN / 2` rows, `panel_bytes` apart. A panel has one line for each step of the reduction, one after
+    /// another. Only 16-bit types can be laid out so.
+    #[inline(always)]
+    pub fn panels(start: Shared, panel_bytes: u32) -> Self {
+        Self::new(start, panel_bytes)
+    }
+}
+
+impl<const SPAN: u32, const TRANSPOSED: bool> Descriptor<SPAN, TRANSPOSED> {
+    #[inline(always)]
+    fn new(start: Shared, leading_bytes: u32) -> Self {
+        Self { low: (start.0 & 0x3ffff) >> 4 | (leading_bytes >> 4) << 16 }
     }
 
     /// The same layout, starting a multiple of 16 `bytes` later.
@@ -48,10 +55,32 @@ impl Descriptor {
     pub fn advanced(self, bytes: u32) -> Self {
         Self { low: self.low + (bytes >> 4) }
     }
+}
+
+/// Any [`Descriptor`].
+pub trait Matrix: Copy {
+    /// Whether lines run across the reduction.
+    const TRANSPOSED: bool;
+
+    /// What the instruction takes.
+    fn bits(self) -> u64;
+}
+
+impl<const SPAN: u32, const TRANSPOSED: bool> Matrix for Descriptor<SPAN, TRANSPOSED> {
+    const TRANSPOSED: bool = TRANSPOSED;
 
     #[inline(always)]
     fn bits(self) -> u64 {
-        Self::HIGH | u64::from(self.low)
+        let swizzle: u64 = const {
+            match SPAN {
+                128 => 1,
+                64 => 2,
+                32 => 3,
+                _ => panic!("a swizzle spans 32, 64 or 128 bytes"),
+            }
+        };
+        let eight_lines = u64::from(8 * SPAN);
+        swizzle << 62 | (eight_lines >> 4) << 32 | u64::from(self.low)
     }
 }
 
@@ -72,18 +101,20 @@ pub trait Width {
     ///
     /// As [`Accumulator::multiply_add`].
     #[cfg(target_arch = "nvptx64")]
-    unsafe fn issue<T: Operand>(sums: &mut Self::Registers, a: u64, b: u64, keep: u32);
+    unsafe fn issue<T: Operand, A: Matrix, B: Matrix>(sums: &mut Self::Registers, a: A, b: B, keep: u32);
 }
 
 #[cfg(target_arch = "nvptx64")]
 macro_rules! issue {
-    ($columns:literal, $registers:literal, $type:literal, $sums:ident, $a:ident, $b:ident, $keep:ident) => {
+    ($columns:literal, $registers:literal, $types:literal, $sums:ident, $a:ident, $b:ident, $keep:ident
+        $(, $name:ident = $transposed:expr)*) => {
         seq_macro::seq!(I in 1..$registers {
             core::arch::asm!(
-                concat!("{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $columns,
-                    "k16.f32.", $type, ".", $type, " {{{0}", #(",{", I, "}",)* "}}, {a}, {b}, p, 1, 1, 0, 0; }}"),
+                concat!("{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $columns, $types,
+                    " {{{0}", #(",{", I, "}",)* "}}, {a}, {b}, p, 1, 1", $(", {", stringify!($name), "}",)* "; }}"),
                 inout(reg32) $sums[0], #(inout(reg32) $sums[I],)*
-                a = in(reg64) $a, b = in(reg64) $b, keep = in(reg32) $keep,
+                a = in(reg64) $a.bits(), b = in(reg64) $b.bits(), keep = in(reg32) $keep,
+                $($name = const $transposed as u32,)*
             )
         })
     };
@@ -97,11 +128,13 @@ macro_rules! widths {
 
             #[cfg(target_arch = "nvptx64")]
             #[inline(always)]
-            unsafe fn issue<T: Operand>(sums: &mut Self::Registers, a: u64, b: u64, keep: u32) {
-                if T::BRAIN {
-                    issue!($columns, $registers, "bf16", sums, a, b, keep);
-                } else {
-                    issue!($columns, $registers, "f16", sums, a, b, keep);
+            unsafe fn issue<T: Operand, A: Matrix, B: Matrix>(sums: &mut Self::Registers, a: A, b: B, keep: u32) {
+                match T::FORMAT {
+                    Format::Bf16 => issue!($columns, $registers, "k16.f32.bf16.bf16", sums, a, b, keep,
+                        ta = A::TRANSPOSED, tb = B::TRANSPOSED),
+                    Format::F16 => issue!($columns, $registers, "k16.f32.f16.f16", sums, a, b, keep,
+                        ta = A::TRANSPOSED, tb = B::TRANSPOSED),
+                    Format::Tf32 => issue!($columns, $registers, "k8.f32.tf32.tf32", sums, a, b, keep),
                 }
             }
         }
@@ -129,20 +162,35 @@ impl<W: Width> Accumulator<W> {
         ticket: 0,
     };
 
-    /// Starts adding the product of `a` (64 × 16) and the transpose of `b` (`W::COLUMNS` × 16). Unless `keep`, the old
-    /// sums count as zero.
+    /// Starts adding the product of `a` (64 rows) and the transpose of `b` (`W::COLUMNS` rows), over 32 bytes of the
+    /// reduction. Unless `keep`, the old sums count as zero.
     ///
     /// # Safety
     ///
     /// Collective over the warpgroup, after a [`fence`]. Both operands are in bounds, written and visible to the
     /// asynchronous proxy, and stay unchanged until a [`wait`] covers this product.
     #[inline(always)]
-    pub unsafe fn multiply_add<T: Operand>(&mut self, a: Descriptor, b: Descriptor, keep: bool) {
+    pub unsafe fn multiply_add<T: Operand>(&mut self, a: impl Matrix, b: impl Matrix, keep: bool) {
+        self.issue::<T, _, _>(a, b, keep);
+    }
+
+    /// Gives names to the layouts.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::multiply_add`].
+    #[inline(always)]
+    unsafe fn issue<T: Operand, A: Matrix, B: Matrix>(&mut self, a: A, b: B, keep: bool) {
+        const {
+            let transposed = A::TRANSPOSED || B::TRANSPOSED;
+            assert!(!(transposed && matches!(T::FORMAT, Format::Tf32)), "only 16-bit operands can be transposed");
+        }
         instruction! {
-            gpu: W::issue::<T>(&mut self.sums, a.bits(), b.bits(), keep.into()),
+            gpu: W::issue::<T, A, B>(&mut self.sums, a, b, keep.into()),
             emulator: {
-                let format = if T::BRAIN { isa::Format::Bf16 } else { isa::Format::F16 };
-                self.ticket = isa::wgmma(format, self.sums.as_mut(), a.bits(), b.bits(), keep);
+                let a = isa::Matrix { descriptor: a.bits(), transposed: A::TRANSPOSED };
+                let b = isa::Matrix { descriptor: b.bits(), transposed: B::TRANSPOSED };
+                self.ticket = isa::wgmma(T::FORMAT.into(), self.sums.as_mut(), a, b, keep);
             },
         }
     }

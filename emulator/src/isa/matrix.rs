@@ -1,0 +1,80 @@
+//! Matrices that are spread over a warp's registers.
+
+use std::array;
+
+use bytemuck::{bytes_of, cast, pod_read_unaligned};
+
+use super::Format;
+use crate::machine::{CHUNK_BYTES, LANES, collective, require_capability};
+
+/// `ldmatrix` of `COUNT` matrices.
+pub fn load_matrices<const COUNT: usize>(address: u32, transpose: bool) -> [u32; COUNT] {
+    const { assert!(matches!(COUNT, 1 | 2 | 4), "one instruction loads 1, 2 or 4 matrices") };
+    let words = load_fragments(address, COUNT, transpose);
+    array::from_fn(|matrix| words[matrix])
+}
+
+fn load_fragments(address: u32, count: usize, transpose: bool) -> [u32; 4] {
+    require_capability("ldmatrix", 75);
+    cast(collective(if transpose { "ldmatrix.trans" } else { "ldmatrix" }, address, |machine, addresses| {
+        machine.require_whole_warp("ldmatrix");
+        let mut rows = [[0u16; 8]; LANES];
+        for (lane, row) in rows.iter_mut().enumerate().take(8 * count) {
+            *row = machine.as_lane(lane, |machine| {
+                let shared = &mut machine.block().shared;
+                pod_read_unaligned(shared.read(shared.offset(addresses[lane], CHUNK_BYTES, CHUNK_BYTES), CHUNK_BYTES))
+            });
+        }
+        array::from_fn(|lane| -> [u16; 8] {
+            array::from_fn(|index| {
+                let (matrix, row, column) = (index / 2, lane / 4, 2 * (lane % 4) + index % 2);
+                if transpose { rows[8 * matrix + column][row] } else { rows[8 * matrix + row][column] }
+            })
+        })
+    }))
+}
+
+/// `stmatrix.x4`.
+pub fn store_matrices(address: u32, words: [u32; 4]) {
+    require_capability("stmatrix", 90);
+    let [a, b, c, d] = words;
+    collective("stmatrix", [a, b, c, d, address], |machine, operands| {
+        machine.require_whole_warp("stmatrix");
+        array::from_fn(|lane| {
+            let (matrix, row) = (lane / 8, lane % 8);
+            let data: [u32; 4] = array::from_fn(|pair| operands[4 * row + pair][matrix]);
+            machine.as_lane(lane, |machine| {
+                let offset = machine.block().shared.offset(operands[lane][4], CHUNK_BYTES, CHUNK_BYTES);
+                machine.write_shared(machine.rank, offset, bytes_of(&data));
+            });
+        })
+    })
+}
+
+/// `mma.sync`: `m16n8k16` for 16-bit formats, `m16n8k8` for tf32.
+pub fn mma(format: Format, sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
+    require_capability("mma.sync", 80);
+    let product = collective("mma.sync", [a[0], a[1], a[2], a[3], b[0], b[1]], |machine, registers| {
+        machine.require_whole_warp("mma.sync");
+        // A row is eight words: one from each of four lanes in one register, then the same in another.
+        let row = |quad: usize, halves: [usize; 2]| -> [f32; 16] {
+            let words: [u32; 8] = array::from_fn(|word| registers[4 * quad + word % 4][halves[word / 4]]);
+            let data = bytes_of(&words);
+            array::from_fn(|step| if step < data.len() / format.bytes() { format.element(data, step) } else { 0.0 })
+        };
+        let a: [_; 16] = array::from_fn(|index| row(index % 8, [index / 8, 2 + index / 8]));
+        let b: [_; 8] = array::from_fn(|index| row(index, [4, 5]));
+        array::from_fn(|lane| -> [f32; 4] {
+            array::from_fn(|index| {
+                let (row, column) = accumulator_place(lane, index);
+                a[row].iter().zip(&b[column]).map(|(a, b)| a * b).sum()
+            })
+        })
+    });
+    array::from_fn(|index| sums[index] + product[index])
+}
+
+/// The row and the column that a lane's accumulator register holds, among a warp's 16 rows.
+pub(super) fn accumulator_place(lane: usize, register: usize) -> (usize, usize) {
+    (lane / 4 + 8 * (register / 2 % 2), 8 * (register / 4) + 2 * (lane % 4) + register % 2)
+}

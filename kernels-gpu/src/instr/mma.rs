@@ -1,0 +1,80 @@
+//! Matrix products by one warp, in registers (`sm_80`), and the types that tensor cores multiply.
+
+use half::{bf16, f16};
+
+/// An [`Operand`], as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// bfloat16.
+    Bf16,
+    /// IEEE half precision.
+    F16,
+    /// See [`Tf32`].
+    Tf32,
+}
+
+#[cfg(feature = "emulator")]
+impl From<Format> for warpweft_emulator::isa::Format {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Bf16 => Self::Bf16,
+            Format::F16 => Self::F16,
+            Format::Tf32 => Self::Tf32,
+        }
+    }
+}
+
+/// An element type that tensor cores multiply, 32 bytes along the reduction at a time.
+pub trait Operand {
+    /// This type, as a value.
+    const FORMAT: Format;
+}
+
+/// Names f32 operands of which only the top 19 bits count. [`round_tf32`](super::float::round_tf32) rounds to those.
+#[derive(Clone, Copy, Debug)]
+pub struct Tf32;
+
+impl Operand for bf16 {
+    const FORMAT: Format = Format::Bf16;
+}
+
+impl Operand for f16 {
+    const FORMAT: Format = Format::F16;
+}
+
+impl Operand for Tf32 {
+    const FORMAT: Format = Format::Tf32;
+}
+
+#[cfg(target_arch = "nvptx64")]
+macro_rules! mma {
+    ($depth:literal, $type:literal, $sums:ident, $a:ident, $b:ident) => {
+        asm!(
+            concat!("mma.sync.aligned.m16n8k", $depth, ".row.col.f32.", $type, ".", $type, ".f32 ",
+                "{{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};"),
+            inout(reg32) $sums[0], inout(reg32) $sums[1], inout(reg32) $sums[2], inout(reg32) $sums[3],
+            in(reg32) $a[0], in(reg32) $a[1], in(reg32) $a[2], in(reg32) $a[3], in(reg32) $b[0], in(reg32) $b[1],
+        )
+    };
+}
+
+/// Adds the product of `a` (16 rows of 32 bytes) and the transpose of `b` (8 rows of 32 bytes) to `sums` (16 × 8).
+///
+/// A row is eight words. In lane `l`, `a[2 * k + h]` is word `l % 4 + 4 * k` of row `l / 4 + 8 * h`, and `b[k]` is that
+/// word of row `l / 4`: what [`load_matrices`](super::shared::Shared::load_matrices) yields. `sums[2 * h + e]` is row
+/// `l / 4 + 8 * h`, column `2 * (l % 4) + e`.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn multiply_add<T: Operand>(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
+    instruction! {
+        gpu: match T::FORMAT {
+            Format::Bf16 => mma!(16, "bf16", sums, a, b),
+            Format::F16 => mma!(16, "f16", sums, a, b),
+            Format::Tf32 => mma!(8, "tf32", sums, a, b),
+        },
+        emulator: *sums = isa::mma(T::FORMAT.into(), *sums, a, b),
+    }
+}
