@@ -1,1 +1,58 @@
 //! Convolution for NVIDIA GPUs, with every kernel written in Rust.
+//!
+//! Describe a problem, plan it once for a device, and run the plan as often as you like:
+//!
+//! ```
+//! use warpweft::{Conv, Device, Layout, bf16};
+//!
+//! let device = Device::best()?;
+//! let stream = device.stream()?;
+//! let conv = Conv::new([1, 64, 14, 14], [64, 64, 3, 3]).padding(1).layout(Layout::ChannelsLast);
+//! let plan = conv.forward::<bf16>(&device)?;
+//!
+//! let x = stream.upload(&vec![bf16::ONE; plan.input_len()])?;
+//! let w = stream.upload(&vec![bf16::ONE; plan.filter_len()])?;
+//! let mut y = stream.zeros(plan.output_len())?;
+//! plan.run(&stream, &x, &w, &mut y)?;
+//!
+//! // A corner's window holds four pixels of 64 channels.
+//! assert_eq!(stream.download(&y)?[0].to_f32(), 256.0);
+//! # Ok::<(), warpweft::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! - `cuda` runs kernels on NVIDIA GPUs. It needs the driver's link stub to build, and the driver to start.
+//! - `emulator` (default) runs the same kernels on the CPU, checking every access.
+#![cfg_attr(
+    not(any(feature = "cuda", feature = "emulator")),
+    allow(dead_code, reason = "with neither back end, nothing is ever launched")
+)]
+
+mod arch;
+mod backend;
+mod buffer;
+mod conv;
+mod device;
+mod element;
+mod error;
+mod launch;
+#[cfg(feature = "cuda")]
+mod ptx;
+pub mod reference;
+mod stream;
+#[cfg(test)]
+mod testing;
+
+pub use half::{self, bf16, f16};
+pub use warpweft_kernels::{kernel::Tier, pipeline::activation::Activation, tile::element::DType};
+
+pub use self::arch::Arch;
+pub use self::buffer::{Buffer, View, ViewMut};
+pub use self::conv::{
+    Algorithm, Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, PerAxis, Ranking, RawOperands, Refusal,
+};
+pub use self::device::Device;
+pub use self::element::{Element, Untyped};
+pub use self::error::{Error, Result};
+pub use self::stream::{RawStream, Stream};

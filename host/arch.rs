@@ -1,0 +1,138 @@
+//! GPU architectures, and what the planner knows of a device.
+
+use std::{fmt, str::FromStr};
+
+use warpweft_kernels::kernel::target_number;
+
+use crate::error::require;
+use crate::{Error, Result, Tier};
+
+/// A compute capability, from 7.0 up. It prints and parses as `sm_90`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Arch(u32);
+
+#[allow(non_upper_case_globals, reason = "they read as the variants of an open enum")]
+impl Arch {
+    /// Volta: V100.
+    pub const Sm70: Self = Self(70);
+    /// Turing: T4, RTX 20.
+    pub const Sm75: Self = Self(75);
+    /// Ampere: A100.
+    pub const Sm80: Self = Self(80);
+    /// Ampere: A10, RTX 30.
+    pub const Sm86: Self = Self(86);
+    /// Ada: L4, L40, RTX 40.
+    pub const Sm89: Self = Self(89);
+    /// Hopper: H100, H200.
+    pub const Sm90: Self = Self(90);
+    /// Blackwell: B200.
+    pub const Sm100: Self = Self(100);
+    /// Blackwell: RTX 50.
+    pub const Sm120: Self = Self(120);
+
+    /// Compute capability `major.minor`.
+    ///
+    /// # Errors
+    ///
+    /// If it is older than 7.0, or not a compute capability.
+    pub fn new(major: u32, minor: u32) -> Result<Self> {
+        require!(major < 100 && minor < 10, "{major}.{minor} is not a compute capability");
+        require!(major >= 7, "compute capability {major}.{minor} is too old: the least is 7.0");
+        Ok(Self(major * 10 + minor))
+    }
+
+    /// The compute capability, as `(major, minor)`.
+    pub fn capability(self) -> (u32, u32) {
+        (self.0 / 10, self.0 % 10)
+    }
+
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+
+    /// The highest tier that it runs. It runs every lower one too.
+    pub(crate) fn best_tier(self) -> Tier {
+        match self.0 {
+            number if number == target_number(Tier::Sm90a) => Tier::Sm90a,
+            number if number >= target_number(Tier::Sm80) => Tier::Sm80,
+            _ => Tier::Sm70,
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sm_{}", self.0)
+    }
+}
+
+impl FromStr for Arch {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = text.strip_prefix("sm_").and_then(|digits| digits.parse::<u32>().ok());
+        let number = number
+            .ok_or_else(|| Error::InvalidArgument(format!("`{text}` is not an architecture: write it as in sm_90")))?;
+        Self::new(number / 10, number % 10)
+    }
+}
+
+/// All that the planner knows of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub arch: Arch,
+    /// The highest tier that plans may use.
+    pub tier: Tier,
+    pub multiprocessors: u32,
+    /// The most shared memory that one block may have.
+    pub shared_bytes: u32,
+    pub l2_bytes: u64,
+}
+
+impl Target {
+    /// The best-known card of an architecture. An unknown one gets the least shared memory since Ampere.
+    pub fn typical(arch: Arch) -> Self {
+        let (multiprocessors, shared_kib, l2_mib) = match arch.0 {
+            ..75 => (80, 96, 6),
+            75..80 => (40, 64, 4),
+            80 | 87 => (108, 163, 40),
+            86 => (82, 99, 6),
+            89 => (128, 99, 72),
+            90 => (132, 227, 50),
+            100..120 => (148, 227, 126),
+            _ => (170, 99, 96),
+        };
+        Self { arch, tier: arch.best_tier(), multiprocessors, shared_bytes: shared_kib << 10, l2_bytes: l2_mib << 20 }
+    }
+
+    /// Says why kernels of `tier` cannot run here, if they cannot.
+    pub fn admit(&self, tier: Tier) -> Result<(), String> {
+        if tier > self.arch.best_tier() {
+            Err(format!("it needs {tier}, which {} lacks", self.arch))
+        } else if tier > self.tier {
+            Err(format!("it needs {tier}, and the device is limited to {}", self.tier))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiers_compare_as_numbers_and_only_hopper_has_its_own() {
+        let tier = |name: &str| name.parse::<Arch>().unwrap().best_tier();
+        assert_eq!(["sm_70", "sm_75"].map(tier), [Tier::Sm70; 2]);
+        assert_eq!(["sm_80", "sm_89", "sm_91", "sm_100", "sm_120", "sm_250"].map(tier), [Tier::Sm80; 6]);
+        assert_eq!(tier("sm_90"), Tier::Sm90a);
+    }
+
+    #[test]
+    fn a_bad_name_is_explained() {
+        let message = |name: &str| name.parse::<Arch>().unwrap_err().to_string();
+        assert_eq!(message("sm_61"), "compute capability 6.1 is too old: the least is 7.0");
+        assert_eq!(message("hopper"), "`hopper` is not an architecture: write it as in sm_90");
+    }
+}

@@ -1,0 +1,180 @@
+//! What only newer drivers have, and only Hopper kernels need: tensor maps and launch attributes.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use warpweft_kernels::instr::tma::TensorMap;
+
+use super::driver::{self, CUfunction, CUstream, call, check};
+use crate::Result;
+use crate::launch::{Launch, MapCopy, MapLayout};
+
+/// `CUtensorMap`.
+#[repr(C, align(128))]
+struct Encoded([u64; 16]);
+
+/// `CUlaunchAttribute`.
+#[repr(C, align(8))]
+#[derive(Clone, Copy)]
+struct LaunchAttribute {
+    id: u32,
+    padding: u32,
+    value: [u32; 16],
+}
+
+impl LaunchAttribute {
+    const CLUSTER_DIMENSIONS: u32 = 4;
+    const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+
+    fn new(id: u32, words: &[u32]) -> Self {
+        let mut value = [0; 16];
+        value[..words.len()].copy_from_slice(words);
+        Self { id, padding: 0, value }
+    }
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct LaunchConfig {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: CUstream,
+    attributes: *const LaunchAttribute,
+    attribute_count: u32,
+}
+
+type LaunchEx = unsafe extern "system" fn(*const LaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
+
+type EncodeTiled = unsafe extern "system" fn(
+    map: *mut Encoded,
+    data_type: u32,
+    rank: u32,
+    address: u64,
+    sizes: *const u64,
+    byte_strides: *const u64,
+    box_sizes: *const u32,
+    traversal_strides: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    l2_promotion: u32,
+    fill: u32,
+) -> u32;
+
+type EncodeIm2col = unsafe extern "system" fn(
+    map: *mut Encoded,
+    data_type: u32,
+    rank: u32,
+    address: u64,
+    sizes: *const u64,
+    byte_strides: *const u64,
+    lower: *const c_int,
+    upper: *const c_int,
+    channels: u32,
+    pixels: u32,
+    traversal_strides: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    l2_promotion: u32,
+    fill: u32,
+) -> u32;
+
+/// The entry points that came with CUDA 12.0.
+#[derive(Debug)]
+pub(super) struct HopperApi {
+    launch: LaunchEx,
+    encode_tiled: EncodeTiled,
+    encode_im2col: EncodeIm2col,
+    driver_version: c_int,
+}
+
+impl HopperApi {
+    /// None if the driver is too old.
+    pub fn resolve() -> Option<Self> {
+        let mut driver_version = 0;
+        // SAFETY: each type is its function's signature in `cuda.h`.
+        unsafe {
+            call!(cuDriverGetVersion(&raw mut driver_version)).ok()?;
+            Some(Self {
+                launch: driver::resolve(c"cuLaunchKernelEx")?,
+                encode_tiled: driver::resolve(c"cuTensorMapEncodeTiled")?,
+                encode_im2col: driver::resolve(c"cuTensorMapEncodeIm2col")?,
+                driver_version,
+            })
+        }
+    }
+
+    /// Launches with clusters or overlap, as the grid asks.
+    ///
+    /// # Safety
+    ///
+    /// As [`Backend::launch`](crate::backend::Backend::launch), and the function's context is current.
+    pub unsafe fn launch(&self, function: CUfunction, launch: &Launch<'_>, stream: CUstream) -> Result<()> {
+        let grid = launch.grid;
+        let attributes = [
+            LaunchAttribute::new(
+                LaunchAttribute::PROGRAMMATIC_STREAM_SERIALIZATION,
+                &[grid.overlaps_predecessor.into()],
+            ),
+            LaunchAttribute::new(LaunchAttribute::CLUSTER_DIMENSIONS, &[grid.cluster, 1, 1]),
+        ];
+        let config = LaunchConfig {
+            grid: [grid.blocks, 1, 1],
+            block: [launch.entry.threads, 1, 1],
+            shared_bytes: grid.shared_bytes,
+            stream,
+            attributes: attributes.as_ptr(),
+            attribute_count: if grid.cluster > 1 { 2 } else { 1 },
+        };
+        let mut params = [launch.params.as_ptr().cast_mut().cast()];
+        // SAFETY: the caller's contract. The driver copies the argument before it returns.
+        check("cuLaunchKernelEx", unsafe { (self.launch)(&config, function, params.as_mut_ptr(), ptr::null_mut()) })
+    }
+
+    /// Encodes a map, with the device's context current.
+    pub fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {
+        const NO_INTERLEAVE: u32 = 0;
+        const PROMOTE_TO_128_BYTES: u32 = 2;
+        const FILL_WITH_ZEROS: u32 = 0;
+
+        let rank = layout.sizes.len();
+        assert!(rank <= 5 && layout.byte_strides.len() == rank - 1);
+        // Copies convert nothing, so an unsigned integer stands for every type of its size.
+        let data_type = [0, 1, 2, 4][layout.element_bytes.ilog2() as usize];
+        let swizzle = (layout.swizzle_bytes / 16).checked_ilog2().unwrap_or(0);
+        let (sizes, byte_strides) = (layout.sizes.as_ptr(), layout.byte_strides.as_ptr());
+        let mut traversal = [1; 5];
+        let mut map = Encoded([0; 16]);
+        match &layout.copy {
+            MapCopy::Tiled(box_sizes) => {
+                assert_eq!(box_sizes.len(), rank);
+                // SAFETY: the arrays have the lengths that the rank implies, and the driver checks their values.
+                #[rustfmt::skip]
+                check("cuTensorMapEncodeTiled", unsafe { (self.encode_tiled)(
+                    &raw mut map, data_type, rank as u32, address, sizes, byte_strides, box_sizes.as_ptr(),
+                    traversal.as_ptr(), NO_INTERLEAVE, swizzle, PROMOTE_TO_128_BYTES, FILL_WITH_ZEROS,
+                ) })?;
+            }
+            MapCopy::Im2col { lower, upper, strides, channels, pixels } => {
+                assert_eq!([lower.len(), upper.len()], [rank - 2; 2]);
+                traversal[1..rank - 1].copy_from_slice(strides);
+                // SAFETY: as above.
+                #[rustfmt::skip]
+                check("cuTensorMapEncodeIm2col", unsafe { (self.encode_im2col)(
+                    &raw mut map, data_type, rank as u32, address, sizes, byte_strides, lower.as_ptr(), upper.as_ptr(),
+                    *channels, *pixels, traversal.as_ptr(), NO_INTERLEAVE, swizzle, PROMOTE_TO_128_BYTES, FILL_WITH_ZEROS,
+                ) })?;
+            }
+        }
+        // Drivers up to 13.1 set this bit wrongly for tensors under 128 KiB. CUTLASS clears it too.
+        if self.driver_version <= 13_010 && span_bytes(layout) < 128 << 10 {
+            map.0[1] &= !(1 << 21);
+        }
+        Ok(TensorMap(map.0))
+    }
+}
+
+fn span_bytes(layout: &MapLayout) -> u64 {
+    let outer = layout.sizes[1..].iter().zip(&layout.byte_strides).map(|(size, stride)| (size - 1) * stride);
+    layout.sizes[0] * u64::from(layout.element_bytes) + outer.sum::<u64>()
+}

@@ -1,0 +1,139 @@
+//! The emulated back end. Device addresses are host addresses, and every call has finished when it returns.
+
+use std::alloc::{self, Layout};
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use warpweft_emulator as emulator;
+use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
+
+use super::{Backend, Identity};
+use crate::arch::Target;
+use crate::launch::{Launch, MapCopy, MapLayout, Region};
+use crate::{Arch, Error, RawStream, Result};
+
+#[derive(Debug)]
+pub(crate) struct Emulated {
+    identity: Identity,
+    gpu: emulator::Gpu,
+}
+
+impl Emulated {
+    pub fn new(arch: Arch) -> Self {
+        let target = Target::typical(arch);
+        Self {
+            identity: Identity { name: format!("emulated {arch}"), ordinal: None, memory_bytes: None, target },
+            gpu: emulator::Gpu { capability: arch.number(), shared_bytes_per_block: target.shared_bytes, seed: 0 },
+        }
+    }
+}
+
+fn layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes, 256).ok()
+}
+
+fn pointer(address: u64) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+impl Backend for Emulated {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn create_stream(&self) -> Result<RawStream> {
+        Ok(RawStream::DEFAULT)
+    }
+
+    unsafe fn destroy_stream(&self, _: RawStream) {}
+
+    unsafe fn synchronize(&self, _: RawStream) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn order(&self, _: RawStream, _: RawStream) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn time(&self, _: RawStream, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        let start = Instant::now();
+        work().map(|()| start.elapsed())
+    }
+
+    unsafe fn allocate(&self, bytes: usize, _: RawStream) -> Result<u64> {
+        // SAFETY: `bytes` is not zero.
+        let memory = layout(bytes).map_or(ptr::null_mut(), |layout| unsafe { alloc::alloc(layout) });
+        if memory.is_null() {
+            return Err(Error::OutOfMemory { bytes, device: self.identity.name.clone() });
+        }
+        // All ones is a NaN in every type, so a kernel that relies on fresh memory gives itself away.
+        // SAFETY: the memory was just allocated.
+        unsafe { memory.write_bytes(0xff, bytes) };
+        Ok(memory.expose_provenance() as u64)
+    }
+
+    unsafe fn free(&self, address: u64, bytes: usize, _: RawStream) {
+        // SAFETY: `allocate` returned this address for this size.
+        unsafe { alloc::dealloc(pointer(address), layout(bytes).expect("it was allocated")) }
+    }
+
+    unsafe fn zero(&self, address: u64, bytes: usize, _: RawStream) -> Result<()> {
+        // SAFETY: the trait's contract.
+        unsafe { pointer(address).write_bytes(0, bytes) };
+        Ok(())
+    }
+
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize, _: RawStream) -> Result<()> {
+        // SAFETY: the trait's contract.
+        unsafe { pointer(to).copy_from_nonoverlapping(pointer(from), bytes) };
+        Ok(())
+    }
+
+    unsafe fn upload(&self, to: u64, from: &[u8], _: RawStream) -> Result<()> {
+        // SAFETY: the trait's contract.
+        unsafe { pointer(to).copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        Ok(())
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: u64, _: RawStream) -> Result<()> {
+        // SAFETY: the trait's contract.
+        unsafe { pointer(from).copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
+        Ok(())
+    }
+
+    fn load(&self, _: &'static Entry) -> Result<()> {
+        Ok(())
+    }
+
+    fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {
+        let &MapLayout { element_bytes, ref sizes, ref byte_strides, swizzle_bytes, ref copy } = layout;
+        let tensor = emulator::tensor_map::Tensor { address, element_bytes, sizes, byte_strides, swizzle_bytes };
+        let words = match copy {
+            MapCopy::Tiled(box_sizes) => emulator::tensor_map::tiled(&tensor, box_sizes),
+            MapCopy::Im2col { lower, upper, strides, channels, pixels } => {
+                emulator::tensor_map::im2col(&tensor, lower, upper, strides, *channels, *pixels)
+            }
+        };
+        words.map(TensorMap).map_err(|rule| Error::KernelFault(format!("cannot encode a tensor map: {rule}")))
+    }
+
+    unsafe fn launch(&self, launch: &Launch<'_>, _: RawStream) -> Result<()> {
+        let &Launch { entry, params, grid, regions } = launch;
+        let regions: Vec<_> = (regions.iter())
+            .map(|&Region { name, address, bytes, writable }| emulator::Region { name, address, bytes, writable })
+            .collect();
+        let launch = emulator::Launch {
+            name: entry.name,
+            kernel: entry.emulate,
+            params,
+            blocks: grid.blocks,
+            threads: entry.threads,
+            cluster: grid.cluster,
+            shared_bytes: grid.shared_bytes,
+            overlaps_predecessor: grid.overlaps_predecessor,
+            regions: &regions,
+        };
+        // SAFETY: the trait's contract.
+        unsafe { self.gpu.launch(&launch) }.map_err(|fault| Error::KernelFault(fault.to_string()))
+    }
+}

@@ -1,0 +1,117 @@
+//! Recipes for the general kernel, which takes every legal problem.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::conv_direct::{Axis, Params, Spec, Steps};
+use warpweft_kernels::table::{Entry, Row, conv_direct::ROWS};
+use warpweft_kernels::tile::divisor::WideDivisor;
+
+use super::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
+use super::recipe::{Family, Offer, Recipe};
+use crate::arch::Target;
+use crate::launch::{Grid, Queue};
+use crate::{Algorithm, RawOperands, Result};
+
+pub(super) const FAMILY: Family = Family { name: "conv_direct", algorithm: Algorithm::Direct, offers };
+
+fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
+    let rows = ROWS.iter().filter(|row| row.spec.dtype == problem.dtype);
+    Ok(rows.map(|row| Offer::Recipe(Arc::new(Direct::new(row, problem, target)))).collect())
+}
+
+#[derive(Debug)]
+struct Direct {
+    row: &'static Row<Spec>,
+    /// All but the operands.
+    params: Params,
+    estimate_us: f64,
+}
+
+impl Direct {
+    fn new(row: &'static Row<Spec>, problem: &Problem, target: &Target) -> Self {
+        let Problem { input, filter, output, .. } = problem;
+        let axes = std::array::from_fn(|i| {
+            let axis = problem.axes[i];
+            Axis {
+                output: WideDivisor::new(axis.output),
+                input: axis.input,
+                // Without channels there is nothing to sum, however many taps there are.
+                taps: if problem.group_inputs() == 0 { 0 } else { axis.taps },
+                stride: axis.stride,
+                dilation: axis.dilation,
+                padding_before: axis.before,
+                input_step: step(input, WIDTH + i),
+                filter_step: step(filter, WIDTH + i),
+                output_step: step(output, WIDTH + i),
+            }
+        });
+        let steps = |tensor| Steps { outer: step(tensor, OUTER), channel: step(tensor, CHANNEL) };
+        let runs_per_group = problem.group_outputs().div_ceil(row.spec.channels.into());
+        let runs = runs_per_group * problem.groups;
+        // Neighbouring threads share weights if they differ in pixel, which beats coalescing unless a group is thin.
+        let channels_first = output.strides[CHANNEL] == 1 && problem.group_inputs() < 8;
+        let params = Params {
+            axes,
+            input_steps: steps(input),
+            filter_steps: steps(filter),
+            output_steps: steps(output),
+            group_inputs: problem.group_inputs(),
+            group_outputs: problem.group_outputs(),
+            runs_per_group: WideDivisor::new(runs_per_group),
+            items: runs * problem.pixels(),
+            inner: WideDivisor::new(if channels_first { runs } else { problem.pixels() }),
+            channels_first: channels_first.into(),
+            ..Params::zeroed()
+        };
+        Self { row, params, estimate_us: estimate_us(row, params.items, problem, target) }
+    }
+}
+
+/// A tensor's stride, or 0 where it is never taken and so may be anything.
+fn step(tensor: &Tensor, axis: usize) -> u64 {
+    if tensor.sizes[axis] > 1 && tensor.span > 0 { tensor.strides[axis] } else { 0 }
+}
+
+/// The kernel is bound by its loads or, with few items, by the latency of one thread's chain of them.
+fn estimate_us(row: &Row<Spec>, items: u64, problem: &Problem, target: &Target) -> f64 {
+    const LAUNCH_US: f64 = 3.0;
+    const LOADS_PER_US_AND_MULTIPROCESSOR: f64 = 20e3;
+    const TERM_LATENCY_US: f64 = 0.02;
+    const LOAD_ISSUE_US: f64 = 0.004;
+    let terms = (problem.taps() * problem.group_inputs()) as f64;
+    let loads_per_term = f64::from(row.spec.channels + 1);
+    let rate = LOADS_PER_US_AND_MULTIPROCESSOR * f64::from(target.multiprocessors);
+    let per_term = (items as f64 * loads_per_term / rate).max(TERM_LATENCY_US + loads_per_term * LOAD_ISSUE_US);
+    LAUNCH_US + (terms + 1.0) * per_term
+}
+
+impl fmt::Display for Direct {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.row.entry.name)
+    }
+}
+
+impl Recipe for Direct {
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![&self.row.entry]
+    }
+
+    fn estimate_us(&self) -> f64 {
+        self.estimate_us
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let params = Params {
+            input: Global::new(operands.input),
+            filter: Global::new(operands.filter),
+            epilogue: operands.epilogue(self.row.spec.dtype),
+            ..self.params
+        };
+        let blocks = params.items.div_ceil(self.row.entry.threads.into()).min(Grid::MAX_BLOCKS.into());
+        // SAFETY: the parameters describe the problem, whose operands the caller vouches for.
+        unsafe { queue.launch(&self.row.entry, Grid::of(blocks as u32), &params) }
+    }
+}

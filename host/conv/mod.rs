@@ -1,0 +1,18 @@
+//! Convolution: a description is validated into a problem, the planner ranks recipes for it, and a plan runs one.
+
+mod description;
+mod direct;
+mod epilogue;
+mod geometry;
+mod plan;
+mod planner;
+mod problem;
+mod recipe;
+mod tune;
+
+pub use self::description::{Algorithm, Conv, Layout, Operand};
+pub use self::epilogue::{Epilogue, RawOperands};
+pub(crate) use self::geometry::Axis;
+pub use self::geometry::{Padding, PerAxis};
+pub use self::plan::ConvPlan;
+pub use self::planner::{Candidate, Ranking, Refusal};

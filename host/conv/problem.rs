@@ -1,0 +1,207 @@
+//! A convolution whose sizes have been validated, in the one form that planners and kernels work with.
+
+use super::geometry::Axis;
+use crate::error::require;
+use crate::{Conv, DType, Layout, Operand, Result};
+
+/// The index of images, or of a filter's output channels, in a [`Tensor`].
+pub(super) const OUTER: usize = 0;
+/// The index of channels.
+pub(super) const CHANNEL: usize = 1;
+/// The index of the width. Height and depth follow it.
+pub(super) const WIDTH: usize = 2;
+
+/// An operand with three spatial axes. Its count of elements and its span in bytes both fit an `i64`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tensor {
+    pub sizes: [u64; 5],
+    /// In elements. Along an axis of size 1 a stride means nothing.
+    pub strides: [u64; 5],
+    /// The elements from the first to the last, inclusive.
+    pub span: u64,
+    /// The least alignment of its address, in bytes.
+    pub alignment: u64,
+}
+
+/// A legal convolution.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub dtype: DType,
+    /// The spatial axes that the user gave.
+    pub rank: usize,
+    /// Width, height and depth.
+    pub axes: [Axis; 3],
+    pub groups: u64,
+    pub input: Tensor,
+    pub filter: Tensor,
+    pub output: Tensor,
+}
+
+impl Problem {
+    pub fn new(conv: &Conv, dtype: DType) -> Result<Self> {
+        let Conv { input, filter, groups, .. } = conv;
+        require!(
+            (3..=5).contains(&input.len()),
+            "the input {input:?} has {} axes, but must have 3 to 5: images, channels and the spatial ones",
+            input.len()
+        );
+        require!(
+            filter.len() == input.len(),
+            "the filter {filter:?} has {} axes, but the input {input:?} has {}",
+            filter.len(),
+            input.len()
+        );
+        let (inputs, outputs, group_inputs) = (input[CHANNEL], filter[OUTER], filter[CHANNEL]);
+        require!(*groups > 0, "the group count is 0, but must be at least 1");
+        require!(inputs % groups == 0, "the input's {inputs} channels do not divide into {groups} groups");
+        require!(outputs % groups == 0, "the filter's {outputs} output channels do not divide into {groups} groups");
+        require!(
+            inputs / groups == group_inputs,
+            "the filter {filter:?} takes {group_inputs} channels, but the input {input:?} has {}{}",
+            inputs / groups,
+            if *groups > 1 { format!(" in each of {groups} groups") } else { String::new() }
+        );
+
+        let rank = input.len() - 2;
+        let mut axes = [Axis::UNIT; 3];
+        let mut output = vec![input[OUTER], outputs];
+        for i in 0..rank {
+            let axis = conv.geometry.axis(i, rank, input[2 + i] as u64, filter[2 + i] as u64)?;
+            output.push(axis.output as usize);
+            axes[rank - 1 - i] = axis;
+        }
+        Ok(Self {
+            dtype,
+            rank,
+            axes,
+            groups: *groups as u64,
+            input: Tensor::new(conv, Operand::Input, input, dtype)?,
+            filter: Tensor::new(conv, Operand::Filter, filter, dtype)?,
+            output: Tensor::new(conv, Operand::Output, &output, dtype)?,
+        })
+    }
+
+    pub fn tensor(&self, operand: Operand) -> &Tensor {
+        match operand {
+            Operand::Input => &self.input,
+            Operand::Filter => &self.filter,
+            Operand::Output => &self.output,
+        }
+    }
+
+    /// A tensor's sizes or strides, in the user's order and rank.
+    pub fn logical(&self, values: [u64; 5]) -> Vec<usize> {
+        values[..WIDTH].iter().chain(values[WIDTH..][..self.rank].iter().rev()).map(|&value| value as usize).collect()
+    }
+
+    pub fn element_bytes(&self) -> u64 {
+        self.dtype.size() as u64
+    }
+
+    pub fn images(&self) -> u64 {
+        self.input.sizes[OUTER]
+    }
+
+    pub fn output_channels(&self) -> u64 {
+        self.output.sizes[CHANNEL]
+    }
+
+    pub fn group_inputs(&self) -> u64 {
+        self.filter.sizes[CHANNEL]
+    }
+
+    pub fn group_outputs(&self) -> u64 {
+        self.output_channels() / self.groups
+    }
+
+    /// Output pixels, over all images.
+    pub fn pixels(&self) -> u64 {
+        self.images() * self.axes.iter().map(|axis| axis.output).product::<u64>()
+    }
+
+    /// The taps of a window.
+    pub fn taps(&self) -> u64 {
+        self.axes.iter().map(|axis| axis.taps).product()
+    }
+
+    /// Products summed, counting those with padding.
+    pub fn products(&self) -> f64 {
+        self.output.elements() as f64 * (self.taps() * self.group_inputs()) as f64
+    }
+
+    /// The bytes of the three operands together.
+    pub fn bytes(&self) -> f64 {
+        [self.input, self.filter, self.output].iter().map(|tensor| tensor.elements() as f64).sum::<f64>()
+            * self.element_bytes() as f64
+    }
+}
+
+impl Tensor {
+    fn new(conv: &Conv, operand: Operand, shape: &[usize], dtype: DType) -> Result<Self> {
+        let fits = |elements: Option<u64>| elements.is_some_and(|count| count <= i64::MAX as u64 / dtype.size() as u64);
+        let sizes = reorder(shape, 1);
+        // Empty axes count as one, so that no product of some of the sizes can overflow either.
+        let elements = sizes.iter().try_fold(1, |product, &size| size.max(1).checked_mul(product));
+        require!(fits(elements), "the {operand} {shape:?} is too large: its size in bytes overflows 63 bits");
+
+        let strides = match &conv.strides[operand as usize] {
+            Some(given) => {
+                require!(
+                    given.len() == shape.len(),
+                    "the {operand} {shape:?} has {} axes, but {} memory strides",
+                    shape.len(),
+                    given.len()
+                );
+                reorder(given, 0)
+            }
+            None => packed_strides(sizes, conv.layout),
+        };
+        let span = if sizes.contains(&0) {
+            Some(0)
+        } else {
+            (0..5).try_fold(1, |span, i| (sizes[i] - 1).checked_mul(strides[i])?.checked_add(span))
+        };
+        let given = conv.strides[operand as usize].as_deref().unwrap_or_default();
+        require!(fits(span), "the {operand} {shape:?} with memory strides {given:?} spans more than 2^63 bytes");
+
+        let alignment = conv.alignments[operand as usize];
+        require!(alignment.is_power_of_two(), "the {operand}'s alignment is {alignment}, but must be a power of two");
+        let tensor = Self { sizes, strides, span: span.unwrap_or(0), alignment: alignment.max(dtype.size()) as u64 };
+        require!(
+            operand != Operand::Output || !tensor.may_overlap_itself(),
+            "the output {shape:?} with memory strides {given:?} may overlap itself: each stride must step over all \
+             axes with smaller ones"
+        );
+        Ok(tensor)
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.sizes.iter().product()
+    }
+
+    fn may_overlap_itself(&self) -> bool {
+        let mut axes: Vec<_> = self.strides.into_iter().zip(self.sizes).filter(|&(_, size)| size > 1).collect();
+        axes.sort_unstable();
+        let apart = |inner_span, (stride, size)| (stride >= inner_span).then(|| inner_span + stride * (size - 1));
+        self.span > 0 && axes.into_iter().try_fold(1, apart).is_none()
+    }
+}
+
+/// Values in logical order, in the order of a [`Tensor`]. Missing axes get `absent`.
+fn reorder(logical: &[usize], absent: u64) -> [u64; 5] {
+    let mut values = logical[..WIDTH].iter().chain(logical[WIDTH..].iter().rev());
+    std::array::from_fn(|_| values.next().map_or(absent, |&value| value as u64))
+}
+
+fn packed_strides(sizes: [u64; 5], layout: Layout) -> [u64; 5] {
+    let innermost_first = match layout {
+        Layout::ChannelsFirst => [WIDTH, WIDTH + 1, WIDTH + 2, CHANNEL, OUTER],
+        Layout::ChannelsLast => [CHANNEL, WIDTH, WIDTH + 1, WIDTH + 2, OUTER],
+    };
+    let (mut strides, mut step) = ([0; 5], 1);
+    for axis in innermost_first {
+        strides[axis] = step;
+        step *= sizes[axis].max(1);
+    }
+    strides
+}

@@ -1,0 +1,45 @@
+//! What each family of kernels offers the planner.
+
+use std::fmt::{Debug, Display};
+use std::sync::Arc;
+
+use warpweft_kernels::table::Entry;
+
+use super::problem::Problem;
+use crate::arch::Target;
+use crate::launch::Queue;
+use crate::{Algorithm, RawOperands, Result};
+
+/// The launches that compute one problem. It prints as the kernel's name and the choices made for it.
+pub(super) trait Recipe: Debug + Display + Send + Sync {
+    /// The kernels that it launches.
+    fn kernels(&self) -> Vec<&'static Entry>;
+
+    /// The expected time in microseconds.
+    fn estimate_us(&self) -> f64;
+
+    fn workspace_bytes(&self) -> u64 {
+        0
+    }
+
+    /// Enqueues the launches.
+    ///
+    /// # Safety
+    ///
+    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), and the operands have the problem's alignment.
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()>;
+}
+
+/// A recipe, or the reason why a kernel or a whole family declines.
+pub(super) enum Offer {
+    Recipe(Arc<dyn Recipe>),
+    Refusal { kernel: &'static str, reason: String },
+}
+
+/// A family of kernels.
+pub(super) struct Family {
+    pub name: &'static str,
+    pub algorithm: Algorithm,
+    /// Its offers for a problem with at least one output, or why none of its kernels can take it.
+    pub offers: fn(&Problem, &Target) -> Result<Vec<Offer>, String>,
+}

@@ -1,0 +1,68 @@
+//! The types that tensors hold, as the host sees them.
+
+use std::fmt::Debug;
+
+use crate::{DType, bf16, f16};
+
+/// A type that tensors hold: [`bf16`], [`struct@f16`], [`f32`] or [`f64`].
+pub trait Element: bytemuck::Pod + Debug + Send + Sync + sealed::Sealed {
+    /// This type, as a value.
+    const DTYPE: DType;
+
+    /// The nearest value.
+    fn from_f64(value: f64) -> Self;
+    /// The same value, exactly.
+    fn to_f64(self) -> f64;
+}
+
+/// Stands for an element type that is known only at run time.
+#[derive(Clone, Copy, Debug)]
+pub enum Untyped {}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! elements {
+    ($($ty:ty: $dtype:ident, $narrow:expr;)*) => {$(
+        impl sealed::Sealed for $ty {}
+
+        impl Element for $ty {
+            const DTYPE: DType = DType::$dtype;
+
+            #[inline]
+            fn from_f64(value: f64) -> Self {
+                $narrow(value)
+            }
+
+            #[inline]
+            fn to_f64(self) -> f64 {
+                self.into()
+            }
+        }
+    )*};
+}
+
+elements! {
+    bf16: Bf16, bf16::from_f64;
+    f16: F16, f16::from_f64;
+    f32: F32, |value| value as f32;
+    f64: F64, std::convert::identity;
+}
+
+/// Evaluates `$body` with `$T` standing for the [`Element`] that a [`DType`] names.
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::element::with_element!(@arms $dtype, $T, $body, Bf16: $crate::bf16, F16: $crate::f16, F32: f32, F64: f64)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident: $ty:ty),*) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $T = $ty;
+                $body
+            })*
+            other => unreachable!("{other} has no element type"),
+        }
+    };
+}
+pub(crate) use with_element;

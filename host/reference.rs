@@ -1,0 +1,238 @@
+//! The right answers, from plain f64 loops that share no index arithmetic with the kernels.
+//!
+//! ```
+//! use warpweft::{Conv, reference::Forward};
+//!
+//! let (x, w) = ([1.0f32, 2.0, 3.0], [1.0, -1.0]);
+//! let reference = Forward::new(&Conv::new([1, 1, 3], [1, 1, 2]), &x, &w)?;
+//! assert_eq!(reference.at(1).value(), -1.0);
+//! assert!(reference.at(1).admits(-1.000_000_1) && !reference.at(1).admits(-1.001));
+//! # Ok::<(), warpweft::Error>(())
+//! ```
+
+use crate::conv::Axis;
+use crate::error::require;
+use crate::{Activation, Conv, DType, Element, Operand, Result};
+
+/// The most that ‖result − reference‖ / ‖reference‖ may be, for random operands and a few hundred outputs or more.
+pub fn norm_tolerance(dtype: DType) -> f64 {
+    Precision::of(dtype).norm
+}
+
+struct Precision {
+    norm: f64,
+    /// The relative error of rounding to the type.
+    rounding: f64,
+    /// The absolute error of rounding near zero, where results may be flushed.
+    underflow: f64,
+    largest: f64,
+    /// The error of sums, relative to the sum of their terms' magnitudes.
+    arithmetic: f64,
+}
+
+impl Precision {
+    fn of(dtype: DType) -> Self {
+        let single = f64::from(f32::MIN_POSITIVE);
+        let (norm, significand_bits, underflow, largest, arithmetic) = match dtype {
+            DType::Bf16 => (2.5e-3, 8, single, crate::bf16::MAX.into(), 1e-5),
+            DType::F16 => (3e-4, 11, 0.5f64.powi(25), crate::f16::MAX.into(), 1e-5),
+            DType::F32 => (1e-5, 24, single, f32::MAX.into(), 1e-5),
+            _ => (1e-13, 53, f64::MIN_POSITIVE, f64::MAX, 1e-13),
+        };
+        Self { norm, rounding: 0.5f64.powi(significand_bits), underflow, largest, arithmetic }
+    }
+}
+
+/// One exact output, and how far a right result may lie from it.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Expected {
+    dtype: DType,
+    value: f64,
+    /// What the arithmetic may lose, before the result is rounded to its type.
+    slack: f64,
+}
+
+impl Expected {
+    /// A sum of `terms` products, whose magnitudes add up to `magnitude`.
+    fn sum(dtype: DType, value: f64, magnitude: f64, terms: usize) -> Self {
+        // Tensor cores add 16 products at a time and truncate, in chains that kernels keep under 2¹⁵ terms.
+        let truncations = if dtype.size() == 2 { terms.min(1 << 15) / 16 } else { 0 };
+        let tolerance = Precision::of(dtype).arithmetic + truncations as f64 * f64::from(f32::EPSILON);
+        Self { dtype, value, slack: tolerance * magnitude }
+    }
+
+    /// The exact value.
+    pub fn value(self) -> f64 {
+        self.value
+    }
+
+    /// This times `factor`.
+    pub fn scaled(self, factor: f64) -> Self {
+        Self { value: self.value * factor, slack: self.slack * factor.abs(), ..self }
+    }
+
+    /// This plus a bias or a scaled residual.
+    pub fn plus(self, term: f64) -> Self {
+        Self { value: self.value + term, slack: self.slack + Precision::of(self.dtype).arithmetic * term.abs(), ..self }
+    }
+
+    /// This through an activation.
+    pub fn activated(self, activation: Activation) -> Self {
+        /// No activation is steeper anywhere.
+        const STEEPEST: f64 = 1.13;
+        let x = self.value;
+        let value = match activation {
+            Activation::Relu if x < 0.0 => 0.0,
+            Activation::Silu => x / (1.0 + (-x).exp()),
+            Activation::Gelu => 0.5 * x * libm::erfc(-x / std::f64::consts::SQRT_2),
+            _ => return self,
+        };
+        Self { value, slack: self.slack * STEEPEST, ..self }
+    }
+
+    /// The largest error of a right result: the rounding of its type, plus the arithmetic's tolerance times the sum of
+    /// its terms' magnitudes.
+    pub fn bound(self) -> f64 {
+        let precision = Precision::of(self.dtype);
+        self.slack + precision.rounding * (self.value.abs() + self.slack) + precision.underflow
+    }
+
+    /// Whether `result` is right.
+    pub fn admits(self, result: f64) -> bool {
+        let precision = Precision::of(self.dtype);
+        let largest_sum = if self.dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
+        let summed_in_range = self.slack <= largest_sum * precision.arithmetic;
+        if !summed_in_range {
+            // The order of summation, and whether padding is multiplied, decide between a number, infinity and NaN.
+            return self.value.is_finite() || !result.is_finite() || self.value.is_infinite() && result == 0.0;
+        }
+        if result.is_infinite() {
+            return self.value * result.signum() + self.bound() > precision.largest;
+        }
+        (result - self.value).abs() <= self.bound()
+    }
+}
+
+/// A forward convolution, computed one output at a time.
+#[derive(Debug)]
+pub struct Forward<'a, T> {
+    input: &'a [T],
+    filter: &'a [T],
+    /// Depth, height and width.
+    axes: [Axis; 3],
+    groups: usize,
+    input_channels: usize,
+    output_channels: usize,
+    len: usize,
+}
+
+impl<'a, T: Element> Forward<'a, T> {
+    /// The operands are packed in logical order, whatever layout and strides `conv` has.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, or an operand has the wrong length.
+    pub fn new(conv: &Conv, input: &'a [T], filter: &'a [T]) -> Result<Self> {
+        for (operand, len) in [(Operand::Input, input.len()), (Operand::Filter, filter.len())] {
+            let shape = conv.shape_of(operand)?;
+            require!(len == shape.iter().product(), "the {operand} has {len} elements, but its shape is {shape:?}");
+        }
+        let (groups, given) = conv.groups_and_axes()?;
+        let mut axes = [Axis::UNIT; 3];
+        axes[3 - given.len()..].copy_from_slice(&given);
+        let (input_channels, output) = (conv.shape_of(Operand::Input)?[1], conv.shape_of(Operand::Output)?);
+        let len = output.iter().product();
+        Ok(Self { input, filter, axes, groups, input_channels, output_channels: output[1], len })
+    }
+
+    /// The number of outputs.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no outputs.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The output with this index in logical order.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such output.
+    pub fn at(&self, index: usize) -> Expected {
+        assert!(index < self.len, "there is no output {index} among {}", self.len);
+        let product = |size: fn(&Axis) -> u64| self.axes.iter().map(size).product::<u64>() as usize;
+        let (inputs, taps, outputs) = (product(|a| a.input), product(|a| a.taps), product(|a| a.output));
+        let (image, channel) = (index / outputs / self.output_channels, index / outputs % self.output_channels);
+        let group_inputs = self.input_channels / self.groups;
+        let first_plane = image * self.input_channels + channel / (self.output_channels / self.groups) * group_inputs;
+
+        let (mut sum, mut lost, mut magnitude) = (0.0f64, 0.0, 0.0);
+        for tap in 0..if group_inputs == 0 { 0 } else { taps } {
+            let pixel = self.pixel_under(index % outputs, tap);
+            for c in 0..group_inputs {
+                let weight = self.filter[(channel * group_inputs + c) * taps + tap].to_f64();
+                let Some(pixel) = pixel else {
+                    // Zero, unless the weight is not finite.
+                    magnitude += 0.0 * weight;
+                    continue;
+                };
+                let term = weight * self.input[(first_plane + c) * inputs + pixel].to_f64();
+                // Neumaier's compensation, so that f64 kernels are judged by something better than themselves.
+                let total = sum + term;
+                lost += if sum.abs() >= term.abs() { (sum - total) + term } else { (term - total) + sum };
+                (sum, magnitude) = (total, magnitude + term.abs());
+            }
+        }
+        Expected::sum(T::DTYPE, if sum.is_finite() { sum + lost } else { sum }, magnitude, taps * group_inputs)
+    }
+
+    /// The input pixel that `tap` of the window of `output` meets, unless it is padding.
+    fn pixel_under(&self, output: usize, tap: usize) -> Option<usize> {
+        let (mut output, mut tap, mut pixel, mut step) = (output as u64, tap as u64, 0, 1);
+        for axis in self.axes.iter().rev() {
+            let padded = output % axis.output * axis.stride + tap % axis.taps * axis.dilation;
+            pixel += step * padded.checked_sub(axis.before).filter(|&position| position < axis.input)?;
+            (output, tap, step) = (output / axis.output, tap / axis.taps, step * axis.input);
+        }
+        Some(pixel as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Padding;
+
+    fn values(conv: &Conv, input: &[f64], filter: &[f64]) -> Vec<f64> {
+        let reference = Forward::new(conv, input, filter).unwrap();
+        (0..reference.len()).map(|index| reference.at(index).value()).collect()
+    }
+
+    #[test]
+    fn it_agrees_with_sums_worked_by_hand() {
+        let image = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+        let conv = Conv::new([1, 1, 2, 3], [1, 1, 2, 2]).padding(Padding::asymmetric([0, 1], 0));
+        assert_eq!(values(&conv, &image, &[1000.0, 100.0, 10.0, 1.0]), [104.0, 1245.0, 2356.0]);
+        let conv = Conv::new([1, 1, 6], [1, 1, 2]).stride(2).dilation(3);
+        assert_eq!(values(&conv, &image, &[10.0, 1.0]), [14.0, 36.0]);
+        let conv = Conv::new([1, 2, 3], [2, 1, 2]).groups(2).padding(Padding::Same);
+        assert_eq!(values(&conv, &image, &[10.0, 1.0, 1.0, 10.0]), [12.0, 23.0, 30.0, 54.0, 65.0, 6.0]);
+    }
+
+    #[test]
+    fn the_bound_follows_the_terms_and_not_their_sum() {
+        let cancelled = Expected::sum(DType::F32, 0.0, 2e6, 2);
+        assert!(cancelled.admits(0.125) && !cancelled.admits(100.0) && !cancelled.admits(f64::NAN));
+    }
+
+    #[test]
+    fn overflow_is_right_only_past_the_largest_value() {
+        let expected = |value: f64| Expected::sum(DType::F16, value, value.abs(), 1);
+        assert!(expected(7e4).admits(f64::INFINITY) && !expected(7e4).admits(f64::NEG_INFINITY));
+        assert!(!expected(6e4).admits(f64::INFINITY));
+        assert!(expected(f64::NAN).admits(f64::NAN) && !expected(f64::NAN).admits(0.0));
+    }
+}

@@ -1,0 +1,188 @@
+//! Streams: queues of work on a device, and the transfers that they carry.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use crate::backend::Backend;
+use crate::error::require;
+use crate::{Buffer, Device, Error, Result, View, ViewMut};
+
+/// A `CUstream` that someone else owns. The emulator ignores it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawStream(usize);
+
+impl RawStream {
+    /// CUDA's legacy default stream.
+    pub const DEFAULT: Self = Self(0);
+
+    /// Wraps a `CUstream` or a `cudaStream_t`.
+    pub fn from_ptr(stream: *mut c_void) -> Self {
+        Self(stream.expose_provenance())
+    }
+
+    /// The `CUstream`.
+    pub fn as_ptr(self) -> *mut c_void {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+/// A queue of work that runs in order, while the host goes on. Clones are the same stream.
+///
+/// A [`Buffer`] may move freely among a device's streams: each use waits for those that it conflicts with.
+#[derive(Clone, Debug)]
+pub struct Stream(Arc<Owned>);
+
+#[derive(Debug)]
+struct Owned {
+    device: Device,
+    raw: RawStream,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the stream is live, and this was its last handle.
+        unsafe { self.device.backend().destroy_stream(self.raw) }
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(device: Device) -> Result<Self> {
+        Ok(Self(Arc::new(Owned { raw: device.backend().create_stream()?, device })))
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The handle, for unsafe calls. It is valid as long as this stream.
+    pub fn as_raw(&self) -> RawStream {
+        self.0.raw
+    }
+
+    /// A new buffer of `len` zeros.
+    ///
+    /// # Errors
+    ///
+    /// If there is too little memory.
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let buffer = Buffer::uninitialized(self, len)?;
+        if buffer.bytes() > 0 {
+            // SAFETY: the buffer is new, and allocated on this stream.
+            unsafe { self.backend().zero(buffer.address(), buffer.bytes(), self.as_raw()) }?;
+        }
+        Ok(buffer)
+    }
+
+    /// A new buffer holding a copy of `values`. Waits for the stream.
+    ///
+    /// # Errors
+    ///
+    /// If there is too little memory.
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = Buffer::uninitialized(self, values.len())?;
+        self.upload_into(values, &mut buffer)?;
+        Ok(buffer)
+    }
+
+    /// Overwrites device memory with `values`. Waits for the stream.
+    ///
+    /// # Errors
+    ///
+    /// If the lengths differ, or the memory is another device's.
+    pub fn upload_into<'a, T: Pod>(&self, values: &[T], to: impl Into<ViewMut<'a, T>>) -> Result<()> {
+        let mut to = to.into();
+        same_length(values.len(), to.len())?;
+        match (to.write_on(self, "the destination")?, bytemuck::cast_slice(values)) {
+            (_, []) => Ok(()),
+            // SAFETY: the view is as long as the values, and this stream may now write it.
+            (address, bytes) => unsafe { self.backend().upload(address, bytes, self.as_raw()) },
+        }
+    }
+
+    /// A copy of device memory on the host. Waits for the stream.
+    ///
+    /// # Errors
+    ///
+    /// If the memory is another device's, the host has too little, or earlier work failed.
+    pub fn download<'a, T: Pod>(&self, from: impl Into<View<'a, T>>) -> Result<Vec<T>> {
+        let from = from.into();
+        let mut values = bytemuck::allocation::try_zeroed_vec(from.len())
+            .map_err(|()| Error::OutOfMemory { bytes: from.len() * size_of::<T>(), device: "the host".into() })?;
+        self.download_into(from, &mut values)?;
+        Ok(values)
+    }
+
+    /// Overwrites `values` with device memory. Waits for the stream.
+    ///
+    /// # Errors
+    ///
+    /// If the lengths differ, the memory is another device's, or earlier work failed.
+    pub fn download_into<'a, T: Pod>(&self, from: impl Into<View<'a, T>>, values: &mut [T]) -> Result<()> {
+        let from = from.into();
+        same_length(from.len(), values.len())?;
+        match (from.read_on(self, "the source")?, bytemuck::cast_slice_mut(values)) {
+            (_, []) => Ok(()),
+            // SAFETY: the view is as long as the values, and this stream may now read it.
+            (address, bytes) => unsafe { self.backend().download(bytes, address, self.as_raw()) },
+        }
+    }
+
+    /// Copies within the device.
+    ///
+    /// # Errors
+    ///
+    /// If the lengths differ, or either side is another device's.
+    pub fn copy<'a, T: Pod>(&self, from: impl Into<View<'a, T>>, to: impl Into<ViewMut<'a, T>>) -> Result<()> {
+        let (from, mut to) = (from.into(), to.into());
+        same_length(from.len(), to.len())?;
+        let (source, destination) = (from.read_on(self, "the source")?, to.write_on(self, "the destination")?);
+        match from.len() * size_of::<T>() {
+            0 => Ok(()),
+            // SAFETY: the views are equally long, the borrows keep them apart, and this stream may now use both.
+            bytes => unsafe { self.backend().copy(destination, source, bytes, self.as_raw()) },
+        }
+    }
+
+    /// Waits until all work given so far has run.
+    ///
+    /// # Errors
+    ///
+    /// If that work failed.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.backend().synchronize(self.as_raw()) }
+    }
+
+    /// Times what `work` gives this stream, with device events, and waits for it. On the emulator it is wall time.
+    ///
+    /// # Errors
+    ///
+    /// If `work` fails, or what it enqueued.
+    pub fn time(&self, mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
+        // SAFETY: the stream is live.
+        unsafe { self.backend().time(self.as_raw(), &mut work) }
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        self.device().backend()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Makes this stream's later work wait for all that `other`, of the same device, has been given so far.
+    pub(crate) fn wait_for(&self, other: &Self) -> Result<()> {
+        // SAFETY: both streams are live.
+        if self.is(other) { Ok(()) } else { unsafe { self.backend().order(other.as_raw(), self.as_raw()) } }
+    }
+}
+
+fn same_length(source: usize, destination: usize) -> Result<()> {
+    require!(source == destination, "the source has {source} elements, but the destination has {destination}");
+    Ok(())
+}
