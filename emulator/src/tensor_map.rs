@@ -153,3 +153,37 @@ fn one_of(what: &str, value: u32, allowed: &[u32]) -> Result<(), String> {
 fn multiple_of_16(what: &str, value: u64) -> Result<(), String> {
     if value.is_multiple_of(16) { Ok(()) } else { Err(format!("{what} is {value}, but must be a multiple of 16")) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const IMAGES: Tensor = Tensor {
+        address: 256,
+        element_bytes: 2,
+        sizes: &[64, 7, 7, 2],
+        byte_strides: &[128, 896, 6272],
+        swizzle_bytes: 128,
+    };
+
+    #[test]
+    fn the_encoders_name_the_broken_rule() {
+        let boxes = |tensor, width| tiled(&tensor, &[width, 4, 4, 1]);
+        let runs = |lower, upper, stride| im2col(&IMAGES, &[lower; 2], &[upper; 2], &[stride; 2], 64, 128);
+        assert!(boxes(IMAGES, 64).is_ok() && runs(-128, 127, 8).is_ok());
+        for (outcome, rule) in [
+            (boxes(Tensor { address: 8, ..IMAGES }, 64), "the address is 8"),
+            (boxes(Tensor { byte_strides: &[120, 896, 6272], ..IMAGES }, 64), "a byte stride is 120"),
+            (boxes(IMAGES, 4), "a row of the box is 8"),
+            (boxes(IMAGES, 128), "a swizzled box is 256"),
+            (boxes(IMAGES, 264), "a box size is 264"),
+            (runs(-129, 0, 1), "a lower corner is -129"),
+            (runs(0, 128, 1), "an upper corner is 128"),
+            (runs(0, 0, 9), "a traversal stride is 9"),
+            (runs(0, -7, 1), "the bounding box is empty"),
+        ] {
+            let error = outcome.unwrap_err();
+            assert!(error.contains(rule), "{error}");
+        }
+    }
+}

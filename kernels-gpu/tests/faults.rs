@@ -77,9 +77,10 @@ fn run(gpu: Gpu, launch: Launch<'_>, flaw: Option<Flaw>) -> Result<Vec<bf16>, Fa
     ];
     let (sizes, byte_strides) = (&[64, 64, TILES.into()], &[128, TILE_BYTES.into()]);
     let tensor = |address| tensor_map::Tensor { address, element_bytes: 2, sizes, byte_strides, swizzle_bytes: 128 };
+    let upper = i32::from(matches!(flaw, Some(Flaw::StoreCornerOutside)));
     let params = Params {
         input_map: TensorMap(tensor_map::tiled(&tensor(from), &[64, 64, 1]).unwrap()),
-        output_map: TensorMap(tensor_map::im2col(&tensor(to), &[0], &[0], &[1], 64, 64).unwrap()),
+        output_map: TensorMap(tensor_map::im2col(&tensor(to), &[0], &[upper], &[1], 64, 64).unwrap()),
         input: Global::new(from),
         output: Global::new(to),
         flaw: flaw.map_or(0, |flaw| flaw as u64 + 1),
@@ -386,6 +387,7 @@ flaws! {
     warp_without_its_group: GRAM with WarpAlone => Divergence, "thread 64: its warp ran 29 warpgroup instructions";
     no_proxy_fence: GRAM with NoProxyFence => MissingFence, "no proxy fence";
     write_under_a_store: GRAM with ReusesStaging => MissingWait, "while a wgmma or tensor store reads";
+    store_corner_outside_the_tensor: GRAM with StoreCornerOutside => InvalidOperand, "corners leave the tensor";
     exit_during_a_store: GRAM with NoStoreWait => MissingWait, "thread 0: the block exits";
     more_registers_than_there_are: REGISTERS with TooManyRegisters => Deadlock, "for registers";
 }

@@ -31,10 +31,14 @@ pub fn tma_load_im2col(map: u64, to: u32, barrier: u32, at: &[i32], tap: &[u16])
     });
 }
 
-/// `cp.async.bulk.tensor` to global memory in im2col mode.
+/// `cp.async.bulk.tensor` to global memory in im2col mode. It drops channels and images past the tensor's last.
 pub fn tma_store_im2col(map: u64, from: u32, at: &[i32]) {
     with_map(map, Map::IM2COL, at, |machine, map, start| {
-        store(machine, map, from, at, im2col_rows(map, start, &[]));
+        require!(at.iter().all(|&index| index >= 0), InvalidOperand, "a tensor store starts at {at:?}, below zero");
+        let inside = map.lower.iter().all(|&corner| corner >= 0) && map.upper.iter().all(|&corner| corner <= 0);
+        require!(inside, InvalidOperand, "stores through a map whose corners leave the tensor, which PTX forbids");
+        let copy = resolve(machine, map, from, im2col_rows(map, start, &[]), Access::Write);
+        machine.begin_store(copy);
     });
 }
 
@@ -151,10 +155,4 @@ fn load(machine: &mut Machine, copy: &BoxCopy, barrier: u32, multicast: Option<u
     for rank in (0..u16::BITS).filter(|rank| ranks >> rank & 1 == 1) {
         machine.begin_load(Load { copy: copy.clone(), rank: machine.peer(rank), barrier, issuer: machine.current });
     }
-}
-
-fn store(machine: &mut Machine, map: &Map, from: u32, at: &[i32], rows: impl Iterator<Item = Position>) {
-    require!(at.iter().all(|&index| index >= 0), InvalidOperand, "a tensor store starts at {at:?}, below zero");
-    let copy = resolve(machine, map, from, rows, Access::Write);
-    machine.begin_store(copy);
 }
