@@ -32,6 +32,8 @@
 mod arch;
 mod backend;
 mod buffer;
+#[cfg(test)]
+mod conformance;
 mod conv;
 mod device;
 mod element;

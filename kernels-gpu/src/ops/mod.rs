@@ -1,4 +1,6 @@
 //! The kernels, one module per family.
 
+#[cfg(any(not(one_family), family = "conformance"))]
+pub mod conformance;
 #[cfg(any(not(one_family), family = "conv_direct"))]
 pub mod conv_direct;

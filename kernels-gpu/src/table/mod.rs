@@ -71,5 +71,6 @@ macro_rules! families {
 }
 
 families! {
+    conformance = "conformance",
     conv_direct = "conv_direct",
 }

@@ -1,0 +1,136 @@
+//! The tensor cores, and the instructions that feed them. Operands are small integers, so every sum is exact.
+
+use std::array;
+
+use half::{bf16, f16};
+use warpweft_kernels::{
+    instr::mma::Format,
+    ops::conformance::{Lines, Product},
+    table::conformance::ROWS,
+};
+
+use super::{Probe, THREADS, noise, swizzle};
+use crate::Device;
+use crate::testing::on_both_back_ends;
+
+on_both_back_ends!(ldmatrix, stmatrix, mma, wgmma, wgmma_from_any_line);
+
+/// Two elements of the 8×8 matrix `matrix` of the warp of `thread`, among rows that its lanes point at backwards.
+fn fragment(rows: &[[u16; 8]], thread: usize, matrix: usize, transposed: bool) -> [u16; 2] {
+    array::from_fn(|element| {
+        let (row, column) = (thread % 32 / 4, 2 * (thread % 4) + element);
+        let (row, column) = if transposed { (column, row) } else { (row, column) };
+        rows[THREADS - 1 - (thread / 32 * 32 + 8 * matrix + row)][column]
+    })
+}
+
+fn ldmatrix(device: &Device) {
+    let rows = noise(THREADS);
+    let mut expected = Vec::new();
+    for thread in 0..THREADS {
+        for transposed in [false, true] {
+            expected.extend([0, 0, 1, 0, 1, 2, 3].map(|matrix| fragment(&rows, thread, matrix, transposed)));
+        }
+    }
+    Probe::new("probe_ldmatrix", 16 * THREADS).check(device, &rows, &expected);
+}
+
+fn stmatrix(device: &Device) {
+    let rows = noise(THREADS);
+    let input = Vec::from_iter((0..4 * THREADS).map(|word| fragment(&rows, word / 4, word % 4, false)));
+    Probe::new("probe_stmatrix", 16 * THREADS).check(device, &input, &rows);
+}
+
+/// Random rows along the reduction.
+struct Operand {
+    values: Vec<Vec<f32>>,
+    /// The same rows, encoded.
+    bytes: Vec<Vec<u8>>,
+}
+
+impl Operand {
+    fn new(random: &mut fastrand::Rng, format: Format, rows: usize, row_bytes: usize) -> Self {
+        let depth = row_bytes / if format == Format::Tf32 { 4 } else { 2 };
+        let mut row = |_| Vec::from_iter((0..depth).map(|_| f32::from(random.i8(-9..=9))));
+        let values = Vec::from_iter((0..rows).map(&mut row));
+        let encode = |&value: &f32| match format {
+            Format::Bf16 => bf16::from_f32(value).to_le_bytes().to_vec(),
+            Format::F16 => f16::from_f32(value).to_le_bytes().to_vec(),
+            // The low bits must be ignored, not rounded.
+            Format::Tf32 => (value.to_bits() | 0x1fff).to_le_bytes().to_vec(),
+        };
+        Self { bytes: values.iter().map(|row| row.iter().flat_map(encode).collect()).collect(), values }
+    }
+
+    fn word(&self, row: usize, word: usize) -> u32 {
+        u32::from_le_bytes(self.bytes[row].as_chunks().0[word])
+    }
+
+    /// Appends the operand to an image of shared memory, `shift` lines into a tile whose other bytes are all ones.
+    ///
+    /// Returns its offset, the bytes of a panel, and the bytes from its first 32 of the reduction to the next.
+    fn lay_out(&self, image: &mut Vec<u8>, Lines { span, transposed }: Lines, shift: usize) -> [u32; 3] {
+        let column = |step: usize| self.bytes.iter().flat_map(|row| [row[2 * step], row[2 * step + 1]]).collect();
+        let lines = if transposed { (0..self.values[0].len()).map(column).collect() } else { self.bytes.clone() };
+        let (span, tile) = (span as usize, image.len());
+        let (start, panel_bytes) = (tile + shift * span, (lines.len() + 8) * span);
+        image.resize((tile + lines[0].len().div_ceil(span) * panel_bytes).next_multiple_of(1024), 0xff);
+        for (index, line) in lines.iter().enumerate() {
+            for (along, &byte) in line.iter().enumerate() {
+                image[swizzle(start + along / span * panel_bytes + index * span + along % span, span)] = byte;
+            }
+        }
+        let step = if transposed { 16 * span } else { 32 / span * panel_bytes + 32 % span };
+        [start, panel_bytes, step].map(|bytes| bytes as u32)
+    }
+}
+
+/// The sum that a thread's accumulator `register` holds, where warp `w` has rows `16 * w` on of `a`.
+fn sum(a: &Operand, b: &Operand, thread: usize, register: usize) -> f32 {
+    let (warp, group, member) = (thread / 32, thread % 32 / 4, thread % 4);
+    let row = 16 * warp + group + if register % 4 < 2 { 0 } else { 8 };
+    let column = register / 4 * 8 + 2 * member + register % 2;
+    a.values[row].iter().zip(&b.values[column]).map(|(a, b)| a * b).sum()
+}
+
+fn mma(device: &Device) {
+    let mut random = fastrand::Rng::with_seed(0);
+    for format in [Format::Bf16, Format::F16, Format::Tf32] {
+        let [a, b] = [64, 8].map(|rows| Operand::new(&mut random, format, rows, 32));
+        let (mut input, mut expected) = (Vec::new(), Vec::new());
+        for thread in 0..THREADS {
+            let (top, group, member) = (thread / 32 * 16, thread % 32 / 4, thread % 4);
+            input.extend([(0, 0), (8, 0), (0, 4), (8, 4)].map(|(down, on)| a.word(top + group + down, member + on)));
+            input.extend([0, 4].map(|on| b.word(group, member + on)));
+            for register in 0..4 {
+                let before = f32::from(random.i8(..));
+                input.push(before.to_bits());
+                expected.push(before + sum(&a, &b, thread, register));
+            }
+        }
+        Probe { args: &[format as u32], ..Probe::new("probe_mma", 0) }.check(device, &input, &expected);
+    }
+}
+
+/// Checks every `wgmma` probe, on operands that start `shifts` lines into their tiles.
+fn check_wgmma(device: &Device, shifts: [usize; 2]) {
+    let mut random = fastrand::Rng::with_seed(0);
+    for row in ROWS {
+        let Some(Product { format, columns, operands }) = row.spec else { continue };
+        let [a, b] = [64, columns as usize].map(|rows| Operand::new(&mut random, format, rows, 64));
+        let mut image = Vec::new();
+        let places = [a.lay_out(&mut image, operands[0], shifts[0]), b.lay_out(&mut image, operands[1], shifts[1])];
+        let args = &[&[image.len() as u32], places.as_flattened()].concat();
+        let registers = columns as usize / 2;
+        let expected = (0..THREADS * registers).map(|index| sum(&a, &b, index / registers, index % registers));
+        Probe { args, ..Probe::new(row.entry.name, image.len()) }.check(device, &image, &Vec::from_iter(expected));
+    }
+}
+
+fn wgmma(device: &Device) {
+    check_wgmma(device, [0, 0]);
+}
+
+fn wgmma_from_any_line(device: &Device) {
+    (1..8).for_each(|shift| check_wgmma(device, [shift, 8 - shift]));
+}

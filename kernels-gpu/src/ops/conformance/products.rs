@@ -1,0 +1,149 @@
+//! Probes of the tensor cores, and of the instructions that feed them.
+
+use core::marker::PhantomData;
+
+use super::{Params, THREADS, probe};
+use crate::{
+    instr::{
+        entry::Arguments,
+        mma::{self, Format, Operand},
+        shared::{self, Shared},
+        thread::{sync_threads, thread_idx_x},
+        wgmma::{self, Accumulator, Descriptor, Matrix, Width},
+    },
+    kernel::{Kernel, Tier},
+};
+
+/// Copies 128 rows of 16 bytes to shared memory, of which thread `t` points at row `127 - t`.
+///
+/// Reports its words of 1, 2 and 4 matrices, and then of as many transposed. If `STORE`, it instead stores its four
+/// input words as matrices, and dumps shared memory.
+#[derive(Debug)]
+pub struct Fragments<const STORE: bool>;
+
+impl<const STORE: bool> Kernel for Fragments<STORE> {
+    type Params = Params;
+    type Spec = Option<Product>;
+
+    const SPEC: Self::Spec = None;
+    const TIER: Tier = if STORE { Tier::Sm90a } else { Tier::Sm80 };
+    const THREADS: u32 = THREADS;
+
+    #[inline(always)]
+    unsafe fn run(p: Arguments<'_, Params>) {
+        let row = Shared::base() + 16 * (THREADS - 1 - thread_idx_x());
+        if STORE {
+            row.store_matrices(p.record());
+            return p.dump(Shared::base(), 16 * THREADS);
+        }
+        p.fill(Shared::base(), 16 * THREADS);
+        sync_threads();
+        let ([a], [b, c], [d, e, f, g]) = (row.load_matrices(), row.load_matrices(), row.load_matrices());
+        let ([h], [i, j]) = (row.load_matrices_transposed(), row.load_matrices_transposed());
+        let [k, l, m, n] = row.load_matrices_transposed();
+        p.report([a, b, c, d, e, f, g, h, i, j, k, l, m, n]);
+    }
+}
+
+/// Given the registers of A, B and the sums, reports the new sums. The first argument is a [`Format`].
+#[derive(Debug)]
+pub struct Mma;
+
+impl Kernel for Mma {
+    probe!(Sm80);
+
+    #[inline(always)]
+    unsafe fn run(p: Arguments<'_, Params>) {
+        let [a0, a1, a2, a3, b0, b1, c0, c1, c2, c3] = p.record();
+        let (a, b, mut sums) = ([a0, a1, a2, a3], [b0, b1], bytemuck::cast([c0, c1, c2, c3]));
+        if p.args[0] == Format::Bf16 as u32 {
+            mma::multiply_add::<half::bf16>(&mut sums, a, b);
+        } else if p.args[0] == Format::F16 as u32 {
+            mma::multiply_add::<half::f16>(&mut sums, a, b);
+        } else {
+            mma::multiply_add::<mma::Tf32>(&mut sums, a, b);
+        }
+        p.report::<4>(bytemuck::cast(sums));
+    }
+}
+
+/// The layout of a [`Descriptor`], as a value.
+#[derive(Clone, Copy, Debug)]
+pub struct Lines {
+    /// The bytes in a line.
+    pub span: u32,
+    /// Whether lines run across the reduction.
+    pub transposed: bool,
+}
+
+/// What a [`Wgmma`] probe multiplies.
+#[derive(Clone, Copy, Debug)]
+pub struct Product {
+    /// The operands' type.
+    pub format: Format,
+    /// The product's width.
+    pub columns: u32,
+    /// The layouts of A and B.
+    pub operands: [Lines; 2],
+}
+
+/// Makes either kind of [`Descriptor`].
+pub trait Layout: Matrix {
+    /// This layout, as a value.
+    const LINES: Lines;
+
+    /// The operand that lies `advance` bytes after the one at `start`.
+    fn at(start: Shared, panel_bytes: u32, advance: u32) -> Self;
+}
+
+impl<const SPAN: u32> Layout for Descriptor<SPAN> {
+    const LINES: Lines = Lines { span: SPAN, transposed: false };
+
+    #[inline(always)]
+    fn at(start: Shared, _: u32, advance: u32) -> Self {
+        Self::rows(start).advanced(advance)
+    }
+}
+
+impl<const SPAN: u32> Layout for Descriptor<SPAN, true> {
+    const LINES: Lines = Lines { span: SPAN, transposed: true };
+
+    #[inline(always)]
+    fn at(start: Shared, panel_bytes: u32, advance: u32) -> Self {
+        Self::panels(start, panel_bytes).advanced(advance)
+    }
+}
+
+/// Copies the input to shared memory, issues a product that the next discards, sums two more, and reports the sums.
+///
+/// Arguments: the input's bytes, then for A and for B its offset, its panels' bytes, and the bytes to its second step.
+#[derive(Debug)]
+pub struct Wgmma<T, W, A, B>(PhantomData<(T, W, A, B)>);
+
+impl<T: Operand, W: Width, A: Layout, B: Layout> Kernel for Wgmma<T, W, A, B> {
+    probe!(Sm90a, THREADS, Some(Product { format: T::FORMAT, columns: W::COLUMNS, operands: [A::LINES, B::LINES] }));
+
+    #[inline(always)]
+    unsafe fn run(p: Arguments<'_, Params>) {
+        let [bytes, a_offset, a_panel, a_step, b_offset, b_panel, b_step, ..] = p.args;
+        p.fill(Shared::base(), bytes);
+        shared::fence_async_proxy();
+        sync_threads();
+
+        let a = |step: u32| A::at(Shared::base() + a_offset, a_panel, step * a_step);
+        let b = |step: u32| B::at(Shared::base() + b_offset, b_panel, step * b_step);
+        let mut sums = Accumulator::<W>::ZERO;
+        wgmma::fence();
+        sums.multiply_add::<T>(a(1), b(0), false);
+        sums.multiply_add::<T>(a(0), b(0), false);
+        sums.multiply_add::<T>(a(1), b(1), true);
+        wgmma::commit();
+        wgmma::wait::<0>();
+
+        let (sums, count) = (sums.read(), W::COLUMNS / 2);
+        let to = p.output.cast::<f32>().offset((thread_idx_x() * count).into());
+        for i in 0..count as usize {
+            to.offset(i as u64).store(sums[i]);
+        }
+    }
+}

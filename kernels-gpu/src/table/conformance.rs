@@ -1,0 +1,32 @@
+//! The probes that keep the emulator true to the hardware.
+
+use half::{bf16, f16};
+
+use crate::{
+    instr::{
+        mma::Tf32,
+        wgmma::{Columns, Descriptor},
+    },
+    ops::conformance::{
+        Atomics, BoxLoad, BoxStore, CpAsync, Floats, Fragments, Handoff, Lanes, Mma, Product, Wgmma, Widths,
+    },
+};
+
+rows! { Option<Product>;
+    probe_lanes = Lanes;
+    probe_atomics = Atomics;
+    probe_widths = Widths;
+    probe_floats = Floats;
+    probe_cp_async = CpAsync;
+    probe_ldmatrix = Fragments<false>;
+    probe_mma = Mma;
+    probe_stmatrix = Fragments<true>;
+    probe_handoff = Handoff;
+    probe_box_load = BoxLoad;
+    probe_box_store = BoxStore;
+    probe_wgmma_bf16 = Wgmma<bf16, Columns<256>, Descriptor, Descriptor>;
+    probe_wgmma_f16_narrow = Wgmma<f16, Columns<32>, Descriptor<64>, Descriptor<32>>;
+    probe_wgmma_tf32 = Wgmma<Tf32, Columns<64>, Descriptor, Descriptor>;
+    probe_wgmma_bf16_transposed_b = Wgmma<bf16, Columns<128>, Descriptor, Descriptor<128, true>>;
+    probe_wgmma_f16_transposed_narrow = Wgmma<f16, Columns<96>, Descriptor<32, true>, Descriptor<64, true>>;
+}
