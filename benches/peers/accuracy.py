@@ -1,0 +1,54 @@
+"""Judging a result against one computed in float64."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How far a right result may be from the exact one."""
+
+    norm: float
+    """For the whole result, as a fraction of its norm."""
+    arithmetic: float
+    """For each element, as a fraction of the sum of its products' magnitudes, beyond the output's rounding."""
+
+
+BF16 = Tolerance(norm=2.5e-3, arithmetic=1e-5)
+TF32 = Tolerance(norm=1e-3, arithmetic=1e-3)
+F32 = Tolerance(norm=1e-5, arithmetic=1e-5)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float
+    """The norm of the difference, as a fraction of the exact result's."""
+    complaint: str | None
+    """What is wrong, if anything."""
+
+
+class Expected:
+    """An exact result, and a bound for each element, since a norm would hide one wrong pixel."""
+
+    def __init__(self, exact: torch.Tensor, magnitudes: torch.Tensor, like: torch.Tensor, tolerance: Tolerance) -> None:
+        bounds = exact.abs() * (torch.finfo(like.dtype).eps / 2) + magnitudes * tolerance.arithmetic
+        # float32 is far finer than any tolerance, and with the result's own strides a comparison is one quick pass.
+        self._values = torch.empty_like(like, dtype=torch.float32).copy_(exact)
+        self._bounds = torch.empty_like(self._values).copy_(bounds)
+        self._norm = float(torch.linalg.vector_norm(exact))
+        self._tolerance = tolerance
+
+    def judge(self, result: torch.Tensor) -> Verdict:
+        difference = (result - self._values).abs_()
+        error = float(torch.linalg.vector_norm(difference)) / self._norm
+        # Both tests are written so that a NaN fails them.
+        within = difference <= self._bounds
+        if not bool(within.all()):
+            strays = within.numel() - int(within.sum())
+            flat = int(within.flatten().to(torch.uint8).argmin())
+            first = [int(index) for index in torch.unravel_index(torch.tensor(flat), within.shape)]
+            return Verdict(error, f"{strays} of {within.numel()} elements are wrong, the first at {first}")
+        if not error <= self._tolerance.norm:
+            return Verdict(error, f"the error {error:.1e} exceeds {self._tolerance.norm:.1e}")
+        return Verdict(error, None)

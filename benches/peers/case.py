@@ -1,0 +1,86 @@
+"""What the comparison needs of an operation, and the steps that are the same for every one."""
+
+import math
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+
+from accuracy import Expected, Verdict
+from binding import Candidate, Handle, Queue, Ranking
+from timing import Graph
+
+HANG_SECONDS = 30
+
+
+class Case(ABC):
+    """One problem, with several sets of operands on the GPU."""
+
+    labels: dict[str, str]
+    """The columns that identify it in a report."""
+    results: list[torch.Tensor]
+    """Where our result goes, for each set."""
+    expected: Expected
+    """The right result for the first set."""
+
+    @abstractmethod
+    def rank(self, device: Handle) -> Ranking:
+        """Lists our ways to run it."""
+
+    @abstractmethod
+    def run_ours(self, plan: Handle, index: int, queue: Queue) -> None:
+        """Enqueues our run on one set."""
+
+    @abstractmethod
+    def run_peer(self, index: int) -> torch.Tensor:
+        """Enqueues the peer's run on one set."""
+
+    def __str__(self) -> str:
+        return " ".join(self.labels.values())
+
+    def peer(self) -> Graph:
+        return Graph([partial(self.run_peer, index) for index in range(len(self.results))])
+
+    def ours(self, ranking: Ranking, candidate: Candidate, workspace: torch.Tensor) -> tuple[Graph, Verdict]:
+        """Captures a candidate, and judges what that very graph computes. The workspace must outlive the graph."""
+        plan = ranking.plan(candidate)
+
+        def run(index: int) -> None:
+            stream = torch.cuda.current_stream().cuda_stream
+            self.run_ours(plan, index, Queue(stream, workspace.data_ptr(), workspace.numel()))
+
+        with _watchdog(f"{self}: {candidate.description}"):
+            graph = Graph([partial(run, index) for index in range(len(self.results))])
+            self.results[0].fill_(math.nan)
+            workspace[: candidate.workspace_bytes].fill_(0xFF)
+            graph.replay()
+            return graph, self.expected.judge(self.results[0])
+
+
+def workspace_for(candidates: Sequence[Candidate]) -> torch.Tensor:
+    size = max((candidate.workspace_bytes for candidate in candidates), default=0)
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+@contextmanager
+def _watchdog(suspect: str) -> Iterator[None]:
+    """Names a kernel that hangs or faults. Either way the process cannot go on."""
+
+    def abort() -> None:
+        print(f"error: no answer in {HANG_SECONDS} s from {suspect}", file=sys.stderr, flush=True)
+        os._exit(1)
+
+    timer = threading.Timer(HANG_SECONDS, abort)
+    timer.start()
+    try:
+        yield
+    except RuntimeError as error:
+        error.add_note(f"while running {suspect}")
+        raise
+    finally:
+        timer.cancel()

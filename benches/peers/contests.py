@@ -1,0 +1,88 @@
+"""The two things done with a case: racing the peer, and timing our candidates against each other."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from accuracy import Verdict
+from binding import Algorithm, Candidate, Ranking, WarpweftError
+from case import Case, workspace_for
+from report import Ratios, Table, note
+from timing import Graph, race
+
+TUNING_SECONDS = 10.0
+SECONDS_PER_CANDIDATE = 0.02
+
+
+@dataclass
+class PeerRace:
+    """Races our first candidate against the peer. A case whose result is wrong gets no row."""
+
+    table: Table
+    tune: bool
+    ratios: Ratios = field(default_factory=lambda: Ratios("The peer's time divided by ours"))
+    failures: int = 0
+
+    def run(self, case: Case, ranking: Ranking) -> None:
+        if self.tune:
+            ranking.tune(TUNING_SECONDS)
+        best = ranking.candidates()[0]
+        workspace = workspace_for([best])
+        ours, verdict = case.ours(ranking, best, workspace)
+        if verdict.complaint:
+            self.failures += 1
+            note(f"{case}: WRONG: {verdict.complaint}: {best.description}")
+            return
+        peer_us, ours_us = race([case.peer(), ours])
+        self.table.write({**case.labels, "peer_us": f"{peer_us:.2f}", "ours_us": f"{ours_us:.2f}"})
+        self.ratios.add(case.labels, peer_us / ours_us)
+        times = f"peer {peer_us:.1f} us, ours {ours_us:.1f} us"
+        note(f"{case}: {peer_us / ours_us:.2f}x, {times}, error {verdict.error:.1e}: {best.description}")
+
+
+@dataclass
+class CandidateSweep:
+    """Checks and times each chosen candidate, in the planner's order. A wrong result is recorded, and timed too."""
+
+    table: Table
+    algorithm: Algorithm
+    pattern: re.Pattern[str]
+    limit: int | None
+    ratios: Ratios = field(default_factory=lambda: Ratios("The fastest candidate's time divided by the first one's"))
+    failures: int = 0
+
+    def run(self, case: Case, ranking: Ranking) -> None:
+        chosen = [candidate for candidate in ranking.candidates() if self._wants(candidate)][: self.limit]
+        workspace = workspace_for(chosen)
+        graphs: dict[Candidate, Graph] = {}
+        verdicts: dict[Candidate, Verdict] = {}
+        for candidate in chosen:
+            try:
+                graphs[candidate], verdicts[candidate] = case.ours(ranking, candidate, workspace)
+            except WarpweftError as error:
+                verdicts[candidate] = Verdict(math.nan, str(error))
+        times = dict(zip(graphs, race(list(graphs.values()), SECONDS_PER_CANDIDATE * len(graphs)), strict=True))
+
+        for candidate, verdict in verdicts.items():
+            self._record(case, candidate, times.get(candidate, math.nan), verdict)
+        right = [candidate for candidate in chosen if not verdicts[candidate].complaint]
+        self.failures += len(chosen) - len(right)
+        note(f"{case}: {len(right)} of {len(chosen)} candidates are right")
+        if right:
+            first, fastest = right[0], min(right, key=lambda candidate: times[candidate])
+            self.ratios.add(case.labels, times[fastest] / times[first])
+            note(f"  first {times[first]:.1f} us, fastest {times[fastest]:.1f} us: {fastest.description}")
+
+    def _wants(self, candidate: Candidate) -> bool:
+        return candidate.algorithm == self.algorithm and bool(self.pattern.search(candidate.description))
+
+    def _record(self, case: Case, candidate: Candidate, measured_us: float, verdict: Verdict) -> None:
+        row = {
+            "name": case.labels["name"],
+            "description": candidate.description,
+            "estimated_us": f"{candidate.estimated_us:.2f}",
+            "measured_us": f"{measured_us:.2f}",
+            "error": f"{verdict.error:.2e}",
+            "verdict": verdict.complaint or "ok",
+        }
+        self.table.write(row | case.labels)

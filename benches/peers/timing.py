@@ -1,0 +1,58 @@
+"""How every contender is timed: replayed from a CUDA graph, on operands that are cold in L2, taking turns."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+ROUNDS = 7
+LEAST_ROUNDS = 3
+LEAST_CALLS_IN_A_GRAPH = 8
+
+
+def operand_sets(bytes_per_call: float) -> int:
+    """How many sets of operands push each other out of L2 before their turn comes again."""
+    l2_bytes: int = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    return min(max(math.ceil(2 * l2_bytes / bytes_per_call), 2), 32)
+
+
+class Graph:
+    """One call for each set of operands, captured so that no contender pays for Python or for launching."""
+
+    def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        # Autotuning and lazy loading cannot happen during a capture.
+        calls[0]()
+        torch.cuda.synchronize()
+        repeated = list(calls) * math.ceil(LEAST_CALLS_IN_A_GRAPH / len(calls))
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            self._graph.capture_begin()
+            try:
+                # Results are kept, or the allocator would give each call the same memory, warm in L2.
+                self._results = [call() for call in repeated]
+            finally:
+                self._graph.capture_end()
+
+    def replay(self) -> None:
+        self._graph.replay()
+
+    def time_us(self) -> float:
+        """The time of one call. A first, untimed replay keeps the GPU busy while the timed one is submitted."""
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        self.replay()
+        start.record()
+        self.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3 / len(self._results)
+
+
+def race(contenders: Sequence[Graph], budget_seconds: float = math.inf) -> list[float]:
+    """Each contender's median time in microseconds. They take turns, so that a drifting clock favours none."""
+    deadline = time.perf_counter() + budget_seconds
+    rounds: list[list[float]] = []
+    while len(rounds) < LEAST_ROUNDS or (len(rounds) < ROUNDS and time.perf_counter() < deadline):
+        rounds.append([contender.time_us() for contender in contenders])
+    return [statistics.median(samples) for samples in zip(*rounds, strict=True)]

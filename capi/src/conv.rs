@@ -1,0 +1,218 @@
+//! Describing a convolution, ranking the ways to run it, and running it.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use warpweft::{Algorithm, Conv, DType, Layout, Operand, Padding, RawOperands, RawStream, Result};
+
+use crate::boundary::{address, axes, create, require, required};
+use crate::codes::{Coded, ww_algorithm, ww_dtype, ww_layout, ww_operand};
+use crate::device::ww_device;
+use crate::epilogue::{self, ww_epilogue};
+use crate::plan::ww_plan;
+use crate::ranking::ww_ranking;
+use crate::status::{guard, ww_status};
+
+/// A convolution with one to three spatial axes. As in PyTorch and ONNX, it is a cross-correlation.
+///
+/// Shapes and strides are in logical order, whatever the layout in memory. Sizes are checked against each other when
+/// it is ranked or asked for a shape, so the setters may come in any order.
+pub struct ww_conv(Conv);
+
+/// Describes the convolution of an input of N x C x spatial with a filter of K x C/groups x spatial.
+///
+/// # Safety
+///
+/// Both arrays have `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_create(
+    input_shape: *const usize,
+    filter_shape: *const usize,
+    count: usize,
+    conv: Option<&mut MaybeUninit<*mut ww_conv>>,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    let shape = |values, name| unsafe { axes(values, count, name) };
+    let describe = || Ok(ww_conv(Conv::new(shape(input_shape, "input_shape")?, shape(filter_shape, "filter_shape")?)));
+    guard(|| create(conv, "conv", describe))
+}
+
+/// Applies a setter. If it fails, the description stays as it was.
+fn set(conv: Option<&mut ww_conv>, setter: impl FnOnce(Conv) -> Result<Conv>) -> ww_status {
+    guard(|| {
+        let ww_conv(conv) = required(conv, "conv")?;
+        *conv = setter(conv.clone())?;
+        Ok(())
+    })
+}
+
+/// Sets the step from one window to the next: one value for all spatial axes, or one for each. The default is 1.
+///
+/// # Safety
+///
+/// The array has `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_set_stride(
+    conv: Option<&mut ww_conv>,
+    stride: *const usize,
+    count: usize,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    set(conv, |conv| Ok(conv.stride(unsafe { axes(stride, count, "stride") }?)))
+}
+
+/// Sets the step from one tap to the next: one value for all spatial axes, or one for each. The default is 1.
+///
+/// # Safety
+///
+/// The array has `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_set_dilation(
+    conv: Option<&mut ww_conv>,
+    dilation: *const usize,
+    count: usize,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    set(conv, |conv| Ok(conv.dilation(unsafe { axes(dilation, count, "dilation") }?)))
+}
+
+/// Sets the zeros on each side of the input: one value for all spatial axes, or one for each. The default is none.
+///
+/// # Safety
+///
+/// Both arrays have `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_set_padding(
+    conv: Option<&mut ww_conv>,
+    before: *const usize,
+    after: *const usize,
+    count: usize,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    let side = |values, name| unsafe { axes(values, count, name) };
+    set(conv, |conv| Ok(conv.padding(Padding::asymmetric(side(before, "before")?, side(after, "after")?))))
+}
+
+/// Pads so that the output's size is the input's divided by the stride, rounded up. An odd zero goes after.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_same_padding(conv: Option<&mut ww_conv>) -> ww_status {
+    set(conv, |conv| Ok(conv.padding(Padding::Same)))
+}
+
+/// Splits the channels into groups that are convolved apart. The default is 1.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_groups(conv: Option<&mut ww_conv>, groups: usize) -> ww_status {
+    set(conv, |conv| Ok(conv.groups(groups)))
+}
+
+/// Sets the layout of each operand that has no memory strides. The default is channels first.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_layout(conv: Option<&mut ww_conv>, layout: ww_layout) -> ww_status {
+    set(conv, |conv| Ok(conv.layout(Layout::decode(layout)?)))
+}
+
+/// Sets the elements from one index to the next along each of an operand's axes.
+///
+/// Inputs may overlap themselves. Each stride of the output must step over all axes with smaller ones.
+///
+/// # Safety
+///
+/// The array has `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_set_memory_strides(
+    conv: Option<&mut ww_conv>,
+    operand: ww_operand,
+    strides: *const usize,
+    count: usize,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    set(conv, |conv| Ok(conv.memory_strides(Operand::decode(operand)?, unsafe { axes(strides, count, "strides") }?)))
+}
+
+/// Sets the least alignment of the addresses that an operand will have. The default is 16 bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_alignment(conv: Option<&mut ww_conv>, operand: ww_operand, bytes: usize) -> ww_status {
+    set(conv, |conv| Ok(conv.alignment(Operand::decode(operand)?, bytes)))
+}
+
+/// Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_algorithm(conv: Option<&mut ww_conv>, algorithm: ww_algorithm) -> ww_status {
+    set(conv, |conv| Ok(conv.algorithm(Algorithm::decode(algorithm)?)))
+}
+
+/// Writes an operand's shape.
+///
+/// # Safety
+///
+/// The array has room for `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_get_shape(
+    conv: Option<&ww_conv>,
+    operand: ww_operand,
+    shape: *mut usize,
+    count: usize,
+) -> ww_status {
+    guard(|| {
+        let sizes = required(conv, "conv")?.0.shape_of(Operand::decode(operand)?)?;
+        require!(!shape.is_null(), "`shape` is null");
+        require!(count >= sizes.len(), "`shape` has room for {count} values, but there are {} axes", sizes.len());
+        // SAFETY: the caller's contract.
+        unsafe { shape.copy_from_nonoverlapping(sizes.as_ptr(), sizes.len()) };
+        Ok(())
+    })
+}
+
+/// Lists the ways to run the forward pass. It does not touch the device.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_rank_forward(
+    conv: Option<&ww_conv>,
+    dtype: ww_dtype,
+    device: Option<&ww_device>,
+    ranking: Option<&mut MaybeUninit<*mut ww_ranking>>,
+) -> ww_status {
+    let rank = || required(conv, "conv")?.0.rank_forward(DType::decode(dtype)?, &required(device, "device")?.0);
+    guard(|| create(ranking, "ranking", || rank().map(ww_ranking::new)))
+}
+
+/// Frees a description. Its rankings and plans stay valid.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_destroy(conv: Option<Box<ww_conv>>) {
+    drop(conv);
+}
+
+/// Enqueues a forward pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for
+/// nothing, so it can be captured in a CUDA graph.
+///
+/// `epilogue` is null for a plain convolution. The workspace is aligned to 16 bytes and may hold garbage. It may be
+/// null if the plan needs none.
+///
+/// # Safety
+///
+/// The stream belongs to the device's primary context. Each tensor is as large as the description says, and stays
+/// allocated until the run has ended, as does the workspace. Until then nothing else writes any of them, or reads the
+/// output or the workspace. Those two overlap nothing, except that the residual may be exactly the output.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_forward(
+    plan: Option<&ww_plan>,
+    input: *const c_void,
+    filter: *const c_void,
+    output: *mut c_void,
+    epilogue: *const ww_epilogue,
+    workspace: *mut c_void,
+    workspace_bytes: usize,
+    stream: *mut c_void,
+) -> ww_status {
+    guard(|| {
+        let ww_plan(plan) = required(plan, "plan")?;
+        let needed = plan.workspace_bytes();
+        require!(workspace_bytes >= needed, "the workspace has {workspace_bytes} bytes, but the plan needs {needed}");
+        let mut operands = RawOperands::new(address(input), address(filter), address(output));
+        operands.workspace = address(workspace);
+        // SAFETY: the caller's contract.
+        unsafe {
+            epilogue::attach(epilogue, &mut operands)?;
+            plan.run_raw(RawStream::from_ptr(stream), &operands)
+        }
+    })
+}

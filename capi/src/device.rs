@@ -1,0 +1,65 @@
+//! Devices.
+
+use std::mem::MaybeUninit;
+use std::num::NonZeroU32;
+
+use warpweft::{Arch, Device, Error, Tier};
+
+use crate::boundary::{create, required};
+use crate::codes::{Coded, ww_tier};
+use crate::status::{guard, ww_status};
+
+/// A GPU, real or emulated.
+pub struct ww_device(pub(crate) Device);
+
+/// Opens the GPU with this CUDA ordinal. It shares the primary context, and no call changes the caller's current one.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_device_create_cuda(ordinal: usize, device: Option<&mut MaybeUninit<*mut ww_device>>) -> ww_status {
+    guard(|| create(device, "device", || Device::cuda(ordinal).map(ww_device)))
+}
+
+/// Makes a model, on the CPU, of a GPU with compute capability `major`.`minor`. Its memory is the host's, and a run
+/// has ended when the call returns.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_device_create_emulated(
+    major: u32,
+    minor: u32,
+    device: Option<&mut MaybeUninit<*mut ww_device>>,
+) -> ww_status {
+    guard(|| {
+        create(device, "device", || {
+            let arch = Arch::new(major, minor)?;
+            cfg_select! {
+                feature = "emulator" => { Ok(ww_device(Device::emulated(arch))) }
+                _ => { Err(Error::NoDevice(format!("cannot emulate {arch}, because the `emulator` feature is off"))) }
+            }
+        })
+    })
+}
+
+/// Makes later rankings use no tier above `tier`. A limit cannot be raised again.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_device_limit_tier(device: Option<&mut ww_device>, tier: ww_tier) -> ww_status {
+    guard(|| {
+        let ww_device(device) = required(device, "device")?;
+        *device = device.clone().with_max_tier(Tier::decode(tier)?);
+        Ok(())
+    })
+}
+
+/// Makes later rankings count on at most `count` multiprocessors. A limit cannot be raised again.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_device_limit_multiprocessors(device: Option<&mut ww_device>, count: u32) -> ww_status {
+    guard(|| {
+        let ww_device(device) = required(device, "device")?;
+        let zero = || Error::InvalidArgument("`count` is 0, but must be at least 1".into());
+        *device = device.clone().with_max_multiprocessors(NonZeroU32::new(count).ok_or_else(zero)?);
+        Ok(())
+    })
+}
+
+/// Frees a device's handle. Its rankings and plans stay valid.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_device_destroy(device: Option<Box<ww_device>>) {
+    drop(device);
+}
