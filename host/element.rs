@@ -44,10 +44,16 @@ macro_rules! elements {
 }
 
 elements! {
-    bf16: Bf16, bf16::from_f64;
-    f16: F16, f16::from_f64;
+    bf16: Bf16, |value| bf16::from_f64(round_to_odd(value));
+    f16: F16, |value| f16::from_f64(round_to_odd(value));
     f32: F32, |value| value as f32;
     f64: F64, std::convert::identity;
+}
+
+/// Folds the low word into one sticky bit. `half` ignores that word, and so would take a value just past a tie for one.
+fn round_to_odd(value: f64) -> f64 {
+    let bits = value.to_bits();
+    f64::from_bits((bits >> 32 | u64::from(bits as u32 != 0)) << 32)
 }
 
 /// Evaluates `$body` with `$T` standing for the [`Element`] that a [`DType`] names.
@@ -66,3 +72,18 @@ macro_rules! with_element {
     };
 }
 pub(crate) use with_element;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_just_past_a_tie_rounds_away_from_it() {
+        fn around_the_tie<T: Element>(step: f64) -> [f64; 3] {
+            let tie = 1.0 + step / 2.0;
+            [tie.next_down(), tie, tie.next_up()].map(|value| (T::from_f64(value).to_f64() - 1.0) / step)
+        }
+        assert_eq!(around_the_tie::<bf16>(bf16::EPSILON.into()), [0.0, 0.0, 1.0]);
+        assert_eq!(around_the_tie::<f16>(f16::EPSILON.into()), [0.0, 0.0, 1.0]);
+    }
+}
