@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use warpweft_kernels::table::Entry;
 
-use super::direct;
+use super::{direct, hopper};
 use super::problem::Problem;
 use super::recipe::{Family, Offer, Recipe};
 use crate::launch::Queue;
 use crate::{Algorithm, ConvPlan, Device, Error, RawOperands, Result, Untyped};
 
-const FAMILIES: &[Family] = &[direct::FAMILY];
+const FAMILIES: &[Family] = &[hopper::FAMILY, direct::FAMILY];
 
 /// The ways to run one problem on one device, best first, and the kernels that decline it.
 #[derive(Clone, Debug)]
@@ -86,6 +86,15 @@ impl Ranking {
     /// The kernels that decline, each with its reason.
     pub fn refusals(&self) -> &[Refusal] {
         &self.refusals
+    }
+
+    /// Turns the candidates that need more than `bytes` of workspace into refusals. The general kernel needs none.
+    pub fn limit_workspace(&mut self, bytes: usize) {
+        for candidate in self.candidates.extract_if(.., |candidate| candidate.workspace_bytes() > bytes) {
+            let reason =
+                format!("it needs {} bytes of workspace, and the limit is {bytes}", candidate.workspace_bytes());
+            self.refusals.push(Refusal { kernel: candidate.to_string(), algorithm: candidate.algorithm, reason });
+        }
     }
 
     /// The first candidate.
