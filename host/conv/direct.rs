@@ -43,12 +43,12 @@ impl Direct {
                 stride: axis.stride,
                 dilation: axis.dilation,
                 padding_before: axis.before,
-                input_step: step(input, WIDTH + i),
-                filter_step: step(filter, WIDTH + i),
-                output_step: step(output, WIDTH + i),
+                input_step: input.step(WIDTH + i),
+                filter_step: filter.step(WIDTH + i),
+                output_step: output.step(WIDTH + i),
             }
         });
-        let steps = |tensor| Steps { outer: step(tensor, OUTER), channel: step(tensor, CHANNEL) };
+        let steps = |tensor: &Tensor| Steps { outer: tensor.step(OUTER), channel: tensor.step(CHANNEL) };
         let runs_per_group = problem.group_outputs().div_ceil(row.spec.channels.into());
         let runs = runs_per_group * problem.groups;
         // Neighbouring threads share weights if they differ in pixel, which beats coalescing unless a group is thin.
@@ -68,11 +68,6 @@ impl Direct {
         };
         Self { row, params, estimate_us: estimate_us(row, params.items, problem, target) }
     }
-}
-
-/// A tensor's stride, or 0 where it is never taken and so may be anything.
-fn step(tensor: &Tensor, axis: usize) -> u64 {
-    if tensor.sizes[axis] > 1 && tensor.span > 0 { tensor.strides[axis] } else { 0 }
 }
 
 /// The kernel is bound by its loads or, with few items, by the latency of one thread's chain of them.

@@ -119,6 +119,11 @@ impl RawOperands {
         self.beta != 0.0
     }
 
+    /// Whether the output is the convolution itself.
+    pub(super) fn is_plain(&self) -> bool {
+        self.alpha == 1.0 && !self.reads_residual() && self.bias == 0 && self.activation == Activation::Identity
+    }
+
     /// The kernels' form.
     pub(super) fn epilogue(&self, dtype: DType) -> kernel::Epilogue {
         kernel::Epilogue {

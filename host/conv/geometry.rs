@@ -85,13 +85,12 @@ pub(crate) struct Axis {
     pub stride: u64,
     pub dilation: u64,
     pub before: u64,
-    pub after: u64,
     pub output: u64,
 }
 
 impl Axis {
     /// An axis that a problem of lower rank lacks.
-    pub const UNIT: Self = Self { input: 1, taps: 1, stride: 1, dilation: 1, before: 0, after: 0, output: 1 };
+    pub const UNIT: Self = Self { input: 1, taps: 1, stride: 1, dilation: 1, before: 0, output: 1 };
 }
 
 impl Geometry {
@@ -133,7 +132,6 @@ impl Geometry {
             stride: if output > 1 { stride } else { 1 },
             dilation: if taps > 1 { dilation } else { 1 },
             before: before as u64,
-            after: if output > 1 { after } else { window.saturating_sub(before + u128::from(input)) } as u64,
             output,
         })
     }

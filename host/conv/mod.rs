@@ -4,6 +4,7 @@ mod description;
 mod direct;
 mod epilogue;
 mod geometry;
+mod hopper;
 mod plan;
 mod planner;
 mod problem;

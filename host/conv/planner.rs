@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use warpweft_kernels::table::Entry;
 
-use super::{direct, hopper};
 use super::problem::Problem;
 use super::recipe::{Family, Offer, Recipe};
+use super::{direct, hopper};
 use crate::launch::Queue;
 use crate::{Algorithm, ConvPlan, Device, Error, RawOperands, Result, Untyped};
 

@@ -124,11 +124,6 @@ impl Problem {
         self.axes.iter().map(|axis| axis.taps).product()
     }
 
-    /// Products summed, counting those with padding.
-    pub fn products(&self) -> f64 {
-        self.output.elements() as f64 * (self.taps() * self.group_inputs()) as f64
-    }
-
     /// The bytes of the three operands together.
     pub fn bytes(&self) -> f64 {
         [self.input, self.filter, self.output].iter().map(|tensor| tensor.elements() as f64).sum::<f64>()
@@ -177,6 +172,11 @@ impl Tensor {
 
     pub fn elements(&self) -> u64 {
         self.sizes.iter().product()
+    }
+
+    /// A stride, or 0 where it is never taken and so may be anything.
+    pub fn step(&self, axis: usize) -> u64 {
+        if self.sizes[axis] > 1 && self.span > 0 { self.strides[axis] } else { 0 }
     }
 
     fn may_overlap_itself(&self) -> bool {

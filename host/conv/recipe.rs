@@ -30,6 +30,16 @@ pub(super) trait Recipe: Debug + Display + Send + Sync {
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()>;
 }
 
+/// Declines, with the formatted reason, unless the condition holds.
+macro_rules! decline_unless {
+    ($condition:expr, $($reason:tt)+) => {
+        if !$condition {
+            return Err(format!($($reason)+));
+        }
+    };
+}
+pub(super) use decline_unless;
+
 /// A recipe, or the reason why a kernel or a whole family declines.
 pub(super) enum Offer {
     Recipe(Arc<dyn Recipe>),

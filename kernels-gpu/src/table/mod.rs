@@ -73,4 +73,6 @@ macro_rules! families {
 families! {
     conformance = "conformance",
     conv_direct = "conv_direct",
+    conv_hopper = "conv_hopper",
+    split_sum = "split_sum",
 }

@@ -1,0 +1,136 @@
+//! The warpgroups that multiply strips by panels, and drain the sums.
+
+use super::params::{Params, Tile, Tiles};
+use super::{CHANNELS, GROUP_WARPS, ROW_BYTES, SLICE_CHANNELS};
+use crate::instr::wgmma::{self, Accumulator, Descriptor, WARPGROUP, Width};
+use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
+use crate::pipeline::drain::{BLOCK_ROWS, Drain, PATCH_BYTES, WARP_ROWS};
+use crate::pipeline::ring::{Ring, Slot};
+use crate::tile::element::Half;
+
+const SLICES: u32 = CHANNELS / SLICE_CHANNELS;
+const SLICE_BYTES: u32 = ROW_BYTES / SLICES;
+
+/// The rows that a consumer with so many accumulators sums.
+pub(super) const fn rows(blocks: usize) -> u32 {
+    blocks as u32 * BLOCK_ROWS
+}
+
+/// Computes this consumer's share of the block's tiles.
+///
+/// # Safety
+///
+/// Collective over the consumers, once the ring is ready in all blocks of the cluster. `warp` is the caller's index.
+#[inline(always)]
+pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32>(p: &Params, warp: u32) {
+    let consumer = warp / GROUP_WARPS;
+    let take_turns = p.schedule.take_turns != 0;
+    let first_row = if take_turns { 0 } else { consumer * rows(BLOCKS) };
+    let patch = Shared::base() + p.buffers.patches + warp * PATCH_BYTES;
+    let mut sums = [const { Accumulator::<W>::ZERO }; BLOCKS];
+    let mut tiles = Tiles::new(p);
+    let (mut turn, mut strips_before) = (0, 0);
+
+    while tiles.are_left(p) {
+        let tile = tiles.take(p, W::COLUMNS);
+        let next_turn = if turn + 1 == CONSUMERS { 0 } else { turn + 1 };
+        if !take_turns || turn == consumer {
+            let row = tile.row + first_row + warp % GROUP_WARPS * WARP_ROWS;
+            let drain = Drain::<T, W, BLOCKS>::new(&p.destination, patch, row, tile.column);
+            drain.prefetch_residual();
+            if take_turns && strips_before > 0 {
+                thread::barrier_sync(1 + turn, 2 * WARPGROUP);
+            }
+            let last_stage = multiply::<T, W, BLOCKS>(p, &tile, strips_before, first_row, &mut sums);
+            if take_turns && tiles.are_left(p) {
+                thread::barrier_arrive(1 + next_turn, 2 * WARPGROUP);
+            }
+            wgmma::wait::<0>();
+            release(p, last_stage);
+            drain.run(&mut sums, &p.partials, tile.part);
+        }
+        turn = next_turn;
+        strips_before += tile.strips;
+    }
+}
+
+/// Issues a tile's products, and releases each stage but the last, whose barrier it returns.
+///
+/// # Safety
+///
+/// Collective over the warpgroup. The block's earlier tiles have `strips_before` strips, all of which have landed.
+#[inline(always)]
+unsafe fn multiply<T: Half, W: Width, const BLOCKS: usize>(
+    p: &Params,
+    tile: &Tile,
+    strips_before: u32,
+    first_row: u32,
+    sums: &mut [Accumulator<W>; BLOCKS],
+) -> Mbarrier {
+    let (base, buffers, reduction) = (Shared::base(), &p.buffers, &p.reduction);
+    let strips = Descriptor::swizzled_rows(base + first_row * ROW_BYTES);
+    let panels = Descriptor::swizzled_rows(base + buffers.panels);
+    let steps_before = strips_before * reduction.strip_steps;
+    let mut ring = Ring::at(base + buffers.barriers, buffers.stages, steps_before);
+    let mut strip_slot = Slot::at(buffers.strip_slots, buffers.strip_slot_bytes, strips_before);
+    let mut panel_slot = Slot::at(buffers.panel_slots, W::COLUMNS * ROW_BYTES, steps_before);
+    let mut channel_block = Slot::at(reduction.channel_blocks, 1, tile.first_strip);
+    let (mut started, mut previous) = (false, ring.empty());
+
+    for _ in 0..tile.strips {
+        let slices = if channel_block.advance() { reduction.last_slices } else { SLICES };
+        let mut strip = strips.advanced(strip_slot.offset);
+        for _ in 0..reduction.strip_steps {
+            ring.wait_full();
+            multiply_step::<T, W, BLOCKS>(sums, strip, panels.advanced(panel_slot.offset), slices, started);
+            // One step stays in flight, so the tensor cores never wait for this warp.
+            wgmma::wait::<1>();
+            if started {
+                release(p, previous);
+            }
+            (started, previous) = (true, ring.empty());
+            strip = strip.advanced(p.window.dilation[0] * ROW_BYTES);
+            panel_slot.advance();
+            ring.advance();
+        }
+        strip_slot.advance();
+    }
+    previous
+}
+
+/// Issues one group of products, over the first `slices` of a strip and a panel. Unless `keep`, the sums start anew.
+///
+/// # Safety
+///
+/// As [`Accumulator::multiply_add`], which this fences.
+#[inline(always)]
+unsafe fn multiply_step<T: Half, W: Width, const BLOCKS: usize>(
+    sums: &mut [Accumulator<W>; BLOCKS],
+    strip: Descriptor,
+    panel: Descriptor,
+    slices: u32,
+    keep: bool,
+) {
+    wgmma::fence();
+    for slice in 0..SLICES {
+        if slice == 0 || slice < slices {
+            for block in 0..BLOCKS {
+                let pixels = strip.advanced(rows(block) * ROW_BYTES + slice * SLICE_BYTES);
+                sums[block].multiply_add::<T>(pixels, panel.advanced(slice * SLICE_BYTES), keep || slice > 0);
+            }
+        }
+    }
+    wgmma::commit();
+}
+
+/// Tells each producer of the cluster that this warp is done with a stage.
+///
+/// # Safety
+///
+/// The warp has waited for its products that read the stage, and releases it once.
+#[inline(always)]
+unsafe fn release(p: &Params, empty: Mbarrier) {
+    if warp::lane_id() < p.schedule.cluster {
+        empty.arrive_in_block(warp::lane_id());
+    }
+}

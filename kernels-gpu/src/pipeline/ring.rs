@@ -1,0 +1,110 @@
+//! A ring of stages that a producer fills and consumers empty, with two `mbarrier`s to a stage (`sm_90`).
+
+use crate::instr::{mbarrier::Mbarrier, shared::Shared};
+use crate::tile::divisor::Divisor;
+
+/// The shared memory that one stage's barriers take.
+pub const STAGE_BYTES: u32 = 2 * Mbarrier::BYTES;
+
+/// A place in a ring: a stage, and how often the ring has gone round.
+#[derive(Clone, Copy, Debug)]
+pub struct Ring {
+    barriers: Shared,
+    stage: Slot,
+    parity: u32,
+}
+
+impl Ring {
+    /// Readies `depth` stages, each of which is empty again after `releases` arrivals.
+    ///
+    /// # Safety
+    ///
+    /// As [`Mbarrier::init`], for `depth * STAGE_BYTES` bytes from `barriers` on.
+    #[inline(always)]
+    pub unsafe fn init(barriers: Shared, depth: u32, releases: u32) {
+        for stage in 0..depth {
+            Mbarrier(barriers + stage * STAGE_BYTES).init(1);
+            Mbarrier(barriers + stage * STAGE_BYTES + Mbarrier::BYTES).init(releases);
+        }
+    }
+
+    /// The place of the ring's step number `step`.
+    #[inline(always)]
+    pub fn at(barriers: Shared, depth: Divisor, step: u32) -> Self {
+        Self { barriers, stage: Slot::at(depth, STAGE_BYTES, step), parity: depth.div_rem(step).0 & 1 }
+    }
+
+    /// Moves to the next step.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.parity ^= u32::from(self.stage.advance());
+    }
+
+    /// The barrier that the stage's copies complete on.
+    #[inline(always)]
+    pub fn full(self) -> Mbarrier {
+        Mbarrier(self.barriers + self.stage.offset)
+    }
+
+    /// The barrier at which consumers release the stage.
+    #[inline(always)]
+    pub fn empty(self) -> Mbarrier {
+        Mbarrier(self.barriers + self.stage.offset + Mbarrier::BYTES)
+    }
+
+    /// Waits until the stage's last contents are released, and announces `bytes` of copies into it.
+    ///
+    /// # Safety
+    ///
+    /// One thread of the block calls this, for every step in order.
+    #[inline(always)]
+    pub unsafe fn acquire(self, bytes: u32) {
+        self.wait_empty();
+        self.full().arrive_expecting(bytes);
+    }
+
+    /// Waits until the stage's last contents are released.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::acquire`].
+    #[inline(always)]
+    pub unsafe fn wait_empty(self) {
+        self.empty().wait(self.parity ^ 1);
+    }
+
+    /// Waits until the stage's copies have landed.
+    ///
+    /// # Safety
+    ///
+    /// The step one round earlier is known to have landed, and this one has not been released by the caller's warp.
+    #[inline(always)]
+    pub unsafe fn wait_full(self) {
+        self.full().wait(self.parity);
+    }
+}
+
+/// One of several equal buffers that are used in turn.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    /// Bytes from the first buffer.
+    pub offset: u32,
+    size: u32,
+    end: u32,
+}
+
+impl Slot {
+    /// The buffer for use number `index`, of `count` buffers of `size` bytes.
+    #[inline(always)]
+    pub fn at(count: Divisor, size: u32, index: u32) -> Self {
+        Self { offset: count.div_rem(index).1 * size, size, end: count.get() * size }
+    }
+
+    /// Moves to the next buffer, and tells whether that is the first again.
+    #[inline(always)]
+    pub fn advance(&mut self) -> bool {
+        let next = self.offset + self.size;
+        self.offset = if next == self.end { 0 } else { next };
+        next == self.end
+    }
+}

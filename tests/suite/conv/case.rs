@@ -1,0 +1,146 @@
+//! One convolution with its operands and right answers, against which any number of candidates are checked.
+
+use warpweft::reference::{Expected, Forward, norm_tolerance};
+use warpweft::{Activation, Candidate, Conv, Device, Element, Epilogue, Operand, Ranking};
+
+use crate::tensor::{Fill, Placed};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Residual {
+    #[default]
+    None,
+    Separate,
+    InPlace,
+}
+
+/// What is fused into the output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fusion {
+    pub alpha: f64,
+    pub beta: f64,
+    pub residual: Residual,
+    pub bias: bool,
+    pub activation: Activation,
+}
+
+impl Fusion {
+    pub const NONE: Self =
+        Self { alpha: 1.0, beta: 0.0, residual: Residual::None, bias: false, activation: Activation::Identity };
+
+    pub fn random(random: &mut fastrand::Rng) -> Self {
+        use Activation::{Gelu, Identity, Relu, Silu};
+        let residual = random.choice([Residual::None, Residual::Separate, Residual::InPlace]).unwrap();
+        Self {
+            alpha: random.choice([1.0, -0.5, 0.125]).unwrap(),
+            beta: if residual == Residual::None { 0.0 } else { random.choice([1.0, -2.0]).unwrap() },
+            residual,
+            bias: random.bool(),
+            activation: random.choice([Identity, Relu, Silu, Gelu]).unwrap(),
+        }
+    }
+}
+
+pub struct Case<T> {
+    conv: Conv,
+    alignment: usize,
+    fusion: Fusion,
+    /// Whether every result must be the nearest value to the right one.
+    exact: bool,
+    input: Vec<T>,
+    filter: Vec<T>,
+    residual: Vec<T>,
+    bias: Vec<T>,
+    expected: Vec<Expected>,
+}
+
+impl<T: Element> Case<T> {
+    pub fn random(conv: Conv, fill: Fill, fusion: Fusion, random: &mut fastrand::Rng) -> Self {
+        let mut values = |operand| fill.values(conv.shape_of(operand).unwrap().iter().product(), random);
+        let (input, filter) = (values(Operand::Input), values(Operand::Filter));
+        Self::new(conv, input, filter, fill, fusion, random)
+    }
+
+    /// Operands in logical order, with a residual and a bias of `fill`.
+    pub fn new(
+        conv: Conv,
+        input: Vec<T>,
+        filter: Vec<T>,
+        fill: Fill,
+        fusion: Fusion,
+        random: &mut fastrand::Rng,
+    ) -> Self {
+        let shape = conv.shape_of(Operand::Output).unwrap();
+        let (channels, pixels) = (shape[1], shape[2..].iter().product::<usize>());
+        let reference = Forward::new(&conv, &input, &filter).unwrap();
+        let (residual, bias) = (fill.values::<T>(reference.len(), random), fill.values::<T>(channels, random));
+        let expected = (0..reference.len()).map(|i| {
+            let bias = if fusion.bias { bias[i / pixels % channels].to_f64() } else { 0.0 };
+            let sum = reference.at(i).scaled(fusion.alpha);
+            sum.plus(fusion.beta * residual[i].to_f64()).plus(bias).activated(fusion.activation)
+        });
+        let expected = expected.collect();
+        let exact = fill == Fill::Integers && matches!(fusion.activation, Activation::Identity | Activation::Relu);
+        Self { conv, alignment: 16, fusion, exact, input, filter, residual, bias, expected }
+    }
+
+    /// Plans for, and places, every operand at this alignment.
+    pub fn aligned_to(self, alignment: usize) -> Self {
+        let operands = [Operand::Input, Operand::Filter, Operand::Output];
+        let conv = operands.into_iter().fold(self.conv, |conv, operand| conv.alignment(operand, alignment));
+        Self { conv, alignment, ..self }
+    }
+
+    pub fn ranking(&self, device: &Device) -> Ranking {
+        self.conv.rank_forward(T::DTYPE, device).unwrap()
+    }
+
+    /// Checks the planner's choice.
+    pub fn check_best(&self, device: &Device) -> Vec<f64> {
+        self.check(self.ranking(device).best().unwrap())
+    }
+
+    /// Runs a candidate, checks every output and their norm, and returns them.
+    pub fn check(&self, candidate: &Candidate) -> Vec<f64> {
+        let context = format!("{candidate} on {:?}, {:?}", self.conv, self.fusion);
+        let results = self.run(candidate).unwrap_or_else(|error| panic!("{error}\n{context}"));
+        let (mut error, mut norm) = (0.0, 0.0);
+        for (index, (&result, expected)) in results.iter().zip(&self.expected).enumerate() {
+            let value = expected.value();
+            let right = if self.exact { result == T::from_f64(value).to_f64() } else { expected.admits(result) };
+            assert!(right, "output {index} is {result}, not {value}\n{context}");
+            (error, norm) = (error + (result - value).powi(2), norm + value.powi(2));
+        }
+        // The tolerance is for a few hundred outputs of like size, which activations do not leave.
+        let typical = self.expected.iter().filter(|expected| expected.value().powi(2) * results.len() as f64 > norm);
+        if typical.count() >= 200 {
+            let error = (error / norm).sqrt();
+            assert!(error <= norm_tolerance(T::DTYPE), "the error's norm is {error:e}\n{context}");
+        }
+        results
+    }
+
+    fn run(&self, candidate: &Candidate) -> warpweft::Result<Vec<f64>> {
+        let plan = candidate.plan()?.typed::<T>()?;
+        let stream = plan.device().stream()?;
+        let place = |operand, values: &[T]| {
+            let (shape, strides) = (self.conv.shape_of(operand).unwrap(), self.conv.strides_of(operand).unwrap());
+            Placed::new(&stream, values, &shape, &strides, self.alignment)
+        };
+        let Fusion { alpha, beta, residual, bias, activation } = self.fusion;
+        let (input, filter) = (place(Operand::Input, &self.input), place(Operand::Filter, &self.filter));
+        let unwritten = vec![T::from_f64(f64::NAN); self.residual.len()];
+        let mut output =
+            place(Operand::Output, if residual == Residual::InPlace { &self.residual } else { &unwritten });
+        let separate = place(Operand::Output, &self.residual);
+        let biases = Placed::new(&stream, &self.bias, &[self.bias.len()], &[1], self.alignment);
+
+        let epilogue = Epilogue::new().alpha(alpha).activation(activation);
+        let epilogue = if bias { epilogue.bias(biases.view()) } else { epilogue };
+        let epilogue = match residual {
+            Residual::Separate => epilogue.residual(beta, separate.view()),
+            Residual::InPlace | Residual::None => epilogue.accumulate(beta),
+        };
+        plan.run_fused(&stream, input.view(), filter.view(), output.view_mut(), epilogue)?;
+        Ok(output.values(&stream))
+    }
+}

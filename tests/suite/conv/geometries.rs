@@ -1,0 +1,168 @@
+//! Seeded random problems against the reference, through every row of the kernel table.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use fastrand::Rng;
+use warpweft::{Algorithm, Conv, Device, Element, Layout, Operand, Padding, bf16, f16};
+use warpweft_kernels::table;
+
+use super::case::{Case, Fusion};
+use crate::tensor::Fill;
+use crate::testing::on_both_back_ends;
+
+on_both_back_ends!(
+    any_problem_runs_on_each_direct_row,
+    aligned_problems_run_on_tensor_cores,
+    each_hopper_row_runs_in_each_mode,
+);
+
+/// A GPU has time for more cases. Its first ones are the emulator's.
+fn seeds(device: &Device, on_emulator: u64) -> std::ops::Range<u64> {
+    0..if device.ordinal().is_some() { 3 * on_emulator } else { on_emulator }
+}
+
+/// The sizes that a random problem is drawn around.
+struct Sizes {
+    group_inputs: usize,
+    group_outputs: usize,
+    groups: usize,
+    /// Input pixels in an image, at most.
+    pixels: usize,
+}
+
+fn geometry(sizes: &Sizes, random: &mut Rng) -> Conv {
+    let rank = random.usize(1..=3);
+    let side = (sizes.pixels as f64).powf(1.0 / rank as f64) as usize;
+    let mut input = vec![random.usize(1..=3), sizes.groups * sizes.group_inputs];
+    let mut filter = vec![sizes.groups * sizes.group_outputs, sizes.group_inputs];
+    let [mut stride, mut dilation, mut before, mut after] = [(); 4].map(|()| Vec::new());
+    let pointwise = random.u8(..6) == 0;
+    for _ in 0..rank {
+        let mut pick = |choices: &[usize]| if pointwise { choices[0] } else { *random.choice(choices).unwrap() };
+        let (taps, step, spacing) = (pick(&[1, 2, 3, 3, 6 - rank]), pick(&[1, 1, 1, 2, 3]), pick(&[1, 1, 2, 3]));
+        let padding = [pick(&[0, 1, 1, 4]), pick(&[0, 1, 1, 3])];
+        let least = ((taps - 1) * spacing + 1).saturating_sub(padding[0] + padding[1]).max(1);
+        input.push(random.usize(1..=side).max(least));
+        filter.push(taps);
+        stride.push(step);
+        dilation.push(spacing);
+        before.push(padding[0]);
+        after.push(padding[1]);
+    }
+    let padding = if random.u8(..5) == 0 { Padding::Same } else { Padding::asymmetric(before, after) };
+    Conv::new(input, filter).stride(stride).dilation(dilation).padding(padding).groups(sizes.groups)
+}
+
+/// Lays an operand's axes out in this order, innermost first, with each stride rounded up to a multiple of `grain` and
+/// some of them `grain` longer still.
+fn with_gaps(conv: Conv, operand: Operand, order: &[usize], grain: usize, random: &mut Rng) -> Conv {
+    let shape = conv.shape_of(operand).unwrap();
+    let (mut strides, mut stride) = (vec![0; shape.len()], 1);
+    for &axis in order {
+        strides[axis] = stride;
+        stride = (stride * shape[axis]).next_multiple_of(grain) + grain * usize::from(random.u8(..3) == 0);
+    }
+    conv.memory_strides(operand, strides)
+}
+
+fn case<T: Element>(conv: Conv, random: &mut Rng) -> Case<T> {
+    let fill = if random.bool() { Fill::Noise } else { Fill::Integers };
+    let fusion = if random.bool() { Fusion::NONE } else { Fusion::random(random) };
+    Case::random(conv, fill, fusion, random)
+}
+
+fn names(family: &str) -> BTreeSet<String> {
+    table::entries().filter(|&(name, _)| name == family).map(|(_, entry)| entry.name.to_owned()).collect()
+}
+
+fn any_problem_runs_on_each_direct_row(device: &Device) {
+    fn run<T: Element>(device: &Device, random: &mut Rng) -> Vec<String> {
+        let (group_inputs, group_outputs, groups) = (random.usize(1..10), random.usize(1..20), random.usize(1..4));
+        let layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
+        let mut conv = geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 64 }, random).layout(layout);
+        for operand in [Operand::Input, Operand::Filter, Operand::Output] {
+            if random.u8(..3) == 0 {
+                let mut order: Vec<_> = (0..conv.shape_of(operand).unwrap().len()).collect();
+                random.shuffle(&mut order);
+                conv = with_gaps(conv, operand, &order, 1, random);
+            }
+        }
+        let case = case::<T>(conv.algorithm(Algorithm::Direct), random).aligned_to(1 << random.u8(1..5));
+        let ranking = case.ranking(device);
+        ranking.candidates().iter().inspect(|candidate| drop(case.check(candidate))).map(ToString::to_string).collect()
+    }
+
+    let runs = [run::<bf16>, run::<f16>, run::<f32>, run::<f64>];
+    let used = seeds(device, 120).flat_map(|seed| runs[seed as usize % 4](device, &mut Rng::with_seed(seed)));
+    assert_eq!(used.collect::<BTreeSet<_>>(), names("conv_direct"));
+}
+
+/// The same device with few multiprocessors, so that each block of a small problem has several tiles.
+fn narrowed(device: &Device, multiprocessors: u32) -> Device {
+    device.clone().with_max_multiprocessors(NonZeroU32::new(multiprocessors).unwrap())
+}
+
+fn aligned_problems_run_on_tensor_cores(device: &Device) {
+    fn run<T: Element>(device: &Device, random: &mut Rng) {
+        let groups = random.choice([1, 1, 1, 2, 3]).unwrap();
+        let grain = if groups > 1 { 16 } else { 8 };
+        let group_inputs = grain * random.usize(1..=144 / grain / groups);
+        let group_outputs = if random.u8(..4) == 0 { random.usize(1..40) } else { 8 * random.usize(1..=20 / groups) };
+        let mut conv = geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 216 }, random);
+        conv = conv.layout(Layout::ChannelsLast).algorithm(Algorithm::ImplicitGemm);
+        let axes = conv.shape_of(Operand::Input).unwrap().len();
+        let mut order: Vec<_> = [1].into_iter().chain((2..axes).rev()).chain([0]).collect();
+        for operand in [Operand::Input, Operand::Output] {
+            if random.u8(..3) == 0 {
+                // Pixels may lie in any order, and an output's channels anywhere.
+                let first_shuffled = usize::from(operand == Operand::Input || random.bool());
+                random.shuffle(&mut order[first_shuffled..]);
+                conv = with_gaps(conv, operand, &order, 8, random);
+            }
+        }
+        let case = case::<T>(conv, random);
+        let ranking = case.ranking(&narrowed(device, random.choice([1, 2, 5, 16]).unwrap()));
+        case.check(ranking.best().unwrap());
+        case.check(random.choice(ranking.candidates()).unwrap());
+    }
+
+    for seed in seeds(device, 100) {
+        [run::<bf16>, run::<f16>][seed as usize % 2](device, &mut Rng::with_seed(seed));
+    }
+}
+
+fn each_hopper_row_runs_in_each_mode(device: &Device) {
+    /// A tiling of each kind, by a phrase of its description.
+    const MODES: [&str; 7] = ["shared", "in turns", "streamed", "multicast", "resident", "parts", "taps a strip"];
+
+    fn run<T: Element>(device: &Device, random: &mut Rng) {
+        // Every tile size has a ragged edge in both directions here, and the channels a tail.
+        let wide = Conv::new([3, 24, 17, 19], [264, 24, 1, 2]).padding([0, 1]);
+        let deep = Conv::new([1, 136, 5, 7], [40, 136, 3, 3]).padding(1);
+        let mut cases = Vec::new();
+        for (conv, multiprocessors) in [(wide.clone(), 2), (wide, 9), (deep, 8)] {
+            for fusion in [Fusion::NONE, Fusion { bias: true, ..Fusion::random(random) }] {
+                let case = Case::<T>::random(conv.clone().layout(Layout::ChannelsLast), Fill::Noise, fusion, random);
+                cases.push((case.ranking(&narrowed(device, multiprocessors)), case));
+            }
+        }
+        for row in table::conv_hopper::ROWS.iter().filter(|row| row.spec.dtype == T::DTYPE) {
+            for (index, mode) in MODES.into_iter().enumerate() {
+                let prefix = format!("{}:", row.entry.name);
+                let suits = |text: String| text.starts_with(&prefix) && text.contains(mode);
+                let suitable: Vec<_> = (cases.iter().skip(index % 2).step_by(2))
+                    .flat_map(|(ranking, case)| ranking.candidates().iter().map(move |candidate| (candidate, case)))
+                    .filter(|(candidate, _)| suits(candidate.to_string()))
+                    .collect();
+                let (candidate, case) = random.choice(suitable).unwrap_or_else(|| panic!("{prefix} is never {mode}"));
+                case.check(candidate);
+            }
+        }
+    }
+
+    for seed in seeds(device, 1) {
+        run::<bf16>(device, &mut Rng::with_seed(seed));
+        run::<f16>(device, &mut Rng::with_seed(seed));
+    }
+}

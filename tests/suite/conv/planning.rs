@@ -1,0 +1,103 @@
+//! What the planner chooses and refuses, and tuning.
+
+use std::time::Duration;
+
+use warpweft::{Algorithm, Conv, Device, Layout, bf16};
+
+use super::case::{Case, Fusion};
+use crate::tensor::Fill;
+use crate::testing::on_both_back_ends;
+
+on_both_back_ends!(tuning_ranks_by_measured_time);
+
+fn tuning_ranks_by_measured_time(device: &Device) {
+    let conv = Conv::new([1, 16, 6, 6], [16, 16, 3, 3]).layout(Layout::ChannelsLast).algorithm(Algorithm::Direct);
+    let case = Case::<bf16>::random(conv, Fill::Noise, Fusion::NONE, &mut fastrand::Rng::with_seed(1));
+    let mut ranking = case.ranking(device);
+    ranking.tune(Duration::ZERO, |_, _| panic!("nothing fits no time")).unwrap();
+
+    let mut last = (0, 1);
+    ranking.tune(Duration::from_secs(60), |done, all| last = (done, all)).unwrap();
+    assert_eq!(last.0, last.1);
+    let times: Vec<_> = ranking.candidates().iter().map(|candidate| candidate.measured_time().unwrap()).collect();
+    assert!(times.len() > 1 && times.is_sorted());
+    case.check(ranking.best().unwrap());
+}
+
+#[cfg(feature = "emulator")]
+mod on_paper {
+    use warpweft::{Arch, DType, Operand, Padding, Tier};
+
+    use super::*;
+    use crate::message;
+
+    fn layer() -> Conv {
+        Conv::new([8, 64, 56, 56], [64, 64, 3, 3]).padding(1).layout(Layout::ChannelsLast)
+    }
+
+    #[test]
+    fn hopper_gets_the_tensor_cores_and_the_same_ranking_every_time() {
+        let rank = || layer().rank_forward(DType::Bf16, &Device::emulated(Arch::Sm90)).unwrap();
+        let names = || rank().candidates().iter().map(ToString::to_string).collect::<Vec<_>>();
+        assert_eq!(rank().best().unwrap().algorithm(), Algorithm::ImplicitGemm);
+        assert!(rank().candidates().is_sorted_by_key(|candidate| candidate.estimated_time()));
+        assert_eq!(names(), names());
+    }
+
+    #[test]
+    fn a_declined_problem_falls_to_the_general_kernel_with_a_reason() {
+        let hopper = Device::emulated(Arch::Sm90);
+        let narrow = |channels, groups| {
+            Conv::new([1, channels * groups, 9], [8, channels, 3]).groups(groups).layout(Layout::ChannelsLast)
+        };
+        for (conv, dtype, device, reason) in [
+            (layer(), DType::F32, &hopper, "it takes bf16 and f16, not f32"),
+            (layer(), DType::F16, &Device::emulated(Arch::Sm120), "it needs sm_90a, which sm_120 lacks"),
+            (layer(), DType::F16, &hopper.clone().with_max_tier(Tier::Sm80), "the device is limited to sm_80"),
+            (layer().layout(Layout::ChannelsFirst), DType::F16, &hopper, "the input's channels are not innermost"),
+            (layer().alignment(Operand::Filter, 8), DType::F16, &hopper, "the filter is aligned to 8 bytes"),
+            (layer().stride(9), DType::F16, &hopper, "a stride is 9"),
+            (layer().padding(128).dilation(128), DType::F16, &hopper, "the filter reaches 256 pixels"),
+            (narrow(6, 1), DType::F16, &hopper, "a stride of the input is 12 bytes"),
+            (narrow(8, 2), DType::F16, &hopper, "a group has 8 input channels"),
+        ] {
+            let ranking = conv.rank_forward(dtype, device).unwrap();
+            assert_eq!(ranking.best().unwrap().algorithm(), Algorithm::Direct);
+            assert!(
+                ranking.refusals().iter().any(|refusal| refusal.reason.contains(reason)),
+                "{:?}",
+                ranking.refusals()
+            );
+            let forced = conv.algorithm(Algorithm::ImplicitGemm).rank_forward(dtype, device).unwrap();
+            assert!(message(forced.best()).contains(reason));
+        }
+    }
+
+    /// Overflow checks are on in tests, so any arithmetic that wraps shows as a panic.
+    #[test]
+    fn sizes_of_every_magnitude_are_planned_or_refused() {
+        let (device, mut random) = (Device::emulated(Arch::Sm90), fastrand::Rng::with_seed(1));
+        let mut planned = 0;
+        for _ in 0..20_000 {
+            let mut size = |usual: usize| match random.u8(..12) {
+                0 => usize::MAX >> random.u8(..64),
+                1 => 1 << random.u8(..64),
+                2 => random.usize(..3),
+                _ => usual,
+            };
+            let (channels, groups) = (size(16), size(1));
+            let input = [size(1), channels.wrapping_mul(groups), size(9), size(9)];
+            let conv = Conv::new(input, [size(8).wrapping_mul(groups), channels, size(3), size(3)])
+                .groups(groups)
+                .stride([size(1), size(1)])
+                .dilation([size(1), size(1)])
+                .padding(Padding::asymmetric([size(1), size(1)], [size(1), size(1)]))
+                .layout(Layout::ChannelsLast);
+            if let Ok(ranking) = conv.rank_forward(DType::Bf16, &device) {
+                assert!(ranking.best().is_ok() && ranking.candidates().iter().all(|c| c.workspace_bytes() < 1 << 63));
+                planned += 1;
+            }
+        }
+        assert!(planned > 5_000);
+    }
+}
