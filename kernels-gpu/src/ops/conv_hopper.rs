@@ -101,7 +101,7 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Ho
 
         if warp >= CONSUMERS * GROUP_WARPS {
             if CONSUMERS == 2 {
-                thread::shrink_registers::<40>()
+                thread::shrink_registers::<24>()
             } else {
                 thread::shrink_registers::<32>()
             }
@@ -110,7 +110,7 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Ho
             }
         } else {
             if CONSUMERS == 2 {
-                thread::grow_registers::<232>()
+                thread::grow_registers::<240>()
             } else {
                 thread::grow_registers::<160>()
             }

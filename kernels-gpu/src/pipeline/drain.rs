@@ -7,9 +7,9 @@ use core::marker::PhantomData;
 
 use super::destination::{Column, Destination, Partials, RowOffset};
 use super::epilogue::{Addends, VECTOR};
-use crate::instr::shared::Shared;
 use crate::instr::warp::{self, LANES};
 use crate::instr::wgmma::{Accumulator, Width};
+use crate::instr::{global::Global, shared::Shared};
 use crate::tile::element::Half;
 
 /// The rows of an accumulator that one warp holds.
@@ -88,12 +88,18 @@ impl<'a, T: Half, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
         let cell = |row: u32, cell: u32| self.patch + row * LINE_BYTES + (cell ^ (row % 8)) * 16;
         let lane = warp::lane_id();
         let (lane_row, lane_cell) = (lane / 8, lane % 8);
-        let output = self.destination.epilogue.output.cast::<T>();
-        let output = output.offset(self.destination.channel(self.column_at(lane_cell * VECTOR as u32)));
-        let offset = self.offset_of_lanes_row(block);
-        let mut rows = [offset; 4];
+        // Each lane works out one row's address, and fetches those of the four rows that it stores to.
+        let (offset, output) = (self.offset_of_lanes_row(block), self.destination.epilogue.output.cast::<T>());
+        let own = if offset.is_kept() {
+            output.offset(offset.0 + self.destination.channel(self.column)).address()
+        } else {
+            0
+        };
+        let mut rows = [Global::<[u32; 4]>::new(0); 4];
         for i in 0..4 {
-            rows[i] = shuffle_offset(offset, lane_row + i as u32 * ROWS_AT_ONCE);
+            let source = lane_row + i as u32 * ROWS_AT_ONCE;
+            let (low, high) = (warp::shuffle(own as u32, source), warp::shuffle((own >> 32) as u32, source));
+            rows[i] = Global::new(u64::from(high) << 32 | u64::from(low));
         }
 
         for chunk in 0..W::COLUMNS.div_ceil(COLUMNS) {
@@ -113,8 +119,8 @@ impl<'a, T: Half, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
                     vectors[i] = cell(lane_row + i as u32 * ROWS_AT_ONCE, lane_cell).load();
                 }
                 for i in 0..4 {
-                    if rows[i].is_kept() {
-                        output.offset(rows[i].0 + u64::from(skip)).cast().store(vectors[i]);
+                    if !rows[i].is_null() {
+                        rows[i].offset(lane_cell.into()).offset(u64::from(skip) / VECTOR as u64).store(vectors[i]);
                     }
                 }
             }
@@ -190,13 +196,4 @@ impl<'a, T: Half, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     fn has_column(&self, skip: u32) -> bool {
         skip < W::COLUMNS && self.column.index + skip < self.destination.group_outputs
     }
-}
-
-/// # Safety
-///
-/// Collective over the warp.
-#[inline(always)]
-unsafe fn shuffle_offset(offset: RowOffset, source: u32) -> RowOffset {
-    let (low, high) = (warp::shuffle(offset.0 as u32, source), warp::shuffle((offset.0 >> 32) as u32, source));
-    RowOffset(u64::from(high) << 32 | u64::from(low))
 }

@@ -1,5 +1,7 @@
 //! The warpgroups that multiply strips by panels, and drain the sums.
 
+use core::marker::PhantomData;
+
 use super::params::{Params, Tile, Tiles};
 use super::{CHANNELS, GROUP_WARPS, ROW_BYTES, SLICE_CHANNELS};
 use crate::instr::wgmma::{self, Accumulator, Descriptor, WARPGROUP, Width};
@@ -41,7 +43,7 @@ pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS
             if take_turns && strips_before > 0 {
                 thread::barrier_sync(1 + turn, 2 * WARPGROUP);
             }
-            let last_stage = multiply::<T, W, BLOCKS>(p, &tile, strips_before, first_row, &mut sums);
+            let last_stage = MainLoop::<T, W>::run(p, &tile, strips_before, first_row, &mut sums);
             if take_turns && tiles.are_left(p) {
                 thread::barrier_arrive(1 + next_turn, 2 * WARPGROUP);
             }
@@ -54,73 +56,89 @@ pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS
     }
 }
 
-/// Issues a tile's products, and releases each stage but the last, whose barrier it returns.
-///
-/// # Safety
-///
-/// Collective over the warpgroup. The block's earlier tiles have `strips_before` strips, all of which have landed.
-#[inline(always)]
-unsafe fn multiply<T: Half, W: Width, const BLOCKS: usize>(
-    p: &Params,
-    tile: &Tile,
-    strips_before: u32,
-    first_row: u32,
-    sums: &mut [Accumulator<W>; BLOCKS],
-) -> Mbarrier {
-    let (base, buffers, reduction) = (Shared::base(), &p.buffers, &p.reduction);
-    let strips = Descriptor::swizzled_rows(base + first_row * ROW_BYTES);
-    let panels = Descriptor::swizzled_rows(base + buffers.panels);
-    let steps_before = strips_before * reduction.strip_steps;
-    let mut ring = Ring::at(base + buffers.barriers, buffers.stages, steps_before);
-    let mut strip_slot = Slot::at(buffers.strip_slots, buffers.strip_slot_bytes, strips_before);
-    let mut panel_slot = Slot::at(buffers.panel_slots, W::COLUMNS * ROW_BYTES, steps_before);
-    let mut channel_block = Slot::at(reduction.channel_blocks, 1, tile.first_strip);
-    let (mut started, mut previous) = (false, ring.empty());
+/// A consumer's way through the steps of one tile.
+struct MainLoop<'a, T, W> {
+    p: &'a Params,
+    ring: Ring,
+    panel_slot: Slot,
+    /// The barrier of the step before, which is still in flight.
+    previous: Mbarrier,
+    steps_issued: u32,
+    types: PhantomData<(T, W)>,
+}
 
-    for _ in 0..tile.strips {
-        let slices = if channel_block.advance() { reduction.last_slices } else { SLICES };
-        let mut strip = strips.advanced(strip_slot.offset);
-        for _ in 0..reduction.strip_steps {
-            ring.wait_full();
-            multiply_step::<T, W, BLOCKS>(sums, strip, panels.advanced(panel_slot.offset), slices, started);
+impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
+    /// Issues a tile's products, and releases each stage but the last, whose barrier it returns.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warpgroup. The block's earlier tiles have `strips_before` strips, all of which have landed.
+    #[inline(always)]
+    unsafe fn run(
+        p: &'a Params,
+        tile: &Tile,
+        strips_before: u32,
+        first_row: u32,
+        sums: &mut [Accumulator<W>],
+    ) -> Mbarrier {
+        let (base, buffers, reduction) = (Shared::base(), &p.buffers, &p.reduction);
+        let steps_before = strips_before * reduction.strip_steps;
+        let ring = Ring::at(base + buffers.barriers, buffers.stages, steps_before);
+        let panel_slot = Slot::at(buffers.panel_slots, W::COLUMNS * ROW_BYTES, steps_before);
+        let mut this = Self { p, ring, panel_slot, previous: ring.empty(), steps_issued: 0, types: PhantomData };
+        let mut strip_slot = Slot::at(buffers.strip_slots, buffers.strip_slot_bytes, strips_before);
+        let mut channel_block = Slot::at(reduction.channel_blocks, 1, tile.first_strip);
+
+        for _ in 0..tile.strips {
+            let strip = Descriptor::swizzled_rows(base + first_row * ROW_BYTES).advanced(strip_slot.offset);
+            // A branch among a step's products would make ptxas split their group, so each length has its own loop.
+            match if channel_block.advance() { reduction.last_slices } else { SLICES } {
+                SLICES => this.multiply_strip::<SLICES>(strip, sums),
+                3 => this.multiply_strip::<3>(strip, sums),
+                2 => this.multiply_strip::<2>(strip, sums),
+                _ => this.multiply_strip::<1>(strip, sums),
+            }
+            strip_slot.advance();
+        }
+        this.previous
+    }
+
+    /// Issues the steps that a strip serves, over the first `USED` slices of its channels.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::run`].
+    #[inline(always)]
+    unsafe fn multiply_strip<const USED: u32>(&mut self, mut strip: Descriptor, sums: &mut [Accumulator<W>]) {
+        let p = self.p;
+        let last = self.steps_issued + p.reduction.strip_steps;
+        loop {
+            let started = self.steps_issued > 0;
+            let panel = Descriptor::swizzled_rows(Shared::base() + p.buffers.panels).advanced(self.panel_slot.offset);
+            self.ring.wait_full();
+            wgmma::fence();
+            for slice in 0..USED {
+                for block in 0..sums.len() {
+                    let pixels = strip.advanced(rows(block) * ROW_BYTES + slice * SLICE_BYTES);
+                    sums[block].multiply_add::<T>(pixels, panel.advanced(slice * SLICE_BYTES), started || slice > 0);
+                }
+            }
+            wgmma::commit();
             // One step stays in flight, so the tensor cores never wait for this warp.
             wgmma::wait::<1>();
             if started {
-                release(p, previous);
+                release(p, self.previous);
             }
-            (started, previous) = (true, ring.empty());
+            self.previous = self.ring.empty();
+            self.ring.advance();
+            self.panel_slot.advance();
             strip = strip.advanced(p.window.dilation[0] * ROW_BYTES);
-            panel_slot.advance();
-            ring.advance();
-        }
-        strip_slot.advance();
-    }
-    previous
-}
-
-/// Issues one group of products, over the first `slices` of a strip and a panel. Unless `keep`, the sums start anew.
-///
-/// # Safety
-///
-/// As [`Accumulator::multiply_add`], which this fences.
-#[inline(always)]
-unsafe fn multiply_step<T: Half, W: Width, const BLOCKS: usize>(
-    sums: &mut [Accumulator<W>; BLOCKS],
-    strip: Descriptor,
-    panel: Descriptor,
-    slices: u32,
-    keep: bool,
-) {
-    wgmma::fence();
-    for slice in 0..SLICES {
-        if slice == 0 || slice < slices {
-            for block in 0..BLOCKS {
-                let pixels = strip.advanced(rows(block) * ROW_BYTES + slice * SLICE_BYTES);
-                sums[block].multiply_add::<T>(pixels, panel.advanced(slice * SLICE_BYTES), keep || slice > 0);
+            self.steps_issued += 1;
+            if self.steps_issued == last {
+                break;
             }
         }
     }
-    wgmma::commit();
 }
 
 /// Tells each producer of the cluster that this warp is done with a stage.
