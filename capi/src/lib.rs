@@ -17,6 +17,8 @@ mod epilogue;
 mod plan;
 mod ranking;
 mod status;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
 
 use std::ffi::c_char;
 

@@ -27,7 +27,7 @@ pub struct ww_candidate {
     /// Its algorithm.
     pub algorithm: ww_algorithm,
     /// The kernel's name and the choices made for it, in a form that may change. It is valid until the ranking is
-    /// tuned or destroyed.
+    /// changed or destroyed.
     pub description: *const c_char,
     /// The scratch memory that a run needs.
     pub workspace_bytes: usize,
@@ -70,6 +70,17 @@ impl ww_ranking {
     }
 }
 
+/// Changes the list of candidates. If that fails, the ranking stays as it was.
+fn change(handle: Option<&mut ww_ranking>, edit: impl FnOnce(&mut Ranking) -> Result<()>) -> ww_status {
+    guard(|| {
+        let handle = required(handle, "ranking")?;
+        let mut ranking = handle.ranking.clone();
+        edit(&mut ranking)?;
+        *handle = ww_ranking::new(ranking);
+        Ok(())
+    })
+}
+
 /// Writes the number of candidates. It is 0 only if a forced algorithm cannot take the problem.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_ranking_get_count(
@@ -101,17 +112,23 @@ pub unsafe extern "C" fn ww_ranking_get_candidate(
     })
 }
 
+/// Drops the candidates that need more than `bytes` of workspace. The direct algorithm needs none.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_ranking_limit_workspace(ranking: Option<&mut ww_ranking>, bytes: usize) -> ww_status {
+    change(ranking, |ranking| {
+        ranking.limit_workspace(bytes);
+        Ok(())
+    })
+}
+
 /// Times the promising candidates and ranks them by the result. It allocates operands of its own, and waits for the
 /// device. No candidate is started once `budget_seconds` have passed; infinity sets no limit.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_ranking_tune(ranking: Option<&mut ww_ranking>, budget_seconds: f64) -> ww_status {
-    guard(|| {
-        let handle = required(ranking, "ranking")?;
-        require!(budget_seconds >= 0.0, "`budget_seconds` is {budget_seconds}, but must be 0 or more");
-        let mut tuned = handle.ranking.clone();
-        tuned.tune(Duration::try_from_secs_f64(budget_seconds).unwrap_or(Duration::MAX), |_, _| ())?;
-        *handle = ww_ranking::new(tuned);
-        Ok(())
+    change(ranking, |ranking| {
+        let is_a_time = (0.0..=f64::INFINITY).contains(&budget_seconds);
+        require!(is_a_time, "`budget_seconds` is {budget_seconds}, but must be 0 or more");
+        ranking.tune(Duration::try_from_secs_f64(budget_seconds).unwrap_or(Duration::MAX), |_, _| ())
     })
 }
 

@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask`. `docs/toolchain.md` describes them.
 
 mod bundle;
+mod header;
 mod ptx;
 mod ptxas;
 mod setup;
@@ -18,6 +19,8 @@ enum Task {
     Setup,
     /// Compiles kernels into ptx/, and reports what ptxas makes of them.
     Ptx(ptx::Options),
+    /// Generates the C header.
+    Header(header::Options),
     /// Writes a folder that runs on a GPU machine without Rust.
     Bundle(bundle::Options),
 }
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Setup => setup::run(),
         Task::Ptx(options) => ptx::run(&options),
+        Task::Header(options) => header::run(&options),
         Task::Bundle(options) => bundle::run(&options),
     };
     match result {

@@ -1,0 +1,80 @@
+"""The ctypes layer, on the emulator. It needs NumPy, and `cargo build -p warpweft-capi`."""
+
+import ctypes
+import os
+import re
+import unittest
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import binding
+from binding import Algorithm, Conv, DType, Layout, Library, Queue, WarpweftError
+
+ROOT = Path(__file__).resolve().parents[3]
+LIBRARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/libwarpweft_capi.so"
+HEADER = (ROOT / "capi/include/warpweft.h").read_text()
+CONV = Conv([2, 6, 7, 9], [4, 3, 3, 2], stride=[2, 1], padding=[1, 0], dilation=[1, 3], groups=2)
+
+
+def convolve(x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """What `CONV` describes."""
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)]), (3, 4), axis=(2, 3))[
+        :, :, ::2, :, :, ::3
+    ]
+    groups = zip(np.split(windows, 2, axis=1), np.split(w, 2), strict=True)
+    return np.concatenate([np.einsum("nchwrs,kcrs->nkhw", inputs, taps) for inputs, taps in groups], axis=1)
+
+
+class Header(unittest.TestCase):
+    def test_enumerations_have_its_values(self) -> None:
+        for enumeration in (Algorithm, DType, Layout):
+            defined = re.findall(rf"#define WW_{enumeration.__name__.upper()}_(\w+) (\d+)", HEADER)
+            self.assertEqual({name: int(value) for name, value in defined}, dict(enumeration.__members__))
+
+    def test_functions_have_its_parameters(self) -> None:
+        for function, parameters in binding.PARAMETERS.items():
+            [declared] = re.findall(rf"ww_status {function}\(([^)]*)\)", HEADER)
+            self.assertEqual(
+                [self.declared_type(text) for text in declared.split(",")], [self.erased(t) for t in parameters]
+            )
+
+    def test_a_candidate_has_its_fields(self) -> None:
+        [body] = re.findall(r"struct ww_candidate \{(.*?)\}", re.sub(r"//.*", "", HEADER), re.DOTALL)
+        declared = [(re.split(r"[ *]", text)[-1], self.declared_type(text)) for text in body.split(";")[:-1]]
+        self.assertEqual(declared, [(name, self.erased(kind)) for name, kind in binding.RawCandidate._fields_])
+
+    @staticmethod
+    def declared_type(declaration: str) -> type:
+        """The ctypes type of a C declaration, with all pointers alike."""
+        scalars = {"size_t": ctypes.c_size_t, "uint32_t": ctypes.c_uint32, "double": ctypes.c_double}
+        return ctypes.c_void_p if "*" in declaration else scalars.get(declaration.split()[0], ctypes.c_int32)
+
+    @staticmethod
+    def erased(kind: type) -> type:
+        return ctypes.c_void_p if kind is ctypes.c_char_p or hasattr(kind, "contents") else kind
+
+
+class Emulator(unittest.TestCase):
+    def setUp(self) -> None:
+        self.device = binding.emulated_device(Library(LIBRARY), 9, 0)
+
+    def test_every_candidate_is_right_in_both_layouts(self) -> None:
+        rng = np.random.default_rng(0)
+        x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in (CONV.input, CONV.filter))
+        for layout, order in ((Layout.CHANNELS_FIRST, (0, 1, 2, 3)), (Layout.CHANNELS_LAST, (0, 2, 3, 1))):
+            inputs, taps, expected = (np.ascontiguousarray(array.transpose(order)) for array in (x, w, convolve(x, w)))
+            ranking = CONV.rank_forward(self.device, DType.F32, layout)
+            ranking.tune(1.0)
+            self.assertTrue(ranking.candidates())
+            for candidate in ranking.candidates():
+                y, workspace = np.full_like(expected, np.nan), np.empty(candidate.workspace_bytes, np.uint8)
+                queue = Queue(workspace=workspace.ctypes.data, workspace_bytes=workspace.size)
+                binding.conv_forward(ranking.plan(candidate), *(a.ctypes.data for a in (inputs, taps, y)), queue)
+                np.testing.assert_array_equal(y, expected, candidate.description)
+
+    def test_a_failure_carries_the_message(self) -> None:
+        conv = Conv([1, 3, 8], [4, 5, 3], stride=[1], padding=[0], dilation=[1], groups=1)
+        with self.assertRaisesRegex(WarpweftError, "takes 5 channels"):
+            conv.rank_forward(self.device, DType.F32, Layout.CHANNELS_FIRST)
