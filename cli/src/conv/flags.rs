@@ -1,0 +1,184 @@
+//! The flags of `warpweft conv`, and the convolution that they describe.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use serde::Serialize;
+use warpweft::Conv;
+
+use crate::operand::Source;
+use crate::options::Options;
+use crate::require;
+use crate::tensor::{Shape, parse_size};
+
+const EXAMPLES: &str = "\
+An operand is a shape (8x64x56x56, filled with seeded random numbers), a .npy file, or FILE.safetensors:NAME. Shapes and
+files are in logical order, whatever --layout says.
+
+Examples:
+  warpweft conv --input 1x64x14x14 --filter 64x64x3x3 --padding 1 --layout nhwc --dtype bf16
+  warpweft conv --input x.npy --filter model.safetensors:conv1.weight --stride 2 --padding 3 --out y.npy";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+pub struct Flags {
+    /// Images × channels × one to three spatial axes
+    #[arg(long, value_name = "OPERAND")]
+    pub input: Source,
+    /// Output channels × input channels of a group × the spatial axes
+    #[arg(long, value_name = "OPERAND")]
+    pub filter: Source,
+    /// One value for each output channel, added before the activation
+    #[arg(long, value_name = "OPERAND")]
+    pub bias: Option<Source>,
+    /// The function that is applied last
+    #[arg(long, value_enum, ignore_case = true)]
+    pub activation: Option<Activation>,
+    /// One number, or one for each spatial axis (2x1)
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub stride: Shape,
+    /// One number, one for each spatial axis (1x0), before:after (1:2x0:1), or same
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub padding: Padding,
+    /// One number, or one for each spatial axis (2x1)
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub dilation: Shape,
+    /// Splits the channels into groups that are convolved apart
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_size)]
+    pub groups: usize,
+    /// The layout on the device: channels first or last
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Layout::Nchw)]
+    pub layout: Layout,
+    /// Allows one algorithm only
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Algorithm::Auto)]
+    pub algorithm: Algorithm,
+    /// Rules out the kernels that need more scratch memory than this (64MiB)
+    #[arg(long, value_name = "SIZE")]
+    pub workspace_limit: Option<ByteSize>,
+    /// Chooses the kernel by timing the candidates, not by their estimates
+    #[arg(long, conflicts_with = "dry_run")]
+    pub tune: bool,
+
+    // What the library lacks. These are known only so that they can be refused with a reason.
+    #[arg(long, hide = true, value_parser = ["forward", "data", "filter"], default_value = "forward")]
+    pass: String,
+    #[arg(long, hide = true)]
+    grad: Option<Source>,
+    #[arg(long, hide = true)]
+    transposed: bool,
+    #[arg(long, hide = true, default_value = "0")]
+    output_padding: Shape,
+
+    #[command(flatten)]
+    pub options: Options,
+}
+
+impl Flags {
+    pub fn refuse_unsupported(&self) -> Result<()> {
+        const FORWARD: &str = "this version runs only the forward pass";
+        const PLAIN: &str = "this version has no transposed convolution";
+        require!(self.pass == "forward", "--pass {} is not supported: {FORWARD}", self.pass);
+        require!(self.grad.is_none(), "--grad is not supported: {FORWARD}");
+        require!(!self.transposed, "--transposed is not supported: {PLAIN}");
+        require!(self.output_padding.iter().all(|&size| size == 0), "--output-padding is not supported: {PLAIN}");
+        require!(
+            self.algorithm != Algorithm::Winograd,
+            "--algorithm winograd is not supported: this version has direct and implicit-gemm"
+        );
+        Ok(())
+    }
+
+    pub fn describe(&self, input: &[usize], filter: &[usize]) -> Conv {
+        let padding = match &self.padding {
+            Padding::Same => warpweft::Padding::Same,
+            Padding::Explicit { before, after } => warpweft::Padding::asymmetric(before.clone(), after.clone()),
+        };
+        let layout = match self.layout {
+            Layout::Nchw => warpweft::Layout::ChannelsFirst,
+            Layout::Nhwc => warpweft::Layout::ChannelsLast,
+        };
+        let conv = Conv::new(input, filter).stride(&*self.stride).padding(padding).dilation(&*self.dilation);
+        let conv = conv.groups(self.groups).layout(layout);
+        match self.algorithm {
+            Algorithm::Auto | Algorithm::Winograd => conv,
+            Algorithm::Direct => conv.algorithm(warpweft::Algorithm::Direct),
+            Algorithm::ImplicitGemm => conv.algorithm(warpweft::Algorithm::ImplicitGemm),
+        }
+    }
+
+    pub fn activation(&self) -> warpweft::Activation {
+        match self.activation {
+            None => warpweft::Activation::Identity,
+            Some(Activation::Relu) => warpweft::Activation::Relu,
+            Some(Activation::Silu) => warpweft::Activation::Silu,
+            Some(Activation::Gelu) => warpweft::Activation::Gelu,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Activation {
+    Relu,
+    Silu,
+    Gelu,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Layout {
+    #[value(aliases = ["ncw", "ncdhw"])]
+    Nchw,
+    #[value(aliases = ["nwc", "ndhwc"])]
+    Nhwc,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Algorithm {
+    Auto,
+    Direct,
+    ImplicitGemm,
+    #[value(hide = true)]
+    Winograd,
+}
+
+/// How a choice is spelt on the command line.
+pub fn spelling(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().expect("no choice is skipped").get_name().into()
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Padding {
+    Same,
+    #[serde(untagged)]
+    Explicit {
+        before: Vec<usize>,
+        after: Vec<usize>,
+    },
+}
+
+impl FromStr for Padding {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.eq_ignore_ascii_case("same") {
+            return Ok(Self::Same);
+        }
+        let sides = text.split(Shape::SEPARATORS).map(|axis| {
+            let (before, after) = axis.split_once(':').unwrap_or((axis, axis));
+            Ok((parse_size(before)?, parse_size(after)?))
+        });
+        let (before, after) = sides.collect::<Result<_>>()?;
+        Ok(Self::Explicit { before, after })
+    }
+}
+
+impl fmt::Display for Padding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Explicit { before, after } = self else { return f.write_str("same") };
+        let sides = |(a, b): (&usize, &usize)| if a == b { a.to_string() } else { format!("{a}:{b}") };
+        f.write_str(&before.iter().zip(after).map(sides).collect::<Vec<_>>().join("x"))
+    }
+}

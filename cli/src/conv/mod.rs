@@ -1,0 +1,138 @@
+//! `warpweft conv`.
+
+mod flags;
+mod problem;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use warpweft::reference::Forward;
+use warpweft::{Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Operand as Role, Ranking};
+
+pub use self::flags::Flags;
+use self::problem::Problem;
+use crate::formats::npy;
+use crate::judge::{self, Verdict};
+use crate::operand::Operand;
+use crate::options::with_element;
+use crate::output::OutFile;
+use crate::progress::Progress;
+use crate::report::{self, Report};
+use crate::tensor::Tensor;
+use crate::timing::{self, Speed};
+use crate::{memory, transfer};
+
+/// `--tune` starts no candidate once it has taken this long.
+const TUNING_BUDGET: Duration = Duration::from_secs(10);
+
+pub fn run(flags: &Flags) -> Result<()> {
+    flags.refuse_unsupported()?;
+    with_element!(flags.options.dtype, run_as(flags))
+}
+
+/// All that can be refused is refused before any tensor is allocated.
+fn run_as<T: Element>(flags: &Flags) -> Result<()> {
+    let options = &flags.options;
+    let out = OutFile::requested(options, &["npy"])?;
+    let (input, filter) = (Operand::open("input", &flags.input)?, Operand::open("filter", &flags.filter)?);
+    let bias = flags.bias.as_ref().map(|bias| Operand::open("bias", bias)).transpose()?;
+    let conv = flags.describe(&input.shape, &filter.shape);
+    let problem = Problem::new(flags, &conv, bias.as_ref().map(|bias| &bias.shape), T::DTYPE)?;
+
+    let device = options.device.open()?;
+    let mut notes = Vec::from_iter(options.dtype.note());
+    let mut ranking = conv.rank_forward(T::DTYPE, &device)?;
+    if let Some(limit) = flags.workspace_limit {
+        ranking.limit_workspace(limit.as_u64().try_into().unwrap_or(usize::MAX));
+    }
+    let workspace_bytes = ranking.best()?.workspace_bytes();
+    if options.dry_run {
+        return Report::planned(&device, problem, explain(&ranking), notes).conclude(options.json);
+    }
+    memory::admit(&device, problem.bytes(), workspace_bytes)?;
+    if flags.tune {
+        tune(&mut ranking, &device, &problem, &mut notes)?;
+    }
+
+    let plan = ranking.best()?.plan()?.typed::<T>()?;
+    let job = Job {
+        conv: &conv,
+        problem: &problem,
+        input: input.load(&mut notes)?,
+        filter: filter.load(&mut notes)?,
+        bias: bias.map(|bias| bias.load(&mut notes)).transpose()?,
+        activation: flags.activation(),
+    };
+    let (output, speed) = job.execute(&plan)?;
+    let verdict = job.judge(&output)?;
+    let out = out.filter(|_| verdict.passed());
+    let out = out.map(|out| out.replace(|file| npy::write(file, &output))).transpose()?;
+    let planned = Report::planned(&device, problem, explain(&ranking), notes);
+    Report { check: Some(verdict), speed, out, ..planned }.conclude(options.json)
+}
+
+fn tune(ranking: &mut Ranking, device: &Device, problem: &Problem, notes: &mut Vec<String>) -> Result<()> {
+    if device.ordinal().is_none() {
+        notes.push("the times that --tune measured are the emulator's, and say nothing of a GPU".into());
+        // Where a GPU refuses an allocation, the host may grant it and kill the process.
+        let workspace_bytes = ranking.candidates().iter().map(Candidate::workspace_bytes).max().unwrap_or(0);
+        memory::admit(device, problem.bytes(), workspace_bytes)?;
+    }
+    let progress = Progress::bar("Tuning", 1);
+    Ok(ranking.tune(TUNING_BUDGET, |done, steps| progress.set(done, steps))?)
+}
+
+fn explain(ranking: &Ranking) -> report::Plan {
+    let microseconds = |time: Duration| time.as_nanos() as f64 / 1e3;
+    let candidates = ranking.candidates().iter().map(|candidate| report::Candidate {
+        kernel: candidate.to_string(),
+        algorithm: candidate.algorithm().to_string(),
+        workspace_bytes: candidate.workspace_bytes(),
+        estimated_us: microseconds(candidate.estimated_time()),
+        measured_us: candidate.measured_time().map(microseconds),
+    });
+    let refusals = (ranking.refusals().iter())
+        .map(|refusal| report::Refusal { kernel: refusal.kernel.clone(), reason: refusal.reason.clone() });
+    report::Plan::new(candidates.collect(), refusals.collect())
+}
+
+/// A convolution with its operands in memory.
+struct Job<'a, T> {
+    conv: &'a Conv,
+    problem: &'a Problem,
+    input: Tensor<T>,
+    filter: Tensor<T>,
+    bias: Option<Tensor<T>>,
+    activation: warpweft::Activation,
+}
+
+impl<T: Element> Job<'_, T> {
+    /// The output of the first run, and on a GPU the speed of later ones.
+    fn execute(&self, plan: &ConvPlan<T>) -> Result<(Tensor<T>, Option<Speed>)> {
+        let stream = plan.device().stream()?;
+        let input = transfer::upload(&stream, &self.input, &self.conv.strides_of(Role::Input)?)?;
+        let filter = transfer::upload(&stream, &self.filter, &self.conv.strides_of(Role::Filter)?)?;
+        let bias = self.bias.as_ref().map(|bias| stream.upload(&bias.values)).transpose()?;
+        let mut output = transfer::poisoned(&stream, plan.output_len())?;
+        let epilogue = Epilogue::new().activation(self.activation);
+        let epilogue = bias.as_ref().map_or(epilogue, |bias| epilogue.bias(bias));
+        let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &input, &filter, output, epilogue);
+
+        let progress = Progress::spinner(format!("Running on {}", plan.device()));
+        run(&mut output)?;
+        stream.synchronize()?;
+        drop(progress);
+
+        let strides = self.conv.strides_of(Role::Output)?;
+        let result = transfer::download(&stream, &output, self.problem.output.clone(), &strides)?;
+        Ok((result, timing::measure(&stream, self.problem.work(), || run(&mut output))?))
+    }
+
+    fn judge(&self, output: &Tensor<T>) -> Result<Verdict> {
+        let reference = Forward::new(self.conv, &self.input.values, &self.filter.values)?;
+        Ok(judge::judge(output, self.problem.reference_cost(), |index| {
+            let bias = self.bias.as_ref().map_or(0.0, |bias| bias.values[self.problem.channel_of(index)].to_f64());
+            reference.at(index).plus(bias).activated(self.activation)
+        }))
+    }
+}

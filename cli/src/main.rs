@@ -1,0 +1,57 @@
+//! The `warpweft` command. `docs/command.md` is its manual.
+//!
+//! A subcommand opens its [`operand`]s, plans, makes sure of [`memory`] and of its [`output`] file, [`transfer`]s the
+//! tensors, runs, has the result [`judge`]d, takes the [`timing`] and prints a [`report`]. Its flags, its plan, its
+//! launch and its reference are all that it has of its own.
+
+mod conv;
+mod formats;
+mod info;
+mod judge;
+mod memory;
+mod operand;
+mod options;
+mod output;
+mod progress;
+mod report;
+mod tensor;
+mod timing;
+mod transfer;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs, checks and times warpweft's kernels, on a GPU or on the emulator.
+#[derive(Parser)]
+#[command(name = "warpweft", version)]
+enum Command {
+    /// Lists the devices that this build can use.
+    Info(info::Flags),
+    /// Runs a convolution, and checks it against an f64 reference.
+    Conv(Box<conv::Flags>),
+}
+
+/// A request that is wrong in itself, whatever the machine.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Returns a [`Usage`] error, with the formatted message, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        anyhow::ensure!($condition, $crate::Usage(format!($($message)+)))
+    };
+}
+use require;
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Info(flags) => info::run(&flags),
+        Command::Conv(flags) => conv::run(&flags),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    let is_usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(warpweft::Error::InvalidArgument(_)));
+    ExitCode::from(if is_usage { 2 } else { 1 })
+}

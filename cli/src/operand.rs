@@ -1,0 +1,127 @@
+//! Operands as the command line names them: a shape to fill with random numbers, or a tensor in a file.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use warpweft::Element;
+
+use crate::formats::{Stored, npy, safetensors};
+use crate::memory;
+use crate::progress::Progress;
+use crate::tensor::{Shape, Tensor};
+
+/// Elements between two updates of the progress bar.
+const CHUNK: usize = 1 << 16;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Random(Shape),
+    Npy(PathBuf),
+    /// A file, and the name of a tensor in it unless the user forgot that.
+    Safetensors(PathBuf, Option<String>),
+}
+
+impl FromStr for Source {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const EXTENSION: &str = ".safetensors";
+        let lower = text.to_ascii_lowercase();
+        if let Some(start) = lower.find(&format!("{EXTENSION}:")) {
+            let (path, name) = text.split_at(start + EXTENSION.len());
+            return Ok(Self::Safetensors(path.into(), Some(name[1..].into())));
+        }
+        if lower.ends_with(EXTENSION) {
+            return Ok(Self::Safetensors(text.into(), None));
+        }
+        let meant_as_shape = text.starts_with(|first: char| first.is_ascii_digit()) && !text.contains(['.', '/']);
+        match text.parse() {
+            Ok(shape) => Ok(Self::Random(shape)),
+            Err(error) if meant_as_shape && !Path::new(text).exists() => Err(error),
+            Err(_) => Ok(Self::Npy(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Random(shape) => shape.fmt(f),
+            Self::Npy(path) | Self::Safetensors(path, None) => path.display().fmt(f),
+            Self::Safetensors(path, Some(name)) => write!(f, "{}:{name}", path.display()),
+        }
+    }
+}
+
+/// An operand whose shape is known, and whose values are not yet in memory.
+pub struct Operand {
+    pub shape: Shape,
+    role: &'static str,
+    source: Source,
+    stored: Option<Stored>,
+}
+
+impl Operand {
+    /// Reads no more than a header. `role` names the operand in messages, and seeds its random numbers.
+    pub fn open(role: &'static str, source: &Source) -> Result<Self> {
+        let operand = |shape, stored| Self { shape, role, source: source.clone(), stored };
+        let stored = match source {
+            Source::Random(shape) => return Ok(operand(shape.clone(), None)),
+            Source::Npy(path) => npy::open(path),
+            Source::Safetensors(path, name) => safetensors::open(path, name.as_deref()),
+        };
+        let stored = stored.with_context(|| failure(role, source))?;
+        Ok(operand(stored.shape.clone(), Some(stored)))
+    }
+
+    /// The values, each rounded to the nearest `T`. Those that become infinite are mentioned in `notes`.
+    pub fn load<T: Element>(self, notes: &mut Vec<String>) -> Result<Tensor<T>> {
+        let Self { shape, role, source, stored } = self;
+        let mut values = memory::zeros(shape.elements())?;
+        let progress = Progress::bar(format!("Loading the {role}"), values.len());
+        let Some(stored) = stored else {
+            let seed = role.bytes().fold(0u64, |seed, byte| seed.rotate_left(8) ^ u64::from(byte));
+            let mut random = fastrand::Rng::with_seed(seed);
+            for chunk in values.chunks_mut(CHUNK) {
+                chunk.fill_with(|| T::from_f64(random.f64() * 2.0 - 1.0));
+                progress.advance(chunk.len());
+            }
+            return Ok(Tensor { shape, values });
+        };
+
+        let mut overflows = 0usize;
+        let put = |index: usize, value: f64| {
+            values[index] = T::from_f64(value);
+            overflows += usize::from(values[index].to_f64().is_infinite() && value.is_finite());
+        };
+        stored.read(&progress, put).with_context(|| failure(role, &source))?;
+        if overflows > 0 {
+            notes.push(format!(
+                "{overflows} of the {role}'s values are too large for {}, and are now infinite",
+                T::DTYPE
+            ));
+        }
+        Ok(Tensor { shape, values })
+    }
+}
+
+fn failure(role: &str, source: &Source) -> String {
+    format!("cannot read the {role} from {source}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shapes_and_files_are_told_apart() {
+        let parse = |text: &str| text.parse::<Source>().unwrap();
+        assert_eq!(parse("8x64x56"), Source::Random(Shape(vec![8, 64, 56])));
+        assert_eq!(parse("8×64, 56"), parse("8x64x56"));
+        assert_eq!(parse("3x3.npy"), Source::Npy("3x3.npy".into()));
+        assert_eq!(parse(r"C:\m.safetensors:a:0"), Source::Safetensors(r"C:\m.safetensors".into(), Some("a:0".into())));
+        assert_eq!("8x-1x3".parse::<Source>().unwrap_err().to_string(), "`-1` is not a whole number from 0 up");
+    }
+}

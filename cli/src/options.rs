@@ -1,0 +1,92 @@
+//! The flags that every operation takes.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use warpweft::{Arch, Device};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running and reporting")]
+pub struct Options {
+    /// The type that operands are converted to, and that the result has
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Precision::F32)]
+    pub dtype: Precision,
+    /// auto, cuda:N or emulated:sm_NN. auto is the first GPU or, where there is none, the emulator
+    #[arg(long, default_value = "auto")]
+    pub device: DeviceName,
+    /// Writes the result in logical order, and bf16 as f32. A failed run leaves the file as it was
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Only plans: lists the candidates and the refusals, and allocates no tensor
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Prints the report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Precision {
+    #[value(alias = "bfloat16")]
+    Bf16,
+    #[value(aliases = ["fp16", "float16"])]
+    F16,
+    Tf32,
+    #[value(aliases = ["fp32", "float32"])]
+    F32,
+    #[value(aliases = ["fp64", "float64"])]
+    F64,
+}
+
+impl Precision {
+    /// What a user who asked for it should be told.
+    pub fn note(self) -> Option<String> {
+        (self == Self::Tf32).then(|| "there is no tf32 kernel, so this runs in full f32".into())
+    }
+}
+
+/// Calls a generic function with the element type of a [`Precision`].
+macro_rules! with_element {
+    ($precision:expr, $function:ident $arguments:tt) => {{
+        use $crate::options::Precision;
+        match $precision {
+            Precision::Bf16 => $function::<warpweft::bf16> $arguments,
+            Precision::F16 => $function::<warpweft::f16> $arguments,
+            Precision::Tf32 | Precision::F32 => $function::<f32> $arguments,
+            Precision::F64 => $function::<f64> $arguments,
+        }
+    }};
+}
+pub(crate) use with_element;
+
+#[derive(Clone, Copy)]
+pub enum DeviceName {
+    Auto,
+    Cuda(usize),
+    Emulated(Arch),
+}
+
+impl DeviceName {
+    pub fn open(self) -> warpweft::Result<Device> {
+        match self {
+            Self::Auto => Device::best(),
+            Self::Cuda(ordinal) => Device::cuda(ordinal),
+            Self::Emulated(arch) => Ok(Device::emulated(arch)),
+        }
+    }
+}
+
+impl FromStr for DeviceName {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.split_once(':').map_or((text, None), |(kind, which)| (kind, Some(which))) {
+            ("auto", None) => Self::Auto,
+            ("cuda", which) => Self::Cuda(which.unwrap_or("0").parse().context("a GPU is numbered, as in cuda:0")?),
+            ("emulated", which) => Self::Emulated(which.map_or(Ok(Arch::Sm90), str::parse)?),
+            _ => bail!("a device is auto, cuda:N or emulated:sm_NN"),
+        })
+    }
+}

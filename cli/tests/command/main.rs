@@ -1,0 +1,6 @@
+//! Runs the `warpweft` executable as a user does.
+
+mod files;
+mod refusals;
+mod runs;
+mod support;

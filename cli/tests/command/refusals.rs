@@ -1,0 +1,106 @@
+//! Requests that are refused. Each names its cause and leaves `--out` as it was.
+
+use std::fs;
+
+use crate::support::Bench;
+
+const SMALL: &str = "--input 1x4x8x8 --filter 2x4x3x3";
+/// Four tebibytes of input.
+const HUGE: &str = "--input 1024x1024x1024x1024 --filter 1x1024x1x1";
+
+#[test]
+fn illegal_sizes_are_bad_usage() {
+    let bench = Bench::emulated();
+    for (input, filter, cause) in [
+        ("1x4x8x8", "2x3x3x3", "takes 3 channels, but the input [1, 4, 8, 8] has 4"),
+        ("1x4x8x8", "2x4x9x3", "the filter is larger than the padded input along spatial axis 0"),
+        ("1x4x8x8", "2x4x3", "has 3 axes"),
+        ("8x8", "3x3", "must have 3 to 5"),
+        ("4294967296x1x4294967296", "1x1x1", "overflows 63 bits"),
+        ("1x1x99999999999999999999", "1x1x1", "99999999999999999999 overflows"),
+        ("1x4x8x", "2x4x3", "a number is missing"),
+    ] {
+        bench.refuses(&format!("--input {input} --filter {filter}"), 2, cause);
+    }
+}
+
+#[test]
+fn illegal_flags_are_bad_usage() {
+    let bench = Bench::emulated();
+    for (flags, cause) in [
+        ("--stride 0", "the stride along spatial axis 0 is 0"),
+        ("--stride -1", "`-1` is not a whole number"),
+        ("--stride 1x1x1", "the stride has 3 values"),
+        ("--dilation 1x0", "the dilation along spatial axis 1 is 0"),
+        ("--padding 1:2:3", "`2:3` is not a whole number"),
+        ("--padding 18446744073709551615", "overflows"),
+        ("--groups 3", "do not divide into 3 groups"),
+        ("--bias 3", "must be a vector of 2"),
+        ("--workspace-limit much", "--workspace-limit"),
+        ("--device emulated:sm_61", "too old"),
+        ("--device gpu", "auto, cuda:N or emulated:sm_NN"),
+        ("--out y.txt", "must end in .npy"),
+        ("--tune --dry-run", "cannot be used with"),
+    ] {
+        bench.refuses(&format!("{SMALL} {flags}"), 2, cause);
+    }
+}
+
+#[test]
+fn what_the_library_lacks_is_refused_by_name() {
+    let bench = Bench::emulated();
+    for flag in ["--pass data", "--pass filter", "--transposed", "--algorithm winograd"] {
+        bench.refuses(&format!("{SMALL} {flag}"), 2, &format!("{flag} is not supported"));
+    }
+    bench.refuses(&format!("{SMALL} --grad 1x2x6x6"), 2, "--grad is not supported");
+    bench.refuses(&format!("{SMALL} --output-padding 0x1"), 2, "--output-padding is not supported");
+    assert!(bench.text(&format!("conv {SMALL} --pass forward --output-padding 0")).contains("passed"));
+}
+
+#[test]
+fn a_legal_request_that_cannot_be_served_is_a_failed_run() {
+    let bench = Bench::emulated();
+    bench.refuses(&format!("{SMALL} --algorithm implicit-gemm --dtype f64"), 1, "algorithm cannot take this problem");
+    bench.refuses(&format!("{SMALL} --device cuda:99"), 1, "there is no GPU 99");
+    bench.refuses(HUGE, 1, "out of memory: the tensors and the emulator's copies need 8.0 TiB");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_allocation_that_fails_is_an_error_and_no_abort() {
+    // Each tensor has 256 MiB, so the host runs out at the input, at the device's input and at the device's output.
+    for limit_mib in [200, 450, 700] {
+        let mut shell = std::process::Command::new("sh");
+        shell.arg("-c").arg(format!(
+            "ulimit -v {} && exec \"$0\" conv --input 32x1x1048576 --filter 1x1x1 --dtype f64 --device emulated",
+            limit_mib << 10
+        ));
+        shell.arg(crate::support::executable());
+        crate::support::assert_failed(shell, 1, "out of memory");
+    }
+}
+
+#[test]
+fn an_unwritable_out_is_found_before_the_work() {
+    let bench = Bench::emulated();
+    fs::create_dir(bench.folder().join("folder.npy")).unwrap();
+    bench.write("locked.npy", "");
+    let locked = bench.folder().join("locked.npy");
+    let mut permissions = fs::metadata(&locked).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(locked, permissions).unwrap();
+
+    for (out, cause) in [
+        ("absent/y.npy", "there is no folder"),
+        ("folder.npy", "it is not a regular file"),
+        ("locked.npy", "it is read-only"),
+    ] {
+        bench.refuses(&format!("{HUGE} --out {out}"), 1, &format!("cannot write {out}: {cause}"));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU and the `cuda` feature"]
+fn tensors_that_the_gpu_cannot_hold_are_refused() {
+    Bench::on("cuda:0").refuses(HUGE, 1, "out of memory: the tensors need 4.0 TiB, and cuda:0 has");
+}
