@@ -180,12 +180,12 @@ fn place(package: &str, artifact: &Artifact) -> Option<(Part, String, PathBuf)> 
     }
 }
 
-/// Everything in `benches/peers/` but the caches of Python and its linters.
+/// Everything in `benches/peers/` but its tests, which need the checkout, and the caches of Python and its linters.
 fn peers() -> Result<Files> {
     let dir = root().join("benches/peers");
-    let is_cache = |name: &str| name == "__pycache__" || name.starts_with('.');
+    let is_kept = |name: &str| !["tests", "__pycache__"].contains(&name) && !name.starts_with('.');
     let mut files = Files::new();
-    for entry in WalkDir::new(&dir).into_iter().filter_entry(|entry| !is_cache(&entry.file_name().to_string_lossy())) {
+    for entry in WalkDir::new(&dir).into_iter().filter_entry(|entry| is_kept(&entry.file_name().to_string_lossy())) {
         let path = entry?.into_path();
         if path.is_file() {
             files.insert(Part::Peers.folder().join(path.strip_prefix(&dir)?), path);
