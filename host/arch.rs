@@ -46,6 +46,7 @@ impl Arch {
         (self.0 / 10, self.0 % 10)
     }
 
+    #[cfg(feature = "emulator")]
     pub(crate) fn number(self) -> u32 {
         self.0
     }
@@ -91,6 +92,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// The best-known card of an architecture. An unknown one gets the least shared memory since Ampere.
+    #[cfg(feature = "emulator")]
     pub fn typical(arch: Arch) -> Self {
         let (multiprocessors, shared_kib, l2_mib) = match arch.0 {
             ..75 => (80, 96, 6),

@@ -157,6 +157,8 @@ fn im2col_loads(device: &Device) {
 
 fn im2col_stores(device: &Device) {
     for mut case in Case::all(3) {
+        // A store is clipped only to whole 16 bytes.
+        case.sizes[0] = case.sizes[0] / 8 * 8;
         let (copy, rows) = case.run(vec![0], vec![0], vec![1]);
         let places = case.places(&rows);
         let (input, before): (Vec<u16>, _) = (noise(places.len()), vec![0u16; case.len()]);

@@ -137,7 +137,9 @@ impl Entry {
         let (body, rest) = split_at_closing_brace(&text[head[0].len()..])
             .with_context(|| format!("{name}: its braces do not pair"))?;
         let rename = |text: &str| text.replace(&format!("{name}_param_0"), "params");
-        let (parameter, body) = (compact(&rename(&head[2])), rename(body));
+        // The instruction layer's `collective!` leaves these, only to keep LLVM from copying what follows them.
+        let body = regex!(r"bar\.warp\.sync\s+0;").replace_all(body, "");
+        let (parameter, body) = (compact(&rename(&head[2])), rename(&body));
         Ok((Self { name, marker: Marker::find(chunk), parameter, body }, rest.to_owned()))
     }
 

@@ -8,9 +8,10 @@ pub(crate) const RUSTFLAGS: &[&str] = &[
     "-Ctarget-cpu=sm_70",
     // An array stays in registers only if every loop over it is unrolled.
     "-Cllvm-args=-unroll-threshold=4000",
-    // `asm!` is not marked convergent, so jump threading would copy barriers and shuffles into branch arms.
+    // Other loops stay as written. Unrolling them costs registers that kernels have already spent.
+    "-Cllvm-args=-unroll-runtime=false",
+    // MIR knows nothing of convergence, so its jump threading would copy barriers and shuffles into branch arms.
     "-Zmir-enable-passes=-JumpThreading",
-    "-Cllvm-args=-max-jump-threading-live-blocks=0",
     // Two rows that compile alike must both remain entry points.
     "-Zmerge-functions=disabled",
     // A panic is one `trap`, with no message to keep in memory.

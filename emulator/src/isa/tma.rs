@@ -37,6 +37,8 @@ pub fn tma_store_im2col(map: u64, from: u32, at: &[i32]) {
         require!(at.iter().all(|&index| index >= 0), InvalidOperand, "a tensor store starts at {at:?}, below zero");
         let inside = map.lower.iter().all(|&corner| corner >= 0) && map.upper.iter().all(|&corner| corner <= 0);
         require!(inside, InvalidOperand, "stores through a map whose corners leave the tensor, which PTX forbids");
+        let whole = (map.sizes[0] * map.byte_strides[0]).is_multiple_of(16);
+        require!(whole, InvalidOperand, "stores to rows that end within 16 bytes, which the hardware writes past");
         let copy = resolve(machine, map, from, im2col_rows(map, start, &[]), Access::Write);
         machine.begin_store(copy);
     });

@@ -140,7 +140,8 @@ impl Lowering {
             padding: axes.map(|axis| axis.before as u32),
             stride: axes.map(|axis| axis.stride as u32),
             dilation: axes.map(|axis| axis.dilation as u32),
-            strips: [axes[0].taps as u32 / self.strip_steps, axes[1].taps as u32].map(Divisor::new),
+            strips: [axes[0].taps as u32 / self.strip_steps, axes[1].taps as u32, axes[2].taps as u32]
+                .map(Divisor::new),
         }
     }
 
@@ -151,7 +152,7 @@ impl Lowering {
             part_strips,
             strip_steps: self.strip_steps,
             group_inputs,
-            channel_blocks: Divisor::new(self.channel_blocks()),
+            first_of_last_block: self.strips() - self.strips() / self.channel_blocks(),
             last_slices: ((group_inputs - 1) % CHANNELS + 1).div_ceil(SLICE_CHANNELS),
         }
     }

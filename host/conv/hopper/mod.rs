@@ -35,7 +35,7 @@ fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
         let before = offers.len();
         for lowering in &lowerings {
             offers.extend(Tiling::all(row.spec, lowering, target).into_iter().map(|tiling| {
-                let estimate_us = cost::estimate_us(&tiling, lowering, target);
+                let estimate_us = cost::estimate_us(&tiling, lowering, target.multiprocessors);
                 Offer::Recipe(Arc::new(Hopper { entry: &row.entry, lowering: lowering.clone(), tiling, estimate_us }))
             }));
         }
@@ -108,7 +108,7 @@ impl Recipe for Hopper {
         let (destination, partials) = (self.destination(operands), self.partials(operands.workspace));
         let params = conv_hopper::Params {
             input: queue.tensor_map(&lowering.input_map(schedule.tile_rows), operands.input)?,
-            filter: queue.tensor_map(&lowering.filter_map(tiling.spec.columns / schedule.cluster), operands.filter)?,
+            filter: queue.tensor_map(&lowering.filter_map(tiling.spec.columns), operands.filter)?,
             destination,
             partials,
             window: lowering.window(),
@@ -117,8 +117,7 @@ impl Recipe for Hopper {
             buffers,
             ..Zeroable::zeroed()
         };
-        let grid =
-            Grid { blocks, cluster: schedule.cluster, shared_bytes: tiling.shared_bytes(), overlaps_predecessor: true };
+        let grid = Grid { shared_bytes: tiling.shared_bytes(), overlaps_predecessor: true, ..Grid::of(blocks) };
         // SAFETY: the lowering and the tiling meet the kernel's contract, and the caller vouches for the operands.
         unsafe { queue.launch(self.entry, grid, &params) }?;
 

@@ -25,8 +25,6 @@ const SWIZZLE_PERIOD_BYTES: u32 = 8 * ROW_BYTES;
 pub(super) enum Panels {
     /// Each block copies every panel for every tile.
     Streamed,
-    /// As streamed, but two blocks each copy half for both.
-    Multicast,
     /// Each block copies them once.
     Resident,
 }
@@ -48,7 +46,7 @@ impl Tiling {
     pub fn all(spec: Spec, lowering: &Lowering, target: &Target) -> Vec<Self> {
         let mut tilings = Vec::new();
         for take_turns in [false, true] {
-            for panels in [Panels::Streamed, Panels::Multicast, Panels::Resident] {
+            for panels in [Panels::Streamed, Panels::Resident] {
                 let tiling = |parts| Self::new(spec, lowering, target, take_turns, panels, parts);
                 let chain_strips = (MAX_CHAIN_TERMS / CHANNELS / lowering.strip_steps).max(1);
                 let Some(whole) = tiling(lowering.strips().div_ceil(chain_strips)) else { continue };
@@ -78,38 +76,31 @@ impl Tiling {
     ) -> Option<Self> {
         let problem = &lowering.problem;
         let tile_rows = spec.consumer_rows * if take_turns { 1 } else { spec.consumers };
-        let cluster = if panels == Panels::Multicast { 2 } else { 1 };
         let part_strips = lowering.strips().div_ceil(parts);
         let parts = lowering.strips().div_ceil(part_strips);
         let column_tiles = (problem.group_outputs() as u32).div_ceil(spec.columns);
-        let (groups, row_items) = (problem.groups as u32, lowering.rows().div_ceil(tile_rows * cluster));
-        let items = column_tiles.checked_mul(groups)?.checked_mul(row_items)?.checked_mul(parts)?;
+        let (groups, row_tiles) = (problem.groups as u32, lowering.rows().div_ceil(tile_rows));
+        let tiles = column_tiles.checked_mul(groups)?.checked_mul(row_tiles)?.checked_mul(parts)?;
 
         // A resident filter needs each block to come back to the same columns.
         let period = if panels == Panels::Resident { column_tiles * groups } else { 1 };
-        let clusters = (target.multiprocessors / cluster / period * period).min(items);
-        let items_each = items.div_ceil(Some(clusters).filter(|&clusters| clusters > 0)?);
-        let steps_each = u64::from(items_each) * u64::from(part_strips * lowering.strip_steps);
+        let blocks = Some((target.multiprocessors / period * period).min(tiles)).filter(|&blocks| blocks > 0)?;
+        let steps_each = u64::from(tiles.div_ceil(blocks)) * u64::from(part_strips * lowering.strip_steps);
         let partial_vectors = u64::from(lowering.rows()) * u64::from(groups * lowering.group_vectors());
-        let legal = u64::from(items).max(steps_each) <= MAX_COUNT
-            && (parts == 1 || (partial_vectors <= MAX_COUNT && panels != Panels::Resident))
+        let legal = u64::from(tiles).max(steps_each) <= MAX_COUNT
+            && (parts == 1 || (partial_vectors <= MAX_COUNT && panels == Panels::Streamed))
             && lowering.strip_steps * CHANNELS <= MAX_CHAIN_TERMS;
-        let useful = match panels {
-            Panels::Streamed => true,
-            Panels::Multicast => lowering.rows() > tile_rows,
-            Panels::Resident => items_each > 1,
-        };
+        let useful = panels == Panels::Streamed || tiles > blocks;
         let schedule = Schedule {
-            items,
+            tiles,
             column_tiles: Divisor::new(column_tiles),
             groups: Divisor::new(groups),
-            row_items: Divisor::new(row_items),
+            row_tiles: Divisor::new(row_tiles),
             tile_rows,
-            cluster,
             take_turns: take_turns.into(),
         };
         let buffers = (legal && useful).then(|| deepest_buffers(spec, lowering, target, tile_rows, panels))??;
-        Some(Self { spec, panels, schedule, buffers, parts, part_strips, blocks: clusters * cluster })
+        Some(Self { spec, panels, schedule, buffers, parts, part_strips, blocks })
     }
 
     pub fn shared_bytes(&self) -> u32 {
@@ -158,7 +149,6 @@ impl fmt::Display for Tiling {
         let sharing = if self.schedule.take_turns == 0 { "shared" } else { "in turns" };
         let panels = match self.panels {
             Panels::Streamed => "streamed",
-            Panels::Multicast => "multicast",
             Panels::Resident => "resident",
         };
         let (rows, columns, stages) = (self.schedule.tile_rows, self.spec.columns, self.buffers.stages.get());

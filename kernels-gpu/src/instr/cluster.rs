@@ -20,7 +20,7 @@ pub unsafe fn block_rank() -> u32 {
 /// Collective over the cluster.
 #[inline(always)]
 pub unsafe fn sync_cluster() {
-    instruction! {
+    collective! {
         gpu: asm!("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"),
         emulator: isa::sync_cluster(),
     }

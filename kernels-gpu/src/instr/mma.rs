@@ -69,7 +69,7 @@ macro_rules! mma {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn multiply_add<T: Operand>(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
-    instruction! {
+    collective! {
         gpu: match T::FORMAT {
             Format::Bf16 => mma!(16, "bf16", sums, a, b),
             Format::F16 => mma!(16, "f16", sums, a, b),

@@ -7,7 +7,7 @@
 //! Every `unsafe` function here must be called from a running kernel, on hardware that has the instruction. One
 //! described as *collective* must be reached by all threads of the group that it names, at the same call.
 //!
-//! `asm!` is not marked convergent, so a collective must never be `pure` or `nomem`: the optimiser could move it.
+//! A collective is written with `collective!`, and is never `pure` or `nomem`, or the optimiser could copy or move it.
 #![cfg_attr(
     not(any(target_arch = "nvptx64", feature = "emulator")),
     allow(unused, reason = "with neither back end, instructions have no body")
@@ -30,6 +30,28 @@ macro_rules! instruction {
             _ => { unreachable!("kernels run on a GPU or on the emulator") }
         }
     };
+}
+
+/// An [`instruction!`] that the optimiser must not copy into the arms of a branch, where part of a warp would wait at each.
+///
+/// `asm!` cannot be marked convergent, but LLVM never copies a basic block that holds an intrinsic that is. So a barrier
+/// for no lanes goes beside it, and the PTX builder removes it again.
+macro_rules! collective {
+    (gpu: $gpu:expr, emulator: $emulator:expr $(,)?) => {
+        instruction! {
+            gpu: {
+                $crate::instr::convergence_marker(0);
+                $gpu
+            },
+            emulator: $emulator,
+        }
+    };
+}
+
+#[cfg(target_arch = "nvptx64")]
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    fn convergence_marker(lanes: u32);
 }
 
 /// `asm!` with one result, named `{out}` in the template.

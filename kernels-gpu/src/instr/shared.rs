@@ -79,7 +79,7 @@ impl Shared {
     /// Collective over the warp. In the first `8 * COUNT` lanes, the address is as for a [`Self::load`] of 16 bytes.
     #[inline(always)]
     pub unsafe fn load_matrices<const COUNT: usize>(self) -> [u32; COUNT] {
-        instruction! { gpu: load_matrices!(COUNT, "", self.0), emulator: isa::load_matrices(self.0, false) }
+        collective! { gpu: load_matrices!(COUNT, "", self.0), emulator: isa::load_matrices(self.0, false) }
     }
 
     /// As [`Self::load_matrices`], with each matrix transposed.
@@ -89,7 +89,7 @@ impl Shared {
     /// As [`Self::load_matrices`].
     #[inline(always)]
     pub unsafe fn load_matrices_transposed<const COUNT: usize>(self) -> [u32; COUNT] {
-        instruction! { gpu: load_matrices!(COUNT, ".trans", self.0), emulator: isa::load_matrices(self.0, true) }
+        collective! { gpu: load_matrices!(COUNT, ".trans", self.0), emulator: isa::load_matrices(self.0, true) }
     }
 
     /// Writes four 8×8 matrices of 16-bit elements, held as accumulator fragments (`stmatrix`, `sm_90`).
@@ -102,7 +102,7 @@ impl Shared {
     /// Collective over the warp. Each lane's address is as for a [`Self::store`] of 16 bytes.
     #[inline(always)]
     pub unsafe fn store_matrices(self, words: [u32; 4]) {
-        instruction! {
+        collective! {
             gpu: asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {{{}, {}, {}, {}}};",
                 in(reg32) self.0, in(reg32) words[0], in(reg32) words[1], in(reg32) words[2], in(reg32) words[3]),
             emulator: isa::store_matrices(self.0, words),

@@ -28,7 +28,7 @@ pub fn grid_dim_x() -> u32 {
 /// Collective over the block.
 #[inline(always)]
 pub unsafe fn sync_threads() {
-    instruction! { gpu: asm!("bar.sync 0;"), emulator: isa::sync_threads() }
+    collective! { gpu: asm!("bar.sync 0;"), emulator: isa::sync_threads() }
 }
 
 /// Arrives at barrier `id` and waits until `threads` have arrived.
@@ -38,7 +38,7 @@ pub unsafe fn sync_threads() {
 /// Collective over the warp. `id` is 1 to 15, and all who use it give the same multiple of 32 as `threads`.
 #[inline(always)]
 pub unsafe fn barrier_sync(id: u32, threads: u32) {
-    instruction! {
+    collective! {
         gpu: asm!("bar.sync {}, {};", in(reg32) id, in(reg32) threads),
         emulator: isa::barrier_sync(id, threads),
     }
@@ -51,7 +51,7 @@ pub unsafe fn barrier_sync(id: u32, threads: u32) {
 /// As [`barrier_sync`].
 #[inline(always)]
 pub unsafe fn barrier_arrive(id: u32, threads: u32) {
-    instruction! {
+    collective! {
         gpu: asm!("bar.arrive {}, {};", in(reg32) id, in(reg32) threads),
         emulator: isa::barrier_arrive(id, threads),
     }
@@ -86,7 +86,7 @@ pub unsafe fn wait_for_predecessor() {
 /// Collective over the warpgroup. `COUNT` is a multiple of 8 from 24 up.
 #[inline(always)]
 pub unsafe fn shrink_registers<const COUNT: u32>() {
-    instruction! {
+    collective! {
         gpu: asm!("setmaxnreg.dec.sync.aligned.u32 {};", const COUNT),
         emulator: isa::set_max_registers(COUNT),
     }
@@ -99,7 +99,7 @@ pub unsafe fn shrink_registers<const COUNT: u32>() {
 /// Collective over the warpgroup. `COUNT` is a multiple of 8 up to 256, and other warpgroups return enough.
 #[inline(always)]
 pub unsafe fn grow_registers<const COUNT: u32>() {
-    instruction! {
+    collective! {
         gpu: asm!("setmaxnreg.inc.sync.aligned.u32 {};", const COUNT),
         emulator: isa::set_max_registers(COUNT),
     }

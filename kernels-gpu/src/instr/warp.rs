@@ -26,7 +26,7 @@ pub unsafe fn warp_id() -> u32 {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn sync_warp() {
-    instruction! { gpu: asm!("bar.warp.sync -1;"), emulator: isa::sync_warp() }
+    collective! { gpu: asm!("bar.warp.sync -1;"), emulator: isa::sync_warp() }
 }
 
 /// The `value` of lane `source % 32`.
@@ -36,7 +36,7 @@ pub unsafe fn sync_warp() {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn shuffle(value: u32, source: u32) -> u32 {
-    instruction! {
+    collective! {
         gpu: asm_value!(reg32: u32, "shfl.sync.idx.b32 {out}, {v}, {s}, 31, -1;", v = in(reg32) value, s = in(reg32) source),
         emulator: isa::shuffle(value, source),
     }
@@ -49,7 +49,7 @@ pub unsafe fn shuffle(value: u32, source: u32) -> u32 {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn shuffle_xor(value: u32, mask: u32) -> u32 {
-    instruction! {
+    collective! {
         gpu: asm_value!(reg32: u32, "shfl.sync.bfly.b32 {out}, {v}, {s}, 31, -1;",
             v = in(reg32) value, s = in(reg32) mask),
         emulator: isa::shuffle_xor(value, mask),
@@ -63,7 +63,7 @@ pub unsafe fn shuffle_xor(value: u32, mask: u32) -> u32 {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn shuffle_up(value: u32, delta: u32) -> u32 {
-    instruction! {
+    collective! {
         gpu: asm_value!(reg32: u32, "shfl.sync.up.b32 {out}, {v}, {s}, 0, -1;",
             v = in(reg32) value, s = in(reg32) delta),
         emulator: isa::shuffle_up(value, delta),
@@ -77,7 +77,7 @@ pub unsafe fn shuffle_up(value: u32, delta: u32) -> u32 {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn shuffle_down(value: u32, delta: u32) -> u32 {
-    instruction! {
+    collective! {
         gpu: asm_value!(reg32: u32, "shfl.sync.down.b32 {out}, {v}, {s}, 31, -1;",
             v = in(reg32) value, s = in(reg32) delta),
         emulator: isa::shuffle_down(value, delta),
@@ -91,7 +91,7 @@ pub unsafe fn shuffle_down(value: u32, delta: u32) -> u32 {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn ballot(vote: bool) -> u32 {
-    instruction! {
+    collective! {
         gpu: asm_value!(reg32: u32, "{{ .reg .pred p; setp.ne.b32 p, {v}, 0; vote.sync.ballot.b32 {out}, p, -1; }}",
             v = in(reg32) u32::from(vote)),
         emulator: isa::ballot(vote),
@@ -105,7 +105,7 @@ pub unsafe fn ballot(vote: bool) -> u32 {
 /// Collective over the warp.
 #[inline(always)]
 pub unsafe fn elect_one() -> bool {
-    instruction! {
+    collective! {
         gpu: asm_value!(reg32: u32, "{{ .reg .pred p; elect.sync _|p, -1; selp.b32 {out}, 1, 0, p; }}") != 0,
         emulator: isa::elect_one(),
     }

@@ -185,7 +185,7 @@ impl<W: Width> Accumulator<W> {
             let transposed = A::TRANSPOSED || B::TRANSPOSED;
             assert!(!(transposed && matches!(T::FORMAT, Format::Tf32)), "only 16-bit operands can be transposed");
         }
-        instruction! {
+        collective! {
             gpu: W::issue::<T, A, B>(&mut self.sums, a, b, keep.into()),
             emulator: {
                 let a = isa::Matrix { descriptor: a.bits(), transposed: A::TRANSPOSED };
@@ -219,7 +219,7 @@ impl<W: Width> Accumulator<W> {
 /// Collective over the warpgroup.
 #[inline(always)]
 pub unsafe fn fence() {
-    instruction! { gpu: asm!("wgmma.fence.sync.aligned;"), emulator: isa::wgmma_fence() }
+    collective! { gpu: asm!("wgmma.fence.sync.aligned;"), emulator: isa::wgmma_fence() }
 }
 
 /// Closes a group of products.
@@ -229,7 +229,7 @@ pub unsafe fn fence() {
 /// Collective over the warpgroup.
 #[inline(always)]
 pub unsafe fn commit() {
-    instruction! { gpu: asm!("wgmma.commit_group.sync.aligned;"), emulator: isa::wgmma_commit() }
+    collective! { gpu: asm!("wgmma.commit_group.sync.aligned;"), emulator: isa::wgmma_commit() }
 }
 
 /// Waits until all but the last `PENDING` groups have completed, as far as this warp takes part in them.
@@ -239,5 +239,5 @@ pub unsafe fn commit() {
 /// Collective over the warpgroup.
 #[inline(always)]
 pub unsafe fn wait<const PENDING: u32>() {
-    instruction! { gpu: asm!("wgmma.wait_group.sync.aligned {};", const PENDING), emulator: isa::wgmma_wait(PENDING) }
+    collective! { gpu: asm!("wgmma.wait_group.sync.aligned {};", const PENDING), emulator: isa::wgmma_wait(PENDING) }
 }

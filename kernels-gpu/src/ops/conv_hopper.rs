@@ -2,8 +2,8 @@
 //!
 //! # Roles
 //!
-//! Blocks are persistent. One thread, the [producer], copies operands into a [ring](crate::pipeline::ring) with TMA, and
-//! two or three warpgroups, the [consumers](consumer), multiply them with `wgmma` and drain the sums. Either they share
+//! Blocks are persistent. One warp, the producer, copies operands into a [ring](crate::pipeline::ring) with TMA, and
+//! two or three warpgroups, the consumers, multiply them with `wgmma` and drain the sums. Either they share
 //! each tile, one below another, or they take turns at whole tiles, so that one drains while another multiplies.
 //!
 //! # Strips and steps
@@ -15,14 +15,13 @@
 //! rows longer and serve all of those taps, which divides the input's traffic by the filter's width. For that, each line
 //! of the product is longer than the output's by the padding, which it shares with the next line.
 //!
-//! A filter that fits stays in shared memory for all of a block's tiles. Otherwise two blocks may form a cluster, work on
-//! neighbouring pixels, and each fetch half of every panel for both.
+//! A filter that fits stays in shared memory for all of a block's tiles.
 //!
 //! # Barriers
 //!
-//! A stage is full when its copies have landed, and empty when every warp that reads it, in every block of the cluster,
-//! has arrived. Strips have slots of their own, enough that a stage's being empty frees the slot that it loads. Consumers
-//! that take turns pass the tensor cores on through named barriers, which also keeps each within a round of the ring.
+//! A stage is full when its copies have landed, and empty when every warp that reads it has arrived. Strips have slots of
+//! their own, enough that a stage's being empty frees the slot that it loads. Consumers that take turns pass the tensor
+//! cores on through named barriers, which also keeps each within a round of the ring.
 
 mod consumer;
 mod params;
@@ -35,7 +34,7 @@ pub use self::params::{Buffers, Params, Reduction, Schedule, Window};
 use crate::instr::entry::Arguments;
 use crate::instr::shared::Shared;
 use crate::instr::wgmma::{WARPGROUP, Width};
-use crate::instr::{cluster, mbarrier, thread, warp};
+use crate::instr::{mbarrier, thread, warp};
 use crate::kernel::{Kernel, Tier};
 use crate::pipeline::ring::Ring;
 use crate::tile::element::{DType, Half};
@@ -81,21 +80,16 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Ho
         let (input, filter) = (p.tensor_map(offset_of!(Params, input)), p.tensor_map(offset_of!(Params, filter)));
         let warp = warp::warp_id();
         let is_producers_warp = warp == CONSUMERS * GROUP_WARPS;
-        let clustered = p.schedule.cluster > 1;
 
         if is_producers_warp && warp::elect_one() {
             input.prefetch();
             filter.prefetch();
             let readers = if p.schedule.take_turns != 0 { GROUP_WARPS } else { CONSUMERS * GROUP_WARPS };
-            Ring::init(Shared::base() + p.buffers.barriers, p.buffers.stages.get(), readers * p.schedule.cluster);
+            Ring::init(Shared::base() + p.buffers.barriers, p.buffers.stages.get(), readers);
             mbarrier::fence_init();
         }
         warp::sync_warp();
-        if clustered {
-            cluster::sync_cluster()
-        } else {
-            thread::sync_threads()
-        }
+        thread::sync_threads();
         thread::launch_dependents();
         thread::wait_for_predecessor();
 
@@ -105,7 +99,7 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Ho
             } else {
                 thread::shrink_registers::<32>()
             }
-            if is_producers_warp && warp::elect_one() {
+            if is_producers_warp {
                 producer::run::<W>(&p, input, filter);
             }
         } else {

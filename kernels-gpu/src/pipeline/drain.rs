@@ -67,12 +67,14 @@ impl<'a, T: Half, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     /// hold `T`, and no other warp drains these rows and columns of this part.
     #[inline(always)]
     pub unsafe fn run(&self, sums: &mut [Accumulator<W>; BLOCKS], partials: &Partials, part: u32) {
+        // The shuffle keeps addresses in the patch from being worked out early, and held in registers over the main loop.
+        let lane = warp::shuffle(warp::lane_id(), warp::lane_id());
         if self.destination.plain != 0 {
             for block in 0..BLOCKS {
-                self.store_rounded(sums[block].read(), block as u32);
+                self.store_rounded(sums[block].read(), block as u32, lane);
             }
         } else {
-            self.store_through_epilogue(sums, partials, part);
+            self.store_through_epilogue(sums, partials, part, lane);
         }
     }
 
@@ -82,11 +84,10 @@ impl<'a, T: Half, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     ///
     /// As [`Self::run`], and the destination is plain.
     #[inline(always)]
-    unsafe fn store_rounded(&self, sums: &W::Registers, block: u32) {
+    unsafe fn store_rounded(&self, sums: &W::Registers, block: u32, lane: u32) {
         const COLUMNS: u32 = 64;
         const ROWS_AT_ONCE: u32 = LANES / 8;
         let cell = |row: u32, cell: u32| self.patch + row * LINE_BYTES + (cell ^ (row % 8)) * 16;
-        let lane = warp::lane_id();
         let (lane_row, lane_cell) = (lane / 8, lane % 8);
         // Each lane works out one row's address, and fetches those of the four rows that it stores to.
         let (offset, output) = (self.offset_of_lanes_row(block), self.destination.epilogue.output.cast::<T>());
@@ -128,20 +129,27 @@ impl<'a, T: Half, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
         }
     }
 
-    /// Passes f32 through the patch, 32 columns at a time. The loop stays rolled, so the epilogue's code is there once.
+    /// Passes f32 through the patch, 32 columns at a time. The epilogue's code is there only once.
     ///
     /// # Safety
     ///
     /// As [`Self::run`].
     #[inline(always)]
-    unsafe fn store_through_epilogue(&self, sums: &mut [Accumulator<W>; BLOCKS], partials: &Partials, part: u32) {
+    unsafe fn store_through_epilogue(
+        &self,
+        sums: &mut [Accumulator<W>; BLOCKS],
+        partials: &Partials,
+        part: u32,
+        lane: u32,
+    ) {
         const COLUMNS: u32 = 32;
         // Spreads both four rows of pairs (the writes) and two rows of alternate cells (the reads) over all banks.
         let cell = |row: u32, cell: u32| self.patch + row * LINE_BYTES + (cell ^ (((row % 4) << 1) | (row % 2))) * 16;
-        let (lane_row, quad) = (warp::lane_id() / 4, warp::lane_id() % 4);
         let chunks = W::COLUMNS / COLUMNS;
+        let (lane_row, quad) = (lane / 4, lane % 4);
         let split = !partials.sums.is_null();
 
+        // The shuffle hides the count, so that the loop stays rolled.
         for turn in 0..warp::shuffle(BLOCKS as u32 * chunks * 2, 0) {
             let (block, chunk, half) = (turn / 2 / chunks, turn / 2 % chunks, turn % 2);
             let skip = chunk * COLUMNS + quad * VECTOR as u32;

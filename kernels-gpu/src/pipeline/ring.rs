@@ -52,22 +52,11 @@ impl Ring {
         Mbarrier(self.barriers + self.stage.offset + Mbarrier::BYTES)
     }
 
-    /// Waits until the stage's last contents are released, and announces `bytes` of copies into it.
+    /// Waits until the stage's last contents are released. One arrival at [`Self::full`] must then announce its copies.
     ///
     /// # Safety
     ///
-    /// One thread of the block calls this, for every step in order.
-    #[inline(always)]
-    pub unsafe fn acquire(self, bytes: u32) {
-        self.wait_empty();
-        self.full().arrive_expecting(bytes);
-    }
-
-    /// Waits until the stage's last contents are released.
-    ///
-    /// # Safety
-    ///
-    /// As [`Self::acquire`].
+    /// The producer calls this for every step, in order.
     #[inline(always)]
     pub unsafe fn wait_empty(self) {
         self.empty().wait(self.parity ^ 1);

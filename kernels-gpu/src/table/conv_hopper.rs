@@ -7,11 +7,9 @@ use crate::ops::conv_hopper::{Hopper, Spec};
 
 rows! { Spec;
     conv_hopper_bf16_2x64x256 = Hopper<bf16, Columns<256>, 1, 2>;
-    conv_hopper_bf16_2x128x192 = Hopper<bf16, Columns<192>, 2, 2>;
     conv_hopper_bf16_3x64x192 = Hopper<bf16, Columns<192>, 1, 3>;
     conv_hopper_bf16_2x128x160 = Hopper<bf16, Columns<160>, 2, 2>;
     conv_hopper_bf16_2x64x160 = Hopper<bf16, Columns<160>, 1, 2>;
-    conv_hopper_bf16_2x192x128 = Hopper<bf16, Columns<128>, 3, 2>;
     conv_hopper_bf16_2x128x128 = Hopper<bf16, Columns<128>, 2, 2>;
     conv_hopper_bf16_3x64x128 = Hopper<bf16, Columns<128>, 1, 3>;
     conv_hopper_bf16_2x64x128 = Hopper<bf16, Columns<128>, 1, 2>;
@@ -21,5 +19,18 @@ rows! { Spec;
     conv_hopper_bf16_2x128x64 = Hopper<bf16, Columns<64>, 2, 2>;
     conv_hopper_bf16_2x64x64 = Hopper<bf16, Columns<64>, 1, 2>;
     conv_hopper_bf16_2x256x32 = Hopper<bf16, Columns<32>, 4, 2>;
+
+    conv_hopper_f16_2x64x256 = Hopper<f16, Columns<256>, 1, 2>;
+    conv_hopper_f16_3x64x192 = Hopper<f16, Columns<192>, 1, 3>;
+    conv_hopper_f16_2x128x160 = Hopper<f16, Columns<160>, 2, 2>;
+    conv_hopper_f16_2x64x160 = Hopper<f16, Columns<160>, 1, 2>;
     conv_hopper_f16_2x128x128 = Hopper<f16, Columns<128>, 2, 2>;
+    conv_hopper_f16_3x64x128 = Hopper<f16, Columns<128>, 1, 3>;
+    conv_hopper_f16_2x64x128 = Hopper<f16, Columns<128>, 1, 2>;
+    conv_hopper_f16_2x256x96 = Hopper<f16, Columns<96>, 4, 2>;
+    conv_hopper_f16_2x128x96 = Hopper<f16, Columns<96>, 2, 2>;
+    conv_hopper_f16_2x256x64 = Hopper<f16, Columns<64>, 4, 2>;
+    conv_hopper_f16_2x128x64 = Hopper<f16, Columns<64>, 2, 2>;
+    conv_hopper_f16_2x64x64 = Hopper<f16, Columns<64>, 1, 2>;
+    conv_hopper_f16_2x256x32 = Hopper<f16, Columns<32>, 4, 2>;
 }

@@ -134,7 +134,7 @@ fn aligned_problems_run_on_tensor_cores(device: &Device) {
 
 fn each_hopper_row_runs_in_each_mode(device: &Device) {
     /// A tiling of each kind, by a phrase of its description.
-    const MODES: [&str; 7] = ["shared", "in turns", "streamed", "multicast", "resident", "parts", "taps a strip"];
+    const MODES: [&str; 6] = ["shared", "in turns", "streamed", "resident", "parts", "taps a strip"];
 
     fn run<T: Element>(device: &Device, random: &mut Rng) {
         // Every tile size has a ragged edge in both directions here, and the channels a tail.

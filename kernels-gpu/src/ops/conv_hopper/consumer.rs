@@ -22,7 +22,7 @@ pub(super) const fn rows(blocks: usize) -> u32 {
 ///
 /// # Safety
 ///
-/// Collective over the consumers, once the ring is ready in all blocks of the cluster. `warp` is the caller's index.
+/// Collective over the consumers, once the ring is ready. `warp` is the caller's index.
 #[inline(always)]
 pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32>(p: &Params, warp: u32) {
     let consumer = warp / GROUP_WARPS;
@@ -30,7 +30,7 @@ pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS
     let first_row = if take_turns { 0 } else { consumer * rows(BLOCKS) };
     let patch = Shared::base() + p.buffers.patches + warp * PATCH_BYTES;
     let mut sums = [const { Accumulator::<W>::ZERO }; BLOCKS];
-    let mut tiles = Tiles::new(p);
+    let mut tiles = Tiles::new();
     let (mut turn, mut strips_before) = (0, 0);
 
     while tiles.are_left(p) {
@@ -48,7 +48,7 @@ pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS
                 thread::barrier_arrive(1 + next_turn, 2 * WARPGROUP);
             }
             wgmma::wait::<0>();
-            release(p, last_stage);
+            release(last_stage);
             drain.run(&mut sums, &p.partials, tile.part);
         }
         turn = next_turn;
@@ -87,12 +87,11 @@ impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
         let panel_slot = Slot::at(buffers.panel_slots, W::COLUMNS * ROW_BYTES, steps_before);
         let mut this = Self { p, ring, panel_slot, previous: ring.empty(), steps_issued: 0, types: PhantomData };
         let mut strip_slot = Slot::at(buffers.strip_slots, buffers.strip_slot_bytes, strips_before);
-        let mut channel_block = Slot::at(reduction.channel_blocks, 1, tile.first_strip);
 
-        for _ in 0..tile.strips {
+        for index in tile.first_strip..tile.first_strip + tile.strips {
             let strip = Descriptor::swizzled_rows(base + first_row * ROW_BYTES).advanced(strip_slot.offset);
             // A branch among a step's products would make ptxas split their group, so each length has its own loop.
-            match if channel_block.advance() { reduction.last_slices } else { SLICES } {
+            match if index < reduction.first_of_last_block { SLICES } else { reduction.last_slices } {
                 SLICES => this.multiply_strip::<SLICES>(strip, sums),
                 3 => this.multiply_strip::<3>(strip, sums),
                 2 => this.multiply_strip::<2>(strip, sums),
@@ -127,7 +126,7 @@ impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
             // One step stays in flight, so the tensor cores never wait for this warp.
             wgmma::wait::<1>();
             if started {
-                release(p, self.previous);
+                release(self.previous);
             }
             self.previous = self.ring.empty();
             self.ring.advance();
@@ -141,14 +140,14 @@ impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
     }
 }
 
-/// Tells each producer of the cluster that this warp is done with a stage.
+/// Tells the producer that this warp is done with a stage.
 ///
 /// # Safety
 ///
 /// The warp has waited for its products that read the stage, and releases it once.
 #[inline(always)]
-unsafe fn release(p: &Params, empty: Mbarrier) {
-    if warp::lane_id() < p.schedule.cluster {
-        empty.arrive_in_block(warp::lane_id());
+unsafe fn release(empty: Mbarrier) {
+    if warp::lane_id() == 0 {
+        empty.arrive();
     }
 }

@@ -2,20 +2,20 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::instr::{cluster, thread, tma::TensorMap};
+use crate::instr::{thread, tma::TensorMap};
 use crate::pipeline::destination::{Column, Destination, Partials};
 use crate::tile::divisor::Divisor;
 
 /// The argument of [`Hopper`](super::Hopper).
 ///
-/// The grid is whole clusters, no more of them than there are items, with the shared memory that `buffers` lays out.
+/// The grid has no more blocks than there are tiles, with the shared memory that `buffers` lays out.
 /// Fewer than 2³¹ steps fall to one block.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
     /// An im2col map of the input that copies one strip. Its bounding box has a position for each row of the product.
     pub input: TensorMap,
-    /// A tiled map of the filter, as channels × taps × output channels, that copies one block's share of a panel.
+    /// A tiled map of the filter, as channels × taps × output channels, that copies a panel.
     pub filter: TensorMap,
     /// The output. It is not plain if there are partial sums.
     pub destination: Destination,
@@ -45,11 +45,11 @@ pub struct Window {
     pub stride: [u32; 3],
     /// The step from one tap to the next.
     pub dilation: [u32; 3],
-    /// The strips that a channel needs along the width, and along the height.
-    pub strips: [Divisor; 2],
+    /// The strips that a block of channels needs along each axis.
+    pub strips: [Divisor; 3],
 }
 
-/// A tile's strips: by depth, height, width and, innermost, block of channels.
+/// A tile's strips: by block of channels, depth, height and, innermost, width. So each pixel is read again soon, from L2.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Reduction {
@@ -61,28 +61,26 @@ pub struct Reduction {
     pub strip_steps: u32,
     /// The input channels in a group.
     pub group_inputs: u32,
-    /// The blocks that cover them.
-    pub channel_blocks: Divisor,
-    /// The slices of the last block that hold any.
+    /// The first strip of the last block of channels.
+    pub first_of_last_block: u32,
+    /// The slices of that block that hold any channels.
     pub last_slices: u32,
 }
 
-/// The items of work, one for a cluster at a time: by part, pixels, group and, innermost, output channels.
+/// The tiles, which blocks take in turn: by part, pixels, group and, innermost, output channels.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {
     /// Their number.
-    pub items: u32,
+    pub tiles: u32,
     /// The tiles across one group's output channels.
     pub column_tiles: Divisor,
     /// The groups.
     pub groups: Divisor,
-    /// The items down all rows.
-    pub row_items: Divisor,
+    /// The tiles down all rows.
+    pub row_tiles: Divisor,
     /// The rows of a tile.
     pub tile_rows: u32,
-    /// The blocks in a cluster: 1 or 2.
-    pub cluster: u32,
     /// Nonzero if each tile is one consumer's.
     pub take_turns: u32,
 }
@@ -111,7 +109,7 @@ pub struct Buffers {
     pub barriers: u32,
 }
 
-/// One block's share of an item.
+/// One part of the reduction, for some rows and columns.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tile {
     pub row: u32,
@@ -121,45 +119,34 @@ pub(super) struct Tile {
     pub strips: u32,
 }
 
-/// The items of this block's cluster.
+/// The tiles of this block.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tiles {
-    item: u32,
-    clusters: u32,
-    /// This block's index in its cluster.
-    pub rank: u32,
+    next: u32,
 }
 
 impl Tiles {
-    /// # Safety
-    ///
-    /// Called from a running kernel.
     #[inline(always)]
-    pub unsafe fn new(p: &Params) -> Self {
-        let shift = p.schedule.cluster - 1;
-        Self {
-            item: thread::block_idx_x() >> shift,
-            clusters: thread::grid_dim_x() >> shift,
-            rank: cluster::block_rank(),
-        }
+    pub fn new() -> Self {
+        Self { next: thread::block_idx_x() }
     }
 
     #[inline(always)]
     pub fn are_left(&self, p: &Params) -> bool {
-        self.item < p.schedule.items
+        self.next < p.schedule.tiles
     }
 
     /// The next tile of `columns` channels. Some must be left.
     #[inline(always)]
     pub fn take(&mut self, p: &Params, columns: u32) -> Tile {
         let (schedule, reduction) = (&p.schedule, &p.reduction);
-        let (rest, column_tile) = schedule.column_tiles.div_rem(self.item);
+        let (rest, column_tile) = schedule.column_tiles.div_rem(self.next);
         let (rest, group) = schedule.groups.div_rem(rest);
-        let (part, row_item) = schedule.row_items.div_rem(rest);
-        self.item += self.clusters;
+        let (part, row_tile) = schedule.row_tiles.div_rem(rest);
+        self.next += thread::grid_dim_x();
         let first_strip = part * reduction.part_strips;
         Tile {
-            row: (row_item * schedule.cluster + self.rank) * schedule.tile_rows,
+            row: row_tile * schedule.tile_rows,
             column: Column { group, index: column_tile * columns },
             part,
             first_strip,
