@@ -2,6 +2,7 @@
 //!
 //! Each term is a limit of the hardware. The constants are fitted on an H100, to the times of many candidates over a wide
 //! range of layers (`compare.py --candidates`), weighting the order of the fastest ones above their absolute times.
+//! So they are effective values, which hold only together.
 
 use warpweft_kernels::ops::conv_hopper::{CHANNELS, ROW_BYTES, SLICE_CHANNELS};
 use warpweft_kernels::pipeline::drain::BLOCK_ROWS;
@@ -9,45 +10,49 @@ use warpweft_kernels::pipeline::drain::BLOCK_ROWS;
 use super::lowering::Lowering;
 use super::tiling::{Panels, Tiling};
 
-const LAUNCH_US: f64 = 1.25; // launch
-const CYCLES_PER_US: f64 = 1830.0; // clock
+const LAUNCH_US: f64 = 1.88;
+const CYCLES_PER_US: f64 = 2050.0;
 
 /// What a `wgmma` spends reading its 64 rows of a strip, which narrow tiles cannot hide.
-const STRIP_READ_CYCLES: f64 = 15.7; // a
+const STRIP_READ_CYCLES: f64 = 14.5;
 /// What TMA brings one multiprocessor.
-const COPY_BYTES_PER_CYCLE: f64 = 53.9; // copy
+const COPY_BYTES_PER_CYCLE: f64 = 59.0;
 /// The least time of a step, however small.
-const STEP_CYCLES: f64 = 252.0; // issue
+const STEP_CYCLES: f64 = 233.0;
 /// The latency of a copy, which the stages that are not being multiplied must cover.
-const COPY_LATENCY_CYCLES: f64 = 1040.0; // lat
+const COPY_LATENCY_CYCLES: f64 = 1400.0;
+/// The extra cost of copying pixels whose channels are not whole cache lines.
+const RAGGED_COPY_COST: f64 = 0.599;
 /// What all blocks together lose to each other for every hundred bytes that each copies.
-const CONTENTION_CYCLES: f64 = 0.285; // power
+const CONTENTION_CYCLES: f64 = 0.393;
 /// The time until the first step has landed, in copies of a step.
-const FILL_STEPS: f64 = 3.15; // fill
+const FILL_STEPS: f64 = 2.56;
 
 /// What one consumer stores.
-const DRAINED_SUMS_PER_CYCLE: f64 = 19.0; // drain
+const DRAINED_SUMS_PER_CYCLE: f64 = 19.8;
 /// How much longer partial sums take to drain than rounded ones.
-const PARTIAL_DRAIN_FACTOR: f64 = 8.52; // pdrain
+const PARTIAL_DRAIN_FACTOR: f64 = 7.8;
 /// What a consumer spends on a tile besides multiplying and draining, when consumers take turns.
-const TURN_CYCLES: f64 = 1180.0; // tile
+const TURN_CYCLES: f64 = 400.0;
 /// The gap on the tensor cores between two consumers' turns.
-const HANDOVER_CYCLES: f64 = 405.0; // handoff
+const HANDOVER_CYCLES: f64 = 509.0;
+/// The extra cost of products when consumers share a tile, and so stall together.
+const LOCKSTEP_COST: f64 = 0.0849;
 /// The gap between shared tiles, besides the drain.
-const SHARED_GAP_CYCLES: f64 = 672.0; // bubble
+const SHARED_GAP_CYCLES: f64 = 1020.0;
 
-const READ_BYTES_PER_US: f64 = 2.9e6; // dram_r
-const WRITTEN_BYTES_PER_US: f64 = 3.69e6; // dram_w
+const READ_BYTES_PER_US: f64 = 3.91e6;
+const WRITTEN_BYTES_PER_US: f64 = 3.62e6;
 /// The extra cost of writes when neighbouring tiles share cache lines.
-const SHARED_LINE_COST: f64 = 0.187; // ragged
+const SHARED_LINE_COST: f64 = 0.204;
 /// The extra cost of memory for every 256 rows of a tile, as tall tiles come and go in bursts.
-const BURST_COST: f64 = 0.222; // spread
+const BURST_COST: f64 = 0.192;
 /// How sharply the slower of memory and the multiprocessors hides the other.
-const OVERLAP: f64 = 2.48; // q
+const OVERLAP: f64 = 1.68;
 
-const SECOND_LAUNCH_US: f64 = 0.473; // split
-const PART_US: f64 = 0.0709; // part
-const PARTIAL_BYTES_PER_US: f64 = 3.69e6; // split_rate
+const SECOND_LAUNCH_US: f64 = 0.359;
+const PART_US: f64 = 0.0593;
+const PARTIAL_BYTES_PER_US: f64 = 3.33e6;
 
 pub(super) fn estimate_us(tiling: &Tiling, lowering: &Lowering, multiprocessors: u32) -> f64 {
     let problem = &lowering.problem;
@@ -98,8 +103,11 @@ impl Block<'_> {
         let products =
             f64::from(tiling.schedule.tile_rows / BLOCK_ROWS) * slices / f64::from(lowering.channel_blocks());
         // A product takes the tensor cores a cycle for two columns, and shared memory a cycle for four.
-        let multiply = products * soft_max(SHARPNESS, [columns / 2.0, STRIP_READ_CYCLES + columns / 4.0]);
-        let copied = self.strip_bytes() / f64::from(lowering.strip_steps) + panel_bytes;
+        let lockstep = if tiling.schedule.take_turns == 0 { 1.0 + LOCKSTEP_COST } else { 1.0 };
+        let multiply = products * lockstep * soft_max(SHARPNESS, [columns / 2.0, STRIP_READ_CYCLES + columns / 4.0]);
+        let ragged =
+            if lowering.problem.group_inputs().is_multiple_of(CHANNELS.into()) { 1.0 } else { 1.0 + RAGGED_COPY_COST };
+        let copied = ragged * (self.strip_bytes() / f64::from(lowering.strip_steps) + panel_bytes);
         let latency = COPY_LATENCY_CYCLES / f64::from(tiling.buffers.stages.get() - 2);
         let busy = f64::from(tiling.schedule.tiles) / self.tiles() / f64::from(self.multiprocessors);
         let step = soft_max(SHARPNESS, [multiply, copied / COPY_BYTES_PER_CYCLE, STEP_CYCLES, latency]);
