@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
+use bytesize::ByteSize;
 use clap::ValueEnum;
 use warpweft::{Arch, Device};
 
@@ -60,6 +61,13 @@ macro_rules! with_element {
     }};
 }
 pub(crate) use with_element;
+
+/// An amount of memory. One that no address space holds becomes the largest.
+pub fn parse_bytes(text: &str) -> Result<usize> {
+    let size: ByteSize =
+        text.parse().ok().context("a size is a number from 0 up, with an optional unit: 64MiB, 1GB")?;
+    Ok(size.as_u64().try_into().unwrap_or(usize::MAX))
+}
 
 #[derive(Clone, Copy)]
 pub enum DeviceName {

@@ -58,7 +58,7 @@ impl OutFile {
                 ensure!(!metadata.permissions().readonly(), "it is read-only");
                 (fs::canonicalize(&self.path)?, Some(metadata.permissions()))
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => (std::path::absolute(&self.path)?, None),
+            Err(error) if error.kind() == ErrorKind::NotFound => (end_of_links(&self.path)?, None),
             Err(error) => return Err(error.into()),
         };
         let folder = target.parent().unwrap_or(Path::new("."));
@@ -74,6 +74,15 @@ impl OutFile {
     fn failure(&self) -> String {
         format!("cannot write {}", self.path.display())
     }
+}
+
+/// Where a file that is created at `path` would lie. Unlike [`fs::canonicalize`], it need not exist.
+fn end_of_links(path: &Path) -> io::Result<PathBuf> {
+    /// Linux's own limit.
+    const MAX_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    let chain = std::iter::successors(Some(std::path::absolute(path)?), follow);
+    Ok(chain.take(MAX_LINKS + 1).last().expect("it starts with the path"))
 }
 
 #[cfg(test)]
@@ -108,5 +117,18 @@ mod tests {
         assert!(link.is_symlink());
         assert_eq!(fs::read(&file).unwrap(), b"new");
         assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o640);
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn links_to_a_file_that_does_not_exist_yet_are_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, second, file] = ["first.npy", "second.npy", "file.npy"].map(|name| folder.path().join(name));
+        std::os::unix::fs::symlink("second.npy", &first).unwrap();
+        std::os::unix::fs::symlink(&file, &second).unwrap();
+
+        OutFile { path: first.clone() }.replace(|file| file.write_all(b"new")).unwrap();
+        assert!(first.is_symlink() && second.is_symlink());
+        assert_eq!(fs::read(&file).unwrap(), b"new");
     }
 }

@@ -4,13 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde::Serialize;
 use warpweft::Conv;
 
 use crate::operand::Source;
-use crate::options::Options;
+use crate::options::{Options, parse_bytes};
 use crate::require;
 use crate::tensor::{Shape, parse_size};
 
@@ -56,8 +55,8 @@ pub struct Flags {
     #[arg(long, value_enum, ignore_case = true, default_value_t = Algorithm::Auto)]
     pub algorithm: Algorithm,
     /// Rules out the kernels that need more scratch memory than this (64MiB)
-    #[arg(long, value_name = "SIZE")]
-    pub workspace_limit: Option<ByteSize>,
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    pub workspace_limit: Option<usize>,
     /// Chooses the kernel by timing the candidates, not by their estimates
     #[arg(long, conflicts_with = "dry_run")]
     pub tune: bool,

@@ -43,7 +43,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let mut notes = Vec::from_iter(options.dtype.note());
     let mut ranking = conv.rank_forward(T::DTYPE, &device)?;
     if let Some(limit) = flags.workspace_limit {
-        ranking.limit_workspace(limit.as_u64().try_into().unwrap_or(usize::MAX));
+        ranking.limit_workspace(limit);
     }
     let workspace_bytes = ranking.best()?.workspace_bytes();
     if options.dry_run {
