@@ -9,6 +9,9 @@ use bytemuck::Pod;
 use crate::error::require;
 use crate::{Error, Result, Stream};
 
+/// The bytes that every buffer's address is a multiple of.
+pub(crate) const ALIGNMENT: usize = 256;
+
 /// An array in a device's memory, aligned to 256 bytes. [`Stream::zeros`] and [`Stream::upload`] make one.
 ///
 /// It remembers the streams that use it, so a use on another stream, a download or a drop is ordered after them.
@@ -51,7 +54,12 @@ impl Users {
     fn add_reader(&mut self, stream: &Stream) -> Result<()> {
         if !self.writer.is(stream) && !self.readers.iter().any(|reader| reader.is(stream)) {
             stream.wait_for(&self.writer)?;
-            self.readers.push(stream.clone());
+            // The new reader stands in for abandoned ones. Otherwise weights that are read on a fresh stream for each
+            // request would keep every one of those streams alive.
+            let (abandoned, live): (Vec<_>, _) = self.readers.iter().cloned().partition(Stream::is_abandoned);
+            abandoned.iter().try_for_each(|reader| stream.wait_for(reader))?;
+            self.readers = live;
+            self.readers.push(stream.remembered());
         }
         Ok(())
     }
@@ -59,7 +67,7 @@ impl Users {
     fn set_writer(&mut self, stream: &Stream) -> Result<()> {
         self.readers.iter().chain([&self.writer]).try_for_each(|user| stream.wait_for(user))?;
         self.readers.clear();
-        self.writer = stream.clone();
+        self.writer = stream.remembered();
         Ok(())
     }
 }
@@ -93,7 +101,7 @@ impl<T: Pod> Buffer<T> {
             .ok_or_else(|| Error::InvalidArgument(format!("the size of {len} elements of {size} bytes overflows")))?;
         // SAFETY: the stream is live, and the size is not zero.
         let address = if bytes == 0 { 0 } else { unsafe { stream.backend().allocate(bytes, stream.as_raw()) }? };
-        let users = Mutex::new(Users { writer: stream.clone(), readers: Vec::new() });
+        let users = Mutex::new(Users { writer: stream.remembered(), readers: Vec::new() });
         Ok(Self { allocation: Allocation { address, bytes, users }, len, element: PhantomData })
     }
 
@@ -207,5 +215,23 @@ impl<'a, T> From<&'a mut Buffer<T>> for ViewMut<'a, T> {
 impl<'a, T: Copy> From<&'a mut ViewMut<'_, T>> for ViewMut<'a, T> {
     fn from(view: &'a mut ViewMut<'_, T>) -> Self {
         Self(view.0, PhantomData)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Device;
+    use crate::testing::on_both_back_ends;
+
+    on_both_back_ends!(a_buffer_forgets_only_the_readers_that_were_dropped);
+
+    fn a_buffer_forgets_only_the_readers_that_were_dropped(device: &Device) {
+        let weights = device.stream().unwrap().upload(&[7u8]).unwrap();
+        let lasting = device.stream().unwrap();
+        for stream in std::iter::once(lasting.clone()).chain((0..100).map(|_| device.stream().unwrap())) {
+            assert_eq!(stream.download(&weights).unwrap(), [7]);
+        }
+        let readers = &weights.allocation.users.lock().unwrap().readers;
+        assert!(readers.len() == 2 && readers[0].is(&lasting));
     }
 }

@@ -1,7 +1,8 @@
 //! Streams: queues of work on a device, and the transfers that they carry.
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytemuck::Pod;
@@ -33,12 +34,17 @@ impl RawStream {
 ///
 /// A [`Buffer`] may move freely among a device's streams: each use waits for those that it conflicts with.
 #[derive(Clone, Debug)]
-pub struct Stream(Arc<Owned>);
+pub struct Stream {
+    owned: Arc<Owned>,
+    /// Held by each clone that can be given work, but not by those that buffers remember.
+    _in_use: Option<Arc<()>>,
+}
 
 #[derive(Debug)]
 struct Owned {
     device: Device,
     raw: RawStream,
+    in_use: Weak<()>,
 }
 
 impl Drop for Owned {
@@ -50,17 +56,19 @@ impl Drop for Owned {
 
 impl Stream {
     pub(crate) fn new(device: Device) -> Result<Self> {
-        Ok(Self(Arc::new(Owned { raw: device.backend().create_stream()?, device })))
+        let in_use = Arc::new(());
+        let owned = Owned { raw: device.backend().create_stream()?, device, in_use: Arc::downgrade(&in_use) };
+        Ok(Self { owned: Arc::new(owned), _in_use: Some(in_use) })
     }
 
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
-        &self.0.device
+        &self.owned.device
     }
 
     /// The handle, for unsafe calls. It is valid as long as this stream.
     pub fn as_raw(&self) -> RawStream {
-        self.0.raw
+        self.owned.raw
     }
 
     /// A new buffer of `len` zeros.
@@ -172,7 +180,20 @@ impl Stream {
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.owned, &other.owned)
+    }
+
+    /// A clone for a buffer to keep. It can be waited for, but does not count as a use.
+    pub(crate) fn remembered(&self) -> Self {
+        Self { owned: self.owned.clone(), _in_use: None }
+    }
+
+    /// Whether its users have all dropped it, so that waiting for it now covers all the work that they will ever give it.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        let abandoned = self.owned.in_use.strong_count() == 0;
+        // Pairs with the release in each user's drop, which follows that user's launches.
+        fence(Ordering::Acquire);
+        abandoned
     }
 
     /// Makes this stream's later work wait for all that `other`, of the same device, has been given so far.

@@ -10,7 +10,7 @@ use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 use super::{Backend, Identity};
 use crate::arch::Target;
 use crate::launch::{Launch, MapCopy, MapLayout, Region};
-use crate::{Arch, Error, RawStream, Result};
+use crate::{Arch, Error, RawStream, Result, buffer};
 
 #[derive(Debug)]
 pub(crate) struct Emulated {
@@ -29,7 +29,7 @@ impl Emulated {
 }
 
 fn layout(bytes: usize) -> Option<Layout> {
-    Layout::from_size_align(bytes, 256).ok()
+    Layout::from_size_align(bytes, buffer::ALIGNMENT).ok()
 }
 
 fn pointer(address: u64) -> *mut u8 {

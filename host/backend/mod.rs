@@ -30,6 +30,7 @@ pub(crate) struct Identity {
 ///
 /// For every `unsafe` method: each stream is a live one of this device, and each range of device memory lies in a live
 /// allocation that no unordered work accesses in conflict.
+#[allow(clippy::missing_safety_doc, reason = "the methods share the contract above")]
 pub(crate) trait Backend: Debug + Send + Sync {
     fn identity(&self) -> &Identity;
 
