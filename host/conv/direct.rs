@@ -52,7 +52,7 @@ impl Direct {
         let runs_per_group = problem.group_outputs().div_ceil(row.spec.channels.into());
         let runs = runs_per_group * problem.groups;
         // Neighbouring threads share weights if they differ in pixel, which beats coalescing unless a group is thin.
-        let channels_first = output.strides[CHANNEL] == 1 && problem.group_inputs() < 8;
+        let across_channels = output.strides[CHANNEL] == 1 && problem.group_inputs() < 8;
         let params = Params {
             axes,
             input_steps: steps(input),
@@ -62,8 +62,8 @@ impl Direct {
             group_outputs: problem.group_outputs(),
             runs_per_group: WideDivisor::new(runs_per_group),
             items: runs * problem.pixels(),
-            inner: WideDivisor::new(if channels_first { runs } else { problem.pixels() }),
-            channels_first: channels_first.into(),
+            inner: WideDivisor::new(if across_channels { runs } else { problem.pixels() }),
+            across_channels: across_channels.into(),
             ..Params::zeroed()
         };
         Self { row, params, estimate_us: estimate_us(row, params.items, problem, target) }

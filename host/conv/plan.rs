@@ -99,7 +99,8 @@ impl<T> ConvPlan<T> {
     ///
     /// # Errors
     ///
-    /// If an address that is needed is null or less aligned than planned, or the launch fails.
+    /// If an address that is needed is null or less aligned than planned, an operand starts at the output or within
+    /// the workspace, or the launch fails.
     ///
     /// # Safety
     ///
@@ -111,6 +112,7 @@ impl<T> ConvPlan<T> {
             return Ok(());
         }
         let regions = self.checked_regions(operands)?;
+        refuse_certain_overlaps(&regions)?;
         let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
         // SAFETY: the caller's contract, and the alignments were just checked.
         unsafe { self.candidate.recipe.enqueue(queue, operands) }
@@ -134,7 +136,7 @@ impl<T> ConvPlan<T> {
                      {planned_as}'s alignment set to {actual}"
                 );
             }
-            Ok(Region { name, address, bytes: elements * size, writable: name == "output" })
+            Ok(Region { name, address, bytes: elements * size, writable: false })
         };
         let (workspace, bytes) = (operands.workspace, self.workspace_bytes() as u64);
         if bytes > 0 {
@@ -147,7 +149,7 @@ impl<T> ConvPlan<T> {
         let residual_len = if operands.reads_residual() { problem.output.span } else { 0 };
         let bias_len = if operands.bias == 0 { 0 } else { problem.output_channels() };
         Ok([
-            region("output", operands.output, problem.output.span, Operand::Output)?,
+            Region { writable: true, ..region("output", operands.output, problem.output.span, Operand::Output)? },
             region("input", operands.input, problem.input.span, Operand::Input)?,
             region("filter", operands.filter, problem.filter.span, Operand::Filter)?,
             region("residual", operands.residual, residual_len, Operand::Output)?,
@@ -199,4 +201,17 @@ impl<T> ConvPlan<T> {
     fn problem(&self) -> &Problem {
         &self.candidate.problem
     }
+}
+
+/// Strided tensors may lie in each other's gaps, so only where an operand starts can prove an overlap.
+fn refuse_certain_overlaps([output, input, filter, residual, bias, workspace]: &[Region; 6]) -> Result<()> {
+    let used = |region: &&Region| region.bytes > 0;
+    for Region { name, address, .. } in [input, filter, bias].into_iter().filter(used) {
+        require!(*address != output.address, "the output overlaps the {name}, and only the residual may");
+    }
+    for Region { name, address, .. } in [output, input, filter, residual, bias].into_iter().filter(used) {
+        let apart = address.wrapping_sub(workspace.address) >= workspace.bytes;
+        require!(apart, "the workspace overlaps the {name}, which starts within its {} bytes", workspace.bytes);
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::geometry::Axis;
 use crate::error::require;
-use crate::{Conv, DType, Layout, Operand, Result};
+use crate::{Conv, DType, Layout, Operand, Result, buffer};
 
 /// The index of images, or of a filter's output channels, in a [`Tensor`].
 pub(super) const OUTER: usize = 0;
@@ -51,20 +51,11 @@ impl Problem {
             filter.len(),
             input.len()
         );
-        let (inputs, outputs, group_inputs) = (input[CHANNEL], filter[OUTER], filter[CHANNEL]);
-        require!(*groups > 0, "the group count is 0, but must be at least 1");
-        require!(inputs % groups == 0, "the input's {inputs} channels do not divide into {groups} groups");
-        require!(outputs % groups == 0, "the filter's {outputs} output channels do not divide into {groups} groups");
-        require!(
-            inputs / groups == group_inputs,
-            "the filter {filter:?} takes {group_inputs} channels, but the input {input:?} has {}{}",
-            inputs / groups,
-            if *groups > 1 { format!(" in each of {groups} groups") } else { String::new() }
-        );
+        check_channels(input, filter, *groups)?;
 
         let rank = input.len() - 2;
         let mut axes = [Axis::UNIT; 3];
-        let mut output = vec![input[OUTER], outputs];
+        let mut output = vec![input[OUTER], filter[OUTER]];
         for i in 0..rank {
             let axis = conv.geometry.axis(i, rank, input[2 + i] as u64, filter[2 + i] as u64)?;
             output.push(axis.output as usize);
@@ -131,9 +122,9 @@ impl Problem {
         (input + self.filter.elements()) as f64 * self.element_bytes() as f64
     }
 
-    /// The bytes of the three operands together.
-    pub fn bytes(&self) -> f64 {
-        [self.input, self.filter, self.output].iter().map(|tensor| tensor.elements() as f64).sum::<f64>()
+    /// The memory that the three operands span together, gaps included.
+    pub fn bytes_spanned(&self) -> f64 {
+        [self.input, self.filter, self.output].iter().map(|tensor| tensor.span as f64).sum::<f64>()
             * self.element_bytes() as f64
     }
 }
@@ -168,7 +159,9 @@ impl Tensor {
 
         let alignment = conv.alignments[operand as usize];
         require!(alignment.is_power_of_two(), "the {operand}'s alignment is {alignment}, but must be a power of two");
-        let tensor = Self { sizes, strides, span: span.unwrap_or(0), alignment: alignment.max(dtype.size()) as u64 };
+        // No kernel gains from more than a buffer has, and tuning runs on buffers.
+        let alignment = alignment.clamp(dtype.size(), buffer::ALIGNMENT) as u64;
+        let tensor = Self { sizes, strides, span: span.unwrap_or(0), alignment };
         require!(
             operand != Operand::Output || !tensor.may_overlap_itself(),
             "the output {shape:?} with memory strides {given:?} may overlap itself: each stride must step over all \
@@ -192,6 +185,29 @@ impl Tensor {
         let apart = |inner_span, (stride, size)| (stride >= inner_span).then(|| inner_span + stride * (size - 1));
         self.span > 0 && axes.into_iter().try_fold(1, apart).is_none()
     }
+}
+
+/// Checks that the channels of two shapes of one rank agree with each other and with the group count.
+fn check_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<()> {
+    let (inputs, outputs, group_inputs) = (input[CHANNEL], filter[OUTER], filter[CHANNEL]);
+    require!(groups > 0, "the group count is 0, but must be at least 1");
+    // The usual mistake is to give the shapes in the order of a channels-last layout.
+    let last = input.len() - 1;
+    let fits_last_axis = |channels: usize| channels.checked_mul(groups) == Some(input[last]);
+    let hint = if fits_last_axis(group_inputs) || fits_last_axis(filter[last]) {
+        ": shapes are in logical order, whatever the layout, so the channels come second"
+    } else {
+        ""
+    };
+    require!(inputs % groups == 0, "the input's {inputs} channels do not divide into {groups} groups{hint}");
+    require!(outputs % groups == 0, "the filter's {outputs} output channels do not divide into {groups} groups");
+    require!(
+        inputs / groups == group_inputs,
+        "the filter {filter:?} takes {group_inputs} channels, but the input {input:?} has {}{}{hint}",
+        inputs / groups,
+        if groups > 1 { format!(" in each of {groups} groups") } else { String::new() }
+    );
+    Ok(())
 }
 
 /// Values in logical order, in the order of a [`Tensor`]. Missing axes get `absent`.

@@ -53,9 +53,8 @@ fn race<T: Element>(
     let Candidate { device, problem, .. } = &candidates[0];
     let stream = device.stream()?;
     // Enough sets of operands that L2 has forgotten one when its turn comes again.
-    let on_gpu = device.ordinal().is_some();
-    let sets =
-        if on_gpu { (2.0 * device.l2_bytes() as f64 / problem.bytes()).ceil().min(MAX_OPERAND_SETS) } else { 1.0 };
+    let enough = (2.0 * device.l2_bytes() as f64 / problem.bytes_spanned()).ceil().clamp(1.0, MAX_OPERAND_SETS);
+    let sets = if device.ordinal().is_some() { enough } else { 1.0 };
     let mut sets = (0..sets as usize).map(|_| Operands::<T>::random(problem, &stream)).collect::<Result<Vec<_>>>()?;
 
     let mut times = vec![None::<Duration>; candidates.len()];

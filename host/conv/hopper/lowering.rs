@@ -80,16 +80,18 @@ impl Lowering {
             let (stride, reach, (lower, upper)) = (axis.stride, reach(axis), self.corners(i));
             decline_unless!(
                 stride <= MAX_TRAVERSAL_STRIDE,
-                "a stride is {stride}, and TMA's end at {MAX_TRAVERSAL_STRIDE}"
+                "the stride along a spatial axis is {stride}, and TMA allows at most {MAX_TRAVERSAL_STRIDE}"
             );
             decline_unless!(
                 reach <= farthest_tap,
-                "the filter reaches {reach} pixels, and TMA at most {farthest_tap} with {rank} spatial axes"
+                "the filter reaches {reach} pixels past its first tap, and TMA allows at most {farthest_tap} in {rank}-D"
             );
             decline_unless!(
                 corners.contains(&lower) && corners.contains(&upper),
-                "the windows start from {lower} to {upper} pixels off the input's edges, and TMA's within {corners:?} \
-                 with {rank} spatial axes"
+                "the first and last windows start {lower} and {upper} pixels from the input's ends, and TMA allows \
+                 {} to {} in {rank}-D",
+                corners.start,
+                corners.end - 1
             );
         }
         Ok(())
@@ -233,7 +235,8 @@ fn check_addressing(problem: &Problem, operand: Operand) -> Result<(), String> {
     for bytes in [OUTER, WIDTH, WIDTH + 1, WIDTH + 2].map(|axis| byte_stride(tensor, axis)) {
         decline_unless!(
             bytes.is_multiple_of(GRAIN_BYTES) && (1..=MAX_STRIDE_BYTES).contains(&bytes),
-            "a stride of the {operand} is {bytes} bytes, and TMA needs a positive multiple of {GRAIN_BYTES} under 2^40"
+            "a memory stride of the {operand} is {bytes} bytes, and TMA needs a positive multiple of {GRAIN_BYTES} \
+             under 2^40"
         );
     }
     Ok(())

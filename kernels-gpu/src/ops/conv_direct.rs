@@ -67,10 +67,10 @@ pub struct Params {
     pub runs_per_group: WideDivisor,
     /// The runs times the pixels of all images: one item for a thread to compute.
     pub items: u64,
-    /// The count of whichever neighbouring threads differ in: runs if `channels_first`, else pixels.
+    /// The count of whichever neighbouring threads differ in: runs if `across_channels`, else pixels.
     pub inner: WideDivisor,
     /// Nonzero if neighbouring threads take neighbouring channels, as suits a channels-last output.
-    pub channels_first: u64,
+    pub across_channels: u64,
 }
 
 /// What the planner knows of a [`Direct`] kernel.
@@ -111,7 +111,7 @@ impl<T: Element, const CHANNELS: usize> Direct<T, CHANNELS> {
     #[inline(always)]
     unsafe fn compute(p: &Params, item: u64) {
         let (outer, inner) = p.inner.div_rem(item);
-        let (mut pixel, run) = if p.channels_first != 0 { (outer, inner) } else { (inner, outer) };
+        let (mut pixel, run) = if p.across_channels != 0 { (outer, inner) } else { (inner, outer) };
         let (group, run) = p.runs_per_group.div_rem(run);
         let channel = group * p.group_outputs + run * CHANNELS as u64;
         let count = (p.group_outputs - run * CHANNELS as u64).min(CHANNELS as u64) as usize;

@@ -42,7 +42,8 @@ impl Fusion {
 
 pub struct Case<T> {
     conv: Conv,
-    alignment: usize,
+    /// Indexed by [`Operand`].
+    alignments: [usize; 3],
     fusion: Fusion,
     /// Whether every result must be the nearest value to the right one.
     exact: bool,
@@ -80,14 +81,19 @@ impl<T: Element> Case<T> {
         });
         let expected = expected.collect();
         let exact = fill == Fill::Integers && matches!(fusion.activation, Activation::Identity | Activation::Relu);
-        Self { conv, alignment: 16, fusion, exact, input, filter, residual, bias, expected }
+        Self { conv, alignments: [16; 3], fusion, exact, input, filter, residual, bias, expected }
     }
 
     /// Plans for, and places, every operand at this alignment.
     pub fn aligned_to(self, alignment: usize) -> Self {
         let operands = [Operand::Input, Operand::Filter, Operand::Output];
-        let conv = operands.into_iter().fold(self.conv, |conv, operand| conv.alignment(operand, alignment));
-        Self { conv, alignment, ..self }
+        operands.into_iter().fold(self, |case, operand| case.with_alignment(operand, alignment))
+    }
+
+    /// Plans for, and places, one operand at this alignment.
+    pub fn with_alignment(mut self, operand: Operand, alignment: usize) -> Self {
+        self.alignments[operand as usize] = alignment;
+        Self { conv: self.conv.alignment(operand, alignment), ..self }
     }
 
     pub fn ranking(&self, device: &Device) -> Ranking {
@@ -124,7 +130,7 @@ impl<T: Element> Case<T> {
         let stream = plan.device().stream()?;
         let place = |operand, values: &[T]| {
             let (shape, strides) = (self.conv.shape_of(operand).unwrap(), self.conv.strides_of(operand).unwrap());
-            Placed::new(&stream, values, &shape, &strides, self.alignment)
+            Placed::new(&stream, values, &shape, &strides, self.alignments[operand as usize])
         };
         let Fusion { alpha, beta, residual, bias, activation } = self.fusion;
         let (input, filter) = (place(Operand::Input, &self.input), place(Operand::Filter, &self.filter));
@@ -132,7 +138,8 @@ impl<T: Element> Case<T> {
         let mut output =
             place(Operand::Output, if residual == Residual::InPlace { &self.residual } else { &unwritten });
         let separate = place(Operand::Output, &self.residual);
-        let biases = Placed::new(&stream, &self.bias, &[self.bias.len()], &[1], self.alignment);
+        let biases =
+            Placed::new(&stream, &self.bias, &[self.bias.len()], &[1], self.alignments[Operand::Output as usize]);
 
         let epilogue = Epilogue::new().alpha(alpha).activation(activation);
         let epilogue = if bias { epilogue.bias(biases.view()) } else { epilogue };

@@ -14,6 +14,7 @@ use crate::testing::on_both_back_ends;
 on_both_back_ends!(
     any_problem_runs_on_each_direct_row,
     aligned_problems_run_on_tensor_cores,
+    odd_problems_run_on_tensor_cores,
     each_hopper_row_runs_in_each_mode,
 );
 
@@ -123,6 +124,49 @@ fn aligned_problems_run_on_tensor_cores(device: &Device) {
         }
         let case = case::<T>(conv, random);
         let ranking = case.ranking(&narrowed(device, random.choice([1, 2, 5, 16]).unwrap()));
+        case.check(ranking.best().unwrap());
+        case.check(random.choice(ranking.candidates()).unwrap());
+    }
+
+    for seed in seeds(device, 100) {
+        [run::<bf16>, run::<f16>][seed as usize % 2](device, &mut Rng::with_seed(seed));
+    }
+}
+
+/// What no network has: long filters, windows that lie wholly in the padding, any number of channels in padded pixels, and
+/// an output that is barely aligned.
+fn odd_problems_run_on_tensor_cores(device: &Device) {
+    fn run<T: Element>(device: &Device, random: &mut Rng) {
+        let rank = random.usize(1..=3);
+        let (reach, side) = [(300, 300), (40, 12), (15, 4)][rank - 1];
+        let channels = if random.bool() { random.usize(1..10) } else { random.usize(1..80) };
+        let (mut input, mut filter) = (vec![random.usize(1..=3), channels], vec![random.usize(1..18), channels]);
+        let [mut stride, mut dilation, mut before, mut after] = [(); 4].map(|()| Vec::new());
+        for _ in 0..rank {
+            let mut up_to = |most: usize| if random.bool() { random.usize(..=most) } else { random.usize(..=1) };
+            let taps = 1 + up_to(side / 8 + 2);
+            let spacing = 1 + up_to(reach / taps - 1);
+            let padding = [up_to(reach / rank), up_to(reach / rank)];
+            let least = ((taps - 1) * spacing + 1).saturating_sub(padding[0] + padding[1]);
+            input.push(least.max(1) + up_to(side));
+            filter.push(taps);
+            stride.push(1 + up_to(7) * up_to(1));
+            dilation.push(spacing);
+            before.push(padding[0]);
+            after.push(padding[1]);
+        }
+        let conv = Conv::new(input, &filter).stride(stride).dilation(dilation);
+        let conv = conv.padding(Padding::asymmetric(before, after)).algorithm(Algorithm::ImplicitGemm);
+        let order: Vec<_> = [1].into_iter().chain((2..rank + 2).rev()).chain([0]).collect();
+        let conv = with_gaps(conv, Operand::Input, &order, 8, random);
+        // Taps must be evenly spaced, so only they are padded.
+        filter[1] = channels.next_multiple_of(8);
+        let padded = Conv::new(&filter, &filter).layout(Layout::ChannelsLast).strides_of(Operand::Filter).unwrap();
+        let conv = conv.memory_strides(Operand::Filter, padded);
+        let conv = conv.layout(random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap());
+
+        let case = case::<T>(conv, random).with_alignment(Operand::Output, 1 << random.u8(1..5));
+        let ranking = case.ranking(&narrowed(device, random.choice([1, 3, 132]).unwrap()));
         case.check(ranking.best().unwrap());
         case.check(random.choice(ranking.candidates()).unwrap());
     }

@@ -15,6 +15,9 @@ fn an_illegal_description_names_the_rule() {
         (Conv::new([1, 6], [4, 6]), "the input [1, 6] has 2 axes, but must have 3 to 5"),
         (Conv::new([1, 6, 8, 8], [4, 6, 3]), "the filter [4, 6, 3] has 3 axes, but the input [1, 6, 8, 8] has 4"),
         (Conv::new([1, 5, 8], [4, 6, 3]), "the filter [4, 6, 3] takes 6 channels, but the input [1, 5, 8] has 5"),
+        (Conv::new([1, 8, 8, 6], [4, 6, 3, 3]), "has 8: shapes are in logical order, whatever the layout"),
+        (Conv::new([1, 8, 8, 6], [4, 3, 3, 3]).groups(2), "shapes are in logical order"),
+        (Conv::new([1, 9, 9, 6], [4, 5, 5, 3]).groups(2), "shapes are in logical order"),
         (Conv::new([1, 6, 8], [4, 6, 0]), "the filter's size along spatial axis 0 is 0"),
         (conv().groups(0), "the group count is 0"),
         (conv().groups(4), "the input's 6 channels do not divide into 4 groups"),
@@ -77,5 +80,18 @@ fn a_raw_run_checks_its_addresses(device: &Device) {
     assert_eq!(run(operands), "the filter is null");
     (operands.filter, operands.beta) = (768, 1.0);
     assert_eq!(run(operands), "the residual is null");
+
+    let apart = |index: u64| index << 32;
+    let mut operands = RawOperands::new(apart(1), apart(2), apart(3));
+    (operands.residual, operands.bias, operands.workspace, operands.beta) = (apart(4), apart(5), apart(6), 1.0);
+    let changed = |change: fn(&mut RawOperands)| {
+        let mut operands = operands;
+        change(&mut operands);
+        run(operands)
+    };
+    assert!(changed(|o| o.output = o.input).starts_with("the output overlaps the input"));
+    assert!(changed(|o| o.bias = o.output).starts_with("the output overlaps the bias"));
+    assert!(changed(|o| o.filter = o.workspace + 16).starts_with("the workspace overlaps the filter"));
+    assert!(changed(|o| o.workspace = o.output).starts_with("the workspace overlaps the output"));
     assert_eq!(message(plan.typed::<bf16>()), "the plan is for f16, not bf16");
 }

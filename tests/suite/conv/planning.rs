@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use warpweft::{Algorithm, Conv, Device, Layout, bf16};
+use warpweft::{Algorithm, Conv, DType, Device, Layout, Operand, bf16};
 
 use super::case::{Case, Fusion};
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
 
-on_both_back_ends!(tuning_ranks_by_measured_time);
+on_both_back_ends!(tuning_ranks_by_measured_time, operands_that_are_aligned_to_pages_can_be_tuned);
 
 fn tuning_ranks_by_measured_time(device: &Device) {
     let conv = Conv::new([1, 16, 6, 6], [16, 16, 3, 3]).layout(Layout::ChannelsLast).algorithm(Algorithm::Direct);
@@ -24,9 +24,17 @@ fn tuning_ranks_by_measured_time(device: &Device) {
     case.check(ranking.best().unwrap());
 }
 
+/// Tuning runs on buffers of its own, which are less aligned than that.
+fn operands_that_are_aligned_to_pages_can_be_tuned(device: &Device) {
+    let conv = Conv::new([1, 4, 6], [4, 4, 3]).alignment(Operand::Input, 2 << 20).alignment(Operand::Output, 2 << 20);
+    let mut ranking = conv.rank_forward(DType::F32, device).unwrap();
+    ranking.tune(Duration::from_secs(60), |_, _| ()).unwrap();
+    assert!(ranking.best().unwrap().measured_time().is_some());
+}
+
 #[cfg(feature = "emulator")]
 mod on_paper {
-    use warpweft::{Arch, DType, Operand, Padding, Tier};
+    use warpweft::{Arch, Padding, Tier};
 
     use super::*;
     use crate::message;
@@ -56,9 +64,9 @@ mod on_paper {
             (layer(), DType::F16, &hopper.clone().with_max_tier(Tier::Sm80), "the device is limited to sm_80"),
             (layer().layout(Layout::ChannelsFirst), DType::F16, &hopper, "the input's channels are not innermost"),
             (layer().alignment(Operand::Filter, 8), DType::F16, &hopper, "the filter is aligned to 8 bytes"),
-            (layer().stride(9), DType::F16, &hopper, "a stride is 9"),
+            (layer().stride(9), DType::F16, &hopper, "the stride along a spatial axis is 9"),
             (layer().padding(128).dilation(128), DType::F16, &hopper, "the filter reaches 256 pixels"),
-            (narrow(6, 1), DType::F16, &hopper, "a stride of the input is 12 bytes"),
+            (narrow(6, 1), DType::F16, &hopper, "a memory stride of the input is 12 bytes"),
             (narrow(8, 2), DType::F16, &hopper, "a group has 8 input channels"),
         ] {
             let ranking = conv.rank_forward(dtype, device).unwrap();
