@@ -159,7 +159,16 @@ fn resolve(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
     Ok(start as usize..end as usize)
 }
 
-impl<T> View<'_, T> {
+impl<'a, T> View<'a, T> {
+    pub(crate) fn as_bytes(&self) -> View<'a, u8> {
+        View {
+            allocation: self.allocation,
+            address: self.address,
+            len: self.len * size_of::<T>(),
+            element: PhantomData,
+        }
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len

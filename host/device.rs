@@ -140,7 +140,7 @@ impl Device {
 
     /// Checks that `what`, which belongs to `owner`, can be used on this device.
     pub(crate) fn require_same(&self, owner: &Self, what: &str) -> Result<()> {
-        crate::error::require!(self.ordinal() == owner.ordinal(), "{what} is on {owner}, but is used on {self}");
+        crate::error::require!(self.ordinal() == owner.ordinal(), "the {what} is on {owner}, but is used on {self}");
         Ok(())
     }
 }

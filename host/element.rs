@@ -15,6 +15,19 @@ pub trait Element: bytemuck::Pod + Debug + Send + Sync + sealed::Sealed {
     fn to_f64(self) -> f64;
 }
 
+/// How products of f32 may be computed. Other types ignore it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// In any way that meets f32's tolerance, such as three TF32 products for each. An infinite operand may then give NaN.
+    #[default]
+    Full,
+    /// Only with f32 multiplications.
+    Strict,
+    /// As [`Self::Full`], or with operands rounded to TF32's 11 bits.
+    Tf32,
+}
+
 /// Stands for an element type that is known only at run time.
 #[derive(Clone, Copy, Debug)]
 pub enum Untyped {}

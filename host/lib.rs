@@ -1,4 +1,4 @@
-//! Convolution for NVIDIA GPUs, with every kernel written in Rust.
+//! Convolution and SDDMM for NVIDIA GPUs, with every kernel written in Rust.
 //!
 //! Describe a problem, plan it once for a device, and run the plan as often as you like:
 //!
@@ -38,11 +38,15 @@ mod conv;
 mod device;
 mod element;
 mod error;
+mod expectation;
 mod launch;
 #[cfg(feature = "cuda")]
 mod ptx;
+mod ranking;
 pub mod reference;
+mod sparse;
 mod stream;
+mod strides;
 #[cfg(test)]
 mod testing;
 
@@ -51,10 +55,19 @@ pub use warpweft_kernels::{kernel::Tier, pipeline::activation::Activation, tile:
 
 pub use self::arch::Arch;
 pub use self::buffer::{Buffer, View, ViewMut};
-pub use self::conv::{
-    Algorithm, Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, PerAxis, Ranking, RawOperands, Refusal,
-};
+pub use self::conv::{Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, PerAxis, RawOperands};
 pub use self::device::Device;
-pub use self::element::{Element, Untyped};
+pub use self::element::{Element, Precision, Untyped};
 pub use self::error::{Error, Result};
+pub use self::ranking::{Algorithm, Ranking, Refusal};
+pub use self::sparse::{
+    Index, Indices, Pattern, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan, Spmm, SpmmOperands,
+    SpmmPlan, Storage,
+};
 pub use self::stream::{RawStream, Stream};
+
+/// Runs the examples of the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/convolution.md")]
+struct Manuals;

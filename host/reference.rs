@@ -12,14 +12,17 @@
 
 use crate::conv::Axis;
 use crate::error::require;
-use crate::{Activation, Conv, DType, Element, Operand, Result};
+use crate::{Activation, Conv, DType, Element, Operand, Precision, Result};
 
 /// The most that ‖result − reference‖ / ‖reference‖ may be, for random operands and a few hundred outputs or more.
 pub fn norm_tolerance(dtype: DType) -> f64 {
-    Precision::of(dtype).norm
+    Limits::of(dtype).norm
 }
 
-struct Precision {
+/// As [`norm_tolerance`], for f32 operands that may be rounded to TF32.
+pub const TF32_NORM_TOLERANCE: f64 = 1e-3;
+
+struct Limits {
     norm: f64,
     /// The relative error of rounding to the type.
     rounding: f64,
@@ -30,7 +33,7 @@ struct Precision {
     arithmetic: f64,
 }
 
-impl Precision {
+impl Limits {
     fn of(dtype: DType) -> Self {
         let single = f64::from(f32::MIN_POSITIVE);
         let (norm, significand_bits, underflow, largest, arithmetic) = match dtype {
@@ -58,8 +61,23 @@ impl Expected {
     fn sum(dtype: DType, value: f64, magnitude: f64, terms: usize) -> Self {
         // Tensor cores add 16 products at a time and truncate, in chains that kernels keep under 2¹⁵ terms.
         let truncations = if dtype.size() == 2 { terms.min(1 << 15) / 16 } else { 0 };
-        let tolerance = Precision::of(dtype).arithmetic + truncations as f64 * f64::from(f32::EPSILON);
+        let tolerance = Limits::of(dtype).arithmetic + truncations as f64 * f64::from(f32::EPSILON);
         Self { dtype, value, slack: tolerance * magnitude }
+    }
+
+    /// The sum of the products of these pairs, which are values of `dtype`: an entry of an SDDMM, or an element of a
+    /// sparse-times-dense product.
+    pub fn dot(dtype: DType, precision: Precision, pairs: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        let mut total = Total::default();
+        pairs.into_iter().for_each(|(a, b)| total.add(a * b));
+        let exact = Self::sum(dtype, total.value(), total.magnitude, total.terms);
+        let rounds = dtype == DType::F32 && precision == Precision::Tf32;
+        if rounds { Self { slack: TF32_NORM_TOLERANCE * total.magnitude, ..exact } } else { exact }
+    }
+
+    /// The same, for a result that is stored in another type than its operands.
+    pub fn stored_as(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
     }
 
     /// The exact value.
@@ -74,7 +92,7 @@ impl Expected {
 
     /// This plus a bias or a scaled residual.
     pub fn plus(self, term: f64) -> Self {
-        Self { value: self.value + term, slack: self.slack + Precision::of(self.dtype).arithmetic * term.abs(), ..self }
+        Self { value: self.value + term, slack: self.slack + Limits::of(self.dtype).arithmetic * term.abs(), ..self }
     }
 
     /// This through an activation.
@@ -94,23 +112,44 @@ impl Expected {
     /// The largest error of a right result: the rounding of its type, plus the arithmetic's tolerance times the sum of
     /// its terms' magnitudes.
     pub fn bound(self) -> f64 {
-        let precision = Precision::of(self.dtype);
-        self.slack + precision.rounding * (self.value.abs() + self.slack) + precision.underflow
+        let limits = Limits::of(self.dtype);
+        self.slack + limits.rounding * (self.value.abs() + self.slack) + limits.underflow
     }
 
     /// Whether `result` is right.
     pub fn admits(self, result: f64) -> bool {
-        let precision = Precision::of(self.dtype);
+        let limits = Limits::of(self.dtype);
         let largest_sum = if self.dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
-        let summed_in_range = self.slack <= largest_sum * precision.arithmetic;
+        let summed_in_range = self.slack <= largest_sum * limits.arithmetic;
         if !summed_in_range {
             // The order of summation, and whether padding is multiplied, decide between a number, infinity and NaN.
             return self.value.is_finite() || !result.is_finite() || self.value.is_infinite() && result == 0.0;
         }
         if result.is_infinite() {
-            return self.value * result.signum() + self.bound() > precision.largest;
+            return self.value * result.signum() + self.bound() > limits.largest;
         }
         (result - self.value).abs() <= self.bound()
+    }
+}
+
+/// A sum with Neumaier's compensation, so that f64 kernels are judged by something better than themselves.
+#[derive(Default)]
+struct Total {
+    sum: f64,
+    lost: f64,
+    magnitude: f64,
+    terms: usize,
+}
+
+impl Total {
+    fn add(&mut self, term: f64) {
+        let sum = self.sum + term;
+        self.lost += if self.sum.abs() >= term.abs() { (self.sum - sum) + term } else { (term - sum) + self.sum };
+        (self.sum, self.magnitude, self.terms) = (sum, self.magnitude + term.abs(), self.terms + 1);
+    }
+
+    fn value(&self) -> f64 {
+        if self.sum.is_finite() { self.sum + self.lost } else { self.sum }
     }
 }
 
@@ -169,24 +208,20 @@ impl<'a, T: Element> Forward<'a, T> {
         let group_inputs = self.input_channels / self.groups;
         let first_plane = image * self.input_channels + channel / (self.output_channels / self.groups) * group_inputs;
 
-        let (mut sum, mut lost, mut magnitude) = (0.0f64, 0.0, 0.0);
+        let mut total = Total::default();
         for tap in 0..if group_inputs == 0 { 0 } else { taps } {
             let pixel = self.pixel_under(index % outputs, tap);
             for c in 0..group_inputs {
                 let weight = self.filter[(channel * group_inputs + c) * taps + tap].to_f64();
                 let Some(pixel) = pixel else {
                     // Zero, unless the weight is not finite.
-                    magnitude += 0.0 * weight;
+                    total.magnitude += 0.0 * weight;
                     continue;
                 };
-                let term = weight * self.input[(first_plane + c) * inputs + pixel].to_f64();
-                // Neumaier's compensation, so that f64 kernels are judged by something better than themselves.
-                let total = sum + term;
-                lost += if sum.abs() >= term.abs() { (sum - total) + term } else { (term - total) + sum };
-                (sum, magnitude) = (total, magnitude + term.abs());
+                total.add(weight * self.input[(first_plane + c) * inputs + pixel].to_f64());
             }
         }
-        Expected::sum(T::DTYPE, if sum.is_finite() { sum + lost } else { sum }, magnitude, taps * group_inputs)
+        Expected::sum(T::DTYPE, total.value(), total.magnitude, taps * group_inputs)
     }
 
     /// The input pixel that `tap` of the window of `output` meets, unless it is padding.

@@ -104,7 +104,7 @@ impl Stream {
     pub fn upload_into<'a, T: Pod>(&self, values: &[T], to: impl Into<ViewMut<'a, T>>) -> Result<()> {
         let mut to = to.into();
         same_length(values.len(), to.len())?;
-        match (to.write_on(self, "the destination")?, bytemuck::cast_slice(values)) {
+        match (to.write_on(self, "destination")?, bytemuck::cast_slice(values)) {
             (_, []) => Ok(()),
             // SAFETY: the view is as long as the values, and this stream may now write it.
             (address, bytes) => unsafe { self.backend().upload(address, bytes, self.as_raw()) },
@@ -132,7 +132,7 @@ impl Stream {
     pub fn download_into<'a, T: Pod>(&self, from: impl Into<View<'a, T>>, values: &mut [T]) -> Result<()> {
         let from = from.into();
         same_length(from.len(), values.len())?;
-        match (from.read_on(self, "the source")?, bytemuck::cast_slice_mut(values)) {
+        match (from.read_on(self, "source")?, bytemuck::cast_slice_mut(values)) {
             (_, []) => Ok(()),
             // SAFETY: the view is as long as the values, and this stream may now read it.
             (address, bytes) => unsafe { self.backend().download(bytes, address, self.as_raw()) },
@@ -147,7 +147,7 @@ impl Stream {
     pub fn copy<'a, T: Pod>(&self, from: impl Into<View<'a, T>>, to: impl Into<ViewMut<'a, T>>) -> Result<()> {
         let (from, mut to) = (from.into(), to.into());
         same_length(from.len(), to.len())?;
-        let (source, destination) = (from.read_on(self, "the source")?, to.write_on(self, "the destination")?);
+        let (source, destination) = (from.read_on(self, "source")?, to.write_on(self, "destination")?);
         match from.len() * size_of::<T>() {
             0 => Ok(()),
             // SAFETY: the views are equally long, the borrows keep them apart, and this stream may now use both.
@@ -163,6 +163,20 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is live.
         unsafe { self.backend().synchronize(self.as_raw()) }
+    }
+
+    /// Makes this stream's later work wait for all that a caller's stream has been given so far.
+    ///
+    /// # Errors
+    ///
+    /// If the driver fails.
+    ///
+    /// # Safety
+    ///
+    /// `other` is a live stream of this device's primary context.
+    pub unsafe fn wait_for_raw(&self, other: RawStream) -> Result<()> {
+        // SAFETY: both streams are live.
+        unsafe { self.backend().order(other, self.as_raw()) }
     }
 
     /// Times what `work` gives this stream, with device events, and waits for it. On the emulator it is wall time.

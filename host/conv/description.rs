@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::geometry::{Axis, Geometry};
 use super::problem::Problem;
-use crate::{ConvPlan, DType, Device, Element, Padding, PerAxis, Ranking, Result};
+use crate::{Algorithm, ConvPlan, DType, Device, Element, Padding, PerAxis, Ranking, Result};
 
 /// The order of a packed tensor's axes in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -35,25 +35,6 @@ impl fmt::Display for Operand {
             Self::Input => "input",
             Self::Filter => "filter",
             Self::Output => "output",
-        })
-    }
-}
-
-/// A way to compute a convolution.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// Sums each output's window on the FMA units. It takes every legal problem.
-    Direct,
-    /// A matrix product on the tensor cores, whose operand is gathered from the input as it is loaded.
-    ImplicitGemm,
-}
-
-impl fmt::Display for Algorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Direct => "direct",
-            Self::ImplicitGemm => "implicit GEMM",
         })
     }
 }
@@ -136,7 +117,7 @@ impl Conv {
         self
     }
 
-    /// Sets the least alignment, in bytes, of the addresses that an operand will have. The default is 16.
+    /// Sets the least alignment, in bytes, of the addresses that an operand will have. The default is 16, and more than 256 counts as 256.
     pub fn alignment(mut self, operand: Operand, bytes: usize) -> Self {
         self.alignments[operand as usize] = bytes;
         self

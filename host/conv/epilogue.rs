@@ -4,6 +4,7 @@ use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::pipeline::epilogue as kernel;
 use warpweft_kernels::tile::real::Scalar;
 
+use crate::expectation::Expectation;
 use crate::{Activation, DType, Result, Stream, View};
 
 /// Turns a run into `output = activation(α · convolution + β · residual + bias)`, at no extra pass over memory.
@@ -25,8 +26,8 @@ pub struct Epilogue<'a, T> {
     alpha: f64,
     beta: f64,
     /// None stands for the output itself.
-    pub(super) residual: Option<View<'a, T>>,
-    pub(super) bias: Option<View<'a, T>>,
+    residual: Option<View<'a, T>>,
+    bias: Option<View<'a, T>>,
     activation: Activation,
 }
 
@@ -68,11 +69,18 @@ impl<'a, T> Epilogue<'a, T> {
     }
 
     /// Adds this epilogue to `operands`, ordering `stream` after the writers of its tensors.
-    pub(super) fn attach(&self, operands: RawOperands, stream: &Stream) -> Result<RawOperands> {
-        let address = |view: &Option<View<'_, T>>, what| view.as_ref().map(|view| view.read_on(stream, what));
+    pub(super) fn attach(
+        &self,
+        operands: RawOperands,
+        [residual, bias]: [Expectation; 2],
+        stream: &Stream,
+    ) -> Result<RawOperands>
+    where
+        T: Copy,
+    {
         Ok(RawOperands {
-            residual: address(&self.residual, "the residual").unwrap_or(Ok(operands.output))?,
-            bias: address(&self.bias, "the bias").unwrap_or(Ok(0))?,
+            residual: self.residual.map_or(Ok(operands.output), |view| residual.read(view, stream))?,
+            bias: self.bias.map_or(Ok(0), |view| bias.read(view, stream))?,
             alpha: self.alpha,
             beta: self.beta,
             activation: self.activation,

@@ -11,15 +11,9 @@ mod problem;
 mod recipe;
 mod tune;
 
-pub use self::description::{Algorithm, Conv, Layout, Operand};
+pub use self::description::{Conv, Layout, Operand};
 pub use self::epilogue::{Epilogue, RawOperands};
 pub(crate) use self::geometry::Axis;
 pub use self::geometry::{Padding, PerAxis};
 pub use self::plan::ConvPlan;
-pub use self::planner::{Candidate, Ranking, Refusal};
-
-/// Runs the examples of the README and the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/convolution.md")]
-struct Manuals;
+pub use self::planner::Candidate;

@@ -2,16 +2,13 @@
 
 use std::marker::PhantomData;
 
-use super::problem::Problem;
+use super::problem::{Problem, Tensor};
 use crate::error::require;
+use crate::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::launch::{Queue, Region};
 use crate::{
-    Buffer, Candidate, DType, Device, Element, Epilogue, Operand, RawOperands, RawStream, Result, Stream, Untyped,
-    View, ViewMut,
+    Buffer, Candidate, DType, Device, Element, Epilogue, RawOperands, RawStream, Result, Stream, Untyped, View, ViewMut,
 };
-
-/// The alignment that a workspace must have.
-const WORKSPACE_ALIGNMENT: u64 = 16;
 
 /// A convolution with its kernels chosen and loaded. It holds no device memory, and may run on several streams at once.
 ///
@@ -67,26 +64,14 @@ impl<T: Element> ConvPlan<T> {
         output: impl Into<ViewMut<'a, T>>,
         epilogue: Epilogue<'a, T>,
     ) -> Result<()> {
-        let (input, filter, mut output) = (input.into(), filter.into(), output.into());
-        stream.device().require_same(self.device(), "the plan")?;
-        for (what, len, needed) in [
-            ("input", Some(input.len()), self.input_len()),
-            ("filter", Some(filter.len()), self.filter_len()),
-            ("output", Some(output.len()), self.output_len()),
-            ("residual", epilogue.residual.map(|view| view.len()), self.output_len()),
-            ("bias", epilogue.bias.map(|view| view.len()), self.problem().output_channels() as usize),
-        ] {
-            let len = len.unwrap_or(needed);
-            require!(len >= needed, "the {what} has {len} elements, but the plan needs {needed}");
-        }
-
+        stream.device().require_same(self.device(), "plan")?;
+        let [for_output, for_input, for_filter, for_bias, for_residual] = self.expectations();
+        let mut output = output.into();
+        let (input, filter) = (for_input.read(input.into(), stream)?, for_filter.read(filter.into(), stream)?);
+        let operands = RawOperands::new(input, filter, for_output.write(&mut output, stream)?);
+        let operands = epilogue.attach(operands, [for_residual, for_bias], stream)?;
         let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
-        let operands = RawOperands::new(
-            input.read_on(stream, "the input")?,
-            filter.read_on(stream, "the filter")?,
-            output.write_on(stream, "the output")?,
-        );
-        let operands = RawOperands { workspace: workspace.address(), ..epilogue.attach(operands, stream)? };
+        let operands = RawOperands { workspace: workspace.address(), ..operands };
         // SAFETY: the operands are long enough and the borrows keep the output apart from the others. Each buffer knows
         // of this stream, so conflicting uses and its release come after the run.
         unsafe { self.run_raw(stream.as_raw(), &operands) }
@@ -112,7 +97,6 @@ impl<T> ConvPlan<T> {
             return Ok(());
         }
         let regions = self.checked_regions(operands)?;
-        refuse_certain_overlaps(&regions)?;
         let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
         // SAFETY: the caller's contract, and the alignments were just checked.
         unsafe { self.candidate.recipe.enqueue(queue, operands) }
@@ -120,42 +104,39 @@ impl<T> ConvPlan<T> {
 
     /// The memory that a run touches, once each address is known to be as planned.
     fn checked_regions(&self, operands: &RawOperands) -> Result<[Region; 6]> {
+        let [output, input, filter, bias, residual] = self.expectations();
+        let unless = |absent: bool, expected| if absent { Expectation { elements: 0, ..expected } } else { expected };
+        let given = [
+            output.region(operands.output)?,
+            input.region(operands.input)?,
+            filter.region(operands.filter)?,
+            unless(operands.bias == 0, bias).region(operands.bias)?,
+            unless(!operands.reads_residual(), residual).region(operands.residual)?,
+        ];
+        refuse_shared_start(&given[0], &given[1..4], Some("residual"))?;
+        let workspace = workspace_region(operands.workspace, self.workspace_bytes(), &given)?;
+        Ok(std::array::from_fn(|i| given.get(i).copied().unwrap_or(workspace)))
+    }
+
+    /// What the output, the input, the filter, a bias and a residual must be.
+    fn expectations(&self) -> [Expectation; 5] {
         let problem = self.problem();
-        let region = |name, address: u64, elements: u64, planned_as: Operand| {
-            let (size, alignment) = (problem.element_bytes(), problem.tensor(planned_as).alignment);
-            if elements > 0 {
-                require!(address != 0, "the {name} is null");
-                let actual = 1u64 << address.trailing_zeros();
-                require!(
-                    actual >= size,
-                    "the {name}'s address {address:#x} is not aligned to its {size}-byte elements"
-                );
-                require!(
-                    actual >= alignment,
-                    "the {name} is aligned to {actual} bytes, but the plan needs {alignment}: plan with the \
-                     {planned_as}'s alignment set to {actual}"
-                );
-            }
-            Ok(Region { name, address, bytes: elements * size, writable: false })
+        let of = |name, tensor: &Tensor| Expectation {
+            name,
+            planned_as: name,
+            elements: tensor.span,
+            size: problem.element_bytes(),
+            alignment: tensor.alignment,
+            writable: false,
         };
-        let (workspace, bytes) = (operands.workspace, self.workspace_bytes() as u64);
-        if bytes > 0 {
-            require!(workspace != 0, "the workspace is null, but the plan needs {bytes} bytes");
-            require!(
-                workspace.is_multiple_of(WORKSPACE_ALIGNMENT),
-                "the workspace's address {workspace:#x} is not a multiple of {WORKSPACE_ALIGNMENT}"
-            );
-        }
-        let residual_len = if operands.reads_residual() { problem.output.span } else { 0 };
-        let bias_len = if operands.bias == 0 { 0 } else { problem.output_channels() };
-        Ok([
-            Region { writable: true, ..region("output", operands.output, problem.output.span, Operand::Output)? },
-            region("input", operands.input, problem.input.span, Operand::Input)?,
-            region("filter", operands.filter, problem.filter.span, Operand::Filter)?,
-            region("residual", operands.residual, residual_len, Operand::Output)?,
-            region("bias", operands.bias, bias_len, Operand::Output)?,
-            Region { name: "workspace", address: workspace, bytes, writable: true },
-        ])
+        let output = of("output", &problem.output);
+        [
+            Expectation { writable: true, ..output },
+            of("input", &problem.input),
+            of("filter", &problem.filter),
+            Expectation { name: "bias", elements: problem.output_channels(), ..output },
+            Expectation { name: "residual", ..output },
+        ]
     }
 
     /// The elements that an input buffer must have.
@@ -201,17 +182,4 @@ impl<T> ConvPlan<T> {
     fn problem(&self) -> &Problem {
         &self.candidate.problem
     }
-}
-
-/// Strided tensors may lie in each other's gaps, so only where an operand starts can prove an overlap.
-fn refuse_certain_overlaps([output, input, filter, residual, bias, workspace]: &[Region; 6]) -> Result<()> {
-    let used = |region: &&Region| region.bytes > 0;
-    for Region { name, address, .. } in [input, filter, bias].into_iter().filter(used) {
-        require!(*address != output.address, "the output overlaps the {name}, and only the residual may");
-    }
-    for Region { name, address, .. } in [output, input, filter, residual, bias].into_iter().filter(used) {
-        let apart = address.wrapping_sub(workspace.address) >= workspace.bytes;
-        require!(apart, "the workspace overlaps the {name}, which starts within its {} bytes", workspace.bytes);
-    }
-    Ok(())
 }

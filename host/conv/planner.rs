@@ -10,17 +10,9 @@ use super::problem::Problem;
 use super::recipe::{Family, Offer, Recipe};
 use super::{direct, hopper};
 use crate::launch::Queue;
-use crate::{Algorithm, ConvPlan, Device, Error, RawOperands, Result, Untyped};
+use crate::{Algorithm, ConvPlan, Device, Ranking, RawOperands, Refusal, Result, Untyped};
 
 const FAMILIES: &[Family] = &[hopper::FAMILY, direct::FAMILY];
-
-/// The ways to run one problem on one device, best first, and the kernels that decline it.
-#[derive(Clone, Debug)]
-pub struct Ranking {
-    pub(super) candidates: Vec<Candidate>,
-    refusals: Vec<Refusal>,
-    forced: Option<Algorithm>,
-}
 
 /// One way to run a problem. It prints as the kernel's name and the choices made for it, in a form that may change.
 #[derive(Clone, Debug)]
@@ -30,18 +22,6 @@ pub struct Candidate {
     pub(super) recipe: Arc<dyn Recipe>,
     pub(super) measured: Option<Duration>,
     algorithm: Algorithm,
-}
-
-/// Why a kernel, or a family of them, declines a problem.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Refusal {
-    /// Its name, which may change.
-    pub kernel: String,
-    /// Its algorithm.
-    pub algorithm: Algorithm,
-    /// The rule that the problem or the device breaks.
-    pub reason: String,
 }
 
 impl Ranking {
@@ -78,37 +58,9 @@ impl Ranking {
         Self { candidates, refusals, forced }
     }
 
-    /// The candidates, best first.
-    pub fn candidates(&self) -> &[Candidate] {
-        &self.candidates
-    }
-
-    /// The kernels that decline, each with its reason.
-    pub fn refusals(&self) -> &[Refusal] {
-        &self.refusals
-    }
-
     /// Turns the candidates that need more than `bytes` of workspace into refusals. The general kernel needs none.
     pub fn limit_workspace(&mut self, bytes: usize) {
-        for candidate in self.candidates.extract_if(.., |candidate| candidate.workspace_bytes() > bytes) {
-            let reason =
-                format!("it needs {} bytes of workspace, and the limit is {bytes}", candidate.workspace_bytes());
-            self.refusals.push(Refusal { kernel: candidate.to_string(), algorithm: candidate.algorithm, reason });
-        }
-    }
-
-    /// The first candidate.
-    ///
-    /// # Errors
-    ///
-    /// If a forced algorithm cannot take the problem.
-    pub fn best(&self) -> Result<&Candidate> {
-        self.candidates.first().ok_or_else(|| {
-            let forced = self.forced.expect("the general kernel takes every problem");
-            let refusals = self.refusals.iter().filter(|refusal| refusal.algorithm == forced);
-            let reasons: Vec<_> = refusals.map(Refusal::to_string).collect();
-            Error::Unsupported(format!("the {forced} algorithm cannot take this problem: {}", reasons.join("; ")))
-        })
+        self.refuse_above(bytes, |candidate| (candidate.algorithm, candidate.workspace_bytes()));
     }
 }
 
@@ -147,12 +99,6 @@ impl Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.recipe.to_string())
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} declines, as {}", self.kernel, self.reason)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::geometry::Axis;
 use crate::error::require;
+use crate::strides::{may_overlap, span};
 use crate::{Conv, DType, Layout, Operand, Result, buffer};
 
 /// The index of images, or of a filter's output channels, in a [`Tensor`].
@@ -149,11 +150,7 @@ impl Tensor {
             }
             None => packed_strides(sizes, conv.layout),
         };
-        let span = if sizes.contains(&0) {
-            Some(0)
-        } else {
-            (0..5).try_fold(1, |span, i| (sizes[i] - 1).checked_mul(strides[i])?.checked_add(span))
-        };
+        let span = span(&sizes, &strides);
         let given = conv.strides[operand as usize].as_deref().unwrap_or_default();
         require!(fits(span), "the {operand} {shape:?} with memory strides {given:?} spans more than 2^63 bytes");
 
@@ -163,7 +160,7 @@ impl Tensor {
         let alignment = alignment.clamp(dtype.size(), buffer::ALIGNMENT) as u64;
         let tensor = Self { sizes, strides, span: span.unwrap_or(0), alignment };
         require!(
-            operand != Operand::Output || !tensor.may_overlap_itself(),
+            operand != Operand::Output || !may_overlap(&sizes, &strides),
             "the output {shape:?} with memory strides {given:?} may overlap itself: each stride must step over all \
              axes with smaller ones"
         );
@@ -177,13 +174,6 @@ impl Tensor {
     /// A stride, or 0 where it is never taken and so may be anything.
     pub fn step(&self, axis: usize) -> u64 {
         if self.sizes[axis] > 1 && self.span > 0 { self.strides[axis] } else { 0 }
-    }
-
-    fn may_overlap_itself(&self) -> bool {
-        let mut axes: Vec<_> = self.strides.into_iter().zip(self.sizes).filter(|&(_, size)| size > 1).collect();
-        axes.sort_unstable();
-        let apart = |inner_span, (stride, size)| (stride >= inner_span).then(|| inner_span + stride * (size - 1));
-        self.span > 0 && axes.into_iter().try_fold(1, apart).is_none()
     }
 }
 

@@ -57,3 +57,14 @@ impl<T: Element> Placed<T> {
         values
     }
 }
+
+/// A buffer of `len` elements that repeats a pattern, without a copy of it all on the host.
+pub fn repeated<T: Element>(stream: &Stream, pattern: &[T], len: usize) -> Buffer<T> {
+    let run = stream.upload(&pattern.repeat((1usize << 22).div_ceil(pattern.len()))).unwrap();
+    let mut buffer = stream.zeros(len).unwrap();
+    for start in (0..len).step_by(run.len()) {
+        let count = run.len().min(len - start);
+        stream.copy(run.view(..count).unwrap(), buffer.view_mut(start..start + count).unwrap()).unwrap();
+    }
+    buffer
+}

@@ -4,7 +4,7 @@
 //!
 //! Blocks are persistent. One warp, the producer, copies operands into a [ring](crate::pipeline::ring) with TMA, and
 //! two or three warpgroups, the consumers, multiply them with `wgmma` and drain the sums. Either they share
-//! each tile, one below another, or they take turns at whole tiles, so that one drains while another multiplies.
+//! each tile, one below another, or they [take turns](Turns) at whole tiles, so that one drains while another multiplies.
 //!
 //! # Strips and steps
 //!
@@ -20,8 +20,7 @@
 //! # Barriers
 //!
 //! A stage is full when its copies have landed, and empty when every warp that reads it has arrived. Strips have slots of
-//! their own, enough that a stage's being empty frees the slot that it loads. Consumers that take turns pass the tensor
-//! cores on through named barriers, which also keeps each within a round of the ring.
+//! their own, enough that a stage's being empty frees the slot that it loads.
 
 mod consumer;
 mod params;
@@ -36,17 +35,14 @@ use crate::instr::shared::Shared;
 use crate::instr::wgmma::{WARPGROUP, Width};
 use crate::instr::{mbarrier, thread, warp};
 use crate::kernel::{Kernel, Tier};
-use crate::pipeline::ring::Ring;
+pub use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES};
+use crate::pipeline::{consumers::Turns, ring::Ring};
 use crate::tile::element::{DType, Half};
 
 /// The channels in a strip and in a panel.
 pub const CHANNELS: u32 = 64;
-/// The bytes in one of their rows, which is the span of the swizzle.
-pub const ROW_BYTES: u32 = 128;
 /// The channels that one `wgmma` takes.
 pub const SLICE_CHANNELS: u32 = 16;
-/// The warps in a warpgroup.
-pub const GROUP_WARPS: u32 = WARPGROUP / warp::LANES;
 
 /// What the planner knows of a [`Hopper`] kernel.
 #[derive(Clone, Copy, Debug)]
@@ -84,8 +80,8 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Ho
         if is_producers_warp && warp::elect_one() {
             input.prefetch();
             filter.prefetch();
-            let readers = if p.schedule.take_turns != 0 { GROUP_WARPS } else { CONSUMERS * GROUP_WARPS };
-            Ring::init(Shared::base() + p.buffers.barriers, p.buffers.stages.get(), readers);
+            let readers = Turns::<CONSUMERS>::readers(p.schedule.take_turns != 0);
+            Ring::init(Shared::base() + p.buffers.barriers, p.buffers.stages.get(), 1, readers);
             mbarrier::fence_init();
         }
         warp::sync_warp();

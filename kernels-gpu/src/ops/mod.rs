@@ -6,5 +6,17 @@ pub mod conformance;
 pub mod conv_direct;
 #[cfg(any(not(one_family), family = "conv_hopper"))]
 pub mod conv_hopper;
+#[cfg(any(not(one_family), family = "import"))]
+pub mod import;
+#[cfg(any(not(one_family), family = "repack"))]
+pub mod repack;
+#[cfg(any(not(one_family), family = "sddmm_gather"))]
+pub mod sddmm_gather;
+#[cfg(any(not(one_family), family = "sddmm_hopper"))]
+pub mod sddmm_hopper;
+#[cfg(any(not(one_family), family = "sddmm_tiles"))]
+pub mod sddmm_tiles;
 #[cfg(any(not(one_family), family = "split_sum"))]
 pub mod split_sum;
+#[cfg(any(not(one_family), family = "spmm"))]
+pub mod spmm;

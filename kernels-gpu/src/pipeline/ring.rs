@@ -15,15 +15,15 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Readies `depth` stages, each of which is empty again after `releases` arrivals.
+    /// Readies `depth` stages, each of which is full after `fills` arrivals and empty again after `releases`.
     ///
     /// # Safety
     ///
     /// As [`Mbarrier::init`], for `depth * STAGE_BYTES` bytes from `barriers` on.
     #[inline(always)]
-    pub unsafe fn init(barriers: Shared, depth: u32, releases: u32) {
+    pub unsafe fn init(barriers: Shared, depth: u32, fills: u32, releases: u32) {
         for stage in 0..depth {
-            Mbarrier(barriers + stage * STAGE_BYTES).init(1);
+            Mbarrier(barriers + stage * STAGE_BYTES).init(fills);
             Mbarrier(barriers + stage * STAGE_BYTES + Mbarrier::BYTES).init(releases);
         }
     }

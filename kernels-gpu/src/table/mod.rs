@@ -74,5 +74,11 @@ families! {
     conformance = "conformance",
     conv_direct = "conv_direct",
     conv_hopper = "conv_hopper",
+    import = "import",
+    repack = "repack",
+    sddmm_gather = "sddmm_gather",
+    sddmm_hopper = "sddmm_hopper",
+    sddmm_tiles = "sddmm_tiles",
+    spmm = "spmm",
     split_sum = "split_sum",
 }

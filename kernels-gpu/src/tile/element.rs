@@ -55,6 +55,12 @@ pub trait Element: Pod {
     fn widen(self) -> Self::Sum;
     /// The nearest value, ties to even.
     fn narrow(sum: Self::Sum) -> Self;
+
+    /// As [`Self::narrow`], with the instructions of `sm_80`.
+    #[inline(always)]
+    fn narrow_natively(sum: Self::Sum) -> Self {
+        Self::narrow(sum)
+    }
 }
 
 /// A 16-bit element, two of which share a register (`sm_80`).
@@ -76,6 +82,11 @@ impl Element for bf16 {
     fn narrow(sum: f32) -> Self {
         // In integers, as `sm_70` has no such conversion.
         bf16::from_f32_const(sum)
+    }
+
+    #[inline(always)]
+    fn narrow_natively(sum: f32) -> Self {
+        bf16::from_bits(float::pack_bf16(sum, 0.0) as u16)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Element types, arithmetic, and layouts of shared memory.
 
+pub mod dense;
 pub mod divisor;
 pub mod element;
+pub mod product;
 pub mod real;

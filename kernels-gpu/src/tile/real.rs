@@ -5,7 +5,7 @@ use core::ops::{Add, Mul, Neg, Sub};
 use bytemuck::{Pod, Zeroable};
 
 use super::element::DType;
-use crate::instr::float;
+use crate::instr::{float, warp};
 
 /// f32 or f64.
 pub trait Real:
@@ -24,6 +24,20 @@ pub trait Real:
     fn reciprocal(self) -> Self;
     /// e to the power of `self`, which must not be positive. A subnormal result may be zero.
     fn exp_of_negative(self) -> Self;
+
+    /// As [`warp::shuffle_xor`].
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp.
+    #[inline(always)]
+    unsafe fn shuffle_xor(self, mask: u32) -> Self {
+        let mut value = [self];
+        for word in bytemuck::cast_slice_mut(&mut value) {
+            *word = warp::shuffle_xor(*word, mask);
+        }
+        value[0]
+    }
 
     /// The polynomial with these coefficients, from the highest power down, at `self`.
     #[inline(always)]

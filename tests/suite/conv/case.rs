@@ -109,19 +109,7 @@ impl<T: Element> Case<T> {
     pub fn check(&self, candidate: &Candidate) -> Vec<f64> {
         let context = format!("{candidate} on {:?}, {:?}", self.conv, self.fusion);
         let results = self.run(candidate).unwrap_or_else(|error| panic!("{error}\n{context}"));
-        let (mut error, mut norm) = (0.0, 0.0);
-        for (index, (&result, expected)) in results.iter().zip(&self.expected).enumerate() {
-            let value = expected.value();
-            let right = if self.exact { result == T::from_f64(value).to_f64() } else { expected.admits(result) };
-            assert!(right, "output {index} is {result}, not {value}\n{context}");
-            (error, norm) = (error + (result - value).powi(2), norm + value.powi(2));
-        }
-        // The tolerance is for a few hundred outputs of like size, which activations do not leave.
-        let typical = self.expected.iter().filter(|expected| expected.value().powi(2) * results.len() as f64 > norm);
-        if typical.count() >= 200 {
-            let error = (error / norm).sqrt();
-            assert!(error <= norm_tolerance(T::DTYPE), "the error's norm is {error:e}\n{context}");
-        }
+        crate::judge::<T>(&results, &self.expected, self.exact, norm_tolerance(T::DTYPE), &context);
         results
     }
 

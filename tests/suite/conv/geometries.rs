@@ -1,7 +1,6 @@
 //! Seeded random problems against the reference, through every row of the kernel table.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroU32;
 
 use fastrand::Rng;
 use warpweft::{Algorithm, Conv, Device, Element, Layout, Operand, Padding, bf16, f16};
@@ -10,6 +9,7 @@ use warpweft_kernels::table;
 use super::case::{Case, Fusion};
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
+use crate::{kernel_names, narrowed, seeds};
 
 on_both_back_ends!(
     any_problem_runs_on_each_direct_row,
@@ -17,11 +17,6 @@ on_both_back_ends!(
     odd_problems_run_on_tensor_cores,
     each_hopper_row_runs_in_each_mode,
 );
-
-/// A GPU has time for more cases. Its first ones are the emulator's.
-fn seeds(device: &Device, on_emulator: u64) -> std::ops::Range<u64> {
-    0..if device.ordinal().is_some() { 3 * on_emulator } else { on_emulator }
-}
 
 /// The sizes that a random problem is drawn around.
 struct Sizes {
@@ -73,10 +68,6 @@ fn case<T: Element>(conv: Conv, random: &mut Rng) -> Case<T> {
     Case::random(conv, fill, fusion, random)
 }
 
-fn names(family: &str) -> BTreeSet<String> {
-    table::entries().filter(|&(name, _)| name == family).map(|(_, entry)| entry.name.to_owned()).collect()
-}
-
 fn any_problem_runs_on_each_direct_row(device: &Device) {
     fn run<T: Element>(device: &Device, random: &mut Rng) -> Vec<String> {
         let (group_inputs, group_outputs, groups) = (random.usize(1..10), random.usize(1..20), random.usize(1..4));
@@ -96,12 +87,7 @@ fn any_problem_runs_on_each_direct_row(device: &Device) {
 
     let runs = [run::<bf16>, run::<f16>, run::<f32>, run::<f64>];
     let used = seeds(device, 120).flat_map(|seed| runs[seed as usize % 4](device, &mut Rng::with_seed(seed)));
-    assert_eq!(used.collect::<BTreeSet<_>>(), names("conv_direct"));
-}
-
-/// The same device with few multiprocessors, so that each block of a small problem has several tiles.
-fn narrowed(device: &Device, multiprocessors: u32) -> Device {
-    device.clone().with_max_multiprocessors(NonZeroU32::new(multiprocessors).unwrap())
+    assert_eq!(used.collect::<BTreeSet<_>>(), kernel_names(&["conv_direct"]));
 }
 
 fn aligned_problems_run_on_tensor_cores(device: &Device) {

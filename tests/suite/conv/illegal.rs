@@ -73,13 +73,13 @@ fn a_raw_run_checks_its_addresses(device: &Device) {
     let run = |operands| message(unsafe { plan.run_raw(RawStream::DEFAULT, &operands) });
 
     let mut operands = RawOperands::new(256, 0, 513);
-    assert!(run(operands).starts_with("the workspace is null"));
-    operands.workspace = 1024;
     assert_eq!(run(operands), "the output's address 0x201 is not aligned to its 2-byte elements");
     operands.output = 512;
     assert_eq!(run(operands), "the filter is null");
     (operands.filter, operands.beta) = (768, 1.0);
     assert_eq!(run(operands), "the residual is null");
+    operands.beta = 0.0;
+    assert!(run(operands).starts_with("the workspace is null"));
 
     let apart = |index: u64| index << 32;
     let mut operands = RawOperands::new(apart(1), apart(2), apart(3));

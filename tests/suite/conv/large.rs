@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use warpweft::reference::Forward;
-use warpweft::{Buffer, Conv, Device, Element, Layout, Operand, Stream, bf16, f16};
+use warpweft::{Conv, Device, Element, Layout, Operand, bf16, f16};
 
-use crate::tensor::Fill;
+use crate::tensor::{Fill, repeated};
 
 struct Large {
     input: &'static [usize],
@@ -83,16 +83,6 @@ impl Large {
 
 fn offset_of(index: &[usize], strides: &[usize]) -> usize {
     index.iter().zip(strides).map(|(index, stride)| index * stride).sum()
-}
-
-fn repeated<T: Element>(stream: &Stream, pattern: &[T], len: usize) -> Buffer<T> {
-    let run = stream.upload(&pattern.repeat((4 * PERIOD).div_ceil(pattern.len()))).unwrap();
-    let mut buffer = stream.zeros(len).unwrap();
-    for start in (0..len).step_by(run.len()) {
-        let count = run.len().min(len - start);
-        stream.copy(run.view(..count).unwrap(), buffer.view_mut(start..start + count).unwrap()).unwrap();
-    }
-    buffer
 }
 
 #[test]

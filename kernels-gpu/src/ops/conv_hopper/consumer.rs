@@ -3,15 +3,12 @@
 use core::marker::PhantomData;
 
 use super::params::{Params, Tile, Tiles};
-use super::{CHANNELS, GROUP_WARPS, ROW_BYTES, SLICE_CHANNELS};
-use crate::instr::wgmma::{self, Accumulator, Descriptor, WARPGROUP, Width};
-use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
+use crate::instr::wgmma::{self, Accumulator, Descriptor, Width};
+use crate::instr::{mbarrier::Mbarrier, shared::Shared};
+use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICES, Turns, arrive_as_warp, multiply_slices};
 use crate::pipeline::drain::{BLOCK_ROWS, Drain, PATCH_BYTES, WARP_ROWS};
 use crate::pipeline::ring::{Ring, Slot};
 use crate::tile::element::Half;
-
-const SLICES: u32 = CHANNELS / SLICE_CHANNELS;
-const SLICE_BYTES: u32 = ROW_BYTES / SLICES;
 
 /// The rows that a consumer with so many accumulators sums.
 pub(super) const fn rows(blocks: usize) -> u32 {
@@ -25,33 +22,29 @@ pub(super) const fn rows(blocks: usize) -> u32 {
 /// Collective over the consumers, once the ring is ready. `warp` is the caller's index.
 #[inline(always)]
 pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32>(p: &Params, warp: u32) {
-    let consumer = warp / GROUP_WARPS;
-    let take_turns = p.schedule.take_turns != 0;
-    let first_row = if take_turns { 0 } else { consumer * rows(BLOCKS) };
+    let mut turns = Turns::<CONSUMERS>::new(warp, p.schedule.take_turns != 0);
+    let first_row = turns.above() * rows(BLOCKS);
     let patch = Shared::base() + p.buffers.patches + warp * PATCH_BYTES;
     let mut sums = [const { Accumulator::<W>::ZERO }; BLOCKS];
     let mut tiles = Tiles::new();
-    let (mut turn, mut strips_before) = (0, 0);
+    let mut strips_before = 0;
 
     while tiles.are_left(p) {
         let tile = tiles.take(p, W::COLUMNS);
-        let next_turn = if turn + 1 == CONSUMERS { 0 } else { turn + 1 };
-        if !take_turns || turn == consumer {
+        if turns.is_mine() {
             let row = tile.row + first_row + warp % GROUP_WARPS * WARP_ROWS;
             let drain = Drain::<T, W, BLOCKS>::new(&p.destination, patch, row, tile.column);
             drain.prefetch_residual();
-            if take_turns && strips_before > 0 {
-                thread::barrier_sync(1 + turn, 2 * WARPGROUP);
-            }
+            turns.wait();
             let last_stage = MainLoop::<T, W>::run(p, &tile, strips_before, first_row, &mut sums);
-            if take_turns && tiles.are_left(p) {
-                thread::barrier_arrive(1 + next_turn, 2 * WARPGROUP);
+            if tiles.are_left(p) {
+                turns.pass();
             }
             wgmma::wait::<0>();
-            release(last_stage);
+            arrive_as_warp(last_stage);
             drain.run(&mut sums, &p.partials, tile.part);
         }
-        turn = next_turn;
+        turns.advance();
         strips_before += tile.strips;
     }
 }
@@ -90,7 +83,6 @@ impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
 
         for index in tile.first_strip..tile.first_strip + tile.strips {
             let strip = Descriptor::swizzled_rows(base + first_row * ROW_BYTES).advanced(strip_slot.offset);
-            // A branch among a step's products would make ptxas split their group, so each length has its own loop.
             match if index < reduction.first_of_last_block { SLICES } else { reduction.last_slices } {
                 SLICES => this.multiply_strip::<SLICES>(strip, sums),
                 3 => this.multiply_strip::<3>(strip, sums),
@@ -116,17 +108,12 @@ impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
             let panel = Descriptor::swizzled_rows(Shared::base() + p.buffers.panels).advanced(self.panel_slot.offset);
             self.ring.wait_full();
             wgmma::fence();
-            for slice in 0..USED {
-                for block in 0..sums.len() {
-                    let pixels = strip.advanced(rows(block) * ROW_BYTES + slice * SLICE_BYTES);
-                    sums[block].multiply_add::<T>(pixels, panel.advanced(slice * SLICE_BYTES), started || slice > 0);
-                }
-            }
+            multiply_slices::<T, W, USED>(sums, strip, panel, started);
             wgmma::commit();
             // One step stays in flight, so the tensor cores never wait for this warp.
             wgmma::wait::<1>();
             if started {
-                release(self.previous);
+                arrive_as_warp(self.previous);
             }
             self.previous = self.ring.empty();
             self.ring.advance();
@@ -137,17 +124,5 @@ impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
                 break;
             }
         }
-    }
-}
-
-/// Tells the producer that this warp is done with a stage.
-///
-/// # Safety
-///
-/// The warp has waited for its products that read the stage, and releases it once.
-#[inline(always)]
-unsafe fn release(empty: Mbarrier) {
-    if warp::lane_id() == 0 {
-        empty.arrive();
     }
 }

@@ -1,0 +1,137 @@
+//! Choosing, costing and launching the gather kernel.
+
+use std::fmt;
+
+use warpweft_kernels::instr::{global::Global, warp::LANES};
+use warpweft_kernels::ops::sddmm_gather::{Params, QUAD};
+use warpweft_kernels::pipeline::values::Results;
+use warpweft_kernels::table::{Entry, sddmm_gather::ROWS};
+use warpweft_kernels::tile::{dense::Dense, divisor::WideDivisor};
+
+use super::description::Problem;
+use crate::Result;
+use crate::arch::Target;
+use crate::launch::Queue;
+use crate::sparse::operands::{grid_of, newest};
+use crate::sparse::storage::Matrices;
+
+/// The blocks that a multiprocessor holds at once.
+const RESIDENT_BLOCKS: u64 = 8;
+
+/// A gather kernel, and the size of its teams.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Gather {
+    pub entry: &'static Entry,
+    team_bits: u32,
+    runs: u32,
+    batches: u64,
+    batches_first: bool,
+    multiprocessors: u64,
+    /// The bytes that the caches move for one row of A, and of B.
+    row_bytes: [f64; 2],
+}
+
+/// The entries that it computes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct List {
+    pub rows: Global<[u32; QUAD]>,
+    pub columns: Global<[u32; QUAD]>,
+    pub positions: Global<u32>,
+    pub entries: u32,
+}
+
+impl Gather {
+    /// The sensible teams for operands that lie so.
+    pub fn all(problem: &Problem, [a, b]: [Matrices; 2], target: &Target) -> impl Iterator<Item = Self> + use<> {
+        const SECTOR_BYTES: u64 = 32;
+        let run = if a.is_in_runs() && b.is_in_runs() { a.run() } else { 1 };
+        let entry = newest(ROWS, target, |spec| spec.dtype == problem.dtype && u64::from(spec.run) == run);
+        let (depth, size) = (a.sizes[2], a.expected.size);
+        let runs = (depth / run) as u32;
+        // A narrow load keeps the cache as busy as one of a few bytes more.
+        let row_bytes = [a, b]
+            .map(|operand| depth * (operand.strides[2] * size).clamp(if run == 1 { 6 } else { size }, SECTOR_BYTES));
+        let gather = Self {
+            entry,
+            team_bits: runs.next_power_of_two().min(LANES).ilog2(),
+            runs,
+            batches: problem.batches,
+            batches_first: problem.batches == 1 || b.strides[0] < b.strides[1],
+            multiprocessors: target.multiprocessors.into(),
+            row_bytes: row_bytes.map(|bytes| bytes as f64),
+        };
+        (gather.team_bits.saturating_sub(3)..=gather.team_bits).rev().map(move |team_bits| Self { team_bits, ..gather })
+    }
+
+    fn items(&self, entries: u64) -> u64 {
+        entries.div_ceil(QUAD as u64) * self.batches
+    }
+
+    fn teams_in_a_block(&self) -> u64 {
+        (self.entry.threads >> self.team_bits).into()
+    }
+
+    /// The time that one more entry adds to a long list, in microseconds.
+    pub fn us_per_entry(&self) -> f64 {
+        /// What L1 and L2 together bring one multiprocessor, on patterns with some reuse.
+        const BYTES_PER_US: f64 = 62e3;
+        /// What indices, shuffles and the store cost each lane of a team, as bytes.
+        const LANE_OVERHEAD_BYTES: f64 = 6.0;
+        const ENTRY_OVERHEAD_BYTES: f64 = 16.0;
+        let lanes = f64::from(1 << self.team_bits);
+        // A team that reads less than a cache line at a time still takes the cache's time for part of the rest.
+        let narrow = (8.0 / lanes).min(f64::from(self.runs) / lanes).max(1.0).sqrt();
+        let rows = (self.row_bytes[1] + self.row_bytes[0] / QUAD as f64) * narrow;
+        let bytes = rows + ENTRY_OVERHEAD_BYTES + lanes * LANE_OVERHEAD_BYTES;
+        self.batches as f64 * bytes / BYTES_PER_US / self.multiprocessors as f64
+    }
+
+    /// The expected time in microseconds.
+    pub fn estimate_us(&self, entries: u64) -> f64 {
+        const LAUNCH_US: f64 = 1.2;
+        const PASS_LATENCY_US: f64 = 0.45;
+        let passes = f64::from(self.runs.div_ceil(1 << self.team_bits));
+        if entries == 0 {
+            0.0
+        } else {
+            LAUNCH_US + (passes * PASS_LATENCY_US).hypot(entries as f64 * self.us_per_entry())
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The operands lie as this was chosen for, and the list is not empty. Its indices are theirs, and the results'.
+    pub unsafe fn enqueue(&self, queue: Queue<'_>, list: List, [a, b]: [Dense; 2], results: Results) -> Result<()> {
+        /// Enough blocks for this many waves even out the load. More would only add launches.
+        const WAVES: u64 = 4;
+        /// Blocks that run together should work on nearby entries, which share rows in L2.
+        const MAX_ROUNDS: u64 = 16;
+        let items = self.items(list.entries.into());
+        let spans = items.div_ceil(self.teams_in_a_block());
+        let wave = RESIDENT_BLOCKS * self.multiprocessors;
+        let rounds = (spans / (WAVES * wave)).clamp(1, MAX_ROUNDS).max(spans.div_ceil(i32::MAX as u64));
+        let params = Params {
+            a,
+            b,
+            results,
+            rows: list.rows,
+            columns: list.columns,
+            positions: list.positions,
+            items,
+            inner: WideDivisor::new(if self.batches_first { self.batches } else { items / self.batches }),
+            batches_first: self.batches_first.into(),
+            entries: list.entries,
+            runs: self.runs,
+            team_bits: self.team_bits,
+            rounds,
+        };
+        // SAFETY: the caller's contract.
+        unsafe { queue.launch(self.entry, grid_of(self.entry, spans.div_ceil(rounds)), &params) }
+    }
+}
+
+impl fmt::Display for Gather {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: teams of {}", self.entry.name, 1 << self.team_bits)
+    }
+}

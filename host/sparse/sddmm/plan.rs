@@ -1,0 +1,298 @@
+//! A planned SDDMM: its tables on the device, and its runs.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::sddmm_gather::QUAD;
+use warpweft_kernels::pipeline::{sample::Tiles, values::Results};
+use warpweft_kernels::tile::{divisor::Divisor, real::Scalar};
+
+use super::bitmaps::Bitmaps;
+use super::census::Census;
+use super::gather::List;
+use super::planner::{Recipe, Tiled};
+use crate::error::require;
+use crate::expectation::{Expectation, refuse_shared_start, workspace_region};
+use crate::launch::Queue;
+use crate::sparse::operands::Tables;
+use crate::{Buffer, Device, Element, RawStream, Result, SddmmCandidate, Stream, Untyped, View, ViewMut};
+
+/// An SDDMM with its kernels chosen and loaded, for operands of `T` and values of `V`. It prints as its candidate does.
+///
+/// It owns tables on the device, may run on several streams at once, and gives the same bits every time.
+#[derive(Clone, Debug)]
+pub struct SddmmPlan<T, V = T> {
+    recipe: Recipe,
+    work: Work,
+    types: PhantomData<(T, V)>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Work {
+    tables: Tables,
+    tiles: Option<Tiles>,
+    list: Option<List>,
+}
+
+/// Turns a run into `value = α · product · factor + β · value`.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct SddmmEpilogue<'a, V> {
+    alpha: f64,
+    beta: f64,
+    factors: Option<View<'a, V>>,
+}
+
+impl<V> Default for SddmmEpilogue<'_, V> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a, V> SddmmEpilogue<'a, V> {
+    /// The plain products.
+    pub fn new() -> Self {
+        Self { alpha: 1.0, beta: 0.0, factors: None }
+    }
+
+    /// Scales every product.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Adds `beta` times the old value, as cuSPARSE does. If `beta` is 0 it is not read.
+    pub fn accumulate(self, beta: f64) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// Scales each product by its own factor, as graph libraries do. Factors lie in memory as the values do.
+    pub fn factors(self, factors: impl Into<View<'a, V>>) -> Self {
+        Self { factors: Some(factors.into()), ..self }
+    }
+}
+
+/// The device addresses and factors of one run, for [`SddmmPlan::run_raw`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SddmmOperands {
+    /// A's first element.
+    pub a: u64,
+    /// B's first element.
+    pub b: u64,
+    /// The first value.
+    pub values: u64,
+    /// Scratch memory of the plan's [`workspace_bytes`](SddmmPlan::workspace_bytes), aligned to 16. It may hold garbage.
+    pub workspace: u64,
+    /// A factor for each product, laid out as the values, or 0 for none. They may be the values themselves.
+    pub factors: u64,
+    /// The factor of every product.
+    pub alpha: f64,
+    /// The factor of the old values, which are read only if it is not 0.
+    pub beta: f64,
+}
+
+impl SddmmOperands {
+    /// Plain products without workspace. Set the other fields as needed.
+    pub fn new(a: u64, b: u64, values: u64) -> Self {
+        Self { a, b, values, workspace: 0, factors: 0, alpha: 1.0, beta: 0.0 }
+    }
+}
+
+impl Work {
+    /// Every entry, from the pattern's own lists.
+    fn gathered(recipe: &Recipe) -> Self {
+        let (pattern, mut tables) = (&recipe.problem.pattern, Tables::default());
+        let [rows, columns] = pattern.lists.each_ref().map(|list| tables.share(list));
+        let list = List { rows, columns, positions: Global::new(0), entries: pattern.len() as u32 };
+        Self { tables, tiles: None, list: Some(list) }
+    }
+
+    fn divided(recipe: &Recipe, Tiled { kernel, least, .. }: Tiled, census: &Census) -> Result<Self> {
+        let (stream, mut tables) = (recipe.device.stream()?, Tables::default());
+        let mut chosen = census.tiles(kernel.shape);
+        chosen.retain(|tile| tile.entries >= least);
+        let Bitmaps { corners, words, positions, others } = Bitmaps::new(census, kernel.shape, &chosen);
+        let tiles = Tiles {
+            corners: tables.upload(&stream, "tiles", &corners)?,
+            words: tables.upload(&stream, "bitmaps", &words)?,
+            positions: tables.upload(&stream, "tiled positions", &positions)?,
+            count: Divisor::new(corners.len() as u32),
+            items: corners.len() as u32 * recipe.problem.batches as u32,
+        };
+        let of_others = |all: &[u32]| {
+            let mut list: Vec<_> = others.iter().map(|&position| all[position as usize]).collect();
+            list.resize(others.len().next_multiple_of(QUAD), 0);
+            list
+        };
+        let list = List {
+            rows: tables.upload(&stream, "gathered rows", &of_others(&census.entries.rows))?,
+            columns: tables.upload(&stream, "gathered columns", &of_others(&census.entries.columns))?,
+            positions: tables.upload(&stream, "gathered positions", &others)?,
+            entries: others.len() as u32,
+        };
+        Ok(Self { tables, tiles: Some(tiles), list: Some(list).filter(|list| list.entries > 0) })
+    }
+}
+
+impl SddmmPlan<Untyped> {
+    pub(super) fn new(SddmmCandidate { recipe, census }: &SddmmCandidate) -> Result<Self> {
+        let work = match recipe.tiled.zip(census.as_ref()) {
+            Some((tiled, census)) => Work::divided(recipe, tiled, census)?,
+            None if recipe.problem.values.expected.elements == 0 => Work::default(),
+            None => Work::gathered(recipe),
+        };
+        let [a, b] = recipe.operands.map(|operand| operand.kernel());
+        let kernels = [a, b, recipe.tiled.map(|tiled| tiled.kernel.entry), work.list.map(|_| recipe.gather.entry)];
+        kernels.into_iter().flatten().try_for_each(|entry| recipe.device.backend().load(entry))?;
+        Ok(Self { recipe: recipe.clone(), work, types: PhantomData })
+    }
+
+    /// The same plan, with safe calls on operands of `T` and values of `V`.
+    ///
+    /// # Errors
+    ///
+    /// If it was planned for other types.
+    pub fn typed<T: Element, V: Element>(self) -> Result<SddmmPlan<T, V>> {
+        let (operands, values) = (self.recipe.problem.dtype, self.recipe.problem.values.dtype);
+        require!(operands == T::DTYPE, "the plan is for operands of {operands}, not {}", T::DTYPE);
+        require!(values == V::DTYPE, "the plan is for values of {values}, not {}", V::DTYPE);
+        Ok(SddmmPlan { recipe: self.recipe, work: self.work, types: PhantomData })
+    }
+}
+
+impl<T: Element, V: Element> SddmmPlan<T, V> {
+    /// Enqueues the products, in the order of the pattern's entries. The old values are not read.
+    ///
+    /// # Errors
+    ///
+    /// If an operand is too short, less aligned than planned or on another device, or the workspace does not fit.
+    pub fn run<'a>(
+        &self,
+        stream: &Stream,
+        a: impl Into<View<'a, T>>,
+        b: impl Into<View<'a, T>>,
+        values: impl Into<ViewMut<'a, V>>,
+    ) -> Result<()> {
+        self.run_fused(stream, a, b, values, SddmmEpilogue::new())
+    }
+
+    /// As [`Self::run`], with an [`SddmmEpilogue`].
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::run`].
+    pub fn run_fused<'a>(
+        &self,
+        stream: &Stream,
+        a: impl Into<View<'a, T>>,
+        b: impl Into<View<'a, T>>,
+        values: impl Into<ViewMut<'a, V>>,
+        SddmmEpilogue { alpha, beta, factors }: SddmmEpilogue<'a, V>,
+    ) -> Result<()> {
+        stream.device().require_same(self.device(), "plan")?;
+        let [for_a, for_b, for_values, for_factors] = self.expectations();
+        let mut values = values.into();
+        let (a, b) = (for_a.read(a.into(), stream)?, for_b.read(b.into(), stream)?);
+        let factors = factors.map_or(Ok(0), |factors| for_factors.read(factors, stream))?;
+        let values = for_values.write(&mut values, stream)?;
+        self.work.tables.read_on(stream)?;
+        let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
+        let operands = SddmmOperands { a, b, values, workspace: workspace.address(), factors, alpha, beta };
+        // SAFETY: the operands are long enough and the borrows keep the values apart from the others. Each buffer knows
+        // of this stream, so conflicting uses and its release come after the run.
+        unsafe { self.run_raw(stream.as_raw(), &operands) }
+    }
+}
+
+impl<T, V> SddmmPlan<T, V> {
+    /// Enqueues a run on a caller's memory and stream. It allocates nothing, waits for nothing and tracks nothing, so it
+    /// can be captured in a CUDA graph.
+    ///
+    /// # Errors
+    ///
+    /// If an address that is needed is null or less aligned than planned, or the launch fails.
+    ///
+    /// # Safety
+    ///
+    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), with the values as the output and the factors as the residual.
+    /// The plan, whose tables the run reads, also lives until the run has ended.
+    pub unsafe fn run_raw(&self, stream: RawStream, operands: &SddmmOperands) -> Result<()> {
+        if self.values_len() == 0 {
+            return Ok(());
+        }
+        let &SddmmOperands { a, b, values, workspace, factors, .. } = operands;
+        let given = self.expectations().into_iter().zip([a, b, values, factors]).take(if factors == 0 { 3 } else { 4 });
+        let mut regions = given.map(|(expected, address)| expected.region(address)).collect::<Result<Vec<_>>>()?;
+        refuse_shared_start(&regions[2], &regions[..2], Some("factors"))?;
+        regions.push(workspace_region(workspace, self.workspace_bytes(), &regions)?);
+        regions.extend(self.work.tables.regions());
+        let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
+        let (Recipe { operands: staged, tiled, gather, .. }, results) = (&self.recipe, self.results(operands));
+
+        // SAFETY: the caller's contract, and the alignments were just checked. The tables come from the validated pattern,
+        // and give each entry to one of the two kernels.
+        unsafe {
+            let dense = [staged[0].enqueue(queue, a, workspace)?, staged[1].enqueue(queue, b, workspace)?];
+            if let Some((tiled, tiles)) = tiled.zip(self.work.tiles) {
+                tiled.kernel.enqueue(queue, tiles, dense, results)?;
+            }
+            self.work.list.map_or(Ok(()), |list| gather.enqueue(queue, list, dense, results))
+        }
+    }
+
+    /// What A, B, the values and the factors must be.
+    fn expectations(&self) -> [Expectation; 4] {
+        let (values, [a, b]) = (self.recipe.problem.values.expected, self.recipe.problem.operands);
+        [a.expected, b.expected, values, Expectation { name: "array of factors", writable: false, ..values }]
+    }
+
+    fn results(&self, &SddmmOperands { values, factors, alpha, beta, .. }: &SddmmOperands) -> Results {
+        let problem = &self.recipe.problem;
+        let values = problem.values.at(values);
+        Results {
+            values,
+            factors: Global::new(factors),
+            alpha: Scalar::new(alpha, problem.dtype),
+            beta: Scalar::new(beta, problem.dtype),
+            accumulates: (beta != 0.0).into(),
+            plain: (factors == 0 && beta == 0.0 && values.entry_step == 1 && values.wide == 0).into(),
+        }
+    }
+
+    /// The elements that a buffer for A must have.
+    pub fn a_len(&self) -> usize {
+        self.expectations()[0].elements as usize
+    }
+
+    /// The elements that a buffer for B must have.
+    pub fn b_len(&self) -> usize {
+        self.expectations()[1].elements as usize
+    }
+
+    /// The elements that a buffer for the values must have.
+    pub fn values_len(&self) -> usize {
+        self.expectations()[2].elements as usize
+    }
+
+    /// The scratch memory that a run needs. A safe run takes it from the stream's pool.
+    pub fn workspace_bytes(&self) -> usize {
+        self.recipe.workspace_bytes()
+    }
+
+    /// The device memory that its runs read besides the operands, some of which may be the pattern's.
+    pub fn table_bytes(&self) -> usize {
+        self.work.tables.bytes()
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.recipe.device
+    }
+}
+
+impl<T, V> fmt::Display for SddmmPlan<T, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.recipe.fmt(f)
+    }
+}

@@ -1,0 +1,45 @@
+//! Cuts a sparse matrix's rows into pieces of bounded length.
+
+use warpweft_kernels::ops::spmm::Piece;
+
+use crate::sparse::grouping::Grouping;
+
+/// Pieces whose lengths round up to the same multiple of this take the same number of turns.
+const LENGTH_GRAIN: u32 = 4;
+
+#[derive(Debug, Default)]
+pub(super) struct Pieces {
+    /// The first launch's, longest first, and in order of row among equals.
+    pub pieces: Vec<Piece>,
+    /// The second launch's: the rows that were cut.
+    pub cut_rows: Vec<Piece>,
+    /// The slots for partial sums.
+    pub slots: u32,
+}
+
+impl Pieces {
+    /// Row `i` has the entries `starts[i]..starts[i + 1]`. No piece is longer than `longest`, which is at least 2.
+    pub fn new(starts: &[u32], longest: u32) -> Self {
+        let mut this = Self::default();
+        for (row, bounds) in (0..).zip(starts.windows(2)) {
+            let (start, end) = (bounds[0], bounds[1]);
+            if end - start <= longest {
+                this.pieces.push(Piece { row, start, end, slot: Piece::WHOLE });
+                continue;
+            }
+            let first_slot = this.slots;
+            for start in (start..end).step_by(longest as usize) {
+                this.pieces.push(Piece { row, start, end: end.min(start.saturating_add(longest)), slot: this.slots });
+                this.slots += 1;
+            }
+            this.cut_rows.push(Piece { row, start: first_slot, end: this.slots, slot: Piece::WHOLE });
+        }
+
+        let classes = longest.div_ceil(LENGTH_GRAIN);
+        let shortness = |piece: Piece| classes - (piece.end - piece.start).div_ceil(LENGTH_GRAIN);
+        if let Some(order) = Grouping::new(&this.pieces, classes as usize + 1, shortness).order {
+            this.pieces = order.into_iter().map(|index| this.pieces[index as usize]).collect();
+        }
+        this
+    }
+}

@@ -1,0 +1,122 @@
+//! The warpgroups that multiply tiles and sample them.
+
+use bytemuck::Zeroable;
+
+use super::{CONSUMERS, Cursor, Params, is_converted};
+use crate::instr::wgmma::{self, Accumulator, Descriptor, Width};
+use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
+use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICES, Turns, arrive_as_warp, multiply_slices};
+use crate::pipeline::drain::BLOCK_ROWS;
+use crate::pipeline::sample::{PATCH_BYTES, PATCH_COLUMNS, Patch, Word};
+use crate::tile::element::Element;
+use crate::tile::product::{Arithmetic, Product};
+
+/// The most patches that a warp has in a tile, as 128 registers of sums make four.
+const MAX_PATCHES: usize = 4;
+
+/// Computes this consumer's share of the block's tiles.
+///
+/// # Safety
+///
+/// Collective over the consumers, once the rings are ready. `warp` is the caller's index.
+#[inline(always)]
+pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN: u32>(p: &Params, warp: u32) {
+    let across = (W::COLUMNS / PATCH_COLUMNS) as usize;
+    let patch = Patch(Shared::base() + p.stages.patches + warp * PATCH_BYTES);
+    let mut turns = Turns::<CONSUMERS>::new(warp, p.take_turns != 0);
+    let first_block = turns.above() * BLOCKS as u32;
+    let mut chain = [const { Accumulator::<W>::ZERO }; BLOCKS];
+    let (mut item, mut steps_before) = (thread::block_idx_x(), 0);
+
+    while item < p.tiles.items {
+        let next = item + thread::grid_dim_x();
+        if turns.is_mine() {
+            let (batch, corner) = p.tiles.item(item);
+            let mut words = [Word::zeroed(); MAX_PATCHES];
+            for i in 0..BLOCKS * across {
+                let patch_row = (first_block + (i / across) as u32) * GROUP_WARPS + warp % GROUP_WARPS;
+                words[i] = p.tiles.word(corner, patch_row * across as u32 + (i % across) as u32);
+            }
+
+            turns.wait();
+            let mut cursor = Cursor::at(&p.stages, steps_before);
+            let mut settled = [W::Registers::zeroed(); BLOCKS];
+            let mut steps_left = p.steps;
+            while steps_left > 0 {
+                let steps = if CHAIN == 0 { steps_left } else { steps_left.min(CHAIN) };
+                let last_stage = multiply::<P, W>(p, &mut cursor, steps, first_block * BLOCK_ROWS, &mut chain);
+                steps_left -= steps;
+                if steps_left == 0 && next < p.tiles.items {
+                    turns.pass();
+                }
+                wgmma::wait::<0>();
+                arrive_as_warp(last_stage);
+                for block in 0..BLOCKS {
+                    let sums = chain[block].read();
+                    for i in 0..W::COLUMNS as usize / 2 {
+                        settled[block][i] = if CHAIN == 0 { sums[i] } else { settled[block][i] + sums[i] };
+                    }
+                }
+            }
+
+            // Registers can only be named by constants, so each patch has its own stores. The shuffle hides the count, so
+            // that the rest of the loop is there only once.
+            for turn in 0..warp::shuffle((BLOCKS * across) as u32, 0) as usize {
+                patch.sample(words[0], (&p.tiles, &p.results, batch), P::Element::narrow_natively, || {
+                    for i in 0..BLOCKS * across {
+                        if i == turn {
+                            patch.write_fragments(|register| settled[i / across][i % across * 32 + register]);
+                        }
+                    }
+                });
+                words = [words[1], words[2], words[3], words[3]];
+            }
+        }
+        turns.advance();
+        (item, steps_before) = (next, steps_before + p.steps);
+    }
+}
+
+/// Issues a chain of `steps` into new sums, and releases each stage but the last, whose barrier it returns.
+///
+/// # Safety
+///
+/// Collective over the warpgroup. The steps before the cursor have landed.
+#[inline(always)]
+unsafe fn multiply<P: Product, W: Width>(
+    p: &Params,
+    cursor: &mut Cursor,
+    steps: u32,
+    first_row: u32,
+    sums: &mut [Accumulator<W>],
+) -> Mbarrier {
+    let (mut step, mut previous) = (0, cursor.copied.empty());
+    loop {
+        let a = Descriptor::swizzled_rows(cursor.stage() + first_row * ROW_BYTES);
+        let b = Descriptor::swizzled_rows(cursor.stage() + p.stages.a_bytes);
+        if is_converted::<P>() {
+            cursor.converted.wait_full()
+        } else {
+            cursor.copied.wait_full()
+        }
+        wgmma::fence();
+        let splits = matches!(P::ARITHMETIC, Arithmetic::SplitTf32);
+        if splits {
+            // The small terms go first, while the sums are small enough to keep their bits.
+            multiply_slices::<P::Operand, W, SLICES>(sums, a.advanced(p.stages.copied_bytes), b, step > 0);
+            multiply_slices::<P::Operand, W, SLICES>(sums, a, b.advanced(p.stages.copied_bytes), true);
+        }
+        multiply_slices::<P::Operand, W, SLICES>(sums, a, b, splits || step > 0);
+        wgmma::commit();
+        wgmma::wait::<1>();
+        if step > 0 {
+            arrive_as_warp(previous);
+        }
+        previous = cursor.copied.empty();
+        cursor.advance();
+        step += 1;
+        if step == steps {
+            return previous;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What the consumer warpgroups of Hopper kernels have in common (`sm_90a`).
+
+use super::drain::BLOCK_ROWS;
+use crate::instr::wgmma::{Accumulator, Descriptor, Operand, WARPGROUP, Width};
+use crate::instr::{mbarrier::Mbarrier, thread, warp};
+
+/// The warps in a warpgroup.
+pub const GROUP_WARPS: u32 = WARPGROUP / warp::LANES;
+/// The bytes of an operand's row in one stage, which is the span of the swizzle.
+pub const ROW_BYTES: u32 = 128;
+/// The bytes of a row that one `wgmma` takes.
+pub const SLICE_BYTES: u32 = 32;
+/// The slices in a row.
+pub const SLICES: u32 = ROW_BYTES / SLICE_BYTES;
+
+/// Which of `CONSUMERS` works on a block's next tile: all of them, one below another, or each in its turn.
+///
+/// Turns pass through named barriers 1 and up. So one consumer multiplies while the others drain, and none gets a round
+/// of the ring ahead.
+#[derive(Clone, Copy, Debug)]
+pub struct Turns<const CONSUMERS: u32> {
+    consumer: u32,
+    taken: bool,
+    turn: u32,
+    first: bool,
+}
+
+impl<const CONSUMERS: u32> Turns<CONSUMERS> {
+    /// The view of the consumer that `warp` belongs to, at the block's first tile. Unless `taken`, tiles are shared.
+    #[inline(always)]
+    pub fn new(warp: u32, taken: bool) -> Self {
+        Self { consumer: warp / GROUP_WARPS, taken, turn: 0, first: true }
+    }
+
+    /// The warps that read each stage.
+    #[inline(always)]
+    pub fn readers(taken: bool) -> u32 {
+        if taken { GROUP_WARPS } else { CONSUMERS * GROUP_WARPS }
+    }
+
+    /// The consumers above this one in a tile.
+    #[inline(always)]
+    pub fn above(&self) -> u32 {
+        if self.taken { 0 } else { self.consumer }
+    }
+
+    /// Whether this consumer works on the tile.
+    #[inline(always)]
+    pub fn is_mine(&self) -> bool {
+        !self.taken || self.turn == self.consumer
+    }
+
+    /// Waits until the tile before has been issued.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warpgroup, once for each of its tiles.
+    #[inline(always)]
+    pub unsafe fn wait(&self) {
+        if self.taken && !self.first {
+            thread::barrier_sync(1 + self.turn, 2 * WARPGROUP);
+        }
+    }
+
+    /// Lets the next tile start.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warpgroup, once for each of its tiles but the block's last.
+    #[inline(always)]
+    pub unsafe fn pass(&self) {
+        if self.taken {
+            thread::barrier_arrive(1 + self.next(), 2 * WARPGROUP);
+        }
+    }
+
+    /// Moves to the block's next tile.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        (self.turn, self.first) = (self.next(), false);
+    }
+
+    #[inline(always)]
+    fn next(&self) -> u32 {
+        if self.turn + 1 == CONSUMERS { 0 } else { self.turn + 1 }
+    }
+}
+
+/// Issues the products of the first `USED` slices of `a` and `b`, into accumulators that lie one below another. Unless
+/// `keep`, the sums start anew.
+///
+/// A branch among a group's products would make ptxas split the group, hence the constant.
+///
+/// # Safety
+///
+/// As [`Accumulator::multiply_add`].
+#[inline(always)]
+pub unsafe fn multiply_slices<T: Operand, W: Width, const USED: u32>(
+    sums: &mut [Accumulator<W>],
+    a: Descriptor,
+    b: Descriptor,
+    keep: bool,
+) {
+    for slice in 0..USED {
+        for block in 0..sums.len() {
+            let rows = a.advanced(block as u32 * BLOCK_ROWS * ROW_BYTES + slice * SLICE_BYTES);
+            sums[block].multiply_add::<T>(rows, b.advanced(slice * SLICE_BYTES), keep || slice > 0);
+        }
+    }
+}
+
+/// Arrives at a barrier once for the whole warp.
+///
+/// # Safety
+///
+/// As [`Mbarrier::arrive`], and all lanes are done with what it guards.
+#[inline(always)]
+pub unsafe fn arrive_as_warp(barrier: Mbarrier) {
+    if warp::lane_id() == 0 {
+        barrier.arrive();
+    }
+}

@@ -1,0 +1,7 @@
+//! The kernel that reads a caller's sparse pattern.
+
+use crate::ops::import::Import;
+
+rows! { ();
+    import_pattern = Import;
+}

@@ -1,0 +1,111 @@
+//! The gradients of SDDMM, which are sparse-times-dense products.
+
+use fastrand::Rng;
+use warpweft::reference::{Expected, norm_tolerance};
+use warpweft::{Device, Element, Precision, Sddmm, Spmm, bf16, f16};
+
+use super::case::{Placement, Positions, Setup};
+use crate::tensor::{Fill, Placed};
+use crate::testing::on_both_back_ends;
+use crate::{TIERS, judge, seeds};
+
+on_both_back_ends!(
+    both_gradients_match_the_reference,
+    the_gradients_are_the_products_adjoints,
+    a_row_of_a_million_entries_is_summed_in_pieces
+);
+
+/// Checks one gradient, twice for the same bits. `side` is 0 for A's and 1 for B's.
+fn check<T: Element, V: Element>(device: &Device, positions: &Positions, setup: Setup, side: usize, random: &mut Rng) {
+    let sddmm = setup.describe(&positions.upload(device));
+    let plan = [Sddmm::gradient_of_a, Sddmm::gradient_of_b][side](&sddmm).plan_mixed::<T, V>(device).unwrap();
+    let (output, dense): (Placement, Placement) = if side == 0 { (setup.a, setup.b) } else { (setup.b, setup.a) };
+    let ([batches, rows, depth], entries) = (output.shape, positions.entries.len());
+    let values = setup.fill.values::<V>(batches * entries, random);
+    let (sources, old) = (dense.values::<T>(setup.fill, random), output.values::<T>(setup.fill, random));
+
+    let mut by_row = vec![Vec::new(); rows];
+    positions
+        .entries
+        .iter()
+        .enumerate()
+        .for_each(|(position, entry)| by_row[entry[side]].push((position, entry[1 - side])));
+    let expected = (0..batches * rows * depth).map(|i| {
+        let (batch, row) = (i / depth / rows, i / depth % rows);
+        let pair = |&(position, source): &(usize, usize)| {
+            (values[batch * entries + position].to_f64(), dense.row(&sources, batch, source)[i % depth].to_f64())
+        };
+        let sum = Expected::dot(T::DTYPE, Precision::Strict, by_row[row].iter().map(pair));
+        sum.scaled(setup.alpha).plus(setup.beta * old[i].to_f64())
+    });
+
+    let stream = device.stream().unwrap();
+    let (values, sources) =
+        (Placed::new(&stream, &values, &[batches, entries], &setup.value_strides, 2), dense.place(&stream, &sources));
+    let run = || {
+        let unwritten = vec![T::from_f64(f64::NAN); old.len()];
+        let mut placed = output.place(&stream, if setup.beta == 0.0 { &unwritten } else { &old });
+        plan.run_scaled(&stream, values.view(), sources.view(), placed.view_mut(), [setup.alpha, setup.beta]).unwrap();
+        placed.values(&stream)
+    };
+    let (results, context) = (run(), format!("gradient {side} of {setup:?}"));
+    judge::<T>(
+        &results,
+        &expected.collect::<Vec<_>>(),
+        setup.fill == Fill::Integers,
+        norm_tolerance(T::DTYPE),
+        &context,
+    );
+    assert_eq!(run(), results, "{context}");
+}
+
+fn both_gradients_match_the_reference(device: &Device) {
+    let checks = [check::<bf16, bf16>, check::<f16, f16>, check::<f32, f32>, check::<f64, f64>, check::<f16, f32>];
+    for seed in seeds(device, 90) {
+        let mut random = Rng::with_seed(seed);
+        // The hub's row is long enough to be cut, so each type and tier meets both launches, in runs and not.
+        let positions = Positions::mixed([random.usize(1..90), random.usize(40..90)], &mut random);
+        let positions = if random.bool() { positions.scrambled(&mut random) } else { positions };
+        let (batches, depth) = (random.usize(1..=3), [8, 5, 40, 0, 16, 24][seed as usize / 15 % 6]);
+        let mut setup = if seed < 30 {
+            Setup::plain(&positions, batches, depth)
+        } else {
+            Setup::random(&positions, batches, depth, &mut random)
+        };
+        let device = device.clone().with_max_tier(TIERS[seed as usize % 3]);
+        checks[seed as usize % 5](&device, &positions, setup, 0, &mut random);
+        if setup.b.strides[0] == 0 {
+            setup.b = Placement::packed(setup.b.shape);
+        }
+        checks[seed as usize % 5](&device, &positions, setup, 1, &mut random);
+    }
+}
+
+/// ⟨SDDMM(A, B), G⟩ = ⟨A, dA⟩ = ⟨B, dB⟩ would catch a mistake that the kernels and the reference share.
+fn the_gradients_are_the_products_adjoints(device: &Device) {
+    let (stream, mut random) = (device.stream().unwrap(), Rng::with_seed(1));
+    let positions = Positions::mixed([70, 50], &mut random).scrambled(&mut random);
+    let sddmm = Sddmm::new(&positions.upload(device), 12).batches(2);
+    let [a, b, g] =
+        [70 * 12, 50 * 12, positions.entries.len()].map(|len| Fill::Integers.values::<f32>(2 * len, &mut random));
+    let [on_a, on_b, on_g] = [&a, &b, &g].map(|values| stream.upload(values).unwrap());
+    let [mut da, mut db, mut products] = [&a, &b, &g].map(|values| stream.zeros(values.len()).unwrap());
+    sddmm.plan::<f32>(device).unwrap().run(&stream, &on_a, &on_b, &mut products).unwrap();
+    sddmm.gradient_of_a().plan::<f32>(device).unwrap().run(&stream, &on_g, &on_b, &mut da).unwrap();
+    sddmm.gradient_of_b().plan::<f32>(device).unwrap().run(&stream, &on_g, &on_a, &mut db).unwrap();
+
+    let inner = |x: &[f32], y| x.iter().zip(stream.download(y).unwrap()).map(|(x, y)| x * y).sum::<f32>();
+    assert_ne!(inner(&g, &products), 0.0);
+    assert_eq!([inner(&a, &da), inner(&b, &db)], [inner(&g, &products); 2]);
+}
+
+fn a_row_of_a_million_entries_is_summed_in_pieces(device: &Device) {
+    let positions = Positions { shape: [1, 3], entries: (0..1 << 20).map(|i| [0, i % 3]).collect() };
+    let (stream, plan) =
+        (device.stream().unwrap(), Spmm::new(&positions.upload(device), 1).plan::<f32>(device).unwrap());
+    let (values, dense) = (stream.upload(&vec![0.1; 1 << 20]).unwrap(), stream.upload(&[1.0; 3]).unwrap());
+    let mut sum = stream.zeros(1).unwrap();
+    plan.run(&stream, &values, &dense, &mut sum).unwrap();
+    let error = f64::from(stream.download(&sum).unwrap()[0]) / (f64::from(0.1f32) * f64::from(1 << 20)) - 1.0;
+    assert!(error.abs() < 1e-5, "{error:e}");
+}
