@@ -14,6 +14,7 @@ mod options;
 mod output;
 mod progress;
 mod report;
+mod sddmm;
 mod tensor;
 mod timing;
 mod transfer;
@@ -30,6 +31,8 @@ enum Command {
     Info(info::Flags),
     /// Runs a convolution, and checks it against an f64 reference.
     Conv(Box<conv::Flags>),
+    /// Runs A·Bᵀ at the entries of a sparse pattern, and checks it against an f64 reference.
+    Sddmm(Box<sddmm::Flags>),
 }
 
 /// A request that is wrong in itself, whatever the machine.
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Info(flags) => info::run(&flags),
         Command::Conv(flags) => conv::run(&flags),
+        Command::Sddmm(flags) => sddmm::run(&flags),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");

@@ -91,19 +91,39 @@ impl Operand {
             return Ok(Tensor { shape, values });
         };
 
-        let mut overflows = 0usize;
-        let put = |index: usize, value: f64| {
-            values[index] = T::from_f64(value);
-            overflows += usize::from(values[index].to_f64().is_infinite() && value.is_finite());
-        };
+        let mut rounding = Rounding::default();
+        let put = |index: usize, value: f64| values[index] = rounding.round(value);
         stored.read(&progress, put).with_context(|| failure(role, &source))?;
-        if overflows > 0 {
-            notes.push(format!(
-                "{overflows} of the {role}'s values are too large for {}, and are now infinite",
-                T::DTYPE
-            ));
-        }
+        notes.extend(rounding.note::<T>(role));
         Ok(Tensor { shape, values })
+    }
+}
+
+/// Values that are in memory already, rounded and noted as by [`Operand::load`].
+pub fn round_all<T: Element>(role: &str, exact: &[f64], notes: &mut Vec<String>) -> Result<Vec<T>> {
+    memory::admit_on_host(exact.len() * size_of::<T>(), &format!("the {role}'s values"))?;
+    let (mut values, mut rounding) = (memory::zeros(exact.len())?, Rounding::default());
+    values.iter_mut().zip(exact).for_each(|(slot, &value)| *slot = rounding.round(value));
+    notes.extend(rounding.note::<T>(role));
+    Ok(values)
+}
+
+/// Counts the values that rounding makes infinite.
+#[derive(Default)]
+struct Rounding {
+    overflows: usize,
+}
+
+impl Rounding {
+    fn round<T: Element>(&mut self, value: f64) -> T {
+        let rounded = T::from_f64(value);
+        self.overflows += usize::from(rounded.to_f64().is_infinite() && value.is_finite());
+        rounded
+    }
+
+    fn note<T: Element>(self, role: &str) -> Option<String> {
+        let (count, dtype) = (self.overflows, T::DTYPE);
+        (count > 0).then(|| format!("{count} of the {role}'s values are too large for {dtype}, and are now infinite"))
     }
 }
 

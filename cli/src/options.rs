@@ -41,11 +41,9 @@ pub enum Precision {
     F64,
 }
 
-impl Precision {
-    /// What a user who asked for it should be told.
-    pub fn note(self) -> Option<String> {
-        (self == Self::Tf32).then(|| "there is no tf32 kernel, so this runs in full f32".into())
-    }
+/// How a choice is spelt on the command line.
+pub fn spelling(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().expect("no choice is skipped").get_name().into()
 }
 
 /// Calls a generic function with the element type of a [`Precision`].

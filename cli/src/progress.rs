@@ -40,6 +40,11 @@ impl Progress {
         self.bar.inc(steps as u64);
     }
 
+    /// Makes each byte that is read from `source` a step.
+    pub fn track(&self, source: impl io::Read) -> impl io::Read {
+        self.bar.wrap_read(source)
+    }
+
     pub fn set(&self, done: usize, steps: usize) {
         self.bar.set_length(steps as u64);
         self.bar.set_position(done as u64);

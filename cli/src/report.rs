@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, ErrorKind, Write as _};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
@@ -81,11 +82,12 @@ impl<P: Facts> Report<P> {
 
 impl<P: Facts> Facts for Report<P> {
     fn add_to(&self, rows: &mut Rows) {
-        let Plan { chosen, reason, candidates, refusals } = &self.plan;
+        let Plan { chosen, reason, candidates, refusals, planning } = &self.plan;
         rows.add("device", &self.device);
         self.problem.add_to(rows);
         rows.add("kernel", format_args!("{}\n{}, chosen as {reason}", chosen.kernel, chosen.algorithm));
         rows.add("workspace", ByteSize(chosen.workspace_bytes as u64));
+        rows.add_each("planning", planning);
         if self.check.is_none() || chosen.measured_us.is_some() {
             rows.add_first("candidates", candidates);
             rows.add_first("refusals", refusals);
@@ -146,19 +148,43 @@ pub struct Plan {
     reason: String,
     candidates: Vec<Candidate>,
     refusals: Vec<Refusal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    planning: Option<Planning>,
 }
 
 impl Plan {
     /// The first of the candidates was chosen.
-    pub fn new(candidates: Vec<Candidate>, refusals: Vec<Refusal>) -> Self {
+    pub fn new(candidates: Vec<Candidate>, refusals: &[warpweft::Refusal], planning: Option<Planning>) -> Self {
         let timed = candidates.iter().filter(|candidate| candidate.measured_us.is_some()).count();
         let reason = match (candidates.len(), timed) {
             (1, _) => "the only candidate".into(),
             (count, 0) => format!("the best estimate of {count} candidates"),
             (count, _) => format!("the fastest of {timed} timed, out of {count} candidates"),
         };
-        Self { chosen: candidates[0].clone(), reason, candidates, refusals }
+        let refusals = refusals.iter().map(Refusal::from).collect();
+        Self { chosen: candidates[0].clone(), reason, candidates, refusals, planning }
     }
+}
+
+/// The time on the host's clock that each step from a sparse pattern to its plan took.
+#[derive(Serialize)]
+pub struct Planning {
+    pub validation_us: f64,
+    pub analysis_us: f64,
+    /// Of the tables, and of loading the kernels. A dry run does neither.
+    pub building_us: Option<f64>,
+}
+
+impl Display for Planning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [validation, analysis] = [self.validation_us, self.analysis_us].map(|time| time / 1e3);
+        write!(f, "{validation:.2} ms to validate the pattern, {analysis:.2} ms to analyse it")?;
+        self.building_us.map_or(Ok(()), |time| write!(f, ", {:.2} ms to build the plan", time / 1e3))
+    }
+}
+
+pub fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
 }
 
 #[derive(Clone, Serialize)]
@@ -181,9 +207,15 @@ impl Display for Candidate {
 }
 
 #[derive(Serialize)]
-pub struct Refusal {
-    pub kernel: String,
-    pub reason: String,
+struct Refusal {
+    kernel: String,
+    reason: String,
+}
+
+impl From<&warpweft::Refusal> for Refusal {
+    fn from(refusal: &warpweft::Refusal) -> Self {
+        Self { kernel: refusal.kernel.clone(), reason: refusal.reason.clone() }
+    }
 }
 
 impl Display for Refusal {

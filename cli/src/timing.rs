@@ -32,6 +32,13 @@ pub struct Speed {
     gb_per_s: f64,
 }
 
+/// Waits for what `run` gives the stream.
+pub fn run_once(stream: &Stream, run: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _progress = Progress::spinner(format!("Running on {}", stream.device()));
+    run()?;
+    stream.synchronize()
+}
+
 /// The speed of what `run` gives the stream. An emulated device has none worth knowing, nor has an empty result.
 pub fn measure(stream: &Stream, work: Work, run: impl FnMut() -> Result<()>) -> Result<Option<Speed>> {
     if stream.device().ordinal().is_none() || work.bytes == 0.0 {

@@ -22,6 +22,11 @@ pub fn poisoned<T: Element>(stream: &Stream, len: usize) -> Result<Buffer<T>> {
     fill(stream, len, std::iter::repeat(T::from_f64(f64::NAN)))
 }
 
+/// A buffer that holds `values` over and over.
+pub fn repeated<T: Element>(stream: &Stream, values: &[T], len: usize) -> Result<Buffer<T>> {
+    fill(stream, len, values.iter().copied().cycle())
+}
+
 pub fn download<T: Element>(stream: &Stream, buffer: &Buffer<T>, shape: Shape, strides: &[usize]) -> Result<Tensor<T>> {
     let (mut values, mut indices) = (memory::zeros(buffer.len())?, shape.in_memory_order(strides));
     in_pieces("Downloading", buffer.len(), |range, piece| {

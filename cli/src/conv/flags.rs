@@ -9,7 +9,7 @@ use serde::Serialize;
 use warpweft::Conv;
 
 use crate::operand::Source;
-use crate::options::{Options, parse_bytes};
+use crate::options::{Options, Precision, parse_bytes};
 use crate::require;
 use crate::tensor::{Shape, parse_size};
 
@@ -90,6 +90,11 @@ impl Flags {
         Ok(())
     }
 
+    /// What a user who asked for TF32 should be told.
+    pub fn precision_note(&self) -> Option<String> {
+        (self.options.dtype == Precision::Tf32).then(|| "there is no tf32 kernel, so this runs in full f32".into())
+    }
+
     pub fn describe(&self, input: &[usize], filter: &[usize]) -> Conv {
         let padding = match &self.padding {
             Padding::Same => warpweft::Padding::Same,
@@ -140,11 +145,6 @@ pub enum Algorithm {
     ImplicitGemm,
     #[value(hide = true)]
     Winograd,
-}
-
-/// How a choice is spelt on the command line.
-pub fn spelling(choice: impl ValueEnum) -> String {
-    choice.to_possible_value().expect("no choice is skipped").get_name().into()
 }
 
 #[derive(Clone, Serialize)]

@@ -17,7 +17,7 @@ use crate::operand::Operand;
 use crate::options::with_element;
 use crate::output::OutFile;
 use crate::progress::Progress;
-use crate::report::{self, Report};
+use crate::report::{self, Report, microseconds};
 use crate::tensor::Tensor;
 use crate::timing::{self, Speed};
 use crate::{memory, transfer};
@@ -40,7 +40,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let problem = Problem::new(flags, &conv, bias.as_ref().map(|bias| &bias.shape), T::DTYPE)?;
 
     let device = options.device.open()?;
-    let mut notes = Vec::from_iter(options.dtype.note());
+    let mut notes = Vec::from_iter(flags.precision_note());
     let mut ranking = conv.rank_forward(T::DTYPE, &device)?;
     if let Some(limit) = flags.workspace_limit {
         ranking.limit_workspace(limit);
@@ -83,7 +83,6 @@ fn tune(ranking: &mut Ranking, device: &Device, problem: &Problem, notes: &mut V
 }
 
 fn explain(ranking: &Ranking) -> report::Plan {
-    let microseconds = |time: Duration| time.as_nanos() as f64 / 1e3;
     let candidates = ranking.candidates().iter().map(|candidate| report::Candidate {
         kernel: candidate.to_string(),
         algorithm: candidate.algorithm().to_string(),
@@ -91,9 +90,7 @@ fn explain(ranking: &Ranking) -> report::Plan {
         estimated_us: microseconds(candidate.estimated_time()),
         measured_us: candidate.measured_time().map(microseconds),
     });
-    let refusals = (ranking.refusals().iter())
-        .map(|refusal| report::Refusal { kernel: refusal.kernel.clone(), reason: refusal.reason.clone() });
-    report::Plan::new(candidates.collect(), refusals.collect())
+    report::Plan::new(candidates.collect(), ranking.refusals(), None)
 }
 
 /// A convolution with its operands in memory.
@@ -118,11 +115,7 @@ impl<T: Element> Job<'_, T> {
         let epilogue = bias.as_ref().map_or(epilogue, |bias| epilogue.bias(bias));
         let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &input, &filter, output, epilogue);
 
-        let progress = Progress::spinner(format!("Running on {}", plan.device()));
-        run(&mut output)?;
-        stream.synchronize()?;
-        drop(progress);
-
+        timing::run_once(&stream, || run(&mut output))?;
         let strides = self.conv.strides_of(Role::Output)?;
         let result = transfer::download(&stream, &output, self.problem.output.clone(), &strides)?;
         Ok((result, timing::measure(&stream, self.problem.work(), || run(&mut output))?))

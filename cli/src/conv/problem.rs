@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde::Serialize;
 use warpweft::{Conv, DType, Operand};
 
-use super::flags::{Flags, Padding, spelling};
+use super::flags::{Flags, Padding};
+use crate::options::spelling;
 use crate::report::{Facts, Rows};
 use crate::require;
 use crate::tensor::Shape;

@@ -1,5 +1,6 @@
 //! File formats. No header is trusted: what it promises is compared with the file's length before anything is allocated.
 
+pub mod mtx;
 pub mod npy;
 mod number;
 pub mod safetensors;

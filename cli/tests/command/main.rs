@@ -3,4 +3,5 @@
 mod files;
 mod refusals;
 mod runs;
+mod sddmm;
 mod support;

@@ -2,25 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Bench, npy_f32};
-
-/// For each `fn name(&Bench)`, stamps the tests `name::emulator` and `name::gpu`.
-macro_rules! on_both_devices {
-    ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            #[test]
-            fn emulator() {
-                super::$name(&super::Bench::emulated());
-            }
-
-            #[test]
-            #[ignore = "needs a GPU and the `cuda` feature"]
-            fn gpu() {
-                super::$name(&super::Bench::on("cuda:0"));
-            }
-        }
-    )*};
-}
+use crate::support::{Bench, npy_f32, on_both_devices};
 
 on_both_devices!(
     sums_worked_by_hand_come_out_in_either_layout,

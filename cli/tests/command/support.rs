@@ -7,13 +7,32 @@ use std::{env, fs};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// For each `fn name(&Bench)`, stamps the tests `name::emulator` and `name::gpu`.
+macro_rules! on_both_devices {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn emulator() {
+                super::$name(&super::Bench::emulated());
+            }
+
+            #[test]
+            #[ignore = "needs a GPU and the `cuda` feature"]
+            fn gpu() {
+                super::$name(&super::Bench::on("cuda:0"));
+            }
+        }
+    )*};
+}
+pub(crate) use on_both_devices;
+
 /// The command of the bundle that this test is in, or else the one that cargo built.
 pub fn executable() -> PathBuf {
     let bundled = env::current_exe().unwrap().parent().unwrap().with_file_name("bin").join("warpweft");
     if bundled.is_file() { bundled } else { env!("CARGO_BIN_EXE_warpweft").into() }
 }
 
-/// A temporary working folder, and the device that `conv` runs on unless a test names another.
+/// A temporary working folder, and the device that an operation runs on unless a test names another.
 pub struct Bench {
     folder: TempDir,
     pub device: &'static str,
@@ -44,7 +63,7 @@ impl Bench {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(executable());
         command.current_dir(self.folder()).args(arguments.split_whitespace());
-        if arguments.starts_with("conv") && !arguments.contains("--device") {
+        if ["conv", "sddmm"].iter().any(|name| arguments.starts_with(name)) && !arguments.contains("--device") {
             command.args(["--device", self.device]);
         }
         command
@@ -76,13 +95,19 @@ impl Bench {
         (file.shape().into(), file.into_vec().unwrap())
     }
 
-    /// Checks that `conv` fails with `status`, names `cause`, and touches neither its `--out` nor the folder.
+    /// [`Self::fails`], for the flags of `conv`.
     #[track_caller]
     pub fn refuses(&self, flags: &str, status: i32, cause: &str) {
+        self.fails("conv", flags, status, cause);
+    }
+
+    /// Checks that an operation fails with `status`, names `cause`, and touches neither its `--out` nor the folder.
+    #[track_caller]
+    pub fn fails(&self, operation: &str, flags: &str, status: i32, cause: &str) {
         self.write("kept.npy", "kept");
         let files = || fs::read_dir(self.folder()).unwrap().count();
         let (before, out) = (files(), if flags.contains("--out ") { "" } else { "--out kept.npy" });
-        assert_failed(self.command(&format!("conv {flags} {out}")), status, cause);
+        assert_failed(self.command(&format!("{operation} {flags} {out}")), status, cause);
         assert_eq!((self.read("kept.npy"), files()), (b"kept".into(), before), "{flags}");
     }
 }
