@@ -20,7 +20,7 @@ pub struct Options {
     /// Writes the result in logical order, and bf16 as f32. A failed run leaves the file as it was
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
-    /// Only plans: lists the candidates and the refusals, and allocates no tensor
+    /// Only plans: lists the candidates and the refusals, and allocates no dense tensor
     #[arg(long)]
     pub dry_run: bool,
     /// Prints the report as JSON

@@ -49,12 +49,12 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Kernels apply α and β in the type that they sum in.
-    pub fn refuse_overflowing_factors(&self) -> Result<()> {
+    /// Kernels apply α and β in the type that they sum in, where they must neither overflow nor lose digits.
+    pub fn refuse_factors_out_of_range(&self) -> Result<()> {
         for (flag, factor) in [("--alpha", self.alpha), ("--beta", self.beta)] {
             require!(
-                self.options.dtype == Precision::F64 || (factor as f32).is_finite(),
-                "{flag} is {factor:e}, but must fit in f32 unless --dtype is f64"
+                self.options.dtype == Precision::F64 || factor == 0.0 || (factor as f32).is_normal(),
+                "{flag} is {factor:e}, but must be 0 or in the normal range of f32, unless --dtype is f64"
             );
         }
         Ok(())

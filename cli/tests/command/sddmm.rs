@@ -162,7 +162,8 @@ fn illegal_flags_and_sizes_are_bad_usage() {
         ("--a 2x3x2 --b 3x4x2", "A has 2 batches and B has 3"),
         ("--a 18446744073709551615x3x2 --b 4x2", "overflow 63 bits"),
         ("--depth 2 --alpha nan", "a factor is a finite number"),
-        ("--depth 2 --beta 1e39", "--beta is 1e39, but must fit in f32"),
+        ("--depth 2 --beta 1e39", "--beta is 1e39, but must be 0 or in the normal range of f32"),
+        ("--depth 2 --alpha 1e-50", "--alpha is 1e-50"),
         ("--depth 2 --out y.txt", "must end in .npy or .mtx"),
         ("--a 2x3x2 --b 4x2 --out y.mtx", "the result has 2 batches, but a .mtx file holds one matrix"),
     ] {
