@@ -70,4 +70,5 @@ pub use self::stream::{RawStream, Stream};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/convolution.md")]
+#[doc = include_str!("../docs/sddmm.md")]
 struct Manuals;

@@ -37,14 +37,16 @@ impl Staged {
         }
         let (depth, distinct) = (depth.next_multiple_of(source.run()), source.distinct_batches());
         let squares = squares(rows, depth).into_iter().try_fold(distinct, u64::checked_mul)?;
-        (squares <= Grid::MAX_BLOCKS.into() && rows * depth * size < 1 << 40).then(|| Self {
-            matrices: Matrices {
-                sizes: [batches, rows, depth],
-                strides: [if distinct > 1 { rows * depth } else { 0 }, depth, 1],
-                expected: Expectation { elements: distinct * rows * depth, alignment: 16, ..source.expected },
+        (squares <= Grid::MAX_BLOCKS.into() && depth * size <= u32::MAX.into() && rows * depth * size < 1 << 40).then(
+            || Self {
+                matrices: Matrices {
+                    sizes: [batches, rows, depth],
+                    strides: [if distinct > 1 { rows * depth } else { 0 }, depth, 1],
+                    expected: Expectation { elements: distinct * rows * depth, alignment: 16, ..source.expected },
+                },
+                copy: Some((source, offset)),
             },
-            copy: Some((source, offset)),
-        })
+        )
     }
 
     pub fn workspace_bytes(&self) -> u64 {

@@ -102,11 +102,11 @@ impl Matrices {
         16 / self.expected.size
     }
 
-    /// Whether every row is whole runs of 16 bytes, aligned.
+    /// Whether every row is whole runs of 16 bytes, aligned, and under 4 GiB from the next.
     pub fn is_in_runs(&self) -> bool {
         let [batch, row, depth] = self.strides;
         let whole = [batch, row, self.sizes[2]].iter().all(|count| count.is_multiple_of(self.run()));
-        whole && depth == 1 && self.expected.alignment >= 16
+        whole && row * self.expected.size <= u32::MAX.into() && depth == 1 && self.expected.alignment >= 16
     }
 
     /// The matrices that differ.

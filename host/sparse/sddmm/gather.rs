@@ -4,19 +4,19 @@ use std::fmt;
 
 use warpweft_kernels::instr::{global::Global, warp::LANES};
 use warpweft_kernels::ops::sddmm_gather::{Params, QUAD};
-use warpweft_kernels::pipeline::values::Results;
+use warpweft_kernels::pipeline::values::{Results, Values};
 use warpweft_kernels::table::{Entry, sddmm_gather::ROWS};
-use warpweft_kernels::tile::{dense::Dense, divisor::WideDivisor};
+use warpweft_kernels::tile::{dense::Dense, divisor::Divisor};
 
 use super::description::Problem;
 use crate::Result;
 use crate::arch::Target;
-use crate::launch::Queue;
+use crate::launch::{Grid, Queue};
 use crate::sparse::operands::{grid_of, newest};
 use crate::sparse::storage::Matrices;
 
 /// The blocks that a multiprocessor holds at once.
-const RESIDENT_BLOCKS: u64 = 8;
+const RESIDENT_BLOCKS: u64 = 6;
 
 /// A gather kernel, and the size of its teams.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +25,10 @@ pub(super) struct Gather {
     team_bits: u32,
     runs: u32,
     batches: u64,
-    batches_first: bool,
+    heads_side_by_side: bool,
     multiprocessors: u64,
+    /// The bytes in an element of the operands, and in a value.
+    sizes: [u64; 2],
     /// The bytes that the caches move for one row of A, and of B.
     row_bytes: [f64; 2],
 }
@@ -56,19 +58,12 @@ impl Gather {
             team_bits: runs.next_power_of_two().min(LANES).ilog2(),
             runs,
             batches: problem.batches,
-            batches_first: problem.batches == 1 || b.strides[0] < b.strides[1],
+            heads_side_by_side: b.strides[0] < b.strides[1],
             multiprocessors: target.multiprocessors.into(),
+            sizes: [size, problem.values.expected.size],
             row_bytes: row_bytes.map(|bytes| bytes as f64),
         };
         (gather.team_bits.saturating_sub(3)..=gather.team_bits).rev().map(move |team_bits| Self { team_bits, ..gather })
-    }
-
-    fn items(&self, entries: u64) -> u64 {
-        entries.div_ceil(QUAD as u64) * self.batches
-    }
-
-    fn teams_in_a_block(&self) -> u64 {
-        (self.entry.threads >> self.team_bits).into()
     }
 
     /// The time that one more entry adds to a long list, in microseconds.
@@ -106,27 +101,41 @@ impl Gather {
         const WAVES: u64 = 4;
         /// Blocks that run together should work on nearby entries, which share rows in L2.
         const MAX_ROUNDS: u64 = 16;
-        let items = self.items(list.entries.into());
-        let spans = items.div_ceil(self.teams_in_a_block());
+        let teams = u64::from(self.entry.threads >> self.team_bits);
+        let sheaf = if self.heads_side_by_side { self.batches.next_power_of_two().min(teams).min(8) } else { 1 };
+        let (sheaves, turns) =
+            (self.batches.div_ceil(sheaf), u64::from(list.entries).div_ceil(QUAD as u64 * teams / sheaf));
         let wave = RESIDENT_BLOCKS * self.multiprocessors;
-        let rounds = (spans / (WAVES * wave)).clamp(1, MAX_ROUNDS).max(spans.div_ceil(i32::MAX as u64));
-        let params = Params {
-            a,
-            b,
-            results,
-            rows: list.rows,
-            columns: list.columns,
-            positions: list.positions,
-            items,
-            inner: WideDivisor::new(if self.batches_first { self.batches } else { items / self.batches }),
-            batches_first: self.batches_first.into(),
-            entries: list.entries,
-            runs: self.runs,
-            team_bits: self.team_bits,
-            rounds,
-        };
-        // SAFETY: the caller's contract.
-        unsafe { queue.launch(self.entry, grid_of(self.entry, spans.div_ceil(rounds)), &params) }
+        let rounds = (turns * sheaves / (WAVES * wave)).clamp(1, MAX_ROUNDS).min(turns);
+        let spans = turns.div_ceil(rounds);
+        // One launch has only so many blocks, which is never too few for fewer than 2³¹ values.
+        let batches_at_once = u64::from(Grid::MAX_BLOCKS) / spans * sheaf;
+        (0..self.batches).step_by(batches_at_once as usize).try_for_each(|first| {
+            let skip = |address: Global<u8>, step: u64, size: u64| {
+                if address.is_null() { address } else { address.offset(first * step * size) }
+            };
+            let [a, b] =
+                [a, b].map(|operand| Dense { data: skip(operand.data, operand.batch_step, self.sizes[0]), ..operand });
+            let [data, factors] =
+                [results.values.data, results.factors].map(|at| skip(at, results.values.batch_step, self.sizes[1]));
+            let params = Params {
+                a,
+                b,
+                results: Results { values: Values { data, ..results.values }, factors, ..results },
+                rows: list.rows,
+                columns: list.columns,
+                positions: list.positions,
+                batches: batches_at_once.min(self.batches - first),
+                spans: Divisor::new(spans as u32),
+                sheaf_bits: sheaf.ilog2(),
+                entries: list.entries,
+                runs: self.runs,
+                team_bits: self.team_bits,
+                rounds: rounds as u32,
+            };
+            // SAFETY: the caller's contract.
+            unsafe { queue.launch(self.entry, grid_of(self.entry, spans * params.batches.div_ceil(sheaf)), &params) }
+        })
     }
 }
 

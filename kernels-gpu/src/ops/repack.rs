@@ -70,7 +70,8 @@ impl<T: Pod> Kernel for Repack<T> {
         for turn in 0..TURNS {
             let (row, column) = source(turn);
             if u64::from(top + row) < p.rows && left + column < p.depth {
-                let from = p.from.row::<T>(batch.into(), top + row).offset(p.from.run_offset::<1>(left + column));
+                let from =
+                    p.from.row::<T>(batch.into(), top + row).offset(u64::from(left + column) * p.from.depth_step);
                 values[turn] = from.load_constant();
             }
         }

@@ -1,8 +1,8 @@
 //! SDDMM of any pattern, on any GPU: gathers the two rows of each entry through the caches.
 //!
 //! Work is balanced by entries, never by rows. A *team* of up to 32 lanes takes a *quad* of four neighbouring entries in
-//! one batch. Each lane multiplies every so-manieth run of `N` elements, and shuffles add the lanes up. Neighbours mostly
-//! share a row of A, which is then loaded once.
+//! one batch. Each lane multiplies every so-manieth run of `N` elements, and shuffles add the lanes up. Where each quad
+//! of a warp lies in one row, that row of A is loaded once.
 
 use core::marker::PhantomData;
 
@@ -12,18 +12,20 @@ use crate::instr::{entry::Arguments, global::Global, thread, warp};
 use crate::kernel::{Kernel, Tier};
 use crate::pipeline::{reader::Reader, values::Results};
 use crate::tile::dense::{Dense, RunSpec};
-use crate::tile::divisor::WideDivisor;
+use crate::tile::divisor::Divisor;
 use crate::tile::element::Element;
 use crate::tile::real::Real;
 
 /// The entries in a quad.
 pub const QUAD: usize = 4;
 
-/// The argument of [`Gather`]. An *item* is a quad in a batch, and the grid has `rounds` of them for each team.
+/// The argument of [`Gather`].
+///
+/// A block takes a *span* of quads, in `rounds` turns, in a *sheaf* of batches. The grid has one for each span of each sheaf.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
-    /// A. If runs are longer than one element, rows are packed and start at multiples of 16 bytes.
+    /// A, whose rows suit [`Dense::run`].
     pub a: Dense,
     /// The same of B.
     pub b: Dense,
@@ -35,31 +37,29 @@ pub struct Params {
     pub columns: Global<[u32; QUAD]>,
     /// Each entry's position in the output, or null if that is its index.
     pub positions: Global<u32>,
-    /// The number of items, at least one.
-    pub items: u64,
-    /// The count of whichever neighbouring items differ in: batches if `batches_first`, else quads.
-    pub inner: WideDivisor,
-    /// Nonzero if neighbouring teams take neighbouring batches, as suits heads that lie side by side.
-    pub batches_first: u32,
-    /// The number of entries.
+    /// The number of batches.
+    pub batches: u64,
+    /// The number of spans.
+    pub spans: Divisor,
+    /// The binary logarithm of the batches in a sheaf. Neighbouring teams take them, as suits heads that lie side by side.
+    pub sheaf_bits: u32,
+    /// The number of entries, at least one.
     pub entries: u32,
     /// The runs in a row.
     pub runs: u32,
     /// The binary logarithm of the lanes in a team.
     pub team_bits: u32,
-    /// The items that each team takes.
-    pub rounds: u64,
+    /// The quads that each team takes.
+    pub rounds: u32,
 }
 
 /// The kernel that loads runs of `N` elements.
 #[derive(Debug)]
 pub struct Gather<T, const N: usize, const OVERLAPS: bool>(PhantomData<T>);
 
-/// An item, with its indices loaded.
+/// The indices of four entries.
 #[derive(Clone, Copy)]
 struct Quad {
-    batch: u64,
-    index: u32,
     rows: [u32; QUAD],
     columns: [u32; QUAD],
 }
@@ -70,89 +70,102 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Gather<T, N, O
     const SPEC: RunSpec = RunSpec { dtype: T::DTYPE, run: N as u32 };
     const TIER: Tier = Reader::<OVERLAPS>::TIER;
     const THREADS: u32 = 128;
-    const RESIDENT_BLOCKS: u32 = if size_of::<T>() == 8 { 6 } else { 7 };
+    const RESIDENT_BLOCKS: u32 = 6;
 
     #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
-        let reader = Reader::<OVERLAPS>::begin();
-        let (teams, lanes) = (u64::from(Self::THREADS >> p.team_bits), 1 << p.team_bits);
+        let (team, lanes) = (thread::thread_idx_x() >> p.team_bits, 1 << p.team_bits);
         let lane = thread::thread_idx_x() & (lanes - 1);
-        let first = u64::from(thread::block_idx_x()) * p.rounds * teams;
-        let rounds = (((p.items - first + teams - 1) << p.team_bits) / u64::from(Self::THREADS)).min(p.rounds) as u32;
-        let mut item = first + u64::from(thread::thread_idx_x() >> p.team_bits);
+        let (sheaf, span) = p.spans.div_rem(thread::block_idx_x());
+        let batch = (u64::from(sheaf) << p.sheaf_bits) + u64::from(team & ((1 << p.sheaf_bits) - 1));
+        // Past the last batch or quad a team repeats it and stores nothing, so that every lane takes part in the shuffles.
+        let stores = batch < p.batches && lane < QUAD as u32;
+        let (batch, last_quad) = (batch.min(p.batches - 1), (p.entries - 1) / QUAD as u32);
+        let quads_at_once = Self::THREADS >> (p.team_bits + p.sheaf_bits);
+        let mut first = span * p.rounds * quads_at_once;
+        let end = (first + p.rounds * quads_at_once).min(last_quad + 1);
+        let tops = [p.a.run::<T, N>(batch, lane), p.b.run::<T, N>(batch, lane)];
 
-        let mut next = Self::quad(&p, reader, item);
-        for _ in 0..rounds {
-            let (quad, exists) = (next, item < p.items);
-            item += teams;
-            next = Self::quad(&p, reader, item);
-            let (mut sums, skipped, count) = Self::add_lanes(Self::multiply(&p, reader, &quad, lane), lanes);
-            let first_entry = quad.index * QUAD as u32 + skipped;
-            let count = if exists && lane < QUAD as u32 { count.min(p.entries.saturating_sub(first_entry)) } else { 0 };
+        let reader = Reader::<OVERLAPS>::begin();
+        let load = |index: u32| {
+            let index = index.min(last_quad).into();
+            Quad { rows: reader.read(p.rows.offset(index)), columns: reader.read(p.columns.offset(index)) }
+        };
+        let mut next = load(first + (team >> p.sheaf_bits));
+        while first < end {
+            let (quad, index) = (next, first + (team >> p.sheaf_bits));
+            first += quads_at_once;
+            next = load(index + quads_at_once);
+            let [row, others @ ..] = quad.rows;
+            let sums = if warp::ballot((row ^ others[0]) | (row ^ others[1]) | (row ^ others[2]) != 0) == 0 {
+                Self::multiply::<1>(&p, reader, tops, &quad, lane)
+            } else {
+                Self::multiply::<QUAD>(&p, reader, tops, &quad, lane)
+            };
+            let (mut sums, skipped, count) = Self::add_lanes(sums, lanes);
+            let mut entry = index * QUAD as u32 + skipped;
+            let last = if stores && index <= last_quad { (entry + count).min(p.entries) } else { 0 };
             // Shifting the sums down keeps them in registers, with one copy of the epilogue's code.
-            for entry in first_entry..first_entry + count {
-                let position =
-                    if p.positions.is_null() { entry } else { reader.read(p.positions.offset(entry.into())) };
-                p.results.finish::<T>(sums[0], quad.batch, position);
-                sums = [sums[1], sums[2], sums[3], sums[3]];
+            while entry < last {
+                if p.results.plain != 0 && p.positions.is_null() {
+                    p.results.plain_store(batch, T::narrow)(sums[0], entry);
+                } else {
+                    let position =
+                        if p.positions.is_null() { entry } else { reader.read(p.positions.offset(entry.into())) };
+                    p.results.finish::<T>(sums[0], batch, position);
+                }
+                (sums, entry) = ([sums[1], sums[2], sums[3], sums[3]], entry + 1);
             }
         }
     }
 }
 
 impl<T: Element, const N: usize, const OVERLAPS: bool> Gather<T, N, OVERLAPS> {
-    /// An item or, past the end, the last one, so that every lane of a warp has work to take part in.
+    /// One lane's part of each entry's sum. The quad lies in `ROWS` rows of A: one, or one for each entry.
     ///
     /// # Safety
     ///
-    /// The contract of [`Params`] holds.
+    /// The contract of [`Params`] holds, and the tops are this lane's first runs of A and B.
     #[inline(always)]
-    unsafe fn quad(p: &Params, reader: Reader<OVERLAPS>, item: u64) -> Quad {
-        let item = item.min(p.items - 1);
-        let (batch, index) = if p.inner.get() == 1 && p.batches_first != 0 {
-            (0, item)
-        } else {
-            let (outer, inner) = p.inner.div_rem(item);
-            if p.batches_first != 0 { (inner, outer) } else { (outer, inner) }
-        };
-        let (rows, columns) = (reader.read(p.rows.offset(index)), reader.read(p.columns.offset(index)));
-        Quad { batch, index: index as u32, rows, columns }
-    }
-
-    /// One lane's part of each entry's sum.
-    ///
-    /// # Safety
-    ///
-    /// The contract of [`Params`] holds.
-    #[inline(always)]
-    unsafe fn multiply(p: &Params, reader: Reader<OVERLAPS>, quad: &Quad, lane: u32) -> [T::Sum; QUAD] {
-        let mut sums = [T::Sum::ZERO; QUAD];
-        let mut run = lane;
-        while run < p.runs {
-            let load = |operand: &Dense, row: u32| -> [T; N] {
-                reader.read(operand.row::<T>(quad.batch, row).offset(operand.run_offset::<N>(run)).cast())
-            };
-            let (mut a, mut b) = ([[T::zeroed(); N]; QUAD], [[T::zeroed(); N]; QUAD]);
+    unsafe fn multiply<const ROWS: usize>(
+        p: &Params,
+        reader: Reader<OVERLAPS>,
+        [mut a_top, mut b_top]: [Global<[T; N]>; 2],
+        quad: &Quad,
+        lane: u32,
+    ) -> [T::Sum; QUAD] {
+        let (mut sums, mut run) = ([T::Sum::ZERO; QUAD], lane);
+        let pass = |operand: &Dense| if N == 1 { operand.depth_step << p.team_bits } else { 1 << p.team_bits };
+        let load = |a_top, b_top| {
+            let (mut a, mut b) = ([[T::zeroed(); N]; ROWS], [[T::zeroed(); N]; QUAD]);
             for i in 0..QUAD {
-                b[i] = load(&p.b, quad.columns[i]);
-                if i == 0 || quad.rows[i] != quad.rows[i - 1] {
-                    a[i] = load(&p.a, quad.rows[i]);
-                }
+                b[i] = reader.read(p.b.below(b_top, quad.columns[i]));
             }
-            // Only once every load is under way, as a copy would wait for its source.
+            for i in 0..ROWS {
+                a[i] = reader.read(p.a.below(a_top, quad.rows[i]));
+            }
+            (a, b)
+        };
+        if run >= p.runs {
+            return sums;
+        }
+        // Loads end a turn of the loop instead of starting it, so that ptxas issues them all before it waits for any.
+        let (mut a, mut b) = load(a_top, b_top);
+        loop {
             for i in 0..QUAD {
-                if i > 0 && quad.rows[i] == quad.rows[i - 1] {
-                    a[i] = a[i - 1];
-                }
-                let mut dot = a[i][0].widen() * b[i][0].widen();
+                let mut dot = a[i % ROWS][0].widen() * b[i][0].widen();
                 for k in 1..N {
-                    dot = a[i][k].widen().fma(b[i][k].widen(), dot);
+                    dot = a[i % ROWS][k].widen().fma(b[i][k].widen(), dot);
                 }
                 sums[i] = sums[i] + dot;
             }
             run += 1 << p.team_bits;
+            if run >= p.runs {
+                return sums;
+            }
+            (a_top, b_top) = (a_top.offset(pass(&p.a)), b_top.offset(pass(&p.b)));
+            (a, b) = load(a_top, b_top);
         }
-        sums
     }
 
     /// Adds up a team's parts. The first two exchanges also share the entries out, so that less is exchanged afterwards.

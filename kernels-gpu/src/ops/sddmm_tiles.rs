@@ -27,7 +27,7 @@ const STEP_VECTORS: u32 = STEP_BYTES / 16;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
-    /// A and B, whose rows are packed and start at multiples of 16 bytes.
+    /// A and B, whose rows suit runs of 16 bytes: see [`Dense::run`].
     pub operands: [Dense; 2],
     /// The output.
     pub results: Results,
@@ -72,9 +72,9 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Kernel fo
         let (down, across) = (warp / Self::WARPS_ACROSS, warp % Self::WARPS_ACROSS);
         let word =
             |half: u32| p.tiles.word(corner, (down * WARP_ROWS / PATCH_ROWS + half) * Self::WARPS_ACROSS + across);
-        let mut words = [word(0), word(1)];
         let sums = Self::multiply(&p, batch, corner, down * WARP_ROWS, across * PATCH_COLUMNS);
 
+        let mut words = [word(0), word(1)];
         thread::sync_threads();
         let patch = Patch(Shared::base() + warp * PATCH_BYTES);
         let narrow = |sum| if ASYNC { P::Element::narrow_natively(sum) } else { P::Element::narrow(sum) };
@@ -140,20 +140,23 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Tiled<P, 
     ///
     /// # Safety
     ///
-    /// The step's stage is free.
+    /// Collective over the warp, and the step's stage is free.
     #[inline(always)]
     unsafe fn copy(p: &Params, batch: u32, corner: Corner, step: u32) {
         let rows_at_once = Self::THREADS / STEP_VECTORS;
-        let (first_row, cell) = (thread::thread_idx_x() / STEP_VECTORS, thread::thread_idx_x() % STEP_VECTORS);
+        // The shuffle keeps the rows' addresses from being held over all steps, in registers that the sums need.
+        let thread = warp::shuffle(thread::thread_idx_x(), warp::lane_id());
+        let (first_row, cell) = (thread / STEP_VECTORS, thread % STEP_VECTORS);
         let vector = step * STEP_VECTORS + cell;
         let inside = vector < p.vectors;
         if step < p.steps {
             for operand in 0..2 {
+                let top = p.operands[operand].row::<P::Element>(batch.into(), 0).cast::<[u32; 4]>();
+                let top = top.offset(vector.min(p.vectors - 1).into()).cast::<[P::Element; 2]>();
                 for i in 0..SIDE / rows_at_once {
                     let row = first_row + i * rows_at_once;
                     let source = ([corner.row, corner.column][operand] + row).min(p.last_rows[operand]);
-                    let from = p.operands[operand].row::<P::Element>(batch.into(), source).cast::<[u32; 4]>();
-                    let from = from.offset(vector.min(p.vectors - 1).into());
+                    let from = p.operands[operand].below(top, source).cast::<[u32; 4]>();
                     let to = sums::swizzled(Self::stage(step) + operand as u32 * Self::OPERAND_BYTES, row, cell);
                     if ASYNC {
                         cp_async::copy(to, from, if inside { 16 } else { 0 });

@@ -41,7 +41,7 @@ impl Piece {
 pub struct Params {
     /// The sparse matrix's values.
     pub values: Values,
-    /// The dense operand. If runs are longer than one element, rows are packed and start at multiples of 16 bytes.
+    /// The dense operand. Its rows suit [`Dense::run`].
     pub dense: Dense,
     /// The output.
     pub output: Dense,
@@ -190,13 +190,13 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Multiply<T, N, OVERLAPS> 
             }
             indices
         };
+        let top = p.dense.run::<T, N>(item.batch, item.run);
         let (mut first, mut next) = (start, indices(start));
         while first < end {
             let (mut runs, mut values) = ([[T::zeroed(); N]; AT_ONCE], [T::Sum::ZERO; AT_ONCE]);
             for i in 0..AT_ONCE {
                 let (source, position) = next[i];
-                runs[i] =
-                    reader.read(p.dense.row::<T>(item.batch, source).offset(p.dense.run_offset::<N>(item.run)).cast());
+                runs[i] = reader.read(p.dense.below(top, source));
                 values[i] = p.values.load::<T>(p.values.index(item.batch, position));
             }
             next = indices(first + AT_ONCE as u32);
@@ -222,10 +222,12 @@ impl<T: Element, const OVERLAPS: bool> Kernel for AddPartials<T, OVERLAPS> {
 
     #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
-        /// Slots that are loaded together, and added up before they join the total.
+        /// Slots that are loaded together, and added up first.
         const BATCH: usize = 16;
+        /// Slots that are added up before they join the settled sum, as one running f32 sum would lose too much.
+        const CHAIN: u32 = 1024;
         p.each_item::<OVERLAPS>(Self::THREADS, |reader, item| {
-            let (mut total, mut slot) = (T::Sum::ZERO, item.piece.start);
+            let (mut settled, mut total, mut slot) = (T::Sum::ZERO, T::Sum::ZERO, item.piece.start);
             while slot < item.piece.end {
                 let mut parts = [T::Sum::ZERO; BATCH];
                 for i in 0..BATCH {
@@ -237,8 +239,11 @@ impl<T: Element, const OVERLAPS: bool> Kernel for AddPartials<T, OVERLAPS> {
                     parts[0] = parts[0] + parts[i];
                 }
                 (total, slot) = (total + parts[0], slot + BATCH as u32);
+                if (slot - item.piece.start).is_multiple_of(CHAIN) {
+                    (settled, total) = (settled + total, T::Sum::ZERO);
+                }
             }
-            p.finish::<T, 1>([total], &item);
+            p.finish::<T, 1>([settled + total], &item);
         });
     }
 }

@@ -12,7 +12,6 @@ use crate::instr::{global::Global, shared::Shared};
 use crate::tile::divisor::Divisor;
 use crate::tile::element::{DType, Element};
 use crate::tile::product::{Arithmetic, Product};
-use crate::tile::real::Real;
 
 /// The rows of a patch.
 pub const PATCH_ROWS: u32 = 16;
@@ -159,9 +158,7 @@ impl Patch {
         warp::sync_warp();
 
         if results.plain != 0 && tiles.positions.is_null() {
-            let alpha = f32::from_scalar(results.alpha);
-            let output = results.values.data.cast::<T>().offset(u64::from(batch) * results.values.batch_step);
-            let store = |sum: f32, rank: u32| output.offset(rank.into()).store(narrow(alpha * sum));
+            let store = results.plain_store(batch.into(), narrow);
             if dense { self.each_by_row::<8>(store) } else { self.each_by_lane::<2>(word, store) }
         } else {
             let finish = |sum: f32, rank: u32| {

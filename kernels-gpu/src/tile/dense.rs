@@ -35,9 +35,19 @@ impl Dense {
         self.data.cast::<T>().offset(batch * self.batch_step).offset(u64::from(row) * self.row_step)
     }
 
-    /// The elements from the start of a row to its run number `index`. Runs of more than one need a packed row.
+    /// The run number `index` of a batch's first row.
+    ///
+    /// Runs of more than one element need rows that are packed, start at multiples of 16 bytes, and are under 4 GiB apart.
     #[inline(always)]
-    pub fn run_offset<const N: usize>(&self, index: u32) -> u64 {
-        u64::from(index) * if N == 1 { self.depth_step } else { N as u64 }
+    pub fn run<T: Pod, const N: usize>(&self, batch: u64, index: u32) -> Global<[T; N]> {
+        self.row::<T>(batch, 0).offset(u64::from(index) * if N == 1 { self.depth_step } else { N as u64 }).cast()
+    }
+
+    /// The same run as `top`, which is in a first row, in another row.
+    #[inline(always)]
+    pub fn below<T: Pod, const N: usize>(&self, top: Global<[T; N]>, row: u32) -> Global<[T; N]> {
+        let bytes = self.row_step * size_of::<T>() as u64;
+        // A stride of 32 bits makes it one multiplication.
+        top.cast::<u8>().offset(u64::from(row) * if N == 1 { bytes } else { (bytes as u32).into() }).cast()
     }
 }
