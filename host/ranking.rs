@@ -81,7 +81,7 @@ impl<C> Ranking<C> {
             let reasons: Vec<_> = refusals.rev().map(Refusal::to_string).collect();
             let reasons = match reasons.len() {
                 0 => "it is for another operation".into(),
-                ..=SHOWN => reasons.join("; "),
+                1..=SHOWN => reasons.join("; "),
                 all => format!("{}; and {} more", reasons[..SHOWN].join("; "), all - SHOWN),
             };
             Error::Unsupported(format!("the {forced} algorithm cannot take this problem: {reasons}"))

@@ -62,7 +62,9 @@ impl Expected {
         // Tensor cores add 16 products at a time and truncate, in chains that kernels keep under 2¹⁵ terms.
         let truncations = if dtype.size() == 2 { terms.min(1 << 15) / 16 } else { 0 };
         let tolerance = Limits::of(dtype).arithmetic + truncations as f64 * f64::from(f32::EPSILON);
-        Self { dtype, value, slack: tolerance * magnitude }
+        // A product may underflow, which matters if the sum is then scaled up.
+        let least = if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+        Self { dtype, value, slack: tolerance * magnitude + least * terms as f64 }
     }
 
     /// The sum of the products of these pairs, which are values of `dtype`: an entry of an SDDMM, or an element of a
@@ -72,7 +74,7 @@ impl Expected {
         pairs.into_iter().for_each(|(a, b)| total.add(a * b));
         let exact = Self::sum(dtype, total.value(), total.magnitude, total.terms);
         let rounds = dtype == DType::F32 && precision == Precision::Tf32;
-        if rounds { Self { slack: TF32_NORM_TOLERANCE * total.magnitude, ..exact } } else { exact }
+        if rounds { Self { slack: exact.slack.max(TF32_NORM_TOLERANCE * total.magnitude), ..exact } } else { exact }
     }
 
     /// The same, for a result that is stored in another type than its operands.
@@ -261,6 +263,12 @@ mod tests {
     fn the_bound_follows_the_terms_and_not_their_sum() {
         let cancelled = Expected::sum(DType::F32, 0.0, 2e6, 2);
         assert!(cancelled.admits(0.125) && !cancelled.admits(100.0) && !cancelled.admits(f64::NAN));
+    }
+
+    #[test]
+    fn products_that_underflow_may_be_lost_before_a_large_factor() {
+        let scaled = Expected::dot(DType::F32, Precision::Full, [(1e-25, 1e-25); 4]).scaled(1e30);
+        assert!(scaled.admits(0.0) && !scaled.admits(1e-6));
     }
 
     #[test]

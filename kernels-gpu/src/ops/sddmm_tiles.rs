@@ -52,7 +52,7 @@ pub const fn shared_bytes(spec: &TileSpec, tier: Tier) -> u32 {
     if patches > stages { patches } else { stages }
 }
 
-/// The kernel for tiles of `SIDE` × `SIDE`, which settles its sums every `CHAIN` steps (0 for never). It copies with
+/// The kernel for tiles of `SIDE` × `SIDE`, which settles its sums every `CHAIN` steps. It copies with
 /// `cp.async` if `ASYNC`, which all tensor-core products are.
 #[derive(Debug)]
 pub struct Tiled<P, const SIDE: u32, const CHAIN: u32, const ASYNC: bool = true>(PhantomData<P>);
@@ -63,7 +63,6 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Kernel fo
     const SPEC: TileSpec = TileSpec::new::<P>(SIDE, SIDE, CHAIN);
     const TIER: Tier = if ASYNC { Tier::Sm80 } else { Tier::Sm70 };
     const THREADS: u32 = SIDE / WARP_ROWS * Self::WARPS_ACROSS * LANES;
-    const RESIDENT_BLOCKS: u32 = if CHAIN == 0 { 2 } else { 1 };
 
     #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
@@ -72,9 +71,9 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Kernel fo
         let (down, across) = (warp / Self::WARPS_ACROSS, warp % Self::WARPS_ACROSS);
         let word =
             |half: u32| p.tiles.word(corner, (down * WARP_ROWS / PATCH_ROWS + half) * Self::WARPS_ACROSS + across);
+        let mut words = [word(0), word(1)];
         let sums = Self::multiply(&p, batch, corner, down * WARP_ROWS, across * PATCH_COLUMNS);
 
-        let mut words = [word(0), word(1)];
         thread::sync_threads();
         let patch = Patch(Shared::base() + warp * PATCH_BYTES);
         let narrow = |sum| if ASYNC { P::Element::narrow_natively(sum) } else { P::Element::narrow(sum) };
@@ -124,14 +123,12 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Tiled<P, 
                 a: stage + row * STEP_BYTES,
                 b: stage + Self::OPERAND_BYTES + column * STEP_BYTES,
             });
-            if CHAIN > 0 && (step + 1).is_multiple_of(CHAIN) {
+            if (step + 1).is_multiple_of(CHAIN) {
                 settled.add(&chain);
                 chain = Sums::ZERO;
             }
         }
-        if CHAIN > 0 {
-            chain.add(&settled);
-        }
+        chain.add(&settled);
         chain
     }
 
@@ -140,12 +137,11 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Tiled<P, 
     ///
     /// # Safety
     ///
-    /// Collective over the warp, and the step's stage is free.
+    /// The step's stage is free.
     #[inline(always)]
     unsafe fn copy(p: &Params, batch: u32, corner: Corner, step: u32) {
         let rows_at_once = Self::THREADS / STEP_VECTORS;
-        // The shuffle keeps the rows' addresses from being held over all steps, in registers that the sums need.
-        let thread = warp::shuffle(thread::thread_idx_x(), warp::lane_id());
+        let thread = thread::thread_idx_x();
         let (first_row, cell) = (thread / STEP_VECTORS, thread % STEP_VECTORS);
         let vector = step * STEP_VECTORS + cell;
         let inside = vector < p.vectors;

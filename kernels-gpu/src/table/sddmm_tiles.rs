@@ -9,9 +9,9 @@ use crate::tile::product::SplitTf32;
 
 rows! { TileSpec;
     sddmm_mma_bf16_64 = Tiled<bf16, 64, 64>;
-    sddmm_mma_bf16_128 = Tiled<bf16, 128, 0>;
+    sddmm_mma_bf16_128 = Tiled<bf16, 128, 64>;
     sddmm_mma_f16_64 = Tiled<f16, 64, 64>;
-    sddmm_mma_f16_128 = Tiled<f16, 128, 0>;
+    sddmm_mma_f16_128 = Tiled<f16, 128, 64>;
     sddmm_mma_tf32_64 = Tiled<Tf32, 64, 64>;
     sddmm_mma_tf32_128 = Tiled<Tf32, 128, 64>;
     sddmm_mma_split_64 = Tiled<SplitTf32, 64, 2>;
