@@ -16,6 +16,7 @@ class Tolerance:
 
 
 BF16 = Tolerance(norm=2.5e-3, arithmetic=1e-5)
+F16 = Tolerance(norm=3.2e-4, arithmetic=1e-5)
 TF32 = Tolerance(norm=1e-3, arithmetic=1e-3)
 F32 = Tolerance(norm=1e-5, arithmetic=1e-5)
 
@@ -32,18 +33,22 @@ class Expected:
     """An exact result, and a bound for each element, since a norm would hide one wrong pixel."""
 
     def __init__(self, exact: torch.Tensor, magnitudes: torch.Tensor, like: torch.Tensor, tolerance: Tolerance) -> None:
-        bounds = exact.abs() * (torch.finfo(like.dtype).eps / 2) + magnitudes * tolerance.arithmetic
+        limits = torch.finfo(like.dtype)
+        bounds = exact.abs().clamp_(min=limits.tiny) * (limits.eps / 2) + magnitudes * tolerance.arithmetic
         # float32 is far finer than any tolerance, and with the result's own strides a comparison is one quick pass.
         self._values = torch.empty_like(like, dtype=torch.float32).copy_(exact)
         self._bounds = torch.empty_like(self._values).copy_(bounds)
         self._norm = float(torch.linalg.vector_norm(exact))
         self._tolerance = tolerance
 
+    def error(self, result: torch.Tensor) -> float:
+        """The norm of the difference, as a fraction of the exact result's."""
+        return float(torch.linalg.vector_norm(result - self._values)) / self._norm
+
     def judge(self, result: torch.Tensor) -> Verdict:
-        difference = (result - self._values).abs_()
-        error = float(torch.linalg.vector_norm(difference)) / self._norm
+        error = self.error(result)
         # Both tests are written so that a NaN fails them.
-        within = difference <= self._bounds
+        within = (result - self._values).abs_() <= self._bounds
         if not bool(within.all()):
             strays = within.numel() - int(within.sum())
             flat = int(within.flatten().to(torch.uint8).argmin())

@@ -1,6 +1,7 @@
 """warpweft's C interface, through ctypes. It deals in addresses, and knows nothing of any array library."""
 
 import ctypes
+import math
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_size_t, c_uint32, c_void_p
@@ -24,6 +25,42 @@ class Layout(IntEnum):
 class Algorithm(IntEnum):
     DIRECT = 1
     IMPLICIT_GEMM = 2
+    GATHER = 3
+    TILES = 4
+
+
+class Operand(IntEnum):
+    INPUT = 0
+    FILTER = 1
+    OUTPUT = 2
+    A = 3
+    B = 4
+    VALUES = 5
+    DENSE = 6
+
+
+class Index(IntEnum):
+    I32 = 1
+    U32 = 2
+    I64 = 3
+    U64 = 4
+
+
+class Memory(IntEnum):
+    HOST = 1
+    DEVICE = 2
+
+
+class Precision(IntEnum):
+    FULL = 0
+    STRICT = 1
+    TF32 = 2
+
+
+class Tier(IntEnum):
+    SM70 = 70
+    SM80 = 80
+    SM90A = 90
 
 
 class WarpweftError(Exception):
@@ -48,6 +85,7 @@ SIZES, NEW_HANDLE = POINTER(c_size_t), POINTER(c_void_p)
 PARAMETERS: dict[str, list[type]] = {
     "ww_device_create_cuda": [c_size_t, NEW_HANDLE],
     "ww_device_create_emulated": [c_uint32, c_uint32, NEW_HANDLE],
+    "ww_device_limit_tier": [c_void_p, c_int32],
     "ww_conv_create": [SIZES, SIZES, c_size_t, NEW_HANDLE],
     "ww_conv_set_stride": [c_void_p, SIZES, c_size_t],
     "ww_conv_set_dilation": [c_void_p, SIZES, c_size_t],
@@ -56,6 +94,22 @@ PARAMETERS: dict[str, list[type]] = {
     "ww_conv_set_layout": [c_void_p, c_int32],
     "ww_conv_rank_forward": [c_void_p, c_int32, c_void_p, NEW_HANDLE],
     "ww_conv_forward": [c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p],
+    "ww_pattern_create_csr": [
+        *(c_void_p, c_size_t, c_size_t),
+        *(c_void_p, c_void_p, c_size_t, c_int32, c_int32),
+        *(c_void_p, NEW_HANDLE),
+    ],
+    "ww_sddmm_create": [c_void_p, c_size_t, NEW_HANDLE],
+    "ww_sddmm_set_batches": [c_void_p, c_size_t],
+    "ww_sddmm_set_memory_strides": [c_void_p, c_int32, SIZES, c_size_t],
+    "ww_sddmm_set_precision": [c_void_p, c_int32],
+    "ww_sddmm_set_algorithm": [c_void_p, c_int32],
+    "ww_sddmm_rank": [c_void_p, c_int32, c_int32, c_void_p, NEW_HANDLE],
+    "ww_sddmm_create_gradient": [c_void_p, c_int32, NEW_HANDLE],
+    "ww_sddmm_run": [*[c_void_p] * 5, c_double, c_double, c_void_p, c_size_t, c_void_p],
+    "ww_spmm_plan": [c_void_p, c_int32, c_int32, c_void_p, NEW_HANDLE],
+    "ww_spmm_run": [*[c_void_p] * 4, c_double, c_double, c_void_p, c_size_t, c_void_p],
+    "ww_plan_get_workspace_bytes": [c_void_p, SIZES],
     "ww_ranking_get_count": [c_void_p, SIZES],
     "ww_ranking_get_candidate": [c_void_p, c_size_t, POINTER(RawCandidate)],
     "ww_ranking_tune": [c_void_p, c_double],
@@ -104,7 +158,7 @@ class Candidate:
 
     index: int
     description: str
-    algorithm: Algorithm
+    algorithm: Algorithm | None
     estimated_us: float
     workspace_bytes: int
 
@@ -124,8 +178,8 @@ class Ranking:
         """Reorders the candidates by timing them, so those listed before are out of date."""
         self._handle.call("ww_ranking_tune", budget_seconds)
 
-    def plan(self, candidate: Candidate) -> Handle:
-        return Handle(self._handle.library, "plan", "ww_ranking_plan", self._handle, candidate.index)
+    def plan(self, index: int) -> Handle:
+        return Handle(self._handle.library, "plan", "ww_ranking_plan", self._handle, index)
 
     def _candidate(self, index: int) -> Candidate:
         raw = RawCandidate(struct_size=ctypes.sizeof(RawCandidate))
@@ -133,6 +187,28 @@ class Ranking:
         return Candidate(
             index, raw.description.decode(), Algorithm(raw.algorithm), raw.estimated_us, raw.workspace_bytes
         )
+
+
+class OnlyPlan:
+    """Stands for the ranking of an operation that has one way to run."""
+
+    def __init__(self, plan: Handle, description: str) -> None:
+        self._plan, self._description = plan, description
+
+    def candidates(self) -> list[Candidate]:
+        return [Candidate(0, self._description, None, math.nan, workspace_bytes(self._plan))]
+
+    def plan(self, index: int) -> Handle:
+        return [self._plan][index]
+
+
+Choices = Ranking | OnlyPlan
+
+
+def workspace_bytes(plan: Handle) -> int:
+    size = c_size_t()
+    plan.call("ww_plan_get_workspace_bytes", byref(size))
+    return size.value
 
 
 @dataclass(frozen=True)
@@ -170,6 +246,57 @@ class Queue:
 
 def conv_forward(plan: Handle, x: int, w: int, y: int, queue: Queue) -> None:
     plan.call("ww_conv_forward", x, w, y, None, queue.workspace, queue.workspace_bytes, queue.stream)
+
+
+@dataclass(frozen=True)
+class Csr:
+    """A sparse pattern: the addresses of its 32-bit offsets and columns."""
+
+    height: int
+    width: int
+    offsets: int
+    columns: int
+    entries: int
+    memory: Memory = Memory.DEVICE
+
+    def validate(self, device: Handle, stream: int = 0) -> Handle:
+        arrays = self.offsets, self.columns, self.entries, Index.I32, self.memory
+        return Handle(
+            device.library, "pattern", "ww_pattern_create_csr", device, self.height, self.width, *arrays, stream
+        )
+
+
+class Sddmm:
+    """An SDDMM whose heads lie side by side in each row of A and B, and `head_stride` apart in the values."""
+
+    def __init__(self, pattern: Handle, depth: int, heads: int = 1, head_stride: int = 0) -> None:
+        self._handle = Handle(pattern.library, "sddmm", "ww_sddmm_create", pattern, depth)
+        if heads > 1:
+            self._handle.call("ww_sddmm_set_batches", heads)
+            dense = [depth, heads * depth, 1]
+            for operand, strides in ((Operand.A, dense), (Operand.B, dense), (Operand.VALUES, [head_stride, 1])):
+                self._handle.call("ww_sddmm_set_memory_strides", operand, _sizes(strides), len(strides))
+
+    def set_precision(self, precision: Precision) -> None:
+        self._handle.call("ww_sddmm_set_precision", precision)
+
+    def set_algorithm(self, algorithm: Algorithm) -> None:
+        self._handle.call("ww_sddmm_set_algorithm", algorithm)
+
+    def rank(self, device: Handle, dtype: DType) -> Ranking:
+        return Ranking(Handle(device.library, "ranking", "ww_sddmm_rank", self._handle, dtype, dtype, device))
+
+    def plan_gradient(self, operand: Operand, device: Handle, dtype: DType) -> Handle:
+        spmm = Handle(device.library, "spmm", "ww_sddmm_create_gradient", self._handle, operand)
+        return Handle(device.library, "plan", "ww_spmm_plan", spmm, dtype, dtype, device)
+
+
+def sddmm_run(plan: Handle, a: int, b: int, values: int, queue: Queue) -> None:
+    plan.call("ww_sddmm_run", a, b, values, None, 1.0, 0.0, queue.workspace, queue.workspace_bytes, queue.stream)
+
+
+def spmm_run(plan: Handle, values: int, dense: int, output: int, queue: Queue) -> None:
+    plan.call("ww_spmm_run", values, dense, output, 1.0, 0.0, queue.workspace, queue.workspace_bytes, queue.stream)
 
 
 def _sizes(values: Sequence[int]) -> ctypes.Array[c_size_t]:

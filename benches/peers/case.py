@@ -5,15 +5,16 @@ import os
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 import torch
 
 from accuracy import Expected, Verdict
-from binding import Candidate, Handle, Queue, Ranking
-from timing import Graph
+from binding import Candidate, Choices, Handle, Queue
+from report import Standing
+from timing import Graph, Timed
 
 HANG_SECONDS = 30
 
@@ -29,7 +30,7 @@ class Case(ABC):
     """The right result for the first set."""
 
     @abstractmethod
-    def rank(self, device: Handle) -> Ranking:
+    def rank(self, device: Handle) -> Choices:
         """Lists our ways to run it."""
 
     @abstractmethod
@@ -37,29 +38,38 @@ class Case(ABC):
         """Enqueues our run on one set."""
 
     @abstractmethod
-    def run_peer(self, index: int) -> torch.Tensor:
-        """Enqueues the peer's run on one set."""
+    def peers(self) -> Mapping[str, Timed]:
+        """The ways that others run it, by name. The fastest counts."""
 
     def __str__(self) -> str:
         return " ".join(self.labels.values())
 
-    def peer(self) -> Graph:
-        return Graph([partial(self.run_peer, index) for index in range(len(self.results))])
+    def standing(self) -> Standing:
+        """By default, cases that differ only in name are one group."""
+        group = " ".join(label for column, label in self.labels.items() if column != "name")
+        return Standing(group, self.labels["name"])
 
-    def ours(self, ranking: Ranking, candidate: Candidate, workspace: torch.Tensor) -> tuple[Graph, Verdict]:
+    def planning(self, ranking: Choices) -> dict[str, str]:
+        """The columns, if any, that report what planning the first candidate costs."""
+        return {}
+
+    def ours(self, ranking: Choices, candidate: Candidate, workspace: torch.Tensor) -> tuple[Timed, Verdict]:
         """Captures a candidate, and judges what that very graph computes. The workspace must outlive the graph."""
-        plan = ranking.plan(candidate)
+        plan = ranking.plan(candidate.index)
 
         def run(index: int) -> None:
-            stream = torch.cuda.current_stream().cuda_stream
-            self.run_ours(plan, index, Queue(stream, workspace.data_ptr(), workspace.numel()))
+            self.run_ours(plan, index, current_queue(workspace))
 
-        with _watchdog(f"{self}: {candidate.description}"):
+        with watchdog(f"{self}: {candidate.description}"):
             graph = Graph([partial(run, index) for index in range(len(self.results))])
             self.results[0].fill_(math.nan)
             workspace[: candidate.workspace_bytes].fill_(0xFF)
             graph.replay()
             return graph, self.expected.judge(self.results[0])
+
+
+def current_queue(workspace: torch.Tensor) -> Queue:
+    return Queue(torch.cuda.current_stream().cuda_stream, workspace.data_ptr(), workspace.numel())
 
 
 def workspace_for(candidates: Sequence[Candidate]) -> torch.Tensor:
@@ -68,7 +78,7 @@ def workspace_for(candidates: Sequence[Candidate]) -> torch.Tensor:
 
 
 @contextmanager
-def _watchdog(suspect: str) -> Iterator[None]:
+def watchdog(suspect: str) -> Iterator[None]:
     """Names a kernel that hangs or faults. Either way the process cannot go on."""
 
     def abort() -> None:

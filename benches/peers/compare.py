@@ -1,22 +1,30 @@
 #!/usr/bin/env python3
-"""Checks warpweft's results on PyTorch's tensors, and races it against cuDNN.
+"""Checks warpweft's results on PyTorch's tensors, and races it against cuDNN or, with --patterns, cuSPARSE.
 
-Writes CSV with the columns suite,name,mode,pass,peer_us,ours_us. Progress and a summary go to standard error.
+Writes CSV with the columns suite,name,mode,pass,peer_us,ours_us for convolution, and
+suite,name,depth,dtype,peer_us,ours_us,plan_us for SDDMM. Progress and a summary go to standard error.
 The exit status is 1 if a result is wrong or a run fails, and 2 for bad usage.
 """
 
 import argparse
 import re
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
-from binding import Algorithm, Handle, Library, WarpweftError, cuda_device
+import conv
+import patterns
+import sddmm
+from binding import Algorithm, Handle, Library, Precision, Tier, WarpweftError, cuda_device
+from case import Case
 from contests import CandidateSweep, PeerRace
-from conv import MODES, PASSES
+from cusparse import CusparseError
 from report import Table, note
 from shapes import Layer, read_layers
 
@@ -24,6 +32,14 @@ HERE = Path(__file__).resolve().parent
 # In a bundle, and in a checkout.
 LIBRARIES = (HERE.parent / "lib/libwarpweft_capi.so", HERE.parent.parent / "target/release/libwarpweft_capi.so")
 ALGORITHMS = {algorithm.name.lower().replace("_", "-"): algorithm for algorithm in Algorithm}
+PRECISIONS = {precision.name.lower(): precision for precision in Precision}
+TIERS = {tier.name.lower().replace("sm", "sm_"): tier for tier in Tier}
+CONV_OPTIONS = ("shapes", "mode", "tune")
+SDDMM_OPTIONS = ("depth", "dtype", "precision", "heads", "once")
+
+# Each makes a case, so that only one is in memory at a time.
+Cases = Iterable[Callable[[], Case]]
+Item = TypeVar("Item", Layer, patterns.Source)
 
 
 def regex(text: str) -> re.Pattern[str]:
@@ -43,34 +59,84 @@ def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--library", type=Path, metavar="FILE", help="default: the bundle's, or the release build")
     parser.add_argument("--out", type=Path, metavar="FILE", help="where the CSV goes (default: standard output)")
-    parser.add_argument("--tune", action="store_true", help="choose our kernel by timing, as the peer does")
+    parser.add_argument("--max-tier", choices=TIERS, help="use no kernel of a higher tier")
 
     add = parser.add_argument_group("cases (default: all)").add_argument
-    add("--shapes", type=Path, default=HERE / "conv_shapes.csv", metavar="FILE", help="default: conv_shapes.csv")
     add("--suite", nargs="+", action="extend")
-    add("--name", type=regex, default="", metavar="REGEX", help="only layers whose name it finds")
-    add("--mode", nargs="+", action="extend", choices=MODES)
-    add("--pass", nargs="+", action="extend", choices=PASSES, dest="passes")
+    add("--name", type=regex, default="", metavar="REGEX", help="only layers or patterns whose name it finds")
+    add("--pass", nargs="+", action="extend", choices=sddmm.PASSES, dest="passes", help="default: forward")
+
+    add = parser.add_argument_group("convolution").add_argument
+    add("--shapes", type=Path, metavar="FILE", help="default: conv_shapes.csv")
+    add("--mode", nargs="+", action="extend", choices=conv.MODES)
+    add("--tune", action="store_true", help="choose our kernel by timing, as the peer does")
+
+    add = parser.add_argument_group("SDDMM").add_argument
+    add("--patterns", type=Path, metavar="DIR", help="race SDDMM, on its .mtx.gz files and on generated patterns")
+    add("--depth", nargs="+", action="extend", type=count, help="only these; one that no suite has is run on all")
+    add("--dtype", nargs="+", action="extend", choices=sddmm.DTYPES, help="default: f32 and f16")
+    add("--precision", choices=PRECISIONS, help="how we may multiply f32 (default: full)")
+    add("--heads", type=count, metavar="H", help="that many products, side by side in each row")
+    add("--once", action="store_true", help="a pattern used once: the wall time from CSR on the device to results")
 
     add = parser.add_argument_group("calibrating the planner").add_argument
     add("--candidates", type=Path, metavar="FILE", help="also check and time every candidate, into this CSV")
-    add("--algorithm", choices=ALGORITHMS, default="implicit-gemm", help="only its candidates (default: %(default)s)")
+    add("--algorithm", choices=ALGORITHMS, help="only its candidates (default: implicit-gemm; for SDDMM, all)")
     add("--match", type=regex, default="", metavar="REGEX", help="only candidates whose description it finds")
     add("--first", type=count, metavar="N", help="only the first N of those")
     add("--no-peer", action="store_true", help="skip the race against the peer")
     return parser
 
 
-def chosen_layers(options: argparse.Namespace) -> list[Layer]:
-    layers = read_layers(options.shapes)
-    known = {layer.suite for layer in layers}
+def misuse(options: argparse.Namespace) -> str | None:
+    """What is wrong with a combination of options, if anything."""
+    for name in CONV_OPTIONS if options.patterns else SDDMM_OPTIONS:
+        if getattr(options, name):
+            return f"--{name} {'does not go with' if options.patterns else 'needs'} --patterns"
+    gradients = set(options.passes or ()) - {"forward"}
+    if gradients and not options.patterns:
+        return f"--pass {min(gradients)} needs --patterns"
+    if options.once and (gradients or options.candidates or options.heads):
+        return "--once does not go with gradients, --candidates or --heads"
+    if options.no_peer and not options.candidates:
+        return "--no-peer leaves nothing to do without --candidates"
+    return None
+
+
+def chosen(items: list[Item], options: argparse.Namespace, what: str) -> list[Item]:
+    known = {item.suite for item in items}
     suites = set(options.suite or known)
     if unknown := suites - known:
-        raise ValueError(f"{options.shapes} has no suite {min(unknown)}, only {', '.join(sorted(known))}")
-    layers = [layer for layer in layers if layer.suite in suites and options.name.search(layer.name)]
-    if not layers:
-        raise ValueError(f"no layer of {options.shapes} passes the filters")
-    return layers
+        raise ValueError(f"there is no suite {min(unknown)}, only {', '.join(sorted(known))}")
+    items = [item for item in items if item.suite in suites and options.name.search(item.name)]
+    if not items:
+        raise ValueError(f"no {what} passes the filters")
+    return items
+
+
+def conv_cases(options: argparse.Namespace) -> Cases:
+    shapes = options.shapes or HERE / "conv_shapes.csv"
+    layers = chosen(read_layers(shapes), options, f"layer of {shapes}")
+    combinations = product(options.mode or conv.MODES, layers, options.passes or conv.PASSES)
+    return [partial(conv.PASSES[direction], layer, mode) for mode, layer, direction in combinations]
+
+
+def sddmm_cases(options: argparse.Namespace) -> Cases:
+    sources = [source for source in patterns.sources(options.patterns) if source.depths(options.depth)]
+    sources = chosen(sources, options, "pattern")
+    passes = options.passes or ["forward"]
+    kinds = [sddmm.Once] if options.once else [sddmm.PASSES[direction] for direction in passes]
+    settings = sddmm.Settings(options.heads or 1, PRECISIONS[options.precision or "full"], passes != ["forward"])
+
+    def cases() -> Iterator[Callable[[], Case]]:
+        for source in sources:
+            pattern = source.build()
+            for kind, depth, dtype in product(kinds, source.depths(options.depth), options.dtype or ("f32", "f16")):
+                yield partial(kind, pattern, depth, dtype, settings)
+            # Finished graphs leave memory in PyTorch's cache, where no other allocator can have it.
+            torch.cuda.empty_cache()
+
+    return cases()
 
 
 def open_device(path: Path | None) -> Handle:
@@ -90,28 +156,36 @@ def open_contests(options: argparse.Namespace, files: ExitStack) -> list[Candida
 
     contests: list[CandidateSweep | PeerRace] = []
     if options.candidates:
-        algorithm = ALGORITHMS[options.algorithm]
+        algorithm = ALGORITHMS.get(options.algorithm, None if options.patterns else Algorithm.IMPLICIT_GEMM)
         contests.append(CandidateSweep(table(options.candidates), algorithm, options.match, options.first))
     if not options.no_peer:
         contests.append(PeerRace(table(options.out), options.tune))
     return contests
 
 
+def hold(contests: list[CandidateSweep | PeerRace], case: Case, device: Handle) -> None:
+    rank = cache(partial(case.rank, device))
+    for contest in contests:
+        try:
+            contest.run(case, rank())
+        except (WarpweftError, CusparseError) as error:
+            contest.failures += 1
+            note(f"{case}: FAILED: {error}")
+
+
 def compare(options: argparse.Namespace) -> int:
     """Returns the number of failures."""
-    layers, device = chosen_layers(options), open_device(options.library)
-    note(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
+    cases = sddmm_cases(options) if options.patterns else conv_cases(options)
+    device = open_device(options.library)
+    if options.max_tier:
+        device.call("ww_device_limit_tier", TIERS[options.max_tier])
+    peer = f"CUDA {torch.version.cuda}" if options.patterns else f"cuDNN {torch.backends.cudnn.version()}"
+    note(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {peer}")
     torch.manual_seed(0)
     with ExitStack() as files:
         contests = open_contests(options, files)
-        for mode, layer, direction in product(options.mode or MODES, layers, options.passes or PASSES):
-            case = PASSES[direction](layer, mode)
-            for contest in contests:
-                try:
-                    contest.run(case, case.rank(device))
-                except WarpweftError as error:
-                    contest.failures += 1
-                    note(f"{case}: FAILED: {error}")
+        for case in cases:
+            hold(contests, case(), device)
     for contest in contests:
         for line in contest.ratios.summary():
             note(line)
@@ -121,8 +195,8 @@ def compare(options: argparse.Namespace) -> int:
 def main() -> None:
     parser = command_line()
     options = parser.parse_args()
-    if options.no_peer and not options.candidates:
-        parser.error("--no-peer leaves nothing to do without --candidates")
+    if complaint := misuse(options):
+        parser.error(complaint)
     try:
         failures = compare(options)
     except (OSError, ValueError, WarpweftError) as error:

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 
 from accuracy import Verdict
-from binding import Algorithm, Candidate, Ranking, WarpweftError
+from binding import Algorithm, Candidate, Choices, Ranking, WarpweftError
 from case import Case, workspace_for
 from report import Ratios, Table, note
-from timing import Graph, race
+from timing import Timed, race
 
 TUNING_SECONDS = 10.0
 SECONDS_PER_CANDIDATE = 0.02
@@ -16,15 +16,15 @@ SECONDS_PER_CANDIDATE = 0.02
 
 @dataclass
 class PeerRace:
-    """Races our first candidate against the peer. A case whose result is wrong gets no row."""
+    """Races our first candidate against the fastest peer. A case whose result is wrong gets no row."""
 
     table: Table
-    tune: bool
+    tune: bool = False
     ratios: Ratios = field(default_factory=lambda: Ratios("The peer's time divided by ours"))
     failures: int = 0
 
-    def run(self, case: Case, ranking: Ranking) -> None:
-        if self.tune:
+    def run(self, case: Case, ranking: Choices) -> None:
+        if self.tune and isinstance(ranking, Ranking):
             ranking.tune(TUNING_SECONDS)
         best = ranking.candidates()[0]
         workspace = workspace_for([best])
@@ -33,11 +33,14 @@ class PeerRace:
             self.failures += 1
             note(f"{case}: WRONG: {verdict.complaint}: {best.description}")
             return
-        peer_us, ours_us = race([case.peer(), ours])
-        self.table.write({**case.labels, "peer_us": f"{peer_us:.2f}", "ours_us": f"{ours_us:.2f}"})
-        self.ratios.add(case.labels, peer_us / ours_us)
-        times = f"peer {peer_us:.1f} us, ours {ours_us:.1f} us"
-        note(f"{case}: {peer_us / ours_us:.2f}x, {times}, error {verdict.error:.1e}: {best.description}")
+        peers = case.peers()
+        *peer_times, ours_us = race([*peers.values(), ours])
+        peer_us, peer = min(zip(peer_times, peers, strict=True))
+        times = {"peer_us": f"{peer_us:.2f}", "ours_us": f"{ours_us:.2f}"}
+        self.table.write(case.labels | times | case.planning(ranking))
+        self.ratios.add(case.standing(), peer_us / ours_us)
+        outcome = f"{peer_us / ours_us:.2f}x, {peer} {peer_us:.1f} us, ours {ours_us:.1f} us"
+        note(f"{case}: {outcome}, error {verdict.error:.1e}: {best.description}")
 
 
 @dataclass
@@ -45,16 +48,16 @@ class CandidateSweep:
     """Checks and times each chosen candidate, in the planner's order. A wrong result is recorded, and timed too."""
 
     table: Table
-    algorithm: Algorithm
+    algorithm: Algorithm | None
     pattern: re.Pattern[str]
     limit: int | None
     ratios: Ratios = field(default_factory=lambda: Ratios("The fastest candidate's time divided by the first one's"))
     failures: int = 0
 
-    def run(self, case: Case, ranking: Ranking) -> None:
+    def run(self, case: Case, ranking: Choices) -> None:
         chosen = [candidate for candidate in ranking.candidates() if self._wants(candidate)][: self.limit]
         workspace = workspace_for(chosen)
-        graphs: dict[Candidate, Graph] = {}
+        graphs: dict[Candidate, Timed] = {}
         verdicts: dict[Candidate, Verdict] = {}
         for candidate in chosen:
             try:
@@ -70,11 +73,11 @@ class CandidateSweep:
         note(f"{case}: {len(right)} of {len(chosen)} candidates are right")
         if right:
             first, fastest = right[0], min(right, key=lambda candidate: times[candidate])
-            self.ratios.add(case.labels, times[fastest] / times[first])
+            self.ratios.add(case.standing(), times[fastest] / times[first])
             note(f"  first {times[first]:.1f} us, fastest {times[fastest]:.1f} us: {fastest.description}")
 
     def _wants(self, candidate: Candidate) -> bool:
-        return candidate.algorithm == self.algorithm and bool(self.pattern.search(candidate.description))
+        return self.algorithm in (None, candidate.algorithm) and bool(self.pattern.search(candidate.description))
 
     def _record(self, case: Case, candidate: Candidate, measured_us: float, verdict: Verdict) -> None:
         row = {

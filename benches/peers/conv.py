@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -10,7 +11,7 @@ import binding
 from binding import DType, Handle, Layout, Queue, Ranking
 from case import Case
 from shapes import Layer
-from timing import operand_sets
+from timing import Graph, operand_sets
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ class Forward(Case):
         x, w = self._operands[index]
         binding.conv_forward(plan, x.data_ptr(), w.data_ptr(), self.results[index].data_ptr(), queue)
 
-    def run_peer(self, index: int) -> torch.Tensor:
+    def peers(self) -> dict[str, Graph]:
+        return {"cuDNN": Graph([partial(self._run_peer, index) for index in range(len(self.results))])}
+
+    def _run_peer(self, index: int) -> torch.Tensor:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = self._mode.allows_tf32
         return self._convolve(*self._operands[index])

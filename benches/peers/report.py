@@ -5,6 +5,7 @@ import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TextIO
 
 
@@ -28,22 +29,32 @@ class Table:
         self._file.flush()
 
 
+@dataclass(frozen=True)
+class Standing:
+    """Where a case comes in a summary."""
+
+    group: str
+    name: str
+    counts_overall: bool = True
+
+
 class Ratios:
     """Speed ratios, of which more is better, by group."""
 
     def __init__(self, title: str) -> None:
         self._title = title
         self._groups: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+        self._overall: list[tuple[float, str]] = []
 
-    def add(self, labels: Mapping[str, str], ratio: float) -> None:
-        """Cases that differ only in name are one group."""
-        group = " ".join(label for column, label in labels.items() if column != "name")
-        self._groups[group].append((ratio, labels["name"]))
+    def add(self, standing: Standing, ratio: float) -> None:
+        self._groups[standing.group].append((ratio, standing.name))
+        if standing.counts_overall:
+            self._overall.append((ratio, f"{standing.name}, {standing.group}"))
 
     def summary(self) -> list[str]:
         groups = dict(self._groups)
-        if len(groups) > 1:
-            groups["all"] = [(ratio, f"{name}, {group}") for group, cases in groups.items() for ratio, name in cases]
+        if len(groups) > 1 and self._overall:
+            groups["all"] = self._overall
         lines = [f"{self._title}:"] if groups else []
         for group, cases in groups.items():
             mean, (worst, name) = statistics.geometric_mean(ratio for ratio, _ in cases), min(cases)

@@ -1,5 +1,6 @@
 """How every contender is timed: replayed from a CUDA graph, on operands that are cold in L2, taking turns."""
 
+import itertools
 import math
 import statistics
 import time
@@ -22,6 +23,8 @@ class Graph:
     """One call for each set of operands, captured so that no contender pays for Python or for launching."""
 
     def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        # The graph reads what the calls own, such as a plan's tables.
+        self._calls = calls
         # Autotuning and lazy loading cannot happen during a capture.
         calls[0]()
         torch.cuda.synchronize()
@@ -49,7 +52,26 @@ class Graph:
         return float(start.elapsed_time(end)) * 1e3 / len(self._results)
 
 
-def race(contenders: Sequence[Graph], budget_seconds: float = math.inf) -> list[float]:
+class WallClock:
+    """Calls that are timed on the host, from an idle GPU until it is idle again. What they return is freed untimed."""
+
+    def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        self._calls = itertools.cycle(calls)
+        self.time_us()
+
+    def time_us(self) -> float:
+        call = next(self._calls)
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        _kept = call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) * 1e6
+
+
+Timed = Graph | WallClock
+
+
+def race(contenders: Sequence[Timed], budget_seconds: float = math.inf) -> list[float]:
     """Each contender's median time in microseconds. They take turns, so that a drifting clock favours none."""
     deadline = time.perf_counter() + budget_seconds
     rounds: list[list[float]] = []

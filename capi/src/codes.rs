@@ -1,6 +1,6 @@
 //! Enumerations. They cross the boundary as integers, since a Rust enum with a stray value is undefined behaviour.
 
-use warpweft::{Activation, Algorithm, DType, Error, Layout, Operand, Result, Tier};
+use warpweft::{Activation, Algorithm, DType, Error, Layout, Operand, Precision, Result, Tier};
 
 /// The type of a tensor's elements.
 pub type ww_dtype = i32;
@@ -27,14 +27,55 @@ pub const WW_OPERAND_INPUT: ww_operand = 0;
 /// A convolution's filter, K x C/groups x spatial.
 pub const WW_OPERAND_FILTER: ww_operand = 1;
 /// A convolution's output, N x K x spatial. A residual has its strides, and a residual and a bias have its alignment.
+///
+/// Also a sparse-times-dense product's output, batches x rows x depth.
 pub const WW_OPERAND_OUTPUT: ww_operand = 2;
+/// An SDDMM's A, batches x the pattern's rows x depth.
+pub const WW_OPERAND_A: ww_operand = 3;
+/// An SDDMM's B, batches x the pattern's columns x depth.
+pub const WW_OPERAND_B: ww_operand = 4;
+/// The values of a pattern's entries, batches x entries.
+pub const WW_OPERAND_VALUES: ww_operand = 5;
+/// A sparse-times-dense product's dense input, batches x rows x depth.
+pub const WW_OPERAND_DENSE: ww_operand = 6;
+
+/// The type of a pattern's indices.
+pub type ww_index_type = i32;
+/// `int32_t`.
+pub const WW_INDEX_I32: ww_index_type = 1;
+/// `uint32_t`.
+pub const WW_INDEX_U32: ww_index_type = 2;
+/// `int64_t`.
+pub const WW_INDEX_I64: ww_index_type = 3;
+/// `uint64_t`.
+pub const WW_INDEX_U64: ww_index_type = 4;
+
+/// Where an array lies.
+pub type ww_memory = i32;
+/// In the host's memory.
+pub const WW_MEMORY_HOST: ww_memory = 1;
+/// In the device's memory.
+pub const WW_MEMORY_DEVICE: ww_memory = 2;
+
+/// How products of f32 may be computed. Other types ignore it.
+pub type ww_precision = i32;
+/// In any way that meets f32's tolerance, such as three TF32 products for each. An infinite operand may then give NaN.
+pub const WW_PRECISION_FULL: ww_precision = 0;
+/// Only with f32 multiplications.
+pub const WW_PRECISION_STRICT: ww_precision = 1;
+/// As `WW_PRECISION_FULL`, or with operands rounded to TF32's 11 bits.
+pub const WW_PRECISION_TF32: ww_precision = 2;
 
 /// A way to compute an operation. Later versions may report more.
 pub type ww_algorithm = i32;
-/// Sums each output's window on the FMA units. It takes every legal problem.
+/// A convolution that sums each output's window on the FMA units. It takes every legal problem.
 pub const WW_ALGORITHM_DIRECT: ww_algorithm = 1;
-/// A matrix product on the tensor cores, whose operand is gathered from the input as it is loaded.
+/// A convolution as a matrix product on the tensor cores, whose operand is gathered from the input as it is loaded.
 pub const WW_ALGORITHM_IMPLICIT_GEMM: ww_algorithm = 2;
+/// An SDDMM that fetches the two rows of each entry. It takes every legal problem, and needs no analysis.
+pub const WW_ALGORITHM_GATHER: ww_algorithm = 3;
+/// An SDDMM that multiplies the pattern's denser tiles whole, and gathers the rest.
+pub const WW_ALGORITHM_TILES: ww_algorithm = 4;
 
 /// A function applied to each output.
 pub type ww_activation = i32;
@@ -85,15 +126,25 @@ impl Coded for Layout {
 }
 
 impl Coded for Operand {
-    const NAME: &str = "ww_operand";
+    const NAME: &str = "ww_operand of a convolution";
     const CODES: &[(i32, Self)] =
         &[(WW_OPERAND_INPUT, Self::Input), (WW_OPERAND_FILTER, Self::Filter), (WW_OPERAND_OUTPUT, Self::Output)];
 }
 
 impl Coded for Algorithm {
     const NAME: &str = "ww_algorithm";
+    const CODES: &[(i32, Self)] = &[
+        (WW_ALGORITHM_DIRECT, Self::Direct),
+        (WW_ALGORITHM_IMPLICIT_GEMM, Self::ImplicitGemm),
+        (WW_ALGORITHM_GATHER, Self::Gather),
+        (WW_ALGORITHM_TILES, Self::Tiles),
+    ];
+}
+
+impl Coded for Precision {
+    const NAME: &str = "ww_precision";
     const CODES: &[(i32, Self)] =
-        &[(WW_ALGORITHM_DIRECT, Self::Direct), (WW_ALGORITHM_IMPLICIT_GEMM, Self::ImplicitGemm)];
+        &[(WW_PRECISION_FULL, Self::Full), (WW_PRECISION_STRICT, Self::Strict), (WW_PRECISION_TF32, Self::Tf32)];
 }
 
 impl Coded for Activation {

@@ -9,8 +9,8 @@ use crate::boundary::{address, axes, create, require, required};
 use crate::codes::{Coded, ww_algorithm, ww_dtype, ww_layout, ww_operand};
 use crate::device::ww_device;
 use crate::epilogue::{self, ww_epilogue};
-use crate::plan::ww_plan;
-use crate::ranking::ww_ranking;
+use crate::plan::{Plan, ww_plan};
+use crate::ranking::{Candidates, ww_ranking};
 use crate::status::{guard, ww_status};
 
 /// A convolution with one to three spatial axes. As in PyTorch and ONNX, it is a cross-correlation.
@@ -171,8 +171,8 @@ pub extern "C" fn ww_conv_rank_forward(
     device: Option<&ww_device>,
     ranking: Option<&mut MaybeUninit<*mut ww_ranking>>,
 ) -> ww_status {
-    let rank = || required(conv, "conv")?.0.rank_forward(DType::decode(dtype)?, &required(device, "device")?.0);
-    guard(|| create(ranking, "ranking", || rank().map(ww_ranking::new)))
+    let rank = || required(conv, "conv")?.0.rank_forward(DType::decode(dtype)?, &required(device, "device")?.device);
+    guard(|| create(ranking, "ranking", || rank().map(Candidates::Conv).map(ww_ranking::new)))
 }
 
 /// Frees a description. Its rankings and plans stay valid.
@@ -204,15 +204,14 @@ pub unsafe extern "C" fn ww_conv_forward(
     stream: *mut c_void,
 ) -> ww_status {
     guard(|| {
-        let ww_plan(plan) = required(plan, "plan")?;
-        let needed = plan.workspace_bytes();
-        require!(workspace_bytes >= needed, "the workspace has {workspace_bytes} bytes, but the plan needs {needed}");
+        let plan = required(plan, "plan")?;
+        let Plan::Conv(conv) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
         let mut operands = RawOperands::new(address(input), address(filter), address(output));
         operands.workspace = address(workspace);
         // SAFETY: the caller's contract.
         unsafe {
             epilogue::attach(epilogue, &mut operands)?;
-            plan.run_raw(RawStream::from_ptr(stream), &operands)
+            conv.run_raw(RawStream::from_ptr(stream), &operands)
         }
     })
 }

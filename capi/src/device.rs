@@ -2,20 +2,38 @@
 
 use std::mem::MaybeUninit;
 use std::num::NonZeroU32;
+use std::sync::OnceLock;
 
-use warpweft::{Arch, Device, Error, Tier};
+use warpweft::{Arch, Device, Error, Result, Stream, Tier};
 
 use crate::boundary::{create, required};
 use crate::codes::{Coded, ww_tier};
 use crate::status::{guard, ww_status};
 
 /// A GPU, real or emulated.
-pub struct ww_device(pub(crate) Device);
+pub struct ww_device {
+    pub(crate) device: Device,
+    stream: OnceLock<Stream>,
+}
+
+impl ww_device {
+    fn new(device: Device) -> Self {
+        Self { device, stream: OnceLock::new() }
+    }
+
+    /// The stream that patterns are made on. It is kept, since a small pattern takes no longer to make than a stream.
+    pub(crate) fn stream(&self) -> Result<&Stream> {
+        match self.stream.get() {
+            Some(stream) => Ok(stream),
+            None => self.device.stream().map(|stream| self.stream.get_or_init(|| stream)),
+        }
+    }
+}
 
 /// Opens the GPU with this CUDA ordinal. It shares the primary context, and no call changes the caller's current one.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_device_create_cuda(ordinal: usize, device: Option<&mut MaybeUninit<*mut ww_device>>) -> ww_status {
-    guard(|| create(device, "device", || Device::cuda(ordinal).map(ww_device)))
+    guard(|| create(device, "device", || Device::cuda(ordinal).map(ww_device::new)))
 }
 
 /// Makes a model, on the CPU, of a GPU with compute capability `major`.`minor`. Its memory is the host's, and a run
@@ -30,7 +48,7 @@ pub extern "C" fn ww_device_create_emulated(
         create(device, "device", || {
             let arch = Arch::new(major, minor)?;
             cfg_select! {
-                feature = "emulator" => { Ok(ww_device(Device::emulated(arch))) }
+                feature = "emulator" => { Ok(ww_device::new(Device::emulated(arch))) }
                 _ => { Err(Error::NoDevice(format!("cannot emulate {arch}, because the `emulator` feature is off"))) }
             }
         })
@@ -41,7 +59,7 @@ pub extern "C" fn ww_device_create_emulated(
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_device_limit_tier(device: Option<&mut ww_device>, tier: ww_tier) -> ww_status {
     guard(|| {
-        let ww_device(device) = required(device, "device")?;
+        let ww_device { device, .. } = required(device, "device")?;
         *device = device.clone().with_max_tier(Tier::decode(tier)?);
         Ok(())
     })
@@ -51,14 +69,14 @@ pub extern "C" fn ww_device_limit_tier(device: Option<&mut ww_device>, tier: ww_
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_device_limit_multiprocessors(device: Option<&mut ww_device>, count: u32) -> ww_status {
     guard(|| {
-        let ww_device(device) = required(device, "device")?;
+        let ww_device { device, .. } = required(device, "device")?;
         let zero = || Error::InvalidArgument("`count` is 0, but must be at least 1".into());
         *device = device.clone().with_max_multiprocessors(NonZeroU32::new(count).ok_or_else(zero)?);
         Ok(())
     })
 }
 
-/// Frees a device's handle. Its rankings and plans stay valid.
+/// Frees a device's handle. Its patterns, rankings and plans stay valid.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_device_destroy(device: Option<Box<ww_device>>) {
     drop(device);

@@ -14,9 +14,13 @@ mod codes;
 mod conv;
 mod device;
 mod epilogue;
+mod pattern;
 mod plan;
 mod ranking;
+mod sddmm;
+mod spmm;
 mod status;
+mod storage;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
 

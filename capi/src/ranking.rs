@@ -1,21 +1,28 @@
 //! Rankings: listing, timing and planning the ways to run a problem.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
+use std::ptr;
 use std::time::Duration;
 
-use warpweft::{Candidate, Ranking, Result};
+use warpweft::{Algorithm, Error, Ranking, Result, SddmmCandidate};
 
 use crate::boundary::{Growable, c_string, create, require, required, write_growable};
 use crate::codes::{Coded, ww_algorithm};
-use crate::plan::ww_plan;
+use crate::plan::{Plan, ww_plan};
 use crate::status::{guard, ww_status};
 
 /// The ways to run one problem on one device, best first.
 pub struct ww_ranking {
-    ranking: Ranking,
+    candidates: Candidates,
     /// One for each candidate, in the same order.
     descriptions: Vec<CString>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Candidates {
+    Conv(Ranking),
+    Sddmm(Ranking<SddmmCandidate>),
 }
 
 /// One way to run a problem. Start from `WW_CANDIDATE_INIT`; the library fills in the rest.
@@ -43,40 +50,66 @@ unsafe impl Growable for ww_candidate {
 }
 
 impl ww_candidate {
-    fn new(candidate: &Candidate, description: &CStr) -> Self {
+    /// All but the description.
+    fn new(algorithm: Algorithm, workspace_bytes: usize, estimated: Duration, measured: Option<Duration>) -> Self {
         let microseconds = |time: Duration| time.as_secs_f64() * 1e6;
         Self {
             struct_size: size_of::<Self>() as u32,
-            algorithm: candidate.algorithm().encode(),
-            description: description.as_ptr(),
-            workspace_bytes: candidate.workspace_bytes(),
-            estimated_us: microseconds(candidate.estimated_time()),
-            measured_us: candidate.measured_time().map_or(f64::NAN, microseconds),
+            algorithm: algorithm.encode(),
+            description: ptr::null(),
+            workspace_bytes,
+            estimated_us: microseconds(estimated),
+            measured_us: measured.map_or(f64::NAN, microseconds),
         }
     }
 }
 
 impl ww_ranking {
-    pub(crate) fn new(ranking: Ranking) -> Self {
-        Self { descriptions: ranking.candidates().iter().map(c_string).collect(), ranking }
+    pub(crate) fn new(candidates: Candidates) -> Self {
+        let descriptions = match &candidates {
+            Candidates::Conv(ranking) => ranking.candidates().iter().map(c_string).collect(),
+            Candidates::Sddmm(ranking) => ranking.candidates().iter().map(c_string).collect(),
+        };
+        Self { candidates, descriptions }
     }
 
-    fn candidate(&self, index: usize) -> Result<&Candidate> {
-        // An empty ranking has a better explanation than a bad index.
-        self.ranking.best()?;
-        let candidates = self.ranking.candidates();
-        require!(index < candidates.len(), "`index` is {index}, but the last candidate is {}", candidates.len() - 1);
-        Ok(&candidates[index])
+    fn describe(&self, index: usize) -> Result<ww_candidate> {
+        let facts = match &self.candidates {
+            Candidates::Conv(ranking) => {
+                let it = candidate(ranking, index)?;
+                ww_candidate::new(it.algorithm(), it.workspace_bytes(), it.estimated_time(), it.measured_time())
+            }
+            Candidates::Sddmm(ranking) => {
+                let it = candidate(ranking, index)?;
+                ww_candidate::new(it.algorithm(), it.workspace_bytes(), it.estimated_time(), None)
+            }
+        };
+        Ok(ww_candidate { description: self.descriptions[index].as_ptr(), ..facts })
+    }
+
+    fn plan(&self, index: usize) -> Result<Plan> {
+        match &self.candidates {
+            Candidates::Conv(ranking) => candidate(ranking, index)?.plan().map(Plan::Conv),
+            Candidates::Sddmm(ranking) => candidate(ranking, index)?.plan().map(Plan::Sddmm),
+        }
     }
 }
 
+fn candidate<C>(ranking: &Ranking<C>, index: usize) -> Result<&C> {
+    // An empty ranking has a better explanation than a bad index.
+    ranking.best()?;
+    let candidates = ranking.candidates();
+    require!(index < candidates.len(), "`index` is {index}, but the last candidate is {}", candidates.len() - 1);
+    Ok(&candidates[index])
+}
+
 /// Changes the list of candidates. If that fails, the ranking stays as it was.
-fn change(handle: Option<&mut ww_ranking>, edit: impl FnOnce(&mut Ranking) -> Result<()>) -> ww_status {
+fn change(handle: Option<&mut ww_ranking>, edit: impl FnOnce(&mut Candidates) -> Result<()>) -> ww_status {
     guard(|| {
         let handle = required(handle, "ranking")?;
-        let mut ranking = handle.ranking.clone();
-        edit(&mut ranking)?;
-        *handle = ww_ranking::new(ranking);
+        let mut candidates = handle.candidates.clone();
+        edit(&mut candidates)?;
+        *handle = ww_ranking::new(candidates);
         Ok(())
     })
 }
@@ -88,7 +121,7 @@ pub extern "C" fn ww_ranking_get_count(
     count: Option<&mut MaybeUninit<usize>>,
 ) -> ww_status {
     guard(|| {
-        required(count, "count")?.write(required(ranking, "ranking")?.ranking.candidates().len());
+        required(count, "count")?.write(required(ranking, "ranking")?.descriptions.len());
         Ok(())
     })
 }
@@ -105,41 +138,48 @@ pub unsafe extern "C" fn ww_ranking_get_candidate(
     candidate: *mut ww_candidate,
 ) -> ww_status {
     guard(|| {
-        let ranking = required(ranking, "ranking")?;
-        let described = ww_candidate::new(ranking.candidate(index)?, &ranking.descriptions[index]);
+        let described = required(ranking, "ranking")?.describe(index)?;
         // SAFETY: the caller's contract.
         unsafe { write_growable(candidate, described, "candidate") }
     })
 }
 
-/// Drops the candidates that need more than `bytes` of workspace. The direct algorithm needs none.
+/// Drops the candidates that need more than `bytes` of workspace. The direct and gather algorithms need none.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_ranking_limit_workspace(ranking: Option<&mut ww_ranking>, bytes: usize) -> ww_status {
-    change(ranking, |ranking| {
-        ranking.limit_workspace(bytes);
+    change(ranking, |candidates| {
+        match candidates {
+            Candidates::Conv(ranking) => ranking.limit_workspace(bytes),
+            Candidates::Sddmm(ranking) => ranking.limit_workspace(bytes),
+        }
         Ok(())
     })
 }
 
 /// Times the promising candidates and ranks them by the result. It allocates operands of its own, and waits for the
 /// device. No candidate is started once `budget_seconds` have passed; infinity sets no limit.
+///
+/// Only a convolution's ranking can be tuned.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_ranking_tune(ranking: Option<&mut ww_ranking>, budget_seconds: f64) -> ww_status {
-    change(ranking, |ranking| {
+    change(ranking, |candidates| {
+        let Candidates::Conv(ranking) = candidates else {
+            return Err(Error::Unsupported("only a convolution's ranking can be tuned".into()));
+        };
         let is_a_time = (0.0..=f64::INFINITY).contains(&budget_seconds);
         require!(is_a_time, "`budget_seconds` is {budget_seconds}, but must be 0 or more");
         ranking.tune(Duration::try_from_secs_f64(budget_seconds).unwrap_or(Duration::MAX), |_, _| ())
     })
 }
 
-/// Loads the kernels of the candidate at `index`, and makes a plan of it. The best is at 0.
+/// Loads the kernels of the candidate at `index`, builds any tables, and makes a plan of it. The best is at 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_ranking_plan(
     ranking: Option<&ww_ranking>,
     index: usize,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    guard(|| create(plan, "plan", || required(ranking, "ranking")?.candidate(index)?.plan().map(ww_plan)))
+    guard(|| create(plan, "plan", || required(ranking, "ranking")?.plan(index).map(ww_plan)))
 }
 
 /// Frees a ranking. Its plans stay valid.

@@ -71,7 +71,7 @@ class Emulator(unittest.TestCase):
             for candidate in ranking.candidates():
                 y, workspace = np.full_like(expected, np.nan), np.empty(candidate.workspace_bytes, np.uint8)
                 queue = Queue(workspace=workspace.ctypes.data, workspace_bytes=workspace.size)
-                binding.conv_forward(ranking.plan(candidate), *(a.ctypes.data for a in (inputs, taps, y)), queue)
+                binding.conv_forward(ranking.plan(candidate.index), *(a.ctypes.data for a in (inputs, taps, y)), queue)
                 np.testing.assert_array_equal(y, expected, candidate.description)
 
     def test_a_failure_carries_the_message(self) -> None:

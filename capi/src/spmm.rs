@@ -1,0 +1,139 @@
+//! Describing a sparse-times-dense product, planning it, and running it.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use warpweft::{DType, RawStream, Spmm, SpmmOperands};
+
+use crate::boundary::{address, create, required};
+use crate::codes::{Coded, WW_OPERAND_DENSE, WW_OPERAND_OUTPUT, ww_dtype, ww_operand};
+use crate::device::ww_device;
+use crate::pattern::ww_pattern;
+use crate::plan::{Plan, ww_plan};
+use crate::status::{guard, ww_status};
+use crate::storage::Operands;
+
+/// A sparse matrix, or its transpose, times a dense one. Repeated entries add up.
+///
+/// Sizes are checked against each other when it is planned, so the setters may come in any order.
+pub struct ww_spmm {
+    product: Spmm,
+    /// The dense input comes before the output.
+    pub(crate) operands: Operands,
+}
+
+impl ww_spmm {
+    pub(crate) fn new(product: Spmm) -> Self {
+        Self { product, operands: Operands::new([WW_OPERAND_DENSE, WW_OPERAND_OUTPUT]) }
+    }
+
+    fn described(&self) -> Spmm {
+        let [dense, output] = self.operands.dense;
+        let product = self.product.clone().dense(dense.storage()).output(output.storage());
+        self.operands.value_strides.into_iter().fold(product, Spmm::value_strides)
+    }
+}
+
+/// Describes the product of a matrix with this pattern and a dense one, which has a row of `depth` elements for each of
+/// the pattern's columns.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_create(
+    pattern: Option<&ww_pattern>,
+    depth: usize,
+    spmm: Option<&mut MaybeUninit<*mut ww_spmm>>,
+) -> ww_status {
+    guard(|| create(spmm, "spmm", || Ok(ww_spmm::new(Spmm::new(&required(pattern, "pattern")?.0, depth)))))
+}
+
+fn set(spmm: Option<&mut ww_spmm>, setter: impl FnOnce(Spmm) -> Spmm) -> ww_status {
+    guard(|| required(spmm, "spmm").map(|spmm| spmm.product = setter(spmm.product.clone())))
+}
+
+/// Transposes the sparse matrix, or undoes that. Values stay in the order of the pattern's entries.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_transpose(spmm: Option<&mut ww_spmm>) -> ww_status {
+    set(spmm, Spmm::transposed)
+}
+
+/// Sets the number of products, or heads, that share the pattern. The default is 1.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_set_batches(spmm: Option<&mut ww_spmm>, batches: usize) -> ww_status {
+    set(spmm, |product| product.batches(batches))
+}
+
+/// Sets the elements from one index to the next along each of an operand's axes: batch, row and depth for the dense
+/// input and the output, and batch and entry for the values. By default each is packed in that order.
+///
+/// Inputs may overlap themselves. Each stride of the output must step over all axes with smaller ones.
+///
+/// # Safety
+///
+/// The array has `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_spmm_set_memory_strides(
+    spmm: Option<&mut ww_spmm>,
+    operand: ww_operand,
+    strides: *const usize,
+    count: usize,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    guard(|| unsafe { required(spmm, "spmm")?.operands.set_strides(operand, strides, count) })
+}
+
+/// Sets the least alignment of the addresses that the dense input or the output will have. The default is 16 bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_set_alignment(spmm: Option<&mut ww_spmm>, operand: ww_operand, bytes: usize) -> ww_status {
+    guard(|| required(spmm, "spmm")?.operands.set_alignment(operand, bytes))
+}
+
+/// Balances the pattern's rows, in time and memory linear in its entries and sides, and makes a plan.
+///
+/// `dtype` is that of the dense input and the output. `values_dtype` is the same or, if they have 16 bits, may be f32.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_plan(
+    spmm: Option<&ww_spmm>,
+    dtype: ww_dtype,
+    values_dtype: ww_dtype,
+    device: Option<&ww_device>,
+    plan: Option<&mut MaybeUninit<*mut ww_plan>>,
+) -> ww_status {
+    let make = || {
+        let (product, device) = (required(spmm, "spmm")?.described(), &required(device, "device")?.device);
+        product.plan_untyped(DType::decode(dtype)?, DType::decode(values_dtype)?, device)
+    };
+    guard(|| create(plan, "plan", || make().map(Plan::Spmm).map(ww_plan)))
+}
+
+/// Frees a description. Its plans stay valid.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_destroy(spmm: Option<Box<ww_spmm>>) {
+    drop(spmm);
+}
+
+/// Enqueues output = `alpha` * sparse * dense + `beta` * output, as `ww_sddmm_run` enqueues its product. The old output
+/// is read only if `beta` is not 0. Every run of a plan gives the same bits.
+///
+/// # Safety
+///
+/// As `ww_conv_forward`. The plan, whose tables the run reads, is not destroyed until the run has ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_spmm_run(
+    plan: Option<&ww_plan>,
+    values: *const c_void,
+    dense: *const c_void,
+    output: *mut c_void,
+    alpha: f64,
+    beta: f64,
+    workspace: *mut c_void,
+    workspace_bytes: usize,
+    stream: *mut c_void,
+) -> ww_status {
+    guard(|| {
+        let plan = required(plan, "plan")?;
+        let Plan::Spmm(spmm) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+        let mut operands = SpmmOperands::new(address(values), address(dense), address(output));
+        (operands.alpha, operands.beta, operands.workspace) = (alpha, beta, address(workspace));
+        // SAFETY: the caller's contract.
+        unsafe { spmm.run_raw(RawStream::from_ptr(stream), &operands) }
+    })
+}
