@@ -16,7 +16,7 @@ SDDMM_ALGORITHM = 0
 SPMM_ALGORITHMS = {"default": 0, "ALG1": 4, "ALG2": 6, "ALG3": 12}
 
 ONE, ZERO = c_float(1), c_float(0)
-PRODUCT = [c_void_p, c_int, c_int, *[c_void_p] * 5, c_int, c_int, c_void_p]
+PRODUCT: list[type] = [c_void_p, c_int, c_int, *[c_void_p] * 5, c_int, c_int, c_void_p]
 PARAMETERS: dict[str, list[type]] = {
     "Create": [c_void_p],
     "SetStream": [c_void_p, c_void_p],

@@ -3,14 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "check.h"
 #include "warpweft.h"
-
-static void check(ww_status status) {
-    if (status != WW_OK) {
-        fprintf(stderr, "error: %s\n", ww_last_error());
-        exit(EXIT_FAILURE);
-    }
-}
 
 int main(void) {
     ww_device *device;

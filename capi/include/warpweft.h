@@ -215,7 +215,7 @@ typedef int32_t ww_precision;
 // Success.
 #define WW_OK 0
 
-// An argument breaks a rule. Nothing was launched.
+// An argument breaks a rule. No operand was written.
 #define WW_INVALID_ARGUMENT 1
 
 // The request is legal, but this device or the forced algorithm cannot serve it.

@@ -13,7 +13,7 @@ use crate::boundary::c_string;
 pub type ww_status = i32;
 /// Success.
 pub const WW_OK: ww_status = 0;
-/// An argument breaks a rule. Nothing was launched.
+/// An argument breaks a rule. No operand was written.
 pub const WW_INVALID_ARGUMENT: ww_status = 1;
 /// The request is legal, but this device or the forced algorithm cannot serve it.
 pub const WW_UNSUPPORTED: ww_status = 2;

@@ -1,6 +1,8 @@
 //! The exported functions, called as C would call them.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each call passes live values of the sizes that it states")]
 
+mod sparse;
+
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::{ptr, thread};

@@ -14,8 +14,13 @@ cc -E -P "$capi/include/warpweft.h" | grep -oE '\bww_\w+\(' | tr -d '(' | sort >
 nm --dynamic --defined-only --format=just-symbols "$lib/libwarpweft_capi.so" | sort >"$scratch/exported"
 diff -u "$scratch/declared" "$scratch/exported"
 
-cc -std=c11 "${strict[@]}" -I"$capi/include" "$capi/examples/conv.c" -o "$scratch/conv" \
-    -L"$lib" -Wl,-rpath,"$lib" -lwarpweft_capi
-"$scratch/conv" >"$scratch/printed"
-diff -u <(echo "0 2 5 3") "$scratch/printed"
-echo "The header declares the library's $(wc -l <"$scratch/exported") functions, and the example is right."
+# Builds and runs an example, which must print the second argument.
+example() {
+    cc -std=c11 "${strict[@]}" -I"$capi/include" "$capi/examples/$1.c" -o "$scratch/$1" \
+        -L"$lib" -Wl,-rpath,"$lib" -lwarpweft_capi
+    "$scratch/$1" >"$scratch/printed"
+    diff -u <(echo "$2") "$scratch/printed"
+}
+example conv "0 2 5 3"
+example sddmm "12 7 34; 10 1 11 2"
+echo "The header declares the library's $(wc -l <"$scratch/exported") functions, and the examples are right."

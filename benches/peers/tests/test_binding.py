@@ -4,13 +4,30 @@ import ctypes
 import os
 import re
 import unittest
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import binding
-from binding import Algorithm, Conv, DType, Layout, Library, Queue, WarpweftError
+from binding import (
+    Algorithm,
+    Conv,
+    Csr,
+    DType,
+    Handle,
+    Index,
+    Layout,
+    Library,
+    Memory,
+    Operand,
+    Precision,
+    Queue,
+    Sddmm,
+    Tier,
+    WarpweftError,
+)
 
 ROOT = Path(__file__).resolve().parents[3]
 LIBRARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/libwarpweft_capi.so"
@@ -29,7 +46,7 @@ def convolve(x: np.ndarray, w: np.ndarray) -> np.ndarray:
 
 class Header(unittest.TestCase):
     def test_enumerations_have_its_values(self) -> None:
-        for enumeration in (Algorithm, DType, Layout):
+        for enumeration in (Algorithm, DType, Index, Layout, Memory, Operand, Precision, Tier):
             defined = re.findall(rf"#define WW_{enumeration.__name__.upper()}_(\w+) (\d+)", HEADER)
             self.assertEqual({name: int(value) for name, value in defined}, dict(enumeration.__members__))
 
@@ -69,10 +86,43 @@ class Emulator(unittest.TestCase):
             ranking.tune(1.0)
             self.assertTrue(ranking.candidates())
             for candidate in ranking.candidates():
-                y, workspace = np.full_like(expected, np.nan), np.empty(candidate.workspace_bytes, np.uint8)
-                queue = Queue(workspace=workspace.ctypes.data, workspace_bytes=workspace.size)
-                binding.conv_forward(ranking.plan(candidate.index), *(a.ctypes.data for a in (inputs, taps, y)), queue)
-                np.testing.assert_array_equal(y, expected, candidate.description)
+                with self.subTest(candidate.description):
+                    self.check(binding.conv_forward, ranking.plan(candidate.index), inputs, taps, expected)
+
+    def test_an_sddmm_with_heads_and_its_gradients_are_right(self) -> None:
+        rng, heads, depth = np.random.default_rng(0), 3, 8
+        rows, columns = (indices.astype(np.int32) for indices in np.nonzero(rng.random((40, 50)) < 0.4))
+        offsets = np.searchsorted(rows, np.arange(41)).astype(np.int32)
+        pattern = Csr(40, 50, offsets.ctypes.data, columns.ctypes.data, len(rows)).validate(self.device)
+        sddmm = Sddmm(pattern, depth, heads, head_stride=len(rows))
+        shapes = (40, heads, depth), (50, heads, depth), (heads, len(rows))
+        a, b, g = (rng.integers(-4, 5, shape).astype(np.float32) for shape in shapes)
+
+        ranking, products = sddmm.rank(self.device, DType.F32), np.einsum("ehd,ehd->he", a[rows], b[columns])
+        self.assertEqual(
+            {candidate.algorithm for candidate in ranking.candidates()}, {Algorithm.GATHER, Algorithm.TILES}
+        )
+        for candidate in ranking.candidates():
+            with self.subTest(candidate.description):
+                self.check(binding.sddmm_run, ranking.plan(candidate.index), a, b, products)
+
+        sparse = np.zeros((heads, 40, 50), np.float32)
+        sparse[:, rows, columns] = g
+        for operand, other, formula in ((Operand.A, b, "hij,jhd->ihd"), (Operand.B, a, "hij,ihd->jhd")):
+            plan = sddmm.plan_gradient(operand, self.device, DType.F32)
+            self.check(binding.spmm_run, plan, g, other, np.einsum(formula, sparse, other))
+
+    @staticmethod
+    def check(
+        run: Callable[..., None], plan: Handle, first: np.ndarray, second: np.ndarray, expected: np.ndarray
+    ) -> None:
+        result, workspace = (
+            np.full(expected.shape, np.nan, np.float32),
+            np.empty(binding.workspace_bytes(plan), np.uint8),
+        )
+        queue = Queue(workspace=workspace.ctypes.data, workspace_bytes=workspace.size)
+        run(plan, first.ctypes.data, second.ctypes.data, result.ctypes.data, queue)
+        np.testing.assert_array_equal(result, expected)
 
     def test_a_failure_carries_the_message(self) -> None:
         conv = Conv([1, 3, 8], [4, 5, 3], stride=[1], padding=[0], dilation=[1], groups=1)
