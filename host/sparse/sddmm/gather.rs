@@ -97,16 +97,15 @@ impl Gather {
     ///
     /// The operands lie as this was chosen for, and the list is not empty. Its indices are theirs, and the results'.
     pub unsafe fn enqueue(&self, queue: Queue<'_>, list: List, [a, b]: [Dense; 2], results: Results) -> Result<()> {
-        /// Enough blocks for this many waves even out the load. More would only add launches.
-        const WAVES: u64 = 4;
         /// Blocks that run together should work on nearby entries, which share rows in L2.
         const MAX_ROUNDS: u64 = 16;
         let teams = u64::from(self.entry.threads >> self.team_bits);
         let sheaf = if self.heads_side_by_side { self.batches.next_power_of_two().min(teams).min(8) } else { 1 };
         let (sheaves, turns) =
             (self.batches.div_ceil(sheaf), u64::from(list.entries).div_ceil(QUAD as u64 * teams / sheaf));
+        // One wave if possible, as a team's later rounds find their indices loaded already.
         let wave = RESIDENT_BLOCKS * self.multiprocessors;
-        let rounds = (turns * sheaves / (WAVES * wave)).clamp(1, MAX_ROUNDS).min(turns);
+        let rounds = (turns * sheaves).div_ceil(wave).min(MAX_ROUNDS).min(turns);
         let spans = turns.div_ceil(rounds);
         // One launch has only so many blocks, which is never too few for fewer than 2³¹ values.
         let batches_at_once = u64::from(Grid::MAX_BLOCKS) / spans * sheaf;

@@ -125,11 +125,12 @@ impl Work {
 fn longest_piece(terms: f64, starts: &[u32], device: &Device) -> u32 {
     const THREADS_A_MULTIPROCESSOR: f64 = 1024.0;
     /// The entries that a thread sums in the time of a second launch.
-    const SECOND_LAUNCH_ENTRIES: u32 = 12;
+    const SECOND_LAUNCH_ENTRIES: f64 = 28.0;
     let share = terms / (THREADS_A_MULTIPROCESSOR * f64::from(device.multiprocessors()));
     let longest = ((share / 2.0) as u32).clamp(16, 256).next_multiple_of(4);
     let longest_row = starts.windows(2).map(|bounds| bounds[1] - bounds[0]).max().unwrap_or(0);
-    if longest_row <= longest + SECOND_LAUNCH_ENTRIES { longest + SECOND_LAUNCH_ENTRIES } else { longest }
+    let stays_whole = f64::from(longest_row) <= (2.0 * share + SECOND_LAUNCH_ENTRIES).min(512.0);
+    if stays_whole { longest_row.max(longest) } else { longest }
 }
 
 impl SpmmPlan<Untyped> {

@@ -138,6 +138,26 @@ impl<T: Pod> Global<T> {
         }
     }
 
+    /// Writes a value of 2 or 4 bytes if `wanted`. Unlike a branch, this lets the work for many stores overlap.
+    ///
+    /// # Safety
+    ///
+    /// If `wanted`, as [`Self::store`].
+    #[inline(always)]
+    pub unsafe fn store_if(self, wanted: bool, value: T) {
+        const { assert!(matches!(size_of::<T>(), 2 | 4), "a predicated store moves 2 or 4 bytes") };
+        instruction! {
+            gpu: if size_of::<T>() == 2 {
+                asm!("{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p st.global.b16 [{}], {}; }}", in(reg32) u32::from(wanted),
+                    in(reg64) self.address, in(reg16) core::mem::transmute_copy::<T, u16>(&value))
+            } else {
+                asm!("{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p st.global.b32 [{}], {}; }}", in(reg32) u32::from(wanted),
+                    in(reg64) self.address, in(reg32) core::mem::transmute_copy::<T, u32>(&value))
+            },
+            emulator: if wanted { isa::store_global(self.address, value) },
+        }
+    }
+
     /// Starts fetching the value's cache line into L2.
     ///
     /// # Safety

@@ -108,7 +108,8 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Gather<T, N, O
             // Shifting the sums down keeps them in registers, with one copy of the epilogue's code.
             while entry < last {
                 if p.results.plain != 0 && p.positions.is_null() {
-                    p.results.plain_store(batch, T::narrow)(sums[0], entry);
+                    let (values, alpha) = p.results.plain_batch::<T>(batch);
+                    values.offset(entry.into()).store(T::narrow(alpha * sums[0]));
                 } else {
                     let position =
                         if p.positions.is_null() { entry } else { reader.read(p.positions.offset(entry.into())) };

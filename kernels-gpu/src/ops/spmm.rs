@@ -158,8 +158,13 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Multiply<T, N,
             if item.piece.slot == Piece::WHOLE {
                 return p.finish::<T, N>(sums, &item);
             }
-            for i in 0..N {
-                p.partial::<T::Sum, N>(item.piece.slot, &item).offset(i as u64).store(sums[i]);
+            let partial = p.partial::<T::Sum, N>(item.piece.slot, &item);
+            if N == 1 {
+                return partial.store(sums[0]);
+            }
+            let vectors: &[[u32; 4]] = bytemuck::cast_slice(&sums);
+            for i in 0..vectors.len() {
+                partial.cast().offset(i as u64).store(vectors[i]);
             }
         });
     }

@@ -147,7 +147,7 @@ impl Patch {
         write: impl FnOnce(),
     ) {
         /// Up to this many entries in every word, each lane walks its own.
-        const FEW: u32 = 14;
+        const FEW: u32 = 12;
         if warp::ballot(word.mask != 0) == 0 {
             return;
         }
@@ -158,10 +158,14 @@ impl Patch {
         warp::sync_warp();
 
         if results.plain != 0 && tiles.positions.is_null() {
-            let store = results.plain_store(batch.into(), narrow);
-            if dense { self.each_by_row::<8>(store) } else { self.each_by_lane::<2>(word, store) }
+            let (values, alpha) = results.plain_batch::<T>(batch.into());
+            let store = |found, sum: f32, rank: u32| values.offset(rank.into()).store_if(found, narrow(alpha * sum));
+            if dense { self.each_by_row::<8>(store) } else { self.each_by_lane::<4>(word, store) }
         } else {
-            let finish = |sum: f32, rank: u32| {
+            let finish = |found: bool, sum: f32, rank: u32| {
+                if !found {
+                    return;
+                }
                 let position =
                     if tiles.positions.is_null() { rank } else { tiles.positions.offset(rank.into()).load() };
                 results.finish::<T>(sum, batch.into(), position);
@@ -175,13 +179,13 @@ impl Patch {
         self.0 + PATCH_ROWS * LINE_BYTES
     }
 
-    /// Visits the entries with a lane for each column, so that stores coalesce. The loads of `ROWS` rows go together.
+    /// Visits each sum with whether it is an entry's, and that entry's rank. There is a lane for each column, so that stores coalesce. The loads of `ROWS` rows go together.
     ///
     /// # Safety
     ///
     /// The sums and the words are written.
     #[inline(always)]
-    unsafe fn each_by_row<const ROWS: usize>(self, visit: impl Fn(f32, u32)) {
+    unsafe fn each_by_row<const ROWS: usize>(self, visit: impl Fn(bool, f32, u32)) {
         let lane = warp::lane_id();
         // The shuffle hides the count, so that the loop stays rolled.
         for turn in 0..warp::shuffle(PATCH_ROWS / ROWS as u32, 0) {
@@ -193,20 +197,26 @@ impl Patch {
             }
             for i in 0..2 * ROWS {
                 let Word { mask, first } = words[i / 2][i % 2];
-                if mask & (1 << lane) != 0 {
-                    visit(sums[i / 2][i % 2], first + (mask & ((1 << lane) - 1)).count_ones());
-                }
+                visit(
+                    mask & (1 << lane) != 0,
+                    sums[i / 2][i % 2],
+                    first.wrapping_add((mask & ((1 << lane) - 1)).count_ones()),
+                );
             }
         }
     }
 
-    /// Visits the entries with a lane for each word, `AT_ONCE` at a time, so that empty columns cost nothing.
+    /// The same with a lane for each word, `AT_ONCE` at a time, so that empty columns cost nothing.
     ///
     /// # Safety
     ///
     /// The sums are written.
     #[inline(always)]
-    unsafe fn each_by_lane<const AT_ONCE: usize>(self, Word { mut mask, mut first }: Word, visit: impl Fn(f32, u32)) {
+    unsafe fn each_by_lane<const AT_ONCE: usize>(
+        self,
+        Word { mut mask, mut first }: Word,
+        visit: impl Fn(bool, f32, u32),
+    ) {
         let (row, start) = (warp::lane_id() / 2, warp::lane_id() % 2 * WORD_COLUMNS);
         while mask != 0 {
             let (mut sums, mut found) = ([0.0; AT_ONCE], [false; AT_ONCE]);
@@ -216,9 +226,7 @@ impl Patch {
                 mask &= mask.wrapping_sub(1);
             }
             for i in 0..AT_ONCE {
-                if found[i] {
-                    visit(sums[i], first + i as u32);
-                }
+                visit(found[i], sums[i], first.wrapping_add(i as u32));
             }
             first = first.wrapping_add(AT_ONCE as u32);
         }

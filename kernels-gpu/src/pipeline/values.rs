@@ -66,16 +66,10 @@ pub struct Results {
 }
 
 impl Results {
-    /// A cheaper [`Self::finish`] for one batch of plain results, given the way to round them.
-    ///
-    /// # Safety
-    ///
-    /// The results are plain, and each call meets the contract of [`Self::finish`].
+    /// The first of a batch's values and their factor, which is all that plain results need.
     #[inline(always)]
-    pub unsafe fn plain_store<T: Element>(&self, batch: u64, narrow: impl Fn(T::Sum) -> T) -> impl Fn(T::Sum, u32) {
-        let (alpha, first) =
-            (T::Sum::from_scalar(self.alpha), self.values.data.cast::<T>().offset(batch * self.values.batch_step));
-        move |sum, position| first.offset(position.into()).store(narrow(alpha * sum))
+    pub fn plain_batch<T: Element>(&self, batch: u64) -> (Global<T>, T::Sum) {
+        (self.values.data.cast::<T>().offset(batch * self.values.batch_step), T::Sum::from_scalar(self.alpha))
     }
 
     /// Finishes and stores the result of one entry.
