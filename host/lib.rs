@@ -40,6 +40,7 @@ mod element;
 mod error;
 mod expectation;
 mod launch;
+mod overlap;
 #[cfg(feature = "cuda")]
 mod ptx;
 mod ranking;

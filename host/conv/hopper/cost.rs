@@ -9,6 +9,7 @@ use warpweft_kernels::pipeline::drain::BLOCK_ROWS;
 
 use super::lowering::Lowering;
 use super::tiling::{Panels, Tiling};
+use crate::overlap::soft_max;
 
 const LAUNCH_US: f64 = 1.88;
 const CYCLES_PER_US: f64 = 2050.0;
@@ -129,9 +130,4 @@ impl Block<'_> {
     fn panel_bytes(&self) -> f64 {
         (self.tiling.spec.columns * ROW_BYTES).into()
     }
-}
-
-/// The time of activities that overlap: the longest, and the more of the others the less sharp the overlap is.
-fn soft_max<const N: usize>(sharpness: f64, times: [f64; N]) -> f64 {
-    times.iter().map(|time| time.powf(sharpness)).sum::<f64>().powf(sharpness.recip())
 }

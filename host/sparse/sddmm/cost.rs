@@ -1,13 +1,27 @@
-//! The expected time of a tile kernel.
+//! The expected time of a tile kernel. Each term is a limit of the hardware, with constants measured on an H100.
 
+use warpweft_kernels::pipeline::consumers::{GROUP_WARPS, SLICE_BYTES, SLICES};
+use warpweft_kernels::pipeline::drain::BLOCK_ROWS;
 use warpweft_kernels::pipeline::sample::{PATCH_COLUMNS, PATCH_ROWS, STEP_BYTES};
 use warpweft_kernels::tile::product::Arithmetic;
 
 use super::tiles::TileKernel;
-use crate::Tier;
+use crate::overlap::soft_max;
 
 const CYCLES_PER_US: f64 = 1750.0;
-const COPY_BYTES_PER_CYCLE: f64 = 55.0;
+/// From a launch to its first landed step.
+const START_US: f64 = 1.6;
+/// What L2 brings one multiprocessor.
+const COPY_BYTES_PER_CYCLE: f64 = 60.0;
+const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
+/// What a stage loses by passing through the converters.
+const CONVERT_CYCLES: f64 = 100.0;
+/// The gap on the tensor cores between two tiles, besides any sampling.
+const GAP_CYCLES: f64 = 300.0;
+/// What a multiprocessor spends on the stores of a patch: at least, and more if the patch is full.
+const STORE_CYCLES: [f64; 2] = [140.0, 120.0];
+/// The time that one warp takes over a patch.
+const PATCH_LATENCY_CYCLES: f64 = 900.0;
 
 impl TileKernel {
     /// The time that one more tile with so many entries adds to a long list of them, in microseconds.
@@ -18,44 +32,62 @@ impl TileKernel {
     /// The expected time of `items` tiles with so many entries each, in microseconds.
     pub fn estimate_us(&self, items: u64, entries: f64) -> f64 {
         let waves = items.div_ceil(self.multiprocessors.into()) as f64;
-        let launch = if self.entry.tier == Tier::Sm90a { 2.3 } else { 3.5 };
-        launch
-            + ((waves - 1.0) * self.period_cycles(entries) + self.multiply_cycles() + self.sample_cycles(entries))
-                / CYCLES_PER_US
+        // A block of fewer than four warps leaves tensor cores idle, unless others are there to use them.
+        let waves = waves.max(f64::from(GROUP_WARPS) / self.sampling_warps());
+        let last = self.multiply_cycles() + self.sample_cycles(entries);
+        START_US + ((waves - 1.0) * self.period_cycles(entries) + last) / CYCLES_PER_US
     }
 
+    /// From one tile's end to the next one's, on one multiprocessor.
     fn period_cycles(&self, entries: f64) -> f64 {
-        let (multiply, sample) = (self.multiply_cycles(), self.sample_cycles(entries));
-        if self.stages.is_some() && self.takes_turns() {
-            (multiply + 200.0).max((multiply + sample + 600.0) / 2.0)
+        let (multiply, sample) = (self.multiply_cycles() + GAP_CYCLES, self.sample_cycles(entries));
+        // Two consumers in turns, or several small blocks, sample one tile while they multiply another.
+        if self.sampling_warps() <= f64::from(GROUP_WARPS) {
+            soft_max(3.0, [multiply, self.store_cycles(entries)]).max((multiply + sample) / 2.0)
         } else {
-            multiply + sample + 600.0
+            multiply + sample
         }
     }
 
     fn multiply_cycles(&self) -> f64 {
         let [rows, columns] = self.shape.map(f64::from);
-        let copy = (rows + columns) * f64::from(STEP_BYTES) / COPY_BYTES_PER_CYCLE;
-        let factor = match (self.spec.arithmetic, self.stages.is_some()) {
-            (Arithmetic::Half, true) => 1.0,
-            (Arithmetic::Half, false) => 1.8,
-            (Arithmetic::Tf32, true) => 1.5,
-            (Arithmetic::Tf32, false) => 2.2,
-            (Arithmetic::SplitTf32, true) => 3.6,
-            (Arithmetic::SplitTf32, false) => 6.0,
-            (Arithmetic::Fma, _) => 11.0,
+        let copied = (rows + columns) * f64::from(STEP_BYTES);
+        // A `wgmma` takes the tensor cores a cycle for two columns.
+        let products = rows / f64::from(BLOCK_ROWS) * f64::from(SLICES);
+        let tensor = products * columns / 2.0;
+        let read = products * (f64::from(BLOCK_ROWS) + columns) * f64::from(SLICE_BYTES) / SHARED_BYTES_PER_CYCLE;
+        // A converted stage is written, read and written again.
+        let converted = 3.0 * copied / SHARED_BYTES_PER_CYCLE + CONVERT_CYCLES;
+        let work = match (self.spec.arithmetic, self.stages.is_some()) {
+            (Arithmetic::Half, true) => tensor.max(read + copied / SHARED_BYTES_PER_CYCLE * if self.takes_turns() { 0.5 } else { 0.7 }),
+            (Arithmetic::Tf32, true) => read + converted,
+            (Arithmetic::SplitTf32, true) => 3.0 * read + converted,
+            (Arithmetic::Half, false) => 2.2 * tensor,
+            (Arithmetic::Tf32, false) => 2.6 * tensor,
+            (Arithmetic::SplitTf32, false) => 6.5 * tensor,
+            (Arithmetic::Fma, _) => 11.5 * tensor,
         };
-        let tensor = rows * columns / 32.0 * factor;
-        f64::from(self.steps) * (tensor.powi(4) + copy.powi(4)).powf(0.25)
+        f64::from(self.steps) * soft_max(8.0, [work, copied / COPY_BYTES_PER_CYCLE])
+    }
+
+    /// The warps that sample one tile.
+    fn sampling_warps(&self) -> f64 {
+        let warps = match self.stages {
+            Some(_) => GROUP_WARPS * self.shape[0] / self.spec.rows,
+            None => self.entry.threads / warpweft_kernels::instr::warp::LANES,
+        };
+        warps.into()
+    }
+
+    fn patches(&self) -> f64 {
+        (self.shape[0] / PATCH_ROWS * (self.shape[1] / PATCH_COLUMNS)).into()
+    }
+
+    fn store_cycles(&self, entries: f64) -> f64 {
+        self.patches() * STORE_CYCLES[0] + entries / f64::from(PATCH_ROWS * PATCH_COLUMNS) * STORE_CYCLES[1]
     }
 
     fn sample_cycles(&self, entries: f64) -> f64 {
-        let [rows, columns] = self.shape.map(f64::from);
-        let patches = if self.stages.is_some() {
-            f64::from(self.spec.rows * self.spec.columns / (4 * PATCH_ROWS * PATCH_COLUMNS))
-        } else {
-            2.0
-        };
-        patches * (400.0 + 800.0 * (3.0 * entries / (rows * columns)).min(1.0))
+        self.store_cycles(entries).max(self.patches() / self.sampling_warps() * PATCH_LATENCY_CYCLES)
     }
 }

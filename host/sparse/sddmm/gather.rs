@@ -69,13 +69,13 @@ impl Gather {
     /// The time that one more entry adds to a long list, in microseconds.
     pub fn us_per_entry(&self) -> f64 {
         /// What L1 and L2 together bring one multiprocessor, on patterns with some reuse.
-        const BYTES_PER_US: f64 = 62e3;
+        const BYTES_PER_US: f64 = 72e3;
         /// What indices, shuffles and the store cost each lane of a team, as bytes.
-        const LANE_OVERHEAD_BYTES: f64 = 6.0;
-        const ENTRY_OVERHEAD_BYTES: f64 = 16.0;
+        const LANE_OVERHEAD_BYTES: f64 = 8.0;
+        const ENTRY_OVERHEAD_BYTES: f64 = 4.0;
         let lanes = f64::from(1 << self.team_bits);
-        // A team that reads less than a cache line at a time still takes the cache's time for part of the rest.
-        let narrow = (8.0 / lanes).min(f64::from(self.runs) / lanes).max(1.0).sqrt();
+        // A team that reads only part of a cache line at a time takes the cache for longer than its share.
+        let narrow = if lanes < f64::from(self.runs) { 1.0 + (1.6 / lanes).powi(2) } else { 1.0 };
         let rows = (self.row_bytes[1] + self.row_bytes[0] / QUAD as f64) * narrow;
         let bytes = rows + ENTRY_OVERHEAD_BYTES + lanes * LANE_OVERHEAD_BYTES;
         self.batches as f64 * bytes / BYTES_PER_US / self.multiprocessors as f64
@@ -83,8 +83,8 @@ impl Gather {
 
     /// The expected time in microseconds.
     pub fn estimate_us(&self, entries: u64) -> f64 {
-        const LAUNCH_US: f64 = 1.2;
-        const PASS_LATENCY_US: f64 = 0.45;
+        const LAUNCH_US: f64 = 1.0;
+        const PASS_LATENCY_US: f64 = 0.7;
         let passes = f64::from(self.runs.div_ceil(1 << self.team_bits));
         if entries == 0 {
             0.0
@@ -103,9 +103,10 @@ impl Gather {
         let sheaf = if self.heads_side_by_side { self.batches.next_power_of_two().min(teams).min(8) } else { 1 };
         let (sheaves, turns) =
             (self.batches.div_ceil(sheaf), u64::from(list.entries).div_ceil(QUAD as u64 * teams / sheaf));
-        // One wave if possible, as a team's later rounds find their indices loaded already.
+        // As few whole waves as possible, as a team's later rounds find their indices loaded already.
         let wave = RESIDENT_BLOCKS * self.multiprocessors;
-        let rounds = (turns * sheaves).div_ceil(wave).min(MAX_ROUNDS).min(turns);
+        let waves = (turns * sheaves).div_ceil(wave * MAX_ROUNDS);
+        let rounds = (turns * sheaves).div_ceil(wave * waves).min(turns);
         let spans = turns.div_ceil(rounds);
         // One launch has only so many blocks, which is never too few for fewer than 2³¹ values.
         let batches_at_once = u64::from(Grid::MAX_BLOCKS) / spans * sheaf;

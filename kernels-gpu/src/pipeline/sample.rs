@@ -146,8 +146,8 @@ impl Patch {
         narrow: impl Fn(f32) -> T,
         write: impl FnOnce(),
     ) {
-        /// Up to this many entries in every word, each lane walks its own.
-        const FEW: u32 = 12;
+        /// Up to this many entries in every word, each lane walks its own. More would scatter too many stores.
+        const FEW: u32 = 4;
         if warp::ballot(word.mask != 0) == 0 {
             return;
         }
