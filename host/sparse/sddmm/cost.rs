@@ -59,7 +59,9 @@ impl TileKernel {
         // A converted stage is written, read and written again.
         let converted = 3.0 * copied / SHARED_BYTES_PER_CYCLE + CONVERT_CYCLES;
         let work = match (self.spec.arithmetic, self.stages.is_some()) {
-            (Arithmetic::Half, true) => tensor.max(read + copied / SHARED_BYTES_PER_CYCLE * if self.takes_turns() { 0.5 } else { 0.7 }),
+            (Arithmetic::Half, true) => {
+                tensor.max(read + copied / SHARED_BYTES_PER_CYCLE * if self.takes_turns() { 0.5 } else { 0.7 })
+            }
             (Arithmetic::Tf32, true) => read + converted,
             (Arithmetic::SplitTf32, true) => 3.0 * read + converted,
             (Arithmetic::Half, false) => 2.2 * tensor,

@@ -15,9 +15,6 @@ use crate::launch::{Grid, Queue};
 use crate::sparse::operands::{grid_of, newest};
 use crate::sparse::storage::Matrices;
 
-/// The blocks that a multiprocessor holds at once.
-const RESIDENT_BLOCKS: u64 = 6;
-
 /// A gather kernel, and the size of its teams.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Gather {
@@ -104,7 +101,7 @@ impl Gather {
         let (sheaves, turns) =
             (self.batches.div_ceil(sheaf), u64::from(list.entries).div_ceil(QUAD as u64 * teams / sheaf));
         // As few whole waves as possible, as a team's later rounds find their indices loaded already.
-        let wave = RESIDENT_BLOCKS * self.multiprocessors;
+        let wave = u64::from(self.entry.resident_blocks) * self.multiprocessors;
         let waves = (turns * sheaves).div_ceil(wave * MAX_ROUNDS);
         let rounds = (turns * sheaves).div_ceil(wave * waves).min(turns);
         let spans = turns.div_ceil(rounds);

@@ -250,13 +250,18 @@ impl<T, V> SddmmPlan<T, V> {
     fn results(&self, &SddmmOperands { values, factors, alpha, beta, .. }: &SddmmOperands) -> Results {
         let problem = &self.recipe.problem;
         let values = problem.values.at(values);
+        let is_plain = factors == 0 && beta == 0.0 && values.wide == 0;
         Results {
             values,
             factors: Global::new(factors),
             alpha: Scalar::new(alpha, problem.dtype),
             beta: Scalar::new(beta, problem.dtype),
             accumulates: (beta != 0.0).into(),
-            plain: (factors == 0 && beta == 0.0 && values.entry_step == 1 && values.wide == 0).into(),
+            plain_step: if is_plain {
+                u32::try_from(values.entry_step * problem.values.expected.size).unwrap_or(0)
+            } else {
+                0
+            },
         }
     }
 

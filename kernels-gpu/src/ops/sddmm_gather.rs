@@ -70,7 +70,7 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Gather<T, N, O
     const SPEC: RunSpec = RunSpec { dtype: T::DTYPE, run: N as u32 };
     const TIER: Tier = Reader::<OVERLAPS>::TIER;
     const THREADS: u32 = 128;
-    const RESIDENT_BLOCKS: u32 = 6;
+    const RESIDENT_BLOCKS: u32 = if OVERLAPS { 6 } else { 5 };
 
     #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
@@ -107,9 +107,9 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Gather<T, N, O
             let last = if stores && index <= last_quad { (entry + count).min(p.entries) } else { 0 };
             // Shifting the sums down keeps them in registers, with one copy of the epilogue's code.
             while entry < last {
-                if p.results.plain != 0 && p.positions.is_null() {
-                    let (values, alpha) = p.results.plain_batch::<T>(batch);
-                    values.offset(entry.into()).store(T::narrow(alpha * sums[0]));
+                if p.results.plain_step != 0 && p.positions.is_null() {
+                    let (result, to) = p.results.plain::<T>(batch)(sums[0], entry);
+                    to.store(T::narrow(result));
                 } else {
                     let position =
                         if p.positions.is_null() { entry } else { reader.read(p.positions.offset(entry.into())) };

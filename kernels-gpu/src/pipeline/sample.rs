@@ -157,10 +157,13 @@ impl Patch {
         (self.words() + warp::lane_id() * size_of::<Word>() as u32).store(word);
         warp::sync_warp();
 
-        if results.plain != 0 && tiles.positions.is_null() {
-            let (values, alpha) = results.plain_batch::<T>(batch.into());
-            let store = |found, sum: f32, rank: u32| values.offset(rank.into()).store_if(found, narrow(alpha * sum));
-            if dense { self.each_by_row::<8>(store) } else { self.each_by_lane::<4>(word, store) }
+        if results.plain_step != 0 && tiles.positions.is_null() {
+            let plain = results.plain::<T>(batch.into());
+            let store = |found, sum: f32, rank: u32| {
+                let (result, to) = plain(sum, rank);
+                to.store_if(found, narrow(result));
+            };
+            if dense { self.each_by_row::<{ PATCH_ROWS as usize }>(store) } else { self.each_by_lane::<4>(word, store) }
         } else {
             let finish = |found: bool, sum: f32, rank: u32| {
                 if !found {
@@ -179,7 +182,8 @@ impl Patch {
         self.0 + PATCH_ROWS * LINE_BYTES
     }
 
-    /// Visits each sum with whether it is an entry's, and that entry's rank. There is a lane for each column, so that stores coalesce. The loads of `ROWS` rows go together.
+    /// Visits each sum with whether it is an entry's, and that entry's rank. There is a lane for each column,
+    /// so that stores coalesce. `ROWS` rows are unrolled.
     ///
     /// # Safety
     ///
@@ -187,21 +191,17 @@ impl Patch {
     #[inline(always)]
     unsafe fn each_by_row<const ROWS: usize>(self, visit: impl Fn(bool, f32, u32)) {
         let lane = warp::lane_id();
-        // The shuffle hides the count, so that the loop stays rolled.
-        for turn in 0..warp::shuffle(PATCH_ROWS / ROWS as u32, 0) {
-            let (mut words, mut sums) = ([[Word::zeroed(); 2]; ROWS], [[0.0; 2]; ROWS]);
-            for i in 0..ROWS {
-                let row = turn * ROWS as u32 + i as u32;
-                words[i] = (self.words() + row * size_of::<[Word; 2]>() as u32).load();
-                sums[i] = [self.cell(row, lane).load(), self.cell(row, WORD_COLUMNS + lane).load()];
-            }
-            for i in 0..2 * ROWS {
-                let Word { mask, first } = words[i / 2][i % 2];
-                visit(
-                    mask & (1 << lane) != 0,
-                    sums[i / 2][i % 2],
-                    first.wrapping_add((mask & ((1 << lane) - 1)).count_ones()),
-                );
+        let turns = PATCH_ROWS / ROWS as u32;
+        // The shuffles hide the count, so that the loop stays rolled, and the bits, so that they are not shifted each time.
+        let [own, before] = [1 << lane, (1 << lane) - 1].map(|bits| warp::shuffle(bits, lane));
+        for turn in 0..if turns > 1 { warp::shuffle(turns, 0) } else { 1 } {
+            for row in turn * ROWS as u32..(turn + 1) * ROWS as u32 {
+                let words: [Word; 2] = (self.words() + row * size_of::<[Word; 2]>() as u32).load();
+                for half in 0..2 {
+                    let (Word { mask, first }, sum) =
+                        (words[half], (self.cell(row, lane) + half as u32 * 4 * WORD_COLUMNS).load());
+                    visit(mask & own != 0, sum, first.wrapping_add((mask & before).count_ones()));
+                }
             }
         }
     }

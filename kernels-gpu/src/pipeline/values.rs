@@ -61,15 +61,18 @@ pub struct Results {
     pub beta: Scalar,
     /// Nonzero if the old value is read.
     pub accumulates: u32,
-    /// Nonzero if there are no factors, nothing is read, and a batch's values are packed and have the operands' type.
-    pub plain: u32,
+    /// The bytes from one entry's value to the next if results are *plain*, else 0. Plain results have no factors, read
+    /// nothing, and have the operands' type.
+    pub plain_step: u32,
 }
 
 impl Results {
-    /// The first of a batch's values and their factor, which is all that plain results need.
+    /// What takes an entry's sum and position to its result and address, if results are plain.
     #[inline(always)]
-    pub fn plain_batch<T: Element>(&self, batch: u64) -> (Global<T>, T::Sum) {
-        (self.values.data.cast::<T>().offset(batch * self.values.batch_step), T::Sum::from_scalar(self.alpha))
+    pub fn plain<T: Element>(&self, batch: u64) -> impl Fn(T::Sum, u32) -> (T::Sum, Global<T>) + use<T> {
+        let first = self.values.data.offset(batch * self.values.batch_step * size_of::<T>() as u64);
+        let (alpha, step) = (T::Sum::from_scalar(self.alpha), u64::from(self.plain_step));
+        move |sum, position| (alpha * sum, first.offset(u64::from(position) * step).cast())
     }
 
     /// Finishes and stores the result of one entry.

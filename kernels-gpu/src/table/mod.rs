@@ -14,6 +14,8 @@ pub struct Entry {
     pub tier: Tier,
     /// Threads in a block.
     pub threads: u32,
+    /// Blocks that its registers let a multiprocessor hold, at least.
+    pub resident_blocks: u32,
     /// The size of its argument.
     pub params_bytes: usize,
     /// One thread's work on the emulator, given the argument's bytes, aligned to 64.
@@ -36,6 +38,7 @@ impl<S> Row<S> {
             name,
             tier: K::TIER,
             threads: K::THREADS,
+            resident_blocks: K::RESIDENT_BLOCKS,
             params_bytes: size_of::<K::Params>(),
             #[cfg(feature = "emulator")]
             emulate: crate::instr::entry::emulate::<K>,
