@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use super::scratch;
+use crate::Result;
+
 /// Items in order of their group.
 #[derive(Debug)]
 pub(super) struct Grouping {
@@ -13,20 +16,20 @@ pub(super) struct Grouping {
 
 impl Grouping {
     /// Sorts fewer than 2³² items into `groups`.
-    pub fn new<T: Copy>(items: &[T], groups: usize, group_of: impl Fn(T) -> u32) -> Self {
-        let mut starts = vec![0; groups + 1];
+    pub fn new<T: Copy>(items: &[T], groups: usize, group_of: impl Fn(T) -> u32) -> Result<Self> {
+        let mut starts = scratch::zeros::<u32>(groups + 1)?;
         items.iter().for_each(|&item| starts[group_of(item) as usize + 1] += 1);
         (0..groups).for_each(|group| starts[group + 1] += starts[group]);
-        let order = (!items.is_sorted_by_key(|&item| group_of(item))).then(|| {
-            let (mut order, mut next) = (vec![0; items.len()], starts.clone());
-            for (index, &item) in items.iter().enumerate() {
-                let rank = &mut next[group_of(item) as usize];
-                order[*rank as usize] = index as u32;
-                *rank += 1;
-            }
-            order
-        });
-        Self { starts, order }
+        if items.is_sorted_by_key(|&item| group_of(item)) {
+            return Ok(Self { starts, order: None });
+        }
+        let (mut order, mut next) = (scratch::zeros(items.len())?, scratch::collect(groups, starts.iter().copied())?);
+        for (index, &item) in items.iter().enumerate() {
+            let rank = &mut next[group_of(item) as usize];
+            order[*rank as usize] = index as u32;
+            *rank += 1;
+        }
+        Ok(Self { starts, order: Some(order) })
     }
 
     /// The number of groups.

@@ -28,7 +28,8 @@ macro_rules! indices {
 }
 indices!(i32, u32, i64, u64, usize);
 
-/// Offsets, rows or columns of a [`Pattern`](crate::Pattern). Slices, arrays, vectors, buffers and views convert into it.
+/// Offsets, rows or columns of a [`Pattern`](crate::Pattern). Slices, arrays, vectors, buffers and views convert into
+/// it.
 #[derive(Clone, Copy, Debug)]
 pub struct Indices<'a> {
     place: Place<'a>,
@@ -49,8 +50,8 @@ impl<'a> Indices<'a> {
     ///
     /// # Safety
     ///
-    /// They lie in the memory of the device that the pattern is made on. They are written before the stream that it is made
-    /// on reaches that call (see [`Stream::wait_for_raw`]), and do not change until the call returns.
+    /// They lie in the memory of the device that the pattern is made on. They are written before the stream that it is
+    /// made on reaches that call (see [`Stream::wait_for_raw`]), and do not change until the call returns.
     pub unsafe fn from_raw<I: Index>(address: u64, len: usize) -> Self {
         Self::new::<I>(Place::Raw(address), len)
     }

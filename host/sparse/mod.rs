@@ -2,12 +2,14 @@
 
 mod grouping;
 mod indices;
-mod operands;
+mod kernels;
 mod pattern;
+mod scratch;
 mod sddmm;
 mod spmm;
 mod staging;
 mod storage;
+mod tables;
 
 pub use self::indices::{Index, Indices};
 pub use self::pattern::Pattern;

@@ -8,7 +8,7 @@ use warpweft_kernels::table::import::ROWS;
 use warpweft_kernels::tile::divisor::WideDivisor;
 
 use super::indices::DeviceIndices;
-use super::operands::Table;
+use super::tables::Table;
 use crate::error::require;
 use crate::launch::{Grid, Queue, Region};
 use crate::{Buffer, Device, Error, Indices, Result, Stream};
@@ -20,8 +20,9 @@ const MAX_ENTRIES: usize = u32::MAX as usize - 255;
 
 /// The positions of a sparse matrix's entries, in a device's memory. Clones are cheap.
 ///
-/// Entries may come in any order and more than once, and values always follow the order in which they were given. Making
-/// a pattern checks every index and waits for the stream. It keeps eight bytes an entry, and nothing of the caller's.
+/// Entries may come in any order and more than once, and values always follow the order in which they were given.
+/// Making a pattern checks every index and waits for the stream. It keeps eight bytes an entry, and nothing of the
+/// caller's.
 ///
 /// ```
 /// # let stream = warpweft::Device::best()?.stream()?;
@@ -62,15 +63,17 @@ impl Pattern {
         columns: impl Into<Indices<'a>>,
     ) -> Result<Self> {
         let (rows, columns) = (rows.into(), columns.into());
-        require!(rows.len == columns.len, "there are {} rows, but {} columns", rows.len, columns.len);
+        require!(rows.len == columns.len, "there are {} row indices, but {} column indices", rows.len, columns.len);
         Source { shape, block: [1, 1], compressed: false }.import(stream, rows, columns)
     }
 
-    /// A matrix of `shape` whose row `i` has entries at `columns[offsets[i]..offsets[i + 1]]`. Later columns are not read.
+    /// A matrix of `shape` whose row `i` has entries at `columns[offsets[i]..offsets[i + 1]]`. Later columns are not
+    /// read.
     ///
     /// # Errors
     ///
-    /// If the offsets do not rise from 0 within the columns, a column is outside the matrix, or there is too little memory.
+    /// If the offsets do not rise from 0 within the columns, a column is outside the matrix, or there is too little
+    /// memory.
     pub fn csr<'a>(
         stream: &Stream,
         shape: [usize; 2],
@@ -101,8 +104,10 @@ impl Pattern {
         let (offsets, rows) = (offsets.into(), shape[0] / block[0]);
         require!(
             offsets.len.checked_sub(1) == Some(rows),
-            "there are {} offsets, but {rows} rows need one more than that many",
-            offsets.len
+            "there are {} offsets, but {rows} rows{} need {}",
+            offsets.len,
+            unit_of(block),
+            rows as u128 + 1
         );
         Source { shape, block, compressed: true }.import(stream, offsets, columns.into())
     }
@@ -150,7 +155,7 @@ impl Source {
         let capacity = columns.len as u128 * (block[0] * block[1]) as u128;
         require!(
             capacity <= MAX_ENTRIES as u128,
-            "there are {capacity} entries, but a pattern has at most {MAX_ENTRIES}"
+            "the column indices stand for {capacity} entries, but a pattern has at most {MAX_ENTRIES}"
         );
         let threads = (capacity as usize).div_ceil(ENTRIES_A_THREAD);
         let list = || Buffer::<u32>::uninitialized(stream, threads * ENTRIES_A_THREAD);
@@ -190,13 +195,10 @@ impl Source {
         if let Some(message) = self.explain(findings, &given, columns.len, stream)? {
             return Err(Error::InvalidArgument(message));
         }
-        let table = |name, buffer| Table { name, buffer: Arc::new(buffer) };
-        Ok(Pattern {
-            device: stream.device().clone(),
-            shape,
-            len: findings.count as usize * block[0] * block[1],
-            lists: [table("pattern's rows", listed_rows), table("pattern's columns", listed_columns)],
-        })
+        let len = findings.count as usize * block[0] * block[1];
+        let table = |name, list| trimmed(list, len, stream).map(|list| Table { name, buffer: Arc::new(list) });
+        let lists = [table("pattern's rows", listed_rows)?, table("pattern's columns", listed_columns)?];
+        Ok(Pattern { device: stream.device().clone(), shape, len, lists })
     }
 
     /// The rows and columns of blocks.
@@ -219,7 +221,7 @@ impl Source {
                 Some(before) if offset < before => {
                     format!("offset {index} is {offset}, less than the {before} before it")
                 }
-                Some(_) => format!("offset {index} is {offset}, but there are only {capacity} columns"),
+                Some(_) => format!("offset {index} is {offset}, but there are only {capacity} column indices"),
             }));
         }
         if findings.bad_index == 0 {
@@ -232,7 +234,23 @@ impl Source {
         } else {
             ("row", row, height)
         };
-        let (what, unit) = if self.block == [1, 1] { ("entry", "") } else { ("block", " of blocks") };
+        let (what, unit) = (if self.block == [1, 1] { "entry" } else { "block" }, unit_of(self.block));
         Ok(Some(format!("{what} {index} has {axis} {value}, but the matrix has {count} {axis}s{unit}")))
     }
+}
+
+/// What follows "rows" or "columns" in a message.
+fn unit_of(block: [usize; 2]) -> &'static str {
+    if block == [1, 1] { "" } else { " of blocks" }
+}
+
+/// A complete list of `entries`, without the room that it had for columns past the last offset.
+fn trimmed(list: Buffer<u32>, entries: usize, stream: &Stream) -> Result<Buffer<u32>> {
+    let len = entries.next_multiple_of(ENTRIES_A_THREAD);
+    if len == list.len() {
+        return Ok(list);
+    }
+    let mut shorter = Buffer::uninitialized(stream, len)?;
+    stream.copy(list.view(..len)?, &mut shorter)?;
+    stream.synchronize().map(|()| shorter)
 }

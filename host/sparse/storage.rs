@@ -123,32 +123,39 @@ impl Matrices {
 /// The validated values of a pattern's entries.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ValueArray {
-    pub dtype: DType,
+    /// Those of the dense operands, and of the values.
+    dtypes: [DType; 2],
     /// Along batches and entries. Zero along an axis that is never stepped.
     pub strides: [u64; 2],
     pub expected: Expectation,
-    wide: bool,
 }
 
 impl ValueArray {
     /// `sizes` are batches and entries, and `dtypes` those of the dense operands and of the values.
     pub fn new(sizes: [usize; 2], strides: Option<[usize; 2]>, dtypes: [DType; 2], writable: bool) -> Result<Self> {
         let ([operands, dtype], name) = (dtypes, "array of values");
-        let wide = dtype != operands;
         require!(
-            !wide || (operands.size() == 2 && dtype == DType::F32),
+            dtype == operands || (operands.size() == 2 && dtype == DType::F32),
             "the values are {dtype}, but with {operands} operands they must be {operands}{}",
             if operands.size() == 2 { " or f32" } else { "" }
         );
         let (_, strides, elements) = validate(name, sizes, strides.unwrap_or([sizes[1], 1]), dtype, writable)?;
         let size = dtype.size() as u64;
         let expected = Expectation { name, planned_as: name, elements, size, alignment: size, writable };
-        Ok(Self { dtype, strides, expected, wide })
+        Ok(Self { dtypes, strides, expected })
+    }
+
+    /// Refuses types, of the dense operands and of the values, other than those that were planned for.
+    pub fn require_types(&self, dtypes: [DType; 2]) -> Result<()> {
+        for ((what, planned), given) in ["operands", "values"].into_iter().zip(self.dtypes).zip(dtypes) {
+            require!(planned == given, "the plan is for {what} of {planned}, not {given}");
+        }
+        Ok(())
     }
 
     pub fn at(&self, address: u64) -> Values {
         let [batch_step, entry_step] = self.strides;
-        Values { data: Global::new(address), batch_step, entry_step, wide: self.wide.into() }
+        Values { data: Global::new(address), batch_step, entry_step, wide: (self.dtypes[0] != self.dtypes[1]).into() }
     }
 }
 

@@ -304,7 +304,7 @@ fn bad_patterns_are_named() {
     for (offsets, columns, source, cause) in [
         ([1, 1, 3], [2, 0, 2], host, "the first offset is 1"),
         ([0, 2, 1], [2, 0, 2], host, "offset 2 is 1, less than"),
-        ([0, 1, 4], [2, 0, 2], host, "there are only 3 columns"),
+        ([0, 1, 4], [2, 0, 2], host, "there are only 3 column indices"),
         ([0, 1, 3], [2, 3, 2], host, "entry 1 has column 3"),
         ([0, 1, 3], [2, 0, -1], [WW_INDEX_I32, WW_MEMORY_DEVICE], "entry 2 has column -1"),
         ([0, 1, 3], [2, 0, -1], [WW_INDEX_U32, WW_MEMORY_HOST], "entry 2 has column 4294967295"),

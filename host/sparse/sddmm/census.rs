@@ -1,9 +1,12 @@
 //! Counts a pattern's entries by square cells, and by tiles made of those. Empty cells cost nothing.
 
+use std::fmt;
 use std::ops::Range;
 
+use crate::Result;
 use crate::sparse::grouping::Grouping;
 use crate::sparse::pattern::Entries;
+use crate::sparse::scratch;
 
 /// The side of a cell, which divides those of all tiles.
 pub(super) const CELL: u32 = 64;
@@ -16,7 +19,6 @@ pub(super) struct Count {
     pub entries: u32,
 }
 
-#[derive(Debug)]
 pub(super) struct Census {
     pub entries: Entries,
     /// The entries by bands of [`CELL`] rows.
@@ -28,14 +30,14 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub fn new(entries: Entries, [height, width]: [usize; 2]) -> Self {
-        let bands = Grouping::new(&entries.rows, height.div_ceil(CELL as usize), |row| row / CELL);
-        let (mut tally, mut cells) = (Tally::new(width as u32, CELL), Vec::new());
+    pub fn new(entries: Entries, [height, width]: [usize; 2]) -> Result<Self> {
+        let bands = Grouping::new(&entries.rows, height.div_ceil(CELL as usize), |row| row / CELL)?;
+        let (mut tally, mut cells) = (Tally::new(width as u32, CELL)?, Vec::new());
         for band in 0..bands.len() {
             bands.for_each(band..band + 1, |position| tally.add(entries.columns[position as usize] / CELL, 1));
-            tally.flush(band as u32, &mut cells);
+            tally.flush(band as u32, &mut cells)?;
         }
-        Self { entries, bands, cells, width: width as u32 }
+        Ok(Self { entries, bands, cells, width: width as u32 })
     }
 
     /// The entries in cells that have at least `least`.
@@ -44,20 +46,27 @@ impl Census {
     }
 
     /// The tiles of so many rows and columns that hold entries, from the top down.
-    pub fn tiles(&self, [rows, columns]: [u32; 2]) -> Vec<Count> {
-        let (mut tally, mut tiles) = (Tally::new(self.width, columns), Vec::new());
+    pub fn tiles(&self, [rows, columns]: [u32; 2]) -> Result<Vec<Count>> {
+        let (mut tally, mut tiles) = (Tally::new(self.width, columns)?, Vec::new());
         let (down, across) = (rows / CELL, columns / CELL);
         for band in self.cells.chunk_by(|a, b| a.down / down == b.down / down) {
             band.iter().for_each(|cell| tally.add(cell.across / across, cell.entries));
-            tally.flush(band[0].down / down, &mut tiles);
+            tally.flush(band[0].down / down, &mut tiles)?;
         }
-        tiles
+        Ok(tiles)
     }
 
     /// Visits the position of each entry in these rows, whose ends are multiples of [`CELL`].
     pub fn for_each_in(&self, rows: Range<u32>, visit: impl FnMut(u32)) {
         let band = |row: u32| ((row / CELL) as usize).min(self.bands.len());
         self.bands.for_each(band(rows.start)..band(rows.end), visit);
+    }
+}
+
+/// Every candidate holds it, and it may have millions of entries, so they are left out.
+impl fmt::Debug for Census {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Census").field("cells", &self.cells.len()).finish_non_exhaustive()
     }
 }
 
@@ -68,8 +77,10 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(width: u32, columns: u32) -> Self {
-        Self { counts: vec![0; width.div_ceil(columns) as usize], touched: Vec::new() }
+    fn new(width: u32, columns: u32) -> Result<Self> {
+        let (len, mut touched) = (width.div_ceil(columns) as usize, Vec::new());
+        scratch::reserve(&mut touched, len)?;
+        Ok(Self { counts: scratch::zeros(len)?, touched })
     }
 
     fn add(&mut self, across: u32, entries: u32) {
@@ -80,8 +91,10 @@ impl Tally {
         *count += entries;
     }
 
-    fn flush(&mut self, down: u32, into: &mut Vec<Count>) {
+    fn flush(&mut self, down: u32, into: &mut Vec<Count>) -> Result<()> {
+        scratch::reserve(into, self.touched.len())?;
         let take = |across: u32| Count { down, across, entries: std::mem::take(&mut self.counts[across as usize]) };
         into.extend(self.touched.drain(..).map(take));
+        Ok(())
     }
 }

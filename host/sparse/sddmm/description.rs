@@ -90,17 +90,19 @@ impl Sddmm {
         Self { precision, ..self }
     }
 
-    /// Allows one algorithm only. [`Algorithm::Gather`] skips the analysis, so the pattern never leaves the device: that
-    /// suits one that is used once.
+    /// Allows one algorithm only. [`Algorithm::Gather`] skips the analysis, so the pattern never leaves the device:
+    /// that suits one that is used once.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm: Some(algorithm), ..self }
     }
 
-    /// Analyses the pattern, in time and memory linear in its entries, and plans the product that is expected to be fastest.
+    /// Analyses the pattern, in time and memory linear in its entries and sides, and plans the product that is expected
+    /// to be fastest.
     ///
     /// # Errors
     ///
-    /// If the description is illegal, a forced algorithm cannot take it, there is too little memory, or the driver fails.
+    /// If the description is illegal, a forced algorithm cannot take it, there is too little memory, or the driver
+    /// fails.
     pub fn plan<T: Element>(&self, device: &Device) -> Result<SddmmPlan<T>> {
         self.plan_mixed(device)
     }

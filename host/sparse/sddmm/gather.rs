@@ -12,7 +12,7 @@ use super::description::Problem;
 use crate::Result;
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
-use crate::sparse::operands::{grid_of, newest};
+use crate::sparse::kernels::{grid_of, newest};
 use crate::sparse::storage::Matrices;
 
 /// A gather kernel, and the size of its teams.

@@ -1,7 +1,7 @@
 //! A planned SDDMM: its tables on the device, and its runs.
 
-use std::fmt;
 use std::marker::PhantomData;
+use std::{fmt, iter};
 
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::sddmm_gather::QUAD;
@@ -12,10 +12,10 @@ use super::bitmaps::Bitmaps;
 use super::census::Census;
 use super::gather::List;
 use super::planner::{Recipe, Tiled};
-use crate::error::require;
 use crate::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::launch::Queue;
-use crate::sparse::operands::Tables;
+use crate::sparse::scratch;
+use crate::sparse::tables::Tables;
 use crate::{Buffer, Device, Element, RawStream, Result, SddmmCandidate, Stream, Untyped, View, ViewMut};
 
 /// An SDDMM with its kernels chosen and loaded, for operands of `T` and values of `V`. It prints as its candidate does.
@@ -82,7 +82,8 @@ pub struct SddmmOperands {
     pub b: u64,
     /// The first value.
     pub values: u64,
-    /// Scratch memory of the plan's [`workspace_bytes`](SddmmPlan::workspace_bytes), aligned to 16. It may hold garbage.
+    /// Scratch memory of the plan's [`workspace_bytes`](SddmmPlan::workspace_bytes), aligned to 16. It may hold
+    /// garbage.
     pub workspace: u64,
     /// A factor for each product, laid out as the values, or 0 for none. They may be the values themselves.
     pub factors: u64,
@@ -110,9 +111,9 @@ impl Work {
 
     fn divided(recipe: &Recipe, Tiled { kernel, least, .. }: Tiled, census: &Census) -> Result<Self> {
         let (stream, mut tables) = (recipe.device.stream()?, Tables::default());
-        let mut chosen = census.tiles(kernel.shape);
+        let mut chosen = census.tiles(kernel.shape)?;
         chosen.retain(|tile| tile.entries >= least);
-        let Bitmaps { corners, words, positions, others } = Bitmaps::new(census, kernel.shape, &chosen);
+        let Bitmaps { corners, words, positions, others } = Bitmaps::new(census, kernel.shape, &chosen)?;
         let tiles = Tiles {
             corners: tables.upload(&stream, "tiles", &corners)?,
             words: tables.upload(&stream, "bitmaps", &words)?,
@@ -121,13 +122,12 @@ impl Work {
             items: corners.len() as u32 * recipe.problem.batches as u32,
         };
         let of_others = |all: &[u32]| {
-            let mut list: Vec<_> = others.iter().map(|&position| all[position as usize]).collect();
-            list.resize(others.len().next_multiple_of(QUAD), 0);
-            list
+            let list = others.iter().map(|&position| all[position as usize]);
+            scratch::collect(others.len().next_multiple_of(QUAD), list.chain(iter::repeat(0)))
         };
         let list = List {
-            rows: tables.upload(&stream, "gathered rows", &of_others(&census.entries.rows))?,
-            columns: tables.upload(&stream, "gathered columns", &of_others(&census.entries.columns))?,
+            rows: tables.upload(&stream, "gathered rows", &of_others(&census.entries.rows)?)?,
+            columns: tables.upload(&stream, "gathered columns", &of_others(&census.entries.columns)?)?,
             positions: tables.upload(&stream, "gathered positions", &others)?,
             entries: others.len() as u32,
         };
@@ -154,9 +154,7 @@ impl SddmmPlan<Untyped> {
     ///
     /// If it was planned for other types.
     pub fn typed<T: Element, V: Element>(self) -> Result<SddmmPlan<T, V>> {
-        let (operands, values) = (self.recipe.problem.dtype, self.recipe.problem.values.dtype);
-        require!(operands == T::DTYPE, "the plan is for operands of {operands}, not {}", T::DTYPE);
-        require!(values == V::DTYPE, "the plan is for values of {values}, not {}", V::DTYPE);
+        self.recipe.problem.values.require_types([T::DTYPE, V::DTYPE])?;
         Ok(SddmmPlan { recipe: self.recipe, work: self.work, types: PhantomData })
     }
 }
@@ -206,8 +204,8 @@ impl<T: Element, V: Element> SddmmPlan<T, V> {
 }
 
 impl<T, V> SddmmPlan<T, V> {
-    /// Enqueues a run on a caller's memory and stream. It allocates nothing, waits for nothing and tracks nothing, so it
-    /// can be captured in a CUDA graph.
+    /// Enqueues a run on a caller's memory and stream. It allocates nothing, waits for nothing and tracks nothing, so
+    /// it can be captured in a CUDA graph.
     ///
     /// # Errors
     ///
@@ -215,8 +213,8 @@ impl<T, V> SddmmPlan<T, V> {
     ///
     /// # Safety
     ///
-    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), with the values as the output and the factors as the residual.
-    /// The plan, whose tables the run reads, also lives until the run has ended.
+    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), with the values as the output and the factors as the
+    /// residual. The plan, whose tables the run reads, also lives until the run has ended.
     pub unsafe fn run_raw(&self, stream: RawStream, operands: &SddmmOperands) -> Result<()> {
         if self.values_len() == 0 {
             return Ok(());
@@ -230,8 +228,8 @@ impl<T, V> SddmmPlan<T, V> {
         let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
         let (Recipe { operands: staged, tiled, gather, .. }, results) = (&self.recipe, self.results(operands));
 
-        // SAFETY: the caller's contract, and the alignments were just checked. The tables come from the validated pattern,
-        // and give each entry to one of the two kernels.
+        // SAFETY: the caller's contract, and the alignments were just checked. The tables come from the validated
+        // pattern, and give each entry to one of the two kernels.
         unsafe {
             let dense = [staged[0].enqueue(queue, a, workspace)?, staged[1].enqueue(queue, b, workspace)?];
             if let Some((tiled, tiles)) = tiled.zip(self.work.tiles) {

@@ -1,6 +1,6 @@
 //! Ranks the ways to divide a pattern between a tile kernel and the gather kernel.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,7 +105,7 @@ impl Planner<'_> {
             self.refuse_tiles("sddmm_tiles", format!("none of its kernels takes {} here", self.problem.dtype));
             return Ok(());
         }
-        let census = Arc::new(Census::new(pattern.download(&self.device.stream()?)?, pattern.shape()));
+        let census = Arc::new(Census::new(pattern.download(&self.device.stream()?)?, pattern.shape())?);
         let (entries, batches) = (pattern.len() as u64, self.problem.batches);
         if census.entries_in_cells_of(SPARSEST_CELL) < entries.div_ceil(4) {
             self.refuse_tiles("sddmm_tiles", "three quarters of the entries are too scattered for any tile".into());
@@ -116,7 +116,10 @@ impl Planner<'_> {
             self.gathers(operands).map(|gather| gather.us_per_entry()).fold(f64::MAX, f64::min) / batches as f64;
         let mut tiles_by_shape = HashMap::new();
         for kernel in kernels {
-            let tiles = tiles_by_shape.entry(kernel.shape).or_insert_with(|| census.tiles(kernel.shape));
+            let tiles = match tiles_by_shape.entry(kernel.shape) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => unknown.insert(census.tiles(kernel.shape)?),
+            };
             // Either each tile pays for itself, or all are taken to save the second launch.
             let worthwhile = Tiled::new(kernel, tiles, (kernel.us_per_tile(0.0) / us_per_entry) as u32 + 1);
             let all = Tiled::new(kernel, tiles, 1);

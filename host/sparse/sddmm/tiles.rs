@@ -98,6 +98,8 @@ impl TileKernel {
         let params = sddmm_hopper::Params {
             a: map(0)?,
             b: map(1)?,
+            operands,
+            depth: self.operands[0].sizes[2] as u32,
             results,
             tiles,
             stages,

@@ -2,7 +2,9 @@
 
 use warpweft_kernels::ops::spmm::Piece;
 
+use crate::Result;
 use crate::sparse::grouping::Grouping;
+use crate::sparse::scratch;
 
 /// Pieces whose lengths round up to the same multiple of this take the same number of turns.
 const LENGTH_GRAIN: u32 = 4;
@@ -19,8 +21,11 @@ pub(super) struct Pieces {
 
 impl Pieces {
     /// Row `i` has the entries `starts[i]..starts[i + 1]`. No piece is longer than `longest`, which is at least 2.
-    pub fn new(starts: &[u32], longest: u32) -> Self {
+    pub fn new(starts: &[u32], longest: u32) -> Result<Self> {
         let mut this = Self::default();
+        let counts = starts.windows(2).map(|bounds| (bounds[1] - bounds[0]).div_ceil(longest).max(1) as usize);
+        scratch::reserve(&mut this.pieces, counts.clone().sum())?;
+        scratch::reserve(&mut this.cut_rows, counts.filter(|&count| count > 1).count())?;
         for (row, bounds) in (0..).zip(starts.windows(2)) {
             let (start, end) = (bounds[0], bounds[1]);
             if end - start <= longest {
@@ -37,9 +42,9 @@ impl Pieces {
 
         let classes = longest.div_ceil(LENGTH_GRAIN);
         let shortness = |piece: Piece| classes - (piece.end - piece.start).div_ceil(LENGTH_GRAIN);
-        if let Some(order) = Grouping::new(&this.pieces, classes as usize + 1, shortness).order {
-            this.pieces = order.into_iter().map(|index| this.pieces[index as usize]).collect();
+        if let Some(order) = Grouping::new(&this.pieces, classes as usize + 1, shortness)?.order {
+            this.pieces = scratch::collect(order.len(), order.iter().map(|&index| this.pieces[index as usize]))?;
         }
-        this
+        Ok(this)
     }
 }

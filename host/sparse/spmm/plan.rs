@@ -1,5 +1,6 @@
 //! A planned sparse-times-dense product: its tables on the device, and its runs.
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::Zeroable;
@@ -10,17 +11,19 @@ use warpweft_kernels::tile::{divisor::WideDivisor, real::Scalar};
 
 use super::description::Problem;
 use super::pieces::Pieces;
-use crate::error::require;
 use crate::expectation::{refuse_shared_start, workspace_region};
 use crate::launch::Queue;
 use crate::sparse::grouping::Grouping;
-use crate::sparse::operands::{Tables, grid_of, newest};
+use crate::sparse::kernels::{grid_of, newest};
+use crate::sparse::scratch;
 use crate::sparse::staging::Staged;
+use crate::sparse::tables::Tables;
 use crate::{Buffer, Device, Element, Error, Pattern, RawStream, Result, Stream, Untyped, View, ViewMut};
 
 /// A sparse-times-dense product with its kernels chosen and loaded, for dense operands of `T` and values of `V`.
 ///
-/// It owns tables on the device, may run on several streams at once, and gives the same bits every time.
+/// It owns tables on the device, may run on several streams at once, and gives the same bits every time. It prints as
+/// its kernels' names, in a form that may change.
 #[derive(Clone, Debug)]
 pub struct SpmmPlan<T, V = T> {
     device: Device,
@@ -82,17 +85,17 @@ impl Work {
         let (stream, side) = (device.stream()?, usize::from(problem.transposed));
         let entries = pattern.download(&stream)?;
         let lists = [entries.rows, entries.columns];
-        let Grouping { starts, order } = Grouping::new(&lists[side], rows as usize, |row| row);
+        let Grouping { starts, order } = Grouping::new(&lists[side], rows as usize, |row| row)?;
         let sources = match &order {
             None => work.tables.share(&pattern.lists[1 - side]),
             Some(order) => {
-                let sources: Vec<_> = order.iter().map(|&position| lists[1 - side][position as usize]).collect();
-                work.tables.upload(&stream, "sources", &sources)?
+                let sources = order.iter().map(|&position| lists[1 - side][position as usize]);
+                work.tables.upload(&stream, "sources", &scratch::collect(order.len(), sources)?)?
             }
         };
         let positions = work.tables.upload(&stream, "positions", &order.unwrap_or_default())?;
         let terms = pattern.len() as f64 * (batches * depth / run) as f64;
-        let Pieces { pieces, cut_rows, slots } = Pieces::new(&starts, longest_piece(terms, &starts, device));
+        let Pieces { pieces, cut_rows, slots } = Pieces::new(&starts, longest_piece(terms, &starts, device))?;
 
         let too_large = || Error::InvalidArgument("the product is too large: its partial sums overflow 63 bits".into());
         let times_row =
@@ -121,7 +124,8 @@ impl Work {
     }
 }
 
-/// A piece should take a small part of the time that a thread has for all `terms`, or it holds the launch up at its end.
+/// A piece should take a small part of the time that a thread has for all `terms`, or it holds the launch up at its
+/// end.
 fn longest_piece(terms: f64, starts: &[u32], device: &Device) -> u32 {
     const THREADS_A_MULTIPROCESSOR: f64 = 1024.0;
     /// The entries that a thread sums in the time of a second launch.
@@ -145,13 +149,7 @@ impl SpmmPlan<Untyped> {
     /// If it was planned for other types.
     pub fn typed<T: Element, V: Element>(self) -> Result<SpmmPlan<T, V>> {
         let Self { device, problem, work, .. } = self;
-        require!(problem.dtype == T::DTYPE, "the plan is for operands of {}, not {}", problem.dtype, T::DTYPE);
-        require!(
-            problem.values.dtype == V::DTYPE,
-            "the plan is for values of {}, not {}",
-            problem.values.dtype,
-            V::DTYPE
-        );
+        problem.values.require_types([T::DTYPE, V::DTYPE])?;
         Ok(SpmmPlan { device, problem, work, types: PhantomData })
     }
 }
@@ -208,8 +206,8 @@ impl<T, V> SpmmPlan<T, V> {
     ///
     /// # Safety
     ///
-    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw). The plan, whose tables the run reads, also lives until the run
-    /// has ended.
+    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw). The plan, whose tables the run reads, also lives until the
+    /// run has ended.
     pub unsafe fn run_raw(&self, stream: RawStream, operands: &SpmmOperands) -> Result<()> {
         let (Problem { dtype, values, dense, output, .. }, work) = (&self.problem, &self.work);
         if work.launches.is_empty() {
@@ -266,5 +264,13 @@ impl<T, V> SpmmPlan<T, V> {
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
         &self.device
+    }
+}
+
+impl<T, V> fmt::Display for SpmmPlan<T, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kernels = self.work.dense.kernel().into_iter().chain(self.work.launches.iter().map(|&(entry, _)| entry));
+        let names: Vec<_> = kernels.map(|entry| entry.name).collect();
+        if names.is_empty() { f.pad("no launch, as the output is empty") } else { f.pad(&names.join(", ")) }
     }
 }

@@ -1,5 +1,7 @@
 //! The gradients of SDDMM, which are sparse-times-dense products.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use warpweft::reference::{Expected, norm_tolerance};
 use warpweft::{Device, Element, Precision, Sddmm, Spmm, bf16, f16};
@@ -7,16 +9,23 @@ use warpweft::{Device, Element, Precision, Sddmm, Spmm, bf16, f16};
 use super::case::{Placement, Positions, Setup};
 use crate::tensor::{Fill, Placed};
 use crate::testing::on_both_back_ends;
-use crate::{TIERS, judge, seeds};
+use crate::{TIERS, judge, kernel_names, seeds};
 
 on_both_back_ends!(
     both_gradients_match_the_reference,
+    each_row_of_the_product_and_of_the_copy_runs,
     the_gradients_are_the_products_adjoints,
     a_row_of_a_million_entries_is_summed_in_pieces
 );
 
-/// Checks one gradient, twice for the same bits. `side` is 0 for A's and 1 for B's.
-fn check<T: Element, V: Element>(device: &Device, positions: &Positions, setup: Setup, side: usize, random: &mut Rng) {
+/// Checks one gradient, twice for the same bits. `side` is 0 for A's and 1 for B's. Returns the plan's description.
+fn check<T: Element, V: Element>(
+    device: &Device,
+    positions: &Positions,
+    setup: Setup,
+    side: usize,
+    random: &mut Rng,
+) -> String {
     let sddmm = setup.describe(&positions.upload(device));
     let plan = [Sddmm::gradient_of_a, Sddmm::gradient_of_b][side](&sddmm).plan_mixed::<T, V>(device).unwrap();
     let (output, dense): (Placement, Placement) = if side == 0 { (setup.a, setup.b) } else { (setup.b, setup.a) };
@@ -57,6 +66,7 @@ fn check<T: Element, V: Element>(device: &Device, positions: &Positions, setup: 
         &context,
     );
     assert_eq!(run(), results, "{context}");
+    plan.to_string()
 }
 
 fn both_gradients_match_the_reference(device: &Device) {
@@ -79,6 +89,21 @@ fn both_gradients_match_the_reference(device: &Device) {
         }
         checks[seed as usize % 5](&device, &positions, setup, 1, &mut random);
     }
+}
+
+fn each_row_of_the_product_and_of_the_copy_runs(device: &Device) {
+    // The first row is cut, and B's rows are read often enough to be worth copying.
+    let positions = Positions::of([5, 600], |row, column| row == 0 || column % 97 < row);
+    let [ragged, mut column_major] = [5, 8].map(|depth| Setup::plain(&positions, 1, depth));
+    column_major.b.strides = [8 * 600, 1, 600];
+    let (mut used, mut random) = (BTreeSet::new(), Rng::with_seed(1));
+    for check in [check::<bf16, bf16>, check::<f16, f16>, check::<f32, f32>, check::<f64, f64>] {
+        for (tier, setup) in TIERS.into_iter().zip([ragged, column_major, column_major]) {
+            let kernels = check(&device.clone().with_max_tier(tier), &positions, setup, 0, &mut random);
+            used.extend(kernels.split(", ").map(str::to_owned));
+        }
+    }
+    assert_eq!(used, kernel_names(&["spmm", "repack"]));
 }
 
 /// ⟨SDDMM(A, B), G⟩ = ⟨A, dA⟩ = ⟨B, dB⟩ would catch a mistake that the kernels and the reference share.

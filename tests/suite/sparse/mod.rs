@@ -3,6 +3,8 @@
 mod case;
 mod corners;
 mod gradients;
+mod infinities;
 mod large;
+mod limits;
 mod patterns;
 mod products;

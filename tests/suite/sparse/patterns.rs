@@ -75,12 +75,13 @@ fn a_bad_pattern_is_explained_and_the_device_still_works(device: &Device) {
         (csr(&[1, 1, 1, 1], &[0]), "the first offset is 1, but must be 0"),
         (csr(&[0, 2, 1, 2], &[0, 0]), "offset 2 is 1, less than the 2 before it"),
         (csr(&[0, -4, 1, 2], &[0, 0]), "offset 1 is -4, less than the 0 before it"),
-        (csr(&[0, 1, 2, 1 << 40], &[0, 0]), "offset 3 is 1099511627776, but there are only 2 columns"),
-        (csr(&[0, 0, 0], &[]), "there are 3 offsets, but 3 rows need one more than that many"),
+        (csr(&[0, 1, 2, 1 << 40], &[0, 0]), "offset 3 is 1099511627776, but there are only 2 column indices"),
+        (csr(&[0, 0, 0], &[]), "there are 3 offsets, but 3 rows need 4"),
+        (Pattern::blocks(&stream, [4, 6], [2, 3], &[0, 0], &[0]), "there are 2 offsets, but 2 rows of blocks need 3"),
         (Pattern::csr(&stream, [0, 5], &[3], &[0, 0, 0]), "the first offset is 3, but must be 0"),
         (Pattern::coo(&stream, [3, 5], &[0, 1u64 << 32], &[0, 0]), "entry 1 has row 4294967296"),
         (Pattern::coo(&stream, [0, 0], &[0], &[0]), "entry 0 has row 0, but the matrix has 0 rows"),
-        (Pattern::coo(&stream, [3, 5], &[0, 1], &[0]), "there are 2 rows, but 1 columns"),
+        (Pattern::coo(&stream, [3, 5], &[0, 1], &[0]), "there are 2 row indices, but 1 column indices"),
         (Pattern::coo(&stream, [1 << 31, 5], &[0], &[0]), "a side is at most 2147483647"),
         (
             Pattern::blocks(&stream, [4, 6], [2, 4], &[0, 0, 0], &[0]),
@@ -90,7 +91,7 @@ fn a_bad_pattern_is_explained_and_the_device_still_works(device: &Device) {
             Pattern::blocks(&stream, [4, 6], [2, 3], &[0, 1, 1], &[2]),
             "block 0 has column 2, but the matrix has 2 columns of blocks",
         ),
-        (Pattern::blocks(&stream, [1 << 16; 2], [1 << 16; 2], &[0, 1], &[0]), "there are 4294967296 entries"),
+        (Pattern::blocks(&stream, [1 << 16; 2], [1 << 16; 2], &[0, 1], &[0]), "stand for 4294967296 entries"),
     ] {
         let message = message(result);
         assert!(message.contains(expected), "{message}");

@@ -1,14 +1,12 @@
-//! The device memory that a sparse plan owns, and the choice of a kernel by how it reads rows.
+//! The device memory that a sparse plan owns.
 
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use warpweft_kernels::instr::global::Global;
-use warpweft_kernels::table::{Entry, Row};
 
-use crate::arch::Target;
-use crate::launch::{Grid, Region};
-use crate::{Buffer, Result, Stream, Tier, View};
+use crate::launch::Region;
+use crate::{Buffer, Result, Stream, View};
 
 /// An array on the device that is complete, and never changes. Clones share it.
 #[derive(Clone, Debug)]
@@ -50,15 +48,4 @@ impl Tables {
     pub fn bytes(&self) -> usize {
         self.0.iter().map(|table| table.buffer.bytes()).sum()
     }
-}
-
-/// The row of the highest tier that the device admits, among those that suit. One of them runs anywhere.
-pub(super) fn newest<S>(rows: &'static [Row<S>], target: &Target, suits: impl Fn(&S) -> bool) -> &'static Entry {
-    let admitted = rows.iter().filter(|row| suits(&row.spec) && target.admit(row.entry.tier).is_ok());
-    &admitted.max_by_key(|row| row.entry.tier).expect("each type has a row for every GPU").entry
-}
-
-/// The grid of a kernel whose Hopper form overlaps the launch before it.
-pub(super) fn grid_of(entry: &Entry, blocks: u64) -> Grid {
-    Grid { overlaps_predecessor: entry.tier == Tier::Sm90a, ..Grid::of(blocks.min(Grid::MAX_BLOCKS.into()) as u32) }
 }

@@ -1,0 +1,37 @@
+//! Every way of multiplying f32 treats infinities and NaN as plain f32 does.
+
+use warpweft::{DType, Device, Sddmm};
+
+use super::case::Positions;
+use crate::testing::on_both_back_ends;
+
+on_both_back_ends!(an_infinite_operand_gives_an_infinite_result);
+
+fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
+    const DEPTH: usize = 40;
+    let (stream, positions) =
+        (device.stream().unwrap(), Positions::of([150, 140], |row, column| (row + column) % 3 > 0));
+    let of = |rows: usize| (0..2 * rows * DEPTH).map(|i| (i % 7) as f32 - 3.0).collect::<Vec<_>>();
+    let (mut a, mut b) = (of(150), of(140));
+    (a[(150 + 147) * DEPTH + 39], a[90 * DEPTH], b[77 * DEPTH + 5]) = (f32::INFINITY, f32::NAN, f32::NEG_INFINITY);
+    let dot = |batch: usize, [row, column]: [usize; 2]| {
+        (0..DEPTH).map(|k| a[(150 * batch + row) * DEPTH + k] * b[(140 * batch + column) * DEPTH + k]).sum::<f32>()
+    };
+    let expected: Vec<_> =
+        (0..2).flat_map(|batch| positions.entries.iter().map(move |&entry| dot(batch, entry))).collect();
+    assert!(expected.contains(&f32::INFINITY) && expected.contains(&f32::NEG_INFINITY));
+
+    let (a, b) = (stream.upload(&a).unwrap(), stream.upload(&b).unwrap());
+    let ranking = Sddmm::new(&positions.upload(device), DEPTH).batches(2).rank(DType::F32, DType::F32, device).unwrap();
+    assert!(ranking.candidates().iter().any(|candidate| candidate.to_string().contains("split")));
+    for candidate in ranking.candidates() {
+        let mut values = stream.zeros(expected.len()).unwrap();
+        candidate.plan().unwrap().typed::<f32, f32>().unwrap().run(&stream, &a, &b, &mut values).unwrap();
+        for (value, expected) in stream.download(&values).unwrap().into_iter().zip(&expected) {
+            assert!(
+                value == *expected || (value.is_nan() && expected.is_nan()),
+                "{candidate}: {value}, not {expected}"
+            );
+        }
+    }
+}
