@@ -29,6 +29,7 @@ use crate::pipeline::drain::BLOCK_ROWS;
 use crate::pipeline::ring::{self, Ring, Slot};
 use crate::pipeline::sample::{PATCH_BYTES, TileSpec, Tiles};
 use crate::pipeline::values::Results;
+use crate::tile::dense::Dense;
 use crate::tile::divisor::Divisor;
 use crate::tile::product::{Arithmetic, Product};
 
@@ -47,6 +48,8 @@ pub struct Params {
     pub a: TensorMap,
     /// The same of B.
     pub b: TensorMap,
+    /// The tensors of those maps.
+    pub operands: [Dense; 2],
     /// The output.
     pub results: Results,
     /// The work.
@@ -55,12 +58,14 @@ pub struct Params {
     pub stages: Stages,
     /// For A and B: 1, or 0 if all batches share the operand.
     pub batched: [u32; 2],
-    /// The steps that cover the depth, at least one.
+    /// The elements in a row.
+    pub depth: u32,
+    /// The steps that cover them, at least one.
     pub steps: u32,
     /// Nonzero if each tile is one consumer's.
     pub take_turns: u32,
     /// Fills the size up to the maps' alignment.
-    pub unused: [u32; 3],
+    pub unused: [u32; 2],
 }
 
 /// Shared memory: the stages, the warps' patches, and the barriers.

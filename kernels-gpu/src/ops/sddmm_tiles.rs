@@ -14,11 +14,12 @@ use self::sums::{Operands, Sums, WARP_ROWS};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{cp_async, entry::Arguments, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
+use crate::pipeline::repair::{Origin, repair};
 use crate::pipeline::sample::{Corner, PATCH_BYTES, PATCH_COLUMNS, PATCH_ROWS, Patch, STEP_BYTES, TileSpec, Tiles};
 use crate::pipeline::values::Results;
 use crate::tile::dense::Dense;
 use crate::tile::element::Element;
-use crate::tile::product::Product;
+use crate::tile::product::{Arithmetic, Product};
 
 /// The 16-byte vectors of a row in a step.
 const STEP_VECTORS: u32 = STEP_BYTES / 16;
@@ -80,7 +81,17 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Kernel fo
         // The shuffle hides the count, so that the loop stays rolled.
         for half in 0..warp::shuffle(2, 0) {
             patch.sample(words[0], (&p.tiles, &p.results, batch), narrow, || {
-                if half == 0 { sums.write(patch, 0) } else { sums.write(patch, 1) }
+                let total = if half == 0 { sums.write(patch, 0) } else { sums.write(patch, 1) };
+                if matches!(P::ARITHMETIC, Arithmetic::SplitTf32) {
+                    let corner =
+                        [corner.row + down * WARP_ROWS + half * PATCH_ROWS, corner.column + across * PATCH_COLUMNS];
+                    repair(
+                        patch,
+                        total,
+                        words[0],
+                        Origin { operands: &p.operands, depth: 4 * p.vectors, batch, corner },
+                    );
+                }
             });
             words[0] = words[1];
         }

@@ -6,6 +6,7 @@ pub mod destination;
 pub mod drain;
 pub mod epilogue;
 pub mod reader;
+pub mod repair;
 pub mod ring;
 pub mod sample;
 pub mod values;

@@ -121,16 +121,21 @@ impl Patch {
 
     /// Writes eight fragments of 16 × 8 sums, as tensor cores leave them. `sum(4 * j + i)` is register `i` of the `j`th.
     ///
+    /// Returns the total of this lane's sums, which is NaN if any of them is.
+    ///
     /// # Safety
     ///
     /// Collective over the warp, within [`Self::sample`].
     #[inline(always)]
-    pub unsafe fn write_fragments(self, sum: impl Fn(usize) -> f32) {
+    pub unsafe fn write_fragments(self, sum: impl Fn(usize) -> f32) -> f32 {
+        let mut total = 0.0;
         let (row, pair) = (warp::lane_id() / 4, warp::lane_id() % 4);
         for i in 0..16 {
             let first = 2 * i as usize;
             self.cell(row + i % 2 * 8, i / 2 * 8 + 2 * pair).store([sum(first), sum(first + 1)]);
+            total += sum(first) + sum(first + 1);
         }
+        total
     }
 
     /// Stores the entries of one patch, whose sums `write` puts here.

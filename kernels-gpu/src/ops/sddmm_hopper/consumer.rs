@@ -7,7 +7,8 @@ use crate::instr::wgmma::{self, Accumulator, Descriptor, Width};
 use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
 use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICES, Turns, arrive_as_warp, multiply_slices};
 use crate::pipeline::drain::BLOCK_ROWS;
-use crate::pipeline::sample::{PATCH_BYTES, PATCH_COLUMNS, Patch, Word};
+use crate::pipeline::repair::{Origin, repair};
+use crate::pipeline::sample::{PATCH_BYTES, PATCH_COLUMNS, PATCH_ROWS, Patch, Word};
 use crate::tile::element::Element;
 use crate::tile::product::{Arithmetic, Product};
 
@@ -25,6 +26,9 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN:
     let patch = Patch(Shared::base() + p.stages.patches + warp * PATCH_BYTES);
     let mut turns = Turns::<CONSUMERS>::new(warp, p.take_turns != 0);
     let first_block = turns.above() * BLOCKS as u32;
+    // Where each of this warp's patches lies in a tile, in patches down and across.
+    let place =
+        |i: usize| [(first_block + (i / across) as u32) * GROUP_WARPS + warp % GROUP_WARPS, (i % across) as u32];
     let mut chain = [const { Accumulator::<W>::ZERO }; BLOCKS];
     let (mut item, mut steps_before) = (thread::block_idx_x(), 0);
 
@@ -34,8 +38,7 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN:
             let (batch, corner) = p.tiles.item(item);
             let mut words = [Word::zeroed(); MAX_PATCHES];
             for i in 0..BLOCKS * across {
-                let patch_row = (first_block + (i / across) as u32) * GROUP_WARPS + warp % GROUP_WARPS;
-                words[i] = p.tiles.word(corner, patch_row * across as u32 + (i % across) as u32);
+                words[i] = p.tiles.word(corner, place(i)[0] * across as u32 + place(i)[1]);
             }
 
             turns.wait();
@@ -63,10 +66,16 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN:
             // that the rest of the loop is there only once.
             for turn in 0..warp::shuffle((BLOCKS * across) as u32, 0) as usize {
                 patch.sample(words[0], (&p.tiles, &p.results, batch), P::Element::narrow_natively, || {
+                    let mut total = 0.0;
                     for i in 0..BLOCKS * across {
                         if i == turn {
-                            patch.write_fragments(|register| settled[i / across][i % across * 32 + register]);
+                            total = patch.write_fragments(|register| settled[i / across][i % across * 32 + register]);
                         }
+                    }
+                    if matches!(P::ARITHMETIC, Arithmetic::SplitTf32) {
+                        let [down, across] = place(turn);
+                        let corner = [corner.row + down * PATCH_ROWS, corner.column + across * PATCH_COLUMNS];
+                        repair(patch, total, words[0], Origin { operands: &p.operands, depth: p.depth, batch, corner });
                     }
                 });
                 words = [words[1], words[2], words[3], words[3]];

@@ -105,13 +105,13 @@ impl<P: Product> Sums<P> {
         }
     }
 
-    /// Writes the upper or the lower patch.
+    /// Writes the upper or the lower patch. Fragments give their total, as [`Patch::write_fragments`] does.
     ///
     /// # Safety
     ///
     /// As [`Patch::write_fragments`].
     #[inline(always)]
-    pub unsafe fn write(&self, patch: Patch, half: usize) {
+    pub unsafe fn write(&self, patch: Patch, half: usize) -> f32 {
         if matches!(P::ARITHMETIC, Arithmetic::Fma) {
             let lane = warp::lane_id();
             for i in 0..32 {
@@ -119,8 +119,9 @@ impl<P: Product> Sums<P> {
                     .cell(i % 4 * 4 + lane / 8, i / 4 * 8 + lane % 8)
                     .store(self.0[half][i as usize / 4][i as usize % 4]);
             }
+            0.0
         } else {
-            patch.write_fragments(|register| self.0[half][register / 4][register % 4]);
+            patch.write_fragments(|register| self.0[half][register / 4][register % 4])
         }
     }
 }
