@@ -15,6 +15,9 @@ use crate::launch::{Grid, Queue};
 use crate::sparse::kernels::{grid_of, newest};
 use crate::sparse::storage::Matrices;
 
+/// A lane keeps one running sum, which loses too much if it is longer. Only the largest team may pass this.
+const MAX_LANE_RUNS: u32 = 1 << 16;
+
 /// A gather kernel, and the size of its teams.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Gather {
@@ -60,7 +63,9 @@ impl Gather {
             sizes: [size, problem.values.expected.size],
             row_bytes: row_bytes.map(|bytes| bytes as f64),
         };
-        (gather.team_bits.saturating_sub(3)..=gather.team_bits).rev().map(move |team_bits| Self { team_bits, ..gather })
+        let precise_bits = runs.div_ceil(MAX_LANE_RUNS).next_power_of_two().ilog2();
+        let least_bits = precise_bits.clamp(gather.team_bits.saturating_sub(3), gather.team_bits);
+        (least_bits..=gather.team_bits).rev().map(move |team_bits| Self { team_bits, ..gather })
     }
 
     /// The time that one more entry adds to a long list, in microseconds.

@@ -11,6 +11,7 @@ on_both_back_ends!(
     inputs_may_repeat_or_overlap_along_any_axis,
     odd_patterns_run_in_every_candidate,
     the_last_corner_of_the_largest_matrix_is_planned,
+    no_team_is_too_small_for_a_million_single_loads,
     spare_columns_take_no_memory,
     a_ranking_does_not_print_its_pattern,
 );
@@ -69,6 +70,20 @@ fn the_last_corner_of_the_largest_matrix_is_planned(device: &Device) {
     let pattern = Positions { shape: [side; 2], entries }.upload(device);
     let plan = Sddmm::new(&pattern, 64).algorithm(Algorithm::Tiles).plan::<bf16>(device).unwrap();
     assert!(plan.table_bytes() < 8 * pattern.len(), "{plan}");
+}
+
+fn no_team_is_too_small_for_a_million_single_loads(device: &Device) {
+    let (positions, depth, mut random) = (Positions::of([1, 1], |_, _| true), (1 << 20) + 1, Rng::with_seed(1));
+    let operands = [(); 2].map(|()| (0..depth).map(|_| random.f32()).collect::<Vec<_>>());
+    let exact: f64 = operands[0].iter().zip(&operands[1]).map(|(a, b)| a.to_f64() * b.to_f64()).sum();
+    let setup = Setup::plain(&positions, 1, depth);
+    let case = Case::<f32>::new(&positions.upload(device), &positions, setup, operands, &mut random);
+    let mut ranking = case.ranking(device);
+    ranking.limit_workspace(0);
+    for candidate in ranking.candidates() {
+        let error = (case.check(candidate)[0] / exact - 1.0).abs();
+        assert!(error < warpweft::reference::norm_tolerance(DType::F32), "{candidate} is off by {error:e}");
+    }
 }
 
 fn spare_columns_take_no_memory(device: &Device) {
