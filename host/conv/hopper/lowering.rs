@@ -43,7 +43,9 @@ impl Lowering {
         );
         check_addressing(problem, Operand::Input)?;
         check_addressing(problem, Operand::Filter)?;
-        let problem = merge_pixels(problem).unwrap_or_else(|| problem.clone());
+        // Outer axes that do nothing are left out, as the fewer axes a map has, the further its taps reach.
+        let rank = problem.axes.iter().rposition(|axis| *axis != Axis::UNIT).map_or(1, |last| last + 1);
+        let problem = merge_pixels(problem).unwrap_or(Problem { rank, ..*problem });
         let lowering = Self { line: problem.axes[0].output, strip_steps: 1, tap_bytes: tap_bytes(&problem)?, problem };
         lowering.check_limits().map(|()| lowering)
     }

@@ -1,8 +1,8 @@
 //! SDDMM of any pattern, on any GPU: gathers the two rows of each entry through the caches.
 //!
-//! Work is balanced by entries, never by rows. A *team* of up to 32 lanes takes a *quad* of four neighbouring entries in
-//! one batch. Each lane multiplies every so-manieth run of `N` elements, and shuffles add the lanes up. Where each quad
-//! of a warp lies in one row, that row of A is loaded once.
+//! Work is balanced by entries, never by rows. A *team* of up to 32 lanes takes a *quad* of four neighbouring entries
+//! in one batch. Each lane multiplies every so-manieth run of `N` elements, and shuffles add the lanes up. Where each
+//! quad of a warp lies in one row, that row of A is loaded once.
 
 use core::marker::PhantomData;
 
@@ -21,7 +21,8 @@ pub const QUAD: usize = 4;
 
 /// The argument of [`Gather`].
 ///
-/// A block takes a *span* of quads, in `rounds` turns, in a *sheaf* of batches. The grid has one for each span of each sheaf.
+/// A block takes a *span* of quads, in `rounds` turns, in a *sheaf* of batches. The grid has one for each span of each
+/// sheaf.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
@@ -41,7 +42,8 @@ pub struct Params {
     pub batches: u64,
     /// The number of spans.
     pub spans: Divisor,
-    /// The binary logarithm of the batches in a sheaf. Neighbouring teams take them, as suits heads that lie side by side.
+    /// The binary logarithm of the batches in a sheaf. Neighbouring teams take them, as suits heads that lie side by
+    /// side.
     pub sheaf_bits: u32,
     /// The number of entries, at least one.
     pub entries: u32,
@@ -78,7 +80,8 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Gather<T, N, O
         let lane = thread::thread_idx_x() & (lanes - 1);
         let (sheaf, span) = p.spans.div_rem(thread::block_idx_x());
         let batch = (u64::from(sheaf) << p.sheaf_bits) + u64::from(team & ((1 << p.sheaf_bits) - 1));
-        // Past the last batch or quad a team repeats it and stores nothing, so that every lane takes part in the shuffles.
+        // Past the last batch or quad a team repeats it and stores nothing, so that every lane takes part in the
+        // shuffles.
         let stores = batch < p.batches && lane < QUAD as u32;
         let (batch, last_quad) = (batch.min(p.batches - 1), (p.entries - 1) / QUAD as u32);
         let quads_at_once = Self::THREADS >> (p.team_bits + p.sheaf_bits);
@@ -169,7 +172,8 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Gather<T, N, OVERLAPS> {
         }
     }
 
-    /// Adds up a team's parts. The first two exchanges also share the entries out, so that less is exchanged afterwards.
+    /// Adds up a team's parts. The first two exchanges also share the entries out, so that less is exchanged
+    /// afterwards.
     ///
     /// Returns this lane's totals, the entries of the quad before them, and their number.
     ///

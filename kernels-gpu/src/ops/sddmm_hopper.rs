@@ -2,16 +2,17 @@
 //!
 //! # Roles
 //!
-//! Blocks are persistent. One warp copies 128 bytes of each of a tile's rows of A and B into a stage of a ring, with TMA.
-//! Two consumer warpgroups multiply and sample, sharing tiles or [taking turns](crate::pipeline::consumers::Turns).
+//! Blocks are persistent. One warp copies 128 bytes of each of a tile's rows of A and B into a stage of a ring, with
+//! TMA. Two consumer warpgroups multiply and sample, sharing tiles or [taking
+//! turns](crate::pipeline::consumers::Turns).
 //!
 //! Tensor cores truncate f32 to TF32. So for f32 operands three more warps convert each stage once it has landed: they
 //! round it in place or, for a split product, write the low halves after it.
 //!
 //! # Barriers
 //!
-//! A stage is full when its copies have landed, and empty when every consumer warp that reads it has arrived. Where there
-//! are converters, consumers wait instead on a second ring, whose stages are full when all three have arrived.
+//! A stage is full when its copies have landed, and empty when every consumer warp that reads it has arrived. Where
+//! there are converters, consumers wait instead on a second ring, whose stages are full when all three have arrived.
 
 mod consumer;
 mod feeders;
@@ -40,7 +41,8 @@ const CONVERTER_WARPS: u32 = GROUP_WARPS - 1;
 
 /// The argument of [`Hopper`].
 ///
-/// The grid has no more blocks than there are items, each with [`Stages::shared_bytes`]. Fewer than 2³¹ steps fall to one.
+/// The grid has no more blocks than there are items, each with [`Stages::shared_bytes`]. Fewer than 2³¹ steps fall to
+/// one.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
@@ -135,7 +137,8 @@ const fn is_converted<P: Product>() -> bool {
     !matches!(P::ARITHMETIC, Arithmetic::Half)
 }
 
-/// The kernel whose consumers each sum `BLOCKS` × 64 rows by `W` columns, settling them every `CHAIN` steps (0 for never).
+/// The kernel whose consumers each sum `BLOCKS` × 64 rows by `W` columns, settling them every `CHAIN` steps (0 for
+/// never).
 #[derive(Debug)]
 pub struct Hopper<P, W, const BLOCKS: usize, const CHAIN: u32>(PhantomData<(P, W)>);
 

@@ -1,8 +1,10 @@
-//! SDDMM before Hopper: multiplies whole tiles with `mma.sync` or FMAs, and [samples](crate::pipeline::sample) the sums.
+//! SDDMM before Hopper: multiplies whole tiles with `mma.sync` or FMAs, and [samples](crate::pipeline::sample) the
+//! sums.
 //!
-//! A block has one tile, and each warp 32 × 64 of its sums. All threads copy 128 bytes of each of the tile's rows of A and
-//! B into a stage, two steps ahead with `cp.async` or, without it, into a single stage through registers. One block-wide
-//! barrier a step says both that a stage has landed and that the one before is free. Patches then reuse the stages.
+//! A block has one tile, and each warp 32 × 64 of its sums. All threads copy 128 bytes of each of the tile's rows of A
+//! and B into a stage, two steps ahead with `cp.async` or, without it, into a single stage through registers. One
+//! block-wide barrier a step says both that a stage has landed and that the one before is free. Patches then reuse the
+//! stages.
 
 mod sums;
 
@@ -143,8 +145,8 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Tiled<P, 
         chain
     }
 
-    /// Copies this thread's share of a step, if there is such a step, as one group. Rows past an operand's end repeat its
-    /// last, and depth past the end is zero.
+    /// Copies this thread's share of a step, if there is such a step, as one group. Rows past an operand's end repeat
+    /// its last, and depth past the end is zero.
     ///
     /// # Safety
     ///

@@ -1,8 +1,8 @@
 //! A sparse matrix times a dense one, on any GPU: `output = α sparse · dense + β output`.
 //!
-//! The host cuts long rows into *pieces*, and sorts all pieces by length, so that a warp's threads finish together. A thread
-//! sums one run of `N` elements over one piece, in the order of its entries. A row of several pieces leaves partial sums,
-//! which a second launch adds in order. So the result is deterministic, and no row holds the others up.
+//! The host cuts long rows into *pieces*, and sorts all pieces by length, so that a warp's threads finish together. A
+//! thread sums one run of `N` elements over one piece, in the order of its entries. A row of several pieces leaves
+//! partial sums, which a second launch adds in order. So the result is deterministic, and no row holds the others up.
 
 use core::marker::PhantomData;
 

@@ -1,8 +1,8 @@
 //! Picks a pattern's entries out of dense tiles of sums, and stores them.
 //!
 //! A tile is cut into *patches* of 16 rows and 64 columns. A warp writes a patch to shared memory, where a sum can be
-//! found by its column, and each lane brings one [`Word`] of the patch's bitmap. Sums outside the pattern are never used,
-//! so a NaN among them cannot leak.
+//! found by its column, and each lane brings one [`Word`] of the patch's bitmap. Sums outside the pattern are never
+//! used, so a NaN among them cannot leak.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -119,7 +119,8 @@ impl Patch {
         self.0 + row * LINE_BYTES + 4 * (column ^ (row % 4 * 8))
     }
 
-    /// Writes eight fragments of 16 × 8 sums, as tensor cores leave them. `sum(4 * j + i)` is register `i` of the `j`th.
+    /// Writes eight fragments of 16 × 8 sums, as tensor cores leave them. `sum(4 * j + i)` is register `i` of the
+    /// `j`th.
     ///
     /// Returns the total of this lane's sums, which is NaN if any of them is.
     ///
@@ -197,7 +198,8 @@ impl Patch {
     unsafe fn each_by_row<const ROWS: usize>(self, visit: impl Fn(bool, f32, u32)) {
         let lane = warp::lane_id();
         let turns = PATCH_ROWS / ROWS as u32;
-        // The shuffles hide the count, so that the loop stays rolled, and the bits, so that they are not shifted each time.
+        // The shuffles hide the count, so that the loop stays rolled, and the bits, so that they are not shifted each
+        // time.
         let [own, before] = [1 << lane, (1 << lane) - 1].map(|bits| warp::shuffle(bits, lane));
         for turn in 0..if turns > 1 { warp::shuffle(turns, 0) } else { 1 } {
             for row in turn * ROWS as u32..(turn + 1) * ROWS as u32 {

@@ -64,6 +64,7 @@ fn geometry_at_the_copy_engines_limits_stays_on_tensor_cores(device: &Device) {
         Conv::new([2, 8, 40], [8, 8, 3]).padding(32_767).dilation(32_767),
         Conv::new([1, 8, 3, 40], [8, 8, 3, 3]).padding(127).dilation(127),
         Conv::new([1, 8, 3, 4, 20], [8, 8, 3, 3, 3]).padding(15).dilation(15),
+        Conv::new([2, 8, 1, 1, 400], [8, 8, 1, 1, 2]).dilation(300),
         Conv::new([2, 8, 30, 41], [8, 8, 2, 3]).stride(8),
     ] {
         noise::<bf16>(conv.layout(Layout::ChannelsLast).algorithm(Algorithm::ImplicitGemm)).check_best(device);

@@ -62,8 +62,8 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN:
                 }
             }
 
-            // Registers can only be named by constants, so each patch has its own stores. The shuffle hides the count, so
-            // that the rest of the loop is there only once.
+            // Registers can only be named by constants, so each patch has its own stores. The shuffle hides the count,
+            // so that the rest of the loop is there only once.
             for turn in 0..warp::shuffle((BLOCKS * across) as u32, 0) as usize {
                 patch.sample(words[0], (&p.tiles, &p.results, batch), P::Element::narrow_natively, || {
                     let mut total = 0.0;

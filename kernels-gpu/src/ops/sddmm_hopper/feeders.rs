@@ -17,7 +17,8 @@ pub(super) unsafe fn copy<P: Product>(p: &Params, [a, b]: [TensorMapRef; 2]) {
     let mut item = thread::block_idx_x();
     let mut next = p.tiles.item(item);
     while item < p.tiles.items {
-        // The shuffles tell ptxas that all lanes loaded the same, and the next tile's load passes under this one's copies.
+        // The shuffles tell ptxas that all lanes loaded the same, and the next tile's load passes under this one's
+        // copies.
         let (batch, row, column) = (next.0, warp::shuffle(next.1.row, 0), warp::shuffle(next.1.column, 0));
         item += thread::grid_dim_x();
         next = p.tiles.item(item.min(p.tiles.items - 1));
