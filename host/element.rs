@@ -19,7 +19,8 @@ pub trait Element: bytemuck::Pod + Debug + Send + Sync + sealed::Sealed {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// In any way that meets f32's tolerance, such as three TF32 products for each. Operands under 2⁻¹¹⁴ then lose bits.
+    /// In any way that meets f32's tolerance, such as three TF32 products for each. Operands under 2⁻¹¹⁴ then lose
+    /// bits.
     #[default]
     Full,
     /// Only with f32 multiplications.

@@ -202,7 +202,8 @@ impl Stream {
         Self { owned: self.owned.clone(), _in_use: None }
     }
 
-    /// Whether its users have all dropped it, so that waiting for it now covers all the work that they will ever give it.
+    /// Whether its users have all dropped it, so that waiting for it now covers all the work that they will ever give
+    /// it.
     pub(crate) fn is_abandoned(&self) -> bool {
         let abandoned = self.owned.in_use.strong_count() == 0;
         // Pairs with the release in each user's drop, which follows that user's launches.

@@ -1,6 +1,7 @@
 //! What the tests of this crate share.
 
-/// For each `fn name(&Device)`, stamps the tests `name::emulator` and `name::gpu`. The latter is skipped unless asked for.
+/// For each `fn name(&Device)`, stamps the tests `name::emulator` and `name::gpu`. The latter is skipped unless asked
+/// for.
 macro_rules! on_both_back_ends {
     ($($name:ident),* $(,)?) => {$(
         mod $name {

@@ -117,7 +117,8 @@ impl Conv {
         self
     }
 
-    /// Sets the least alignment, in bytes, of the addresses that an operand will have. The default is 16, and more than 256 counts as 256.
+    /// Sets the least alignment, in bytes, of the addresses that an operand will have. The default is 16, and more than
+    /// 256 counts as 256.
     pub fn alignment(mut self, operand: Operand, bytes: usize) -> Self {
         self.alignments[operand as usize] = bytes;
         self

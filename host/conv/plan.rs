@@ -79,8 +79,8 @@ impl<T: Element> ConvPlan<T> {
 }
 
 impl<T> ConvPlan<T> {
-    /// Enqueues a run on a caller's memory and stream. It allocates nothing, waits for nothing and tracks nothing, so it
-    /// can be captured in a CUDA graph.
+    /// Enqueues a run on a caller's memory and stream. It allocates nothing, waits for nothing and tracks nothing, so
+    /// it can be captured in a CUDA graph.
     ///
     /// # Errors
     ///
@@ -89,9 +89,10 @@ impl<T> ConvPlan<T> {
     ///
     /// # Safety
     ///
-    /// The stream belongs to the device's primary context. Each address that is needed points to as much of the device's
-    /// memory as the plan needs, until the run has ended. Until then nothing else writes any of it, or reads the output
-    /// or the workspace. Those two overlap no other operand, except that the residual may be exactly the output.
+    /// The stream belongs to the device's primary context. Each address that is needed points to as much of the
+    /// device's memory as the plan needs, until the run has ended. Until then nothing else writes any of it, or reads
+    /// the output or the workspace. Those two overlap no other operand, except that the residual may be exactly the
+    /// output.
     pub unsafe fn run_raw(&self, stream: RawStream, operands: &RawOperands) -> Result<()> {
         if self.output_len() == 0 {
             return Ok(());

@@ -101,7 +101,8 @@ fn result_of<T: Element>(
     stream.download(&result).unwrap()
 }
 
-/// Runs each candidate and both gradients of a dense pattern, with indices, a stream and workspaces that the caller owns.
+/// Runs each candidate and both gradients of a dense pattern, with indices, a stream and workspaces that the caller
+/// owns.
 fn a_layer_trains(device: &ww_device, memory: &Device) {
     const SIDE: usize = 96;
     const DEPTH: usize = 16;

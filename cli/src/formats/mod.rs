@@ -1,4 +1,5 @@
-//! File formats. No header is trusted: what it promises is compared with the file's length before anything is allocated.
+//! File formats. No header is trusted: what it promises is compared with the file's length before anything is
+//! allocated.
 
 pub mod mtx;
 pub mod npy;

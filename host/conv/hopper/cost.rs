@@ -1,8 +1,8 @@
 //! The expected time of a tiling.
 //!
-//! Each term is a limit of the hardware. The constants are fitted on an H100, to the times of many candidates over a wide
-//! range of layers (`compare.py --candidates`), weighting the order of the fastest ones above their absolute times.
-//! So they are effective values, which hold only together.
+//! Each term is a limit of the hardware. The constants are fitted on an H100, to the times of many candidates over a
+//! wide range of layers (`compare.py --candidates`), weighting the order of the fastest ones above their absolute
+//! times. So they are effective values, which hold only together.
 
 use warpweft_kernels::ops::conv_hopper::{CHANNELS, ROW_BYTES, SLICE_CHANNELS};
 use warpweft_kernels::pipeline::drain::BLOCK_ROWS;

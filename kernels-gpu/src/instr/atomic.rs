@@ -9,7 +9,8 @@ macro_rules! global_atomics {
             ///
             /// # Safety
             ///
-            /// The address lies in an output of the launch and is a multiple of 4. Other threads use it only atomically.
+            /// The address lies in an output of the launch and is a multiple of 4. Other threads use it only
+            /// atomically.
             #[inline(always)]
             pub unsafe fn $name(self, value: u32) -> u32 {
                 instruction! {

@@ -32,10 +32,11 @@ macro_rules! instruction {
     };
 }
 
-/// An [`instruction!`] that the optimiser must not copy into the arms of a branch, where part of a warp would wait at each.
+/// An [`instruction!`] that the optimiser must not copy into the arms of a branch, where part of a warp would wait at
+/// each.
 ///
-/// `asm!` cannot be marked convergent, but LLVM never copies a basic block that holds an intrinsic that is. So a barrier
-/// for no lanes goes beside it, and the PTX builder removes it again.
+/// `asm!` cannot be marked convergent, but LLVM never copies a basic block that holds an intrinsic that is. So a
+/// barrier for no lanes goes beside it, and the PTX builder removes it again.
 macro_rules! collective {
     (gpu: $gpu:expr, emulator: $emulator:expr $(,)?) => {
         instruction! {

@@ -116,8 +116,8 @@ impl TensorMapRef {
     ///
     /// # Safety
     ///
-    /// As [`Self::load_im2col_3d`]. The map's corners lie within the tensor, and its rows are a multiple of 16 bytes long,
-    /// as stores are clipped no finer than that. The writers of the box have run
+    /// As [`Self::load_im2col_3d`]. The map's corners lie within the tensor, and its rows are a multiple of 16 bytes
+    /// long, as stores are clipped no finer than that. The writers of the box have run
     /// [`fence_async_proxy`](super::shared::fence_async_proxy) and then synchronised with this thread.
     #[inline(always)]
     pub unsafe fn store_im2col_3d(self, from: Shared, at: [i32; 3]) {

@@ -4,23 +4,24 @@
 //!
 //! Blocks are persistent. One warp, the producer, copies operands into a [ring](crate::pipeline::ring) with TMA, and
 //! two or three warpgroups, the consumers, multiply them with `wgmma` and drain the sums. Either they share
-//! each tile, one below another, or they [take turns](Turns) at whole tiles, so that one drains while another multiplies.
+//! each tile, one below another, or they [take turns](Turns) at whole tiles, so that one drains while another
+//! multiplies.
 //!
 //! # Strips and steps
 //!
-//! A *strip* is 64 channels of the input under a tile's pixels, at one tap. A *step* multiplies it by the filter's panel
-//! for that tap, and is one stage of the ring.
+//! A *strip* is 64 channels of the input under a tile's pixels, at one tap. A *step* multiplies it by the filter's
+//! panel for that tap, and is one stage of the ring.
 //!
 //! At stride 1, the next tap along the width sees the same pixels, moved up by the dilation. So a strip can be a few
-//! rows longer and serve all of those taps, which divides the input's traffic by the filter's width. For that, each line
-//! of the product is longer than the output's by the padding, which it shares with the next line.
+//! rows longer and serve all of those taps, which divides the input's traffic by the filter's width. For that, each
+//! line of the product is longer than the output's by the padding, which it shares with the next line.
 //!
 //! A filter that fits stays in shared memory for all of a block's tiles.
 //!
 //! # Barriers
 //!
-//! A stage is full when its copies have landed, and empty when every warp that reads it has arrived. Strips have slots of
-//! their own, enough that a stage's being empty frees the slot that it loads.
+//! A stage is full when its copies have landed, and empty when every warp that reads it has arrived. Strips have slots
+//! of their own, enough that a stage's being empty frees the slot that it loads.
 
 mod consumer;
 mod params;

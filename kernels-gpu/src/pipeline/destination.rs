@@ -8,7 +8,8 @@ use crate::tile::{divisor::Divisor, element::Half};
 
 /// The pixels of an output, as the rows of a product. There are fewer than 2³¹ rows.
 ///
-/// Rows walk lines of pixels, and a line may be longer than the output is wide. The extra rows are computed and dropped.
+/// Rows walk lines of pixels, and a line may be longer than the output is wide. The extra rows are computed and
+/// dropped.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Pixels {

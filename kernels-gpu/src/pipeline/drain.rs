@@ -67,7 +67,8 @@ impl<'a, T: Half, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     /// hold `T`, and no other warp drains these rows and columns of this part.
     #[inline(always)]
     pub unsafe fn run(&self, sums: &mut [Accumulator<W>; BLOCKS], partials: &Partials, part: u32) {
-        // The shuffle keeps addresses in the patch from being worked out early, and held in registers over the main loop.
+        // The shuffle keeps addresses in the patch from being worked out early, and held in registers over the main
+        // loop.
         let lane = warp::shuffle(warp::lane_id(), warp::lane_id());
         if self.destination.plain != 0 {
             for block in 0..BLOCKS {

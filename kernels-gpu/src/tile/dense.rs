@@ -37,7 +37,8 @@ impl Dense {
 
     /// The run number `index` of a batch's first row.
     ///
-    /// Runs of more than one element need rows that are packed, start at multiples of 16 bytes, and are under 4 GiB apart.
+    /// Runs of more than one element need rows that are packed, start at multiples of 16 bytes, and are under 4 GiB
+    /// apart.
     #[inline(always)]
     pub fn run<T: Pod, const N: usize>(&self, batch: u64, index: u32) -> Global<[T; N]> {
         self.row::<T>(batch, 0).offset(u64::from(index) * if N == 1 { self.depth_step } else { N as u64 }).cast()

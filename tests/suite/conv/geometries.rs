@@ -119,8 +119,8 @@ fn aligned_problems_run_on_tensor_cores(device: &Device) {
     }
 }
 
-/// What no network has: long filters, windows that lie wholly in the padding, any number of channels in padded pixels, and
-/// an output that is barely aligned.
+/// What no network has: long filters, windows that lie wholly in the padding, any number of channels in padded pixels,
+/// and an output that is barely aligned.
 fn odd_problems_run_on_tensor_cores(device: &Device) {
     fn run<T: Element>(device: &Device, random: &mut Rng) {
         let rank = random.usize(1..=3);

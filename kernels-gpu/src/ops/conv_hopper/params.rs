@@ -49,7 +49,8 @@ pub struct Window {
     pub strips: [Divisor; 3],
 }
 
-/// A tile's strips: by block of channels, depth, height and, innermost, width. So each pixel is read again soon, from L2.
+/// A tile's strips: by block of channels, depth, height and, innermost, width. So each pixel is read again soon, from
+/// L2.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Reduction {
