@@ -80,7 +80,7 @@ impl<C> Ranking<C> {
             let refusals = self.refusals.iter().filter(|refusal| refusal.algorithm == forced);
             let reasons: Vec<_> = refusals.rev().map(Refusal::to_string).collect();
             let reasons = match reasons.len() {
-                0 => "it is for another operation".into(),
+                0 => "it is for another operation or pass".into(),
                 1..=SHOWN => reasons.join("; "),
                 all => format!("{}; and {} more", reasons[..SHOWN].join("; "), all - SHOWN),
             };

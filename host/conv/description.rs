@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::geometry::{Axis, Geometry};
 use super::problem::Problem;
-use crate::{Algorithm, ConvPlan, DType, Device, Element, Padding, PerAxis, Ranking, Result};
+use crate::{Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Ranking, Result};
 
 /// The order of a packed tensor's axes in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,6 +39,32 @@ impl fmt::Display for Operand {
     }
 }
 
+/// What a plan computes. In a gradient's pass, the output's gradient takes the place of the operand whose gradient it
+/// is.
+///
+/// A gradient has the shape, strides and alignment of its tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Pass {
+    /// The output, from the input and the filter.
+    Forward,
+    /// The input's gradient, from the output's gradient and the filter.
+    Data,
+    /// The filter's gradient, from the input and the output's gradient.
+    Filter,
+}
+
+impl Pass {
+    /// The tensors that lie in a run's `input`, `filter` and `output`.
+    pub fn operands(self) -> [Operand; 3] {
+        match self {
+            Self::Forward => [Operand::Input, Operand::Filter, Operand::Output],
+            Self::Data => [Operand::Output, Operand::Filter, Operand::Input],
+            Self::Filter => [Operand::Input, Operand::Output, Operand::Filter],
+        }
+    }
+}
+
 /// A convolution with one to three spatial axes. As in PyTorch and ONNX, it is a cross-correlation.
 ///
 /// Shapes and strides are in logical order, whatever the layout in memory. Nothing is checked until it is planned.
@@ -70,7 +96,13 @@ impl Conv {
         Self {
             input: input.as_ref().into(),
             filter: filter.as_ref().into(),
-            geometry: Geometry { stride: 1.into(), dilation: 1.into(), padding: 0.into() },
+            geometry: Geometry {
+                stride: 1.into(),
+                dilation: 1.into(),
+                padding: 0.into(),
+                transposed: false,
+                output_padding: 0.into(),
+            },
             groups: 1,
             layout: Layout::default(),
             strides: [None, None, None],
@@ -97,6 +129,18 @@ impl Conv {
         self
     }
 
+    /// Makes it a transposed convolution, whose filter is C×K/groups×spatial and whose padding trims the output.
+    pub fn transposed(mut self) -> Self {
+        self.geometry.transposed = true;
+        self
+    }
+
+    /// Sets the elements added at the end of a transposed convolution's output. The default is none.
+    pub fn output_padding(mut self, padding: impl Into<PerAxis>) -> Self {
+        self.geometry.output_padding = padding.into();
+        self
+    }
+
     /// Splits the channels into groups that are convolved apart. The default is 1.
     pub fn groups(mut self, groups: usize) -> Self {
         self.groups = groups;
@@ -111,7 +155,7 @@ impl Conv {
 
     /// Sets the elements from one index to the next along each of an operand's axes.
     ///
-    /// Inputs may overlap themselves. Each stride of the output must step over all axes with smaller ones.
+    /// Inputs may overlap themselves. Each stride of a pass's result must step over all axes with smaller ones.
     pub fn memory_strides(mut self, operand: Operand, strides: impl AsRef<[usize]>) -> Self {
         self.strides[operand as usize] = Some(strides.as_ref().into());
         self
@@ -156,26 +200,79 @@ impl Conv {
     ///
     /// If the description is illegal, a forced algorithm cannot take it, or the driver fails.
     pub fn forward<T: Element>(&self, device: &Device) -> Result<ConvPlan<T>> {
-        self.rank_forward(T::DTYPE, device)?.best()?.plan()?.typed()
+        self.plan(Pass::Forward, device)
     }
 
-    /// Lists the ways to run the forward pass, and the kernels that decline it. It does not touch the device.
+    /// Plans the input's gradient, whose runs take the output's gradient and the filter.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn data_gradient<T: Element>(&self, device: &Device) -> Result<ConvPlan<T>> {
+        self.plan(Pass::Data, device)
+    }
+
+    /// Plans the filter's gradient, whose runs take the input and the output's gradient. The result is of `V`: the
+    /// operands' type or, if that has 16 bits, f32.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn filter_gradient<T: Element, V: Element>(&self, device: &Device) -> Result<ConvPlan<T, V>> {
+        self.plan(Pass::Filter, device)
+    }
+
+    /// Plans the bias's gradient, with types as for [`Self::filter_gradient`].
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, or the driver fails.
+    pub fn bias_gradient<T: Element, V: Element>(&self, device: &Device) -> Result<BiasPlan<T, V>> {
+        let mut ones = self.shape_of(Operand::Output)?;
+        let mut filter = vec![1; ones.len()];
+        filter[0] = std::mem::replace(&mut ones[1], 1);
+        let pointwise = Self::new(ones, filter)
+            .padding(Padding::Same)
+            .memory_strides(Operand::Output, self.strides_of(Operand::Output)?)
+            .alignment(Operand::Output, self.alignments[Operand::Output as usize])
+            .alignment(Operand::Filter, 1);
+        let mut problem = Problem::new(&pointwise, Pass::Filter, [T::DTYPE, V::DTYPE])?;
+        // The general kernel takes an absent input for ones.
+        problem.input.span = 0;
+        Ranking::new(problem, Some(Algorithm::Direct), device).best()?.plan()?.typed_mixed().map(super::bias::BiasPlan)
+    }
+
+    fn plan<T: Element, V: Element>(&self, pass: Pass, device: &Device) -> Result<ConvPlan<T, V>> {
+        self.rank(pass, T::DTYPE, V::DTYPE, device)?.best()?.plan()?.typed_mixed()
+    }
+
+    /// Lists the ways to run a pass on operands of `dtype`, and the kernels that decline it. It does not touch the
+    /// device.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, or the pass cannot write a `result` of that type.
+    pub fn rank(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<Ranking> {
+        Ok(Ranking::new(Problem::new(self, pass, [dtype, result])?, self.algorithm, device))
+    }
+
+    /// [`Self::rank`] for the forward pass.
     ///
     /// # Errors
     ///
     /// If the description is illegal.
     pub fn rank_forward(&self, dtype: DType, device: &Device) -> Result<Ranking> {
-        Ok(Ranking::new(Problem::new(self, dtype)?, self.algorithm, device))
+        self.rank(Pass::Forward, dtype, dtype, device)
     }
 
-    /// The group count and the spatial axes, outermost first.
-    pub(crate) fn groups_and_axes(&self) -> Result<(usize, Vec<Axis>)> {
+    /// The spatial axes of the ordinary convolution, outermost first, the group count, and whether it is transposed.
+    pub(crate) fn ordinary_geometry(&self) -> Result<(Vec<Axis>, usize, bool)> {
         let problem = self.validate_untyped()?;
-        Ok((self.groups, problem.axes[..problem.rank].iter().rev().copied().collect()))
+        Ok((problem.axes[..problem.rank].iter().rev().copied().collect(), self.groups, problem.transposed))
     }
 
     /// Validates for the smallest type, which every legal description admits.
     fn validate_untyped(&self) -> Result<Problem> {
-        Problem::new(self, DType::Bf16)
+        Problem::of_shapes(self, |_| DType::Bf16)
     }
 }

@@ -13,9 +13,10 @@ use super::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
 use super::recipe::{Family, Offer, Recipe};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
-use crate::{Algorithm, RawOperands, Result};
+use crate::{Algorithm, Pass, RawOperands, Result};
 
-pub(super) const FAMILY: Family = Family { name: "conv_direct", algorithm: Algorithm::Direct, offers };
+pub(super) const FAMILY: Family =
+    Family { name: "conv_direct", algorithm: Algorithm::Direct, passes: &[Pass::Forward, Pass::Data], offers };
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     let rows = ROWS.iter().filter(|row| row.spec.dtype == problem.dtype);
@@ -32,15 +33,17 @@ struct Direct {
 
 impl Direct {
     fn new(row: &'static Row<Spec>, problem: &Problem, target: &Target) -> Self {
-        let Problem { input, filter, output, .. } = problem;
+        let [input, filter, output] = problem.operands();
+        let backward = problem.ordinary_pass() == Pass::Data;
+        let [group_inputs, group_outputs] = [input, output].map(|tensor| tensor.sizes[CHANNEL] / problem.groups);
         let axes = std::array::from_fn(|i| {
             let axis = problem.axes[i];
             Axis {
-                output: WideDivisor::new(axis.output),
-                input: axis.input,
-                // Without channels there is nothing to sum, however many taps there are.
-                taps: if problem.group_inputs() == 0 { 0 } else { axis.taps },
-                stride: axis.stride,
+                output: WideDivisor::new(output.sizes[WIDTH + i]),
+                input: input.sizes[WIDTH + i],
+                // Without an input there is nothing to sum, however many taps there are.
+                taps: if input.span == 0 { 0 } else { axis.taps },
+                stride: WideDivisor::new(axis.stride),
                 dilation: axis.dilation,
                 padding_before: axis.before,
                 input_step: input.step(WIDTH + i),
@@ -49,34 +52,40 @@ impl Direct {
             }
         });
         let steps = |tensor: &Tensor| Steps { outer: tensor.step(OUTER), channel: tensor.step(CHANNEL) };
-        let runs_per_group = problem.group_outputs().div_ceil(row.spec.channels.into());
-        let runs = runs_per_group * problem.groups;
+        let runs_per_group = group_outputs.div_ceil(row.spec.channels.into());
+        let (runs, pixels) = (runs_per_group * problem.groups, output.elements() / output.sizes[CHANNEL]);
         // Neighbouring threads share weights if they differ in pixel, which beats coalescing unless a group is thin.
-        let across_channels = output.strides[CHANNEL] == 1 && problem.group_inputs() < 8;
+        let across_channels = output.strides[CHANNEL] == 1 && group_inputs < 8;
         let params = Params {
             axes,
             input_steps: steps(input),
-            filter_steps: steps(filter),
+            filter_steps: if backward {
+                Steps { outer: filter.step(CHANNEL), channel: filter.step(OUTER) }
+            } else {
+                steps(filter)
+            },
+            filter_group_step: if problem.groups > 1 { problem.group_outputs() * filter.step(OUTER) } else { 0 },
+            backward: backward.into(),
             output_steps: steps(output),
-            group_inputs: problem.group_inputs(),
-            group_outputs: problem.group_outputs(),
+            group_inputs,
+            group_outputs,
             runs_per_group: WideDivisor::new(runs_per_group),
-            items: runs * problem.pixels(),
-            inner: WideDivisor::new(if across_channels { runs } else { problem.pixels() }),
+            items: runs * pixels,
+            inner: WideDivisor::new(if across_channels { runs } else { pixels }),
             across_channels: across_channels.into(),
             ..Params::zeroed()
         };
-        Self { row, params, estimate_us: estimate_us(row, params.items, problem, target) }
+        let terms = problem.taps() * group_inputs;
+        Self { row, params, estimate_us: estimate_us(row, params.items, terms as f64, target) }
     }
 }
 
 /// The kernel is bound by its loads or, with few items, by the latency of one thread's chain of them.
-fn estimate_us(row: &Row<Spec>, items: u64, problem: &Problem, target: &Target) -> f64 {
+fn estimate_us(row: &Row<Spec>, items: u64, terms: f64, target: &Target) -> f64 {
     const LAUNCH_US: f64 = 3.0;
     const LOADS_PER_US_AND_MULTIPROCESSOR: f64 = 20e3;
     const TERM_LATENCY_US: f64 = 0.02;
     const LOAD_ISSUE_US: f64 = 0.004;
-    let terms = (problem.taps() * problem.group_inputs()) as f64;
     let loads_per_term = f64::from(row.spec.channels + 1);
     let rate = LOADS_PER_US_AND_MULTIPROCESSOR * f64::from(target.multiprocessors);
     let per_term = (items as f64 * loads_per_term / rate).max(TERM_LATENCY_US + loads_per_term * LOAD_ISSUE_US);

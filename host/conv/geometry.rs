@@ -51,7 +51,8 @@ pub enum Padding {
         /// Zeros after the last.
         after: PerAxis,
     },
-    /// As many as make the output's size ⌈input / stride⌉. An odd one goes after, as in PyTorch and TensorFlow.
+    /// As many as make the output's size ⌈input / stride⌉. An odd one goes after, as in PyTorch and TensorFlow. A
+    /// transposed convolution's output is then input × stride.
     Same,
 }
 
@@ -75,6 +76,8 @@ pub(super) struct Geometry {
     pub stride: PerAxis,
     pub dilation: PerAxis,
     pub padding: Padding,
+    pub transposed: bool,
+    pub output_padding: PerAxis,
 }
 
 /// One validated spatial axis. The padded input's size fits an `i64`.
@@ -91,10 +94,22 @@ pub(crate) struct Axis {
 impl Axis {
     /// An axis that a problem of lower rank lacks.
     pub const UNIT: Self = Self { input: 1, taps: 1, stride: 1, dilation: 1, before: 0, output: 1 };
+
+    /// With a stride and a dilation of 1 where they have no effect, so that they never rule a kernel out.
+    fn normalised(self) -> Self {
+        let unless_single = |count: u64, step: u64| if count > 1 { step } else { 1 };
+        Self {
+            stride: unless_single(self.output, self.stride),
+            dilation: unless_single(self.taps, self.dilation),
+            ..self
+        }
+    }
 }
 
 impl Geometry {
     /// Validates spatial axis `axis` of `rank`, along which the input and the filter have these sizes.
+    ///
+    /// For a transposed convolution it is that of the ordinary one, whose output has this input's size.
     pub fn axis(&self, axis: usize, rank: usize, input: u64, taps: u64) -> Result<Axis> {
         let stride = self.stride.along(axis, rank, "stride")?;
         let dilation = self.dilation.along(axis, rank, "dilation")?;
@@ -103,6 +118,17 @@ impl Geometry {
         require!(taps > 0, "the filter's size along spatial axis {axis} is 0, but must be at least 1");
 
         let window = u128::from(taps - 1) * u128::from(dilation) + 1;
+        let extra = self.output_padding.along(axis, rank, "output padding")?;
+        if self.transposed {
+            return self.transposed_axis(
+                axis,
+                rank,
+                Axis { output: input, taps, stride, dilation, ..Axis::UNIT },
+                window,
+                extra,
+            );
+        }
+        require!(extra == 0, "the output padding is {extra}, but only a transposed convolution has any");
         let [before, after] = match &self.padding {
             Padding::Explicit { before, after } => {
                 [before.along(axis, rank, "padding")?, after.along(axis, rank, "padding")?].map(u128::from)
@@ -125,14 +151,39 @@ impl Geometry {
         );
         let stays_empty = input == 0 && self.padding == Padding::Same;
         let output = if stays_empty { 0 } else { (padded - window) as u64 / stride + 1 };
-        Ok(Axis {
-            input,
-            taps,
-            // Normalised where they have no effect, so that they never rule a kernel out.
-            stride: if output > 1 { stride } else { 1 },
-            dilation: if taps > 1 { dilation } else { 1 },
-            before: before as u64,
-            output,
-        })
+        Ok(Axis { input, taps, stride, dilation, before: before as u64, output }.normalised())
+    }
+
+    /// Completes an axis that lacks its input and its padding.
+    fn transposed_axis(&self, axis: usize, rank: usize, given: Axis, window: u128, extra: u64) -> Result<Axis> {
+        let Axis { output, stride, dilation, .. } = given;
+        require!(
+            output > 0,
+            "the input's size along spatial axis {axis} is 0, but a transposed convolution needs at least 1"
+        );
+        require!(
+            extra < stride.max(dilation),
+            "the output padding along spatial axis {axis} is {extra}, but must be less than the stride or the dilation"
+        );
+        let full = (u128::from(output - 1) * u128::from(stride)).saturating_add(window).saturating_add(extra.into());
+        let (before, size) = match &self.padding {
+            Padding::Explicit { before, after } => {
+                let [before, after] = [before.along(axis, rank, "padding")?, after.along(axis, rank, "padding")?];
+                let size = full.checked_sub(u128::from(before) + u128::from(after));
+                require!(
+                    size.is_some(),
+                    "the padding of {before} and {after} along spatial axis {axis} removes more than the output's {full} elements"
+                );
+                (before.into(), size.unwrap_or(0))
+            }
+            Padding::Same => {
+                (window.saturating_sub(stride.into()) / 2, u128::from(output) * u128::from(stride) + u128::from(extra))
+            }
+        };
+        require!(
+            full.max(before.saturating_add(size)) <= i64::MAX as u128,
+            "the output's size along spatial axis {axis} overflows 63 bits"
+        );
+        Ok(Axis { input: size as u64, before: before as u64, ..given }.normalised())
     }
 }

@@ -1,8 +1,10 @@
 //! Convolution: a description is validated into a problem, the planner ranks recipes for it, and a plan runs one.
 
+mod bias;
 mod description;
 mod direct;
 mod epilogue;
+mod filter;
 mod geometry;
 mod hopper;
 mod plan;
@@ -11,7 +13,8 @@ mod problem;
 mod recipe;
 mod tune;
 
-pub use self::description::{Conv, Layout, Operand};
+pub use self::bias::BiasPlan;
+pub use self::description::{Conv, Layout, Operand, Pass};
 pub use self::epilogue::{Epilogue, RawOperands};
 pub(crate) use self::geometry::Axis;
 pub use self::geometry::{Padding, PerAxis};

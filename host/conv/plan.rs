@@ -2,21 +2,23 @@
 
 use std::marker::PhantomData;
 
-use super::problem::{Problem, Tensor};
+use super::problem::{CHANNEL, Problem};
 use crate::error::require;
 use crate::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::launch::{Queue, Region};
 use crate::{
-    Buffer, Candidate, DType, Device, Element, Epilogue, RawOperands, RawStream, Result, Stream, Untyped, View, ViewMut,
+    Buffer, Candidate, DType, Device, Element, Epilogue, Pass, RawOperands, RawStream, Result, Stream, Untyped, View,
+    ViewMut,
 };
 
 /// A convolution with its kernels chosen and loaded. It holds no device memory, and may run on several streams at once.
 ///
-/// One plan on one device gives the same bits every time.
+/// It reads operands of `T` and writes a result of `V`. Its `input`, `filter` and `output` are the tensors that
+/// [`Pass::operands`] names. One plan on one device gives the same bits every time.
 #[derive(Clone, Debug)]
-pub struct ConvPlan<T> {
+pub struct ConvPlan<T, V = T> {
     candidate: Candidate,
-    element: PhantomData<T>,
+    element: PhantomData<(T, V)>,
 }
 
 impl ConvPlan<Untyped> {
@@ -30,12 +32,23 @@ impl ConvPlan<Untyped> {
     ///
     /// If it was planned for another type.
     pub fn typed<T: Element>(self) -> Result<ConvPlan<T>> {
+        self.typed_mixed()
+    }
+
+    /// As [`Self::typed`], with a result of `V`.
+    ///
+    /// # Errors
+    ///
+    /// If it was planned for other types.
+    pub fn typed_mixed<T: Element, V: Element>(self) -> Result<ConvPlan<T, V>> {
+        let result = self.problem().result_dtype;
         require!(self.dtype() == T::DTYPE, "the plan is for {}, not {}", self.dtype(), T::DTYPE);
+        require!(result == V::DTYPE, "the plan writes {result}, not {}", V::DTYPE);
         Ok(ConvPlan { candidate: self.candidate, element: PhantomData })
     }
 }
 
-impl<T: Element> ConvPlan<T> {
+impl<T: Element, V: Element> ConvPlan<T, V> {
     /// Enqueues `output = convolution(input, filter)`. The output's old contents are not read.
     ///
     /// # Errors
@@ -46,7 +59,7 @@ impl<T: Element> ConvPlan<T> {
         stream: &Stream,
         input: impl Into<View<'a, T>>,
         filter: impl Into<View<'a, T>>,
-        output: impl Into<ViewMut<'a, T>>,
+        output: impl Into<ViewMut<'a, V>>,
     ) -> Result<()> {
         self.run_fused(stream, input, filter, output, Epilogue::new())
     }
@@ -61,13 +74,25 @@ impl<T: Element> ConvPlan<T> {
         stream: &Stream,
         input: impl Into<View<'a, T>>,
         filter: impl Into<View<'a, T>>,
-        output: impl Into<ViewMut<'a, T>>,
-        epilogue: Epilogue<'a, T>,
+        output: impl Into<ViewMut<'a, V>>,
+        epilogue: Epilogue<'a, V>,
+    ) -> Result<()> {
+        self.run_on_views(stream, Some(input.into()), filter.into(), output.into(), epilogue)
+    }
+
+    /// As [`Self::run_fused`]. Only a plan that needs no input may be given none.
+    pub(super) fn run_on_views(
+        &self,
+        stream: &Stream,
+        input: Option<View<'_, T>>,
+        filter: View<'_, T>,
+        mut output: ViewMut<'_, V>,
+        epilogue: Epilogue<'_, V>,
     ) -> Result<()> {
         stream.device().require_same(self.device(), "plan")?;
         let [for_output, for_input, for_filter, for_bias, for_residual] = self.expectations();
-        let mut output = output.into();
-        let (input, filter) = (for_input.read(input.into(), stream)?, for_filter.read(filter.into(), stream)?);
+        let (input, filter) =
+            (input.map_or(Ok(0), |input| for_input.read(input, stream))?, for_filter.read(filter, stream)?);
         let operands = RawOperands::new(input, filter, for_output.write(&mut output, stream)?);
         let operands = epilogue.attach(operands, [for_residual, for_bias], stream)?;
         let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
@@ -78,7 +103,7 @@ impl<T: Element> ConvPlan<T> {
     }
 }
 
-impl<T> ConvPlan<T> {
+impl<T, V> ConvPlan<T, V> {
     /// Enqueues a run on a caller's memory and stream. It allocates nothing, waits for nothing and tracks nothing, so
     /// it can be captured in a CUDA graph.
     ///
@@ -97,6 +122,10 @@ impl<T> ConvPlan<T> {
         if self.output_len() == 0 {
             return Ok(());
         }
+        require!(
+            self.problem().pass != Pass::Filter || operands.bias == 0,
+            "a filter gradient has no bias: the bias's own gradient has a plan of its own"
+        );
         let regions = self.checked_regions(operands)?;
         let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
         // SAFETY: the caller's contract, and the alignments were just checked.
@@ -122,42 +151,47 @@ impl<T> ConvPlan<T> {
     /// What the output, the input, the filter, a bias and a residual must be.
     fn expectations(&self) -> [Expectation; 5] {
         let problem = self.problem();
-        let of = |name, tensor: &Tensor| Expectation {
-            name,
-            planned_as: name,
-            elements: tensor.span,
-            size: problem.element_bytes(),
-            alignment: tensor.alignment,
+        let names = match problem.pass {
+            Pass::Forward => ["input", "filter", "output"],
+            Pass::Data => ["output's gradient", "filter", "input's gradient"],
+            Pass::Filter => ["input", "output's gradient", "filter's gradient"],
+        };
+        let of = |slot: usize, dtype: DType| Expectation {
+            name: names[slot],
+            planned_as: ["input", "filter", "output"][problem.pass.operands()[slot] as usize],
+            elements: problem.operands()[slot].span,
+            size: dtype.size() as u64,
+            alignment: problem.operands()[slot].alignment,
             writable: false,
         };
-        let output = of("output", &problem.output);
+        let output = of(2, problem.result_dtype);
         [
             Expectation { writable: true, ..output },
-            of("input", &problem.input),
-            of("filter", &problem.filter),
-            Expectation { name: "bias", elements: problem.output_channels(), ..output },
+            of(0, problem.dtype),
+            of(1, problem.dtype),
+            Expectation { name: "bias", elements: problem.operands()[2].sizes[CHANNEL], ..output },
             Expectation { name: "residual", ..output },
         ]
     }
 
     /// The elements that an input buffer must have.
     pub fn input_len(&self) -> usize {
-        self.problem().input.span as usize
+        self.problem().operands()[0].span as usize
     }
 
     /// The elements that a filter buffer must have.
     pub fn filter_len(&self) -> usize {
-        self.problem().filter.span as usize
+        self.problem().operands()[1].span as usize
     }
 
     /// The elements that an output buffer must have.
     pub fn output_len(&self) -> usize {
-        self.problem().output.span as usize
+        self.problem().operands()[2].span as usize
     }
 
     /// The output's shape, in logical order.
     pub fn output_shape(&self) -> Vec<usize> {
-        self.problem().logical(self.problem().output.sizes)
+        self.problem().logical(self.problem().operands()[2].sizes)
     }
 
     /// The scratch memory that a run needs. A safe run takes it from the stream's pool.

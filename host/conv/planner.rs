@@ -8,11 +8,11 @@ use warpweft_kernels::table::Entry;
 
 use super::problem::Problem;
 use super::recipe::{Family, Offer, Recipe};
-use super::{direct, hopper};
+use super::{direct, filter, hopper};
 use crate::launch::Queue;
 use crate::{Algorithm, ConvPlan, Device, Ranking, RawOperands, Refusal, Result, Untyped};
 
-const FAMILIES: &[Family] = &[hopper::FAMILY, direct::FAMILY];
+const FAMILIES: &[Family] = &[hopper::FAMILY, direct::FAMILY, filter::FAMILY];
 
 /// One way to run a problem. It prints as the kernel's name and the choices made for it, in a form that may change.
 #[derive(Clone, Debug)]
@@ -34,13 +34,16 @@ impl Ranking {
             measured: None,
             algorithm,
         };
-        if problem.output.elements() == 0 {
+        if problem.operands()[2].elements() == 0 {
             let candidates = vec![candidate(forced.unwrap_or(Algorithm::Direct), Arc::new(NoOutput))];
             return Self { candidates, refusals: Vec::new(), forced };
         }
 
         let (mut candidates, mut refusals) = (Vec::new(), Vec::new());
-        for &Family { name, algorithm, offers } in FAMILIES {
+        for &Family { name, algorithm, passes, offers } in FAMILIES {
+            if !passes.contains(&problem.ordinary_pass()) {
+                continue;
+            }
             let offers = match forced {
                 Some(forced) if forced != algorithm => Err(format!("only the {forced} algorithm is allowed")),
                 _ => offers(&problem, device.target()),

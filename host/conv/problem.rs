@@ -3,7 +3,7 @@
 use super::geometry::Axis;
 use crate::error::require;
 use crate::strides::{may_overlap, span};
-use crate::{Conv, DType, Layout, Operand, Result, buffer};
+use crate::{Conv, DType, Layout, Operand, Pass, Result, buffer};
 
 /// The index of images, or of a filter's output channels, in a [`Tensor`].
 pub(super) const OUTER: usize = 0;
@@ -24,10 +24,14 @@ pub(super) struct Tensor {
     pub alignment: u64,
 }
 
-/// A legal convolution.
+/// A pass of a legal convolution. A transposed one is held as the ordinary one whose data gradient it is.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
+    /// The pass that the user asked for.
+    pub pass: Pass,
+    pub transposed: bool,
     pub dtype: DType,
+    pub result_dtype: DType,
     /// The spatial axes that the user gave.
     pub rank: usize,
     /// Width, height and depth.
@@ -39,7 +43,27 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    pub fn new(conv: &Conv, dtype: DType) -> Result<Self> {
+    /// `dtypes` are those of the two operands that are read, and of the result.
+    pub fn new(conv: &Conv, pass: Pass, [dtype, result_dtype]: [DType; 2]) -> Result<Self> {
+        require!(
+            result_dtype == dtype || (pass == Pass::Filter && dtype.size() == 2 && result_dtype == DType::F32),
+            "the result is {result_dtype} and the operands {dtype}, but only a 16-bit filter gradient may be written as f32"
+        );
+        let result = pass.operands()[2];
+        let problem = Self::of_shapes(conv, |operand| if operand == result { result_dtype } else { dtype })?;
+        let Tensor { sizes, strides, .. } = problem.tensor(result);
+        require!(
+            !may_overlap(sizes, strides),
+            "the {result} {:?} with memory strides {:?} may overlap itself: each stride must step over all axes with \
+             smaller ones",
+            problem.logical(*sizes),
+            problem.logical(*strides)
+        );
+        Ok(Self { pass, dtype, result_dtype, ..problem })
+    }
+
+    /// Validates what all passes share, given each operand's type.
+    pub fn of_shapes(conv: &Conv, dtype_of: impl Fn(Operand) -> DType) -> Result<Self> {
         let Conv { input, filter, groups, .. } = conv;
         require!(
             (3..=5).contains(&input.len()),
@@ -52,32 +76,60 @@ impl Problem {
             filter.len(),
             input.len()
         );
-        check_channels(input, filter, *groups)?;
+        let transposed = conv.geometry.transposed;
+        let outputs = if transposed {
+            transposed_channels(input, filter, *groups)?
+        } else {
+            check_channels(input, filter, *groups).map(|()| filter[OUTER])?
+        };
 
         let rank = input.len() - 2;
         let mut axes = [Axis::UNIT; 3];
-        let mut output = vec![input[OUTER], filter[OUTER]];
+        let mut output = vec![input[OUTER], outputs];
         for i in 0..rank {
             let axis = conv.geometry.axis(i, rank, input[2 + i] as u64, filter[2 + i] as u64)?;
-            output.push(axis.output as usize);
+            output.push(if transposed { axis.input } else { axis.output } as usize);
             axes[rank - 1 - i] = axis;
         }
+        let tensor = |operand, shape| Tensor::new(conv, operand, shape, dtype_of(operand));
+        let (input, filter, output) =
+            (tensor(Operand::Input, input)?, tensor(Operand::Filter, filter)?, tensor(Operand::Output, &output)?);
+        let (input, output) = if transposed { (output, input) } else { (input, output) };
+        let (pass, dtype) = (Pass::Forward, dtype_of(Operand::Input));
         Ok(Self {
+            pass,
+            transposed,
             dtype,
+            result_dtype: dtype,
             rank,
             axes,
             groups: *groups as u64,
-            input: Tensor::new(conv, Operand::Input, input, dtype)?,
-            filter: Tensor::new(conv, Operand::Filter, filter, dtype)?,
-            output: Tensor::new(conv, Operand::Output, &output, dtype)?,
+            input,
+            filter,
+            output,
         })
     }
 
+    /// The tensor that the user calls so.
     pub fn tensor(&self, operand: Operand) -> &Tensor {
-        match operand {
-            Operand::Input => &self.input,
-            Operand::Filter => &self.filter,
-            Operand::Output => &self.output,
+        match (operand, self.transposed) {
+            (Operand::Filter, _) => &self.filter,
+            (Operand::Input, false) | (Operand::Output, true) => &self.input,
+            (Operand::Output, false) | (Operand::Input, true) => &self.output,
+        }
+    }
+
+    /// The two tensors that a run reads, and the one that it writes.
+    pub fn operands(&self) -> [&Tensor; 3] {
+        self.pass.operands().map(|operand| self.tensor(operand))
+    }
+
+    /// The pass of the ordinary convolution that computes this one.
+    pub fn ordinary_pass(&self) -> Pass {
+        match (self.pass, self.transposed) {
+            (Pass::Forward, true) => Pass::Data,
+            (Pass::Data, true) => Pass::Forward,
+            (pass, _) => pass,
         }
     }
 
@@ -158,13 +210,7 @@ impl Tensor {
         require!(alignment.is_power_of_two(), "the {operand}'s alignment is {alignment}, but must be a power of two");
         // No kernel gains from more than a buffer has, and tuning runs on buffers.
         let alignment = alignment.clamp(dtype.size(), buffer::ALIGNMENT) as u64;
-        let tensor = Self { sizes, strides, span: span.unwrap_or(0), alignment };
-        require!(
-            operand != Operand::Output || !may_overlap(&sizes, &strides),
-            "the output {shape:?} with memory strides {given:?} may overlap itself: each stride must step over all \
-             axes with smaller ones"
-        );
-        Ok(tensor)
+        Ok(Self { sizes, strides, span: span.unwrap_or(0), alignment })
     }
 
     pub fn elements(&self) -> u64 {
@@ -198,6 +244,21 @@ fn check_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<()
         if groups > 1 { format!(" in each of {groups} groups") } else { String::new() }
     );
     Ok(())
+}
+
+/// The output channels of a transposed convolution, whose filter is C×K/groups×spatial.
+fn transposed_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<usize> {
+    let inputs = input[CHANNEL];
+    require!(groups > 0, "the group count is 0, but must be at least 1");
+    require!(inputs.is_multiple_of(groups), "the input's {inputs} channels do not divide into {groups} groups");
+    require!(
+        filter[OUTER] == inputs,
+        "the filter {filter:?} takes {} channels, but the input {input:?} has {inputs}: a transposed convolution's filter \
+         has its input channels first",
+        filter[OUTER]
+    );
+    // If that saturates, the output is refused as too large.
+    Ok(filter[CHANNEL].saturating_mul(groups))
 }
 
 /// Values in logical order, in the order of a [`Tensor`]. Missing axes get `absent`.

@@ -8,7 +8,7 @@ use warpweft_kernels::table::Entry;
 use super::problem::Problem;
 use crate::arch::Target;
 use crate::launch::Queue;
-use crate::{Algorithm, RawOperands, Result};
+use crate::{Algorithm, Pass, RawOperands, Result};
 
 /// The launches that compute one problem. It prints as the kernel's name and the choices made for it.
 pub(super) trait Recipe: Debug + Display + Send + Sync {
@@ -50,6 +50,8 @@ pub(super) enum Offer {
 pub(super) struct Family {
     pub name: &'static str,
     pub algorithm: Algorithm,
+    /// The passes of an ordinary convolution that it computes.
+    pub passes: &'static [Pass],
     /// Its offers for a problem with at least one output, or why none of its kernels can take it.
     pub offers: fn(&Problem, &Target) -> Result<Vec<Offer>, String>,
 }

@@ -34,7 +34,12 @@ impl Ranking {
             return Ok(());
         }
         let contenders = &self.candidates[..promising];
-        let times = with_element!(first.problem.dtype, T => race::<T>(contenders, budget, &mut progress))?;
+        let (dtype, result) = (first.problem.dtype, first.problem.result_dtype);
+        let times = if result == dtype {
+            with_element!(dtype, T => race::<T, T>(contenders, budget, &mut progress))
+        } else {
+            with_element!(dtype, T => race::<T, f32>(contenders, budget, &mut progress))
+        }?;
         for (candidate, time) in self.candidates.iter_mut().zip(times) {
             candidate.measured = time;
         }
@@ -44,7 +49,7 @@ impl Ranking {
 }
 
 /// The least time of a run over the rounds, for each of the candidates that the budget reached.
-fn race<T: Element>(
+fn race<T: Element, V: Element>(
     candidates: &[Candidate],
     budget: Duration,
     progress: &mut impl FnMut(usize, usize),
@@ -55,13 +60,14 @@ fn race<T: Element>(
     // Enough sets of operands that L2 has forgotten one when its turn comes again.
     let enough = (2.0 * device.l2_bytes() as f64 / problem.bytes_spanned()).ceil().clamp(1.0, MAX_OPERAND_SETS);
     let sets = if device.ordinal().is_some() { enough } else { 1.0 };
-    let mut sets = (0..sets as usize).map(|_| Operands::<T>::random(problem, &stream)).collect::<Result<Vec<_>>>()?;
+    let mut sets =
+        (0..sets as usize).map(|_| Operands::<T, V>::random(problem, &stream)).collect::<Result<Vec<_>>>()?;
 
     let mut times = vec![None::<Duration>; candidates.len()];
     let (steps, mut turn) = (ROUNDS * candidates.len(), 0);
     for step in (0..steps).take_while(|&step| step == 0 || start.elapsed() < budget) {
         let index = step % candidates.len();
-        let plan = candidates[index].plan()?.typed::<T>()?;
+        let plan = candidates[index].plan()?.typed_mixed::<T, V>()?;
         let mut run = || {
             turn = (turn + 1) % sets.len();
             let Operands { input, filter, output } = &mut sets[turn];
@@ -76,18 +82,19 @@ fn race<T: Element>(
     Ok(times)
 }
 
-struct Operands<T> {
+struct Operands<T, V> {
     input: Buffer<T>,
     filter: Buffer<T>,
-    output: Buffer<T>,
+    output: Buffer<V>,
 }
 
-impl<T: Element> Operands<T> {
+impl<T: Element, V: Element> Operands<T, V> {
     fn random(problem: &Problem, stream: &Stream) -> Result<Self> {
+        let [input, filter, output] = problem.operands().map(|tensor| tensor.span as usize);
         Ok(Self {
-            input: noise(stream, problem.input.span as usize)?,
-            filter: noise(stream, problem.filter.span as usize)?,
-            output: Buffer::uninitialized(stream, problem.output.span as usize)?,
+            input: noise(stream, input)?,
+            filter: noise(stream, filter)?,
+            output: Buffer::uninitialized(stream, output)?,
         })
     }
 }

@@ -6,7 +6,7 @@ mod problem;
 use std::time::Duration;
 
 use anyhow::Result;
-use warpweft::reference::Forward;
+use warpweft::reference::Convolution;
 use warpweft::{Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Operand as Role, Ranking};
 
 pub use self::flags::Flags;
@@ -122,7 +122,7 @@ impl<T: Element> Job<'_, T> {
     }
 
     fn judge(&self, output: &Tensor<T>) -> Result<Verdict> {
-        let reference = Forward::new(self.conv, &self.input.values, &self.filter.values)?;
+        let reference = Convolution::forward(self.conv, &self.input.values, &self.filter.values)?;
         Ok(judge::judge(output, self.problem.reference_cost(), |index| {
             let bias = self.bias.as_ref().map_or(0.0, |bias| bias.values[self.problem.channel_of(index)].to_f64());
             reference.at(index).plus(bias).activated(self.activation)

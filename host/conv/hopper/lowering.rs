@@ -57,7 +57,7 @@ impl Lowering {
             return None;
         }
         // A window that runs off the end of a line lands in the next line's leading zeros, which serve as its padding.
-        let after = width.output + reach(&width) - width.before - width.input;
+        let after = (width.output + reach(&width)).saturating_sub(width.before + width.input);
         let line = width.output.max(width.input + width.before.max(after));
         let lowering = Self { line, strip_steps: width.taps.try_into().ok()?, ..self.clone() };
         lowering.check_limits().ok().map(|()| lowering)

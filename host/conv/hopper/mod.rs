@@ -21,9 +21,10 @@ use super::problem::Problem;
 use super::recipe::{Family, Offer, Recipe};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
-use crate::{Algorithm, RawOperands, Result, Tier};
+use crate::{Algorithm, Pass, RawOperands, Result, Tier};
 
-pub(super) const FAMILY: Family = Family { name: "conv_hopper", algorithm: Algorithm::ImplicitGemm, offers };
+pub(super) const FAMILY: Family =
+    Family { name: "conv_hopper", algorithm: Algorithm::ImplicitGemm, passes: &[Pass::Forward], offers };
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     target.admit(Tier::Sm90a)?;

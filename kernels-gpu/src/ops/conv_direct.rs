@@ -1,6 +1,9 @@
-//! Forward convolution of any legal problem: any strides, alignment, geometry and size, on any GPU.
+//! The forward pass and the data gradient of any legal problem: any strides, alignment, geometry and size, on any GPU.
 //!
 //! A thread sums `CHANNELS` output channels of one pixel, reading through the caches. Blocks share nothing.
+//!
+//! Here *input* and *output* are what the kernel reads and writes. For a data gradient those are the gradients of the
+//! convolution's output and input, and a tap meets a pixel only where the stride divides the distance between them.
 
 use core::marker::PhantomData;
 
@@ -11,6 +14,7 @@ use crate::kernel::{Kernel, Tier};
 use crate::pipeline::epilogue::{Epilogue, Place};
 use crate::tile::divisor::WideDivisor;
 use crate::tile::element::{DType, Element};
+use crate::tile::long_sums::LongSums;
 use crate::tile::real::Real;
 
 /// One spatial axis. Steps are in elements.
@@ -21,7 +25,7 @@ pub struct Axis {
     pub output: WideDivisor,
     pub input: u64,
     pub taps: u64,
-    pub stride: u64,
+    pub stride: WideDivisor,
     pub dilation: u64,
     pub padding_before: u64,
     pub input_step: u64,
@@ -55,8 +59,12 @@ pub struct Params {
     pub axes: [Axis; 3],
     /// The input's leading axes.
     pub input_steps: Steps,
-    /// The filter's leading axes.
+    /// The filter's axes within a group: that of the channels written, and that of the channels read.
     pub filter_steps: Steps,
+    /// The filter's elements from one group to the next.
+    pub filter_group_step: u64,
+    /// Nonzero for a data gradient.
+    pub backward: u64,
     /// The output's leading axes.
     pub output_steps: Steps,
     /// Input channels in a group.
@@ -121,16 +129,20 @@ impl<T: Element, const CHANNELS: usize> Direct<T, CHANNELS> {
             let axis = &p.axes[i];
             let (rest, position) = axis.output.div_rem(pixel);
             pixel = rest;
-            corner[i] = (position * axis.stride).wrapping_sub(axis.padding_before);
+            corner[i] = if p.backward != 0 {
+                position + axis.padding_before
+            } else {
+                (position * axis.stride.get()).wrapping_sub(axis.padding_before)
+            };
             offset += position * axis.output_step;
         }
         let image = pixel;
 
         let first_input = image * p.input_steps.outer + group * p.group_inputs * p.input_steps.channel;
-        let mut filters = [p.filter.cast::<T>(); CHANNELS];
+        let mut filters = [p.filter.cast::<T>().offset(group * p.filter_group_step); CHANNELS];
         for i in 0..CHANNELS {
             // A short run repeats its last channel, which keeps the inner loop free of branches.
-            filters[i] = filters[i].offset((channel + i.min(count - 1) as u64) * p.filter_steps.outer);
+            filters[i] = filters[i].offset((run * CHANNELS as u64 + i.min(count - 1) as u64) * p.filter_steps.outer);
         }
         let mut sums = Self::sum_window(p, p.input.cast::<T>().offset(first_input), filters, corner);
 
@@ -160,11 +172,11 @@ impl<T: Element, const CHANNELS: usize> Direct<T, CHANNELS> {
         let mut sums = LongSums::<T::Sum, CHANNELS>::ZERO;
         let origin = Tap { input: 0, filter: 0 };
         for t in 0..depth.taps {
-            let Some(plane) = origin.along(depth, corner[2], t) else { continue };
+            let Some(plane) = origin.along(p, depth, corner[2], t) else { continue };
             for r in 0..height.taps {
-                let Some(row) = plane.along(height, corner[1], r) else { continue };
+                let Some(row) = plane.along(p, height, corner[1], r) else { continue };
                 for s in 0..width.taps {
-                    let Some(mut tap) = row.along(width, corner[0], s) else { continue };
+                    let Some(mut tap) = row.along(p, width, corner[0], s) else { continue };
                     for _ in 0..p.group_inputs {
                         let mut weights = [T::Sum::ZERO; CHANNELS];
                         for i in 0..CHANNELS {
@@ -191,44 +203,17 @@ struct Tap {
 impl Tap {
     /// Tap `index` along `axis` of a window that starts at `corner`, unless it falls in the padding.
     #[inline(always)]
-    fn along(self, axis: &Axis, corner: u64, index: u64) -> Option<Self> {
+    fn along(self, p: &Params, axis: &Axis, corner: u64, index: u64) -> Option<Self> {
         // A position before the input has wrapped, so one comparison finds both sides.
-        let position = corner.wrapping_add(index * axis.dilation);
+        let position = if p.backward == 0 {
+            corner.wrapping_add(index * axis.dilation)
+        } else {
+            let (position, off_stride) = axis.stride.div_rem(corner.checked_sub(index * axis.dilation)?);
+            (off_stride == 0).then_some(position)?
+        };
         (position < axis.input).then(|| Self {
             input: self.input + position * axis.input_step,
             filter: self.filter + index * axis.filter_step,
         })
-    }
-}
-
-/// Sums of products kept in two levels, as one running f32 sum loses too much over a few hundred thousand terms.
-struct LongSums<R, const N: usize> {
-    settled: [R; N],
-    recent: [R; N],
-    recent_terms: u32,
-}
-
-impl<R: Real, const N: usize> LongSums<R, N> {
-    const ZERO: Self = Self { settled: [R::ZERO; N], recent: [R::ZERO; N], recent_terms: 0 };
-    const RECENT_LIMIT: u32 = 512;
-
-    #[inline(always)]
-    fn add(&mut self, value: R, weights: [R; N]) {
-        for i in 0..N {
-            self.recent[i] = value.fma(weights[i], self.recent[i]);
-        }
-        self.recent_terms += 1;
-        if self.recent_terms == Self::RECENT_LIMIT {
-            *self = Self { settled: self.total(), ..Self::ZERO };
-        }
-    }
-
-    #[inline(always)]
-    fn total(&self) -> [R; N] {
-        let mut total = self.settled;
-        for i in 0..N {
-            total[i] = total[i] + self.recent[i];
-        }
-        total
     }
 }

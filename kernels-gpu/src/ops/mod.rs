@@ -4,6 +4,8 @@
 pub mod conformance;
 #[cfg(any(not(one_family), family = "conv_direct"))]
 pub mod conv_direct;
+#[cfg(any(not(one_family), family = "conv_filter"))]
+pub mod conv_filter;
 #[cfg(any(not(one_family), family = "conv_hopper"))]
 pub mod conv_hopper;
 #[cfg(any(not(one_family), family = "import"))]

@@ -1,4 +1,4 @@
-//! The general forward convolution, by type and by output channels a thread.
+//! The general forward pass and data gradient, by type and by output channels a thread.
 
 use half::{bf16, f16};
 

@@ -76,6 +76,7 @@ macro_rules! families {
 families! {
     conformance = "conformance",
     conv_direct = "conv_direct",
+    conv_filter = "conv_filter",
     conv_hopper = "conv_hopper",
     import = "import",
     repack = "repack",

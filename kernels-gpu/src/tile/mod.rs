@@ -3,5 +3,6 @@
 pub mod dense;
 pub mod divisor;
 pub mod element;
+pub mod long_sums;
 pub mod product;
 pub mod real;

@@ -1,6 +1,6 @@
 //! One convolution with its operands and right answers, against which any number of candidates are checked.
 
-use warpweft::reference::{Expected, Forward, norm_tolerance};
+use warpweft::reference::{Convolution, Expected, norm_tolerance};
 use warpweft::{Activation, Candidate, Conv, Device, Element, Epilogue, Operand, Ranking};
 
 use crate::tensor::{Fill, Placed};
@@ -72,7 +72,7 @@ impl<T: Element> Case<T> {
     ) -> Self {
         let shape = conv.shape_of(Operand::Output).unwrap();
         let (channels, pixels) = (shape[1], shape[2..].iter().product::<usize>());
-        let reference = Forward::new(&conv, &input, &filter).unwrap();
+        let reference = Convolution::forward(&conv, &input, &filter).unwrap();
         let (residual, bias) = (fill.values::<T>(reference.len(), random), fill.values::<T>(channels, random));
         let expected = (0..reference.len()).map(|i| {
             let bias = if fusion.bias { bias[i / pixels % channels].to_f64() } else { 0.0 };

@@ -19,15 +19,15 @@ on_both_back_ends!(
 );
 
 /// The sizes that a random problem is drawn around.
-struct Sizes {
-    group_inputs: usize,
-    group_outputs: usize,
-    groups: usize,
+pub struct Sizes {
+    pub group_inputs: usize,
+    pub group_outputs: usize,
+    pub groups: usize,
     /// Input pixels in an image, at most.
-    pixels: usize,
+    pub pixels: usize,
 }
 
-fn geometry(sizes: &Sizes, random: &mut Rng) -> Conv {
+pub fn geometry(sizes: &Sizes, random: &mut Rng) -> Conv {
     let rank = random.usize(1..=3);
     let side = (sizes.pixels as f64).powf(1.0 / rank as f64) as usize;
     let mut input = vec![random.usize(1..=3), sizes.groups * sizes.group_inputs];
@@ -52,7 +52,7 @@ fn geometry(sizes: &Sizes, random: &mut Rng) -> Conv {
 
 /// Lays an operand's axes out in this order, innermost first, with each stride rounded up to a multiple of `grain` and
 /// some of them `grain` longer still.
-fn with_gaps(conv: Conv, operand: Operand, order: &[usize], grain: usize, random: &mut Rng) -> Conv {
+pub fn with_gaps(conv: Conv, operand: Operand, order: &[usize], grain: usize, random: &mut Rng) -> Conv {
     let shape = conv.shape_of(operand).unwrap();
     let (mut strides, mut stride) = (vec![0; shape.len()], 1);
     for &axis in order {

@@ -10,6 +10,7 @@ on_both_back_ends!(a_run_checks_its_operands_before_it_writes, a_raw_run_checks_
 #[test]
 fn an_illegal_description_names_the_rule() {
     let conv = || Conv::new([1, 6, 8, 8], [4, 6, 3, 3]);
+    let transposed = || Conv::new([1, 6, 8], [6, 4, 3]).transposed();
     let huge = 1 << 40;
     for (conv, expected) in [
         (Conv::new([1, 6], [4, 6]), "the input [1, 6] has 2 axes, but must have 3 to 5"),
@@ -33,7 +34,11 @@ fn an_illegal_description_names_the_rule() {
         (Conv::new([huge, 1, huge], [1, 1, 1]), "the input [1099511627776, 1, 1099511627776] is too large"),
         (conv().memory_strides(Operand::Input, [1, 1]), "has 4 axes, but 2 memory strides"),
         (conv().memory_strides(Operand::Filter, [usize::MAX, 1, 1, 1]), "spans more than 2^63 bytes"),
-        (conv().memory_strides(Operand::Output, [0, 36, 5, 1]), "may overlap itself"),
+        (conv().output_padding(1), "only a transposed convolution has any"),
+        (conv().transposed(), "a transposed convolution's filter has its input channels first"),
+        (transposed().stride(2).output_padding(2), "must be less than the stride or the dilation"),
+        (transposed().padding(6), "removes more than the output's 10 elements"),
+        (transposed().stride(usize::MAX).dilation(usize::MAX), "overflows 63 bits"),
         (conv().alignment(Operand::Filter, 12), "the filter's alignment is 12, but must be a power of two"),
     ] {
         let message = message(conv.shape_of(Operand::Output));

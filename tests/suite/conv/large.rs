@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use warpweft::reference::Forward;
+use warpweft::reference::Convolution;
 use warpweft::{Conv, Device, Element, Layout, Operand, bf16, f16};
 
 use crate::tensor::{Fill, repeated};
@@ -56,7 +56,7 @@ impl Large {
             let result = stream.download(y.view(offset..=offset).unwrap()).unwrap()[0].to_f64();
             let (window, weights) = self.window(&at, &pattern, &filter);
             let one = [&[1], &self.filter[1..]].concat();
-            let expected = Forward::new(&Conv::new(&one, &one), &window, &weights).unwrap().at(0);
+            let expected = Convolution::forward(&Conv::new(&one, &one), &window, &weights).unwrap().at(0);
             assert!(expected.admits(result), "output {at:?} is {result}, not {}", expected.value());
         }
         time

@@ -1,7 +1,8 @@
-//! Forward convolution.
+//! Convolution.
 
 mod case;
 mod geometries;
+mod gradients;
 mod illegal;
 mod large;
 mod planning;

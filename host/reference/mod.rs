@@ -1,18 +1,19 @@
 //! The right answers, from plain f64 loops that share no index arithmetic with the kernels.
 //!
 //! ```
-//! use warpweft::{Conv, reference::Forward};
+//! use warpweft::{Conv, reference::Convolution};
 //!
 //! let (x, w) = ([1.0f32, 2.0, 3.0], [1.0, -1.0]);
-//! let reference = Forward::new(&Conv::new([1, 1, 3], [1, 1, 2]), &x, &w)?;
+//! let reference = Convolution::forward(&Conv::new([1, 1, 3], [1, 1, 2]), &x, &w)?;
 //! assert_eq!(reference.at(1).value(), -1.0);
 //! assert!(reference.at(1).admits(-1.000_000_1) && !reference.at(1).admits(-1.001));
 //! # Ok::<(), warpweft::Error>(())
 //! ```
 
-use crate::conv::Axis;
-use crate::error::require;
-use crate::{Activation, Conv, DType, Element, Operand, Precision, Result};
+mod conv;
+
+pub use self::conv::Convolution;
+use crate::{Activation, DType, Precision};
 
 /// The most that ‖result − reference‖ / ‖reference‖ may be, for random operands and a few hundred outputs or more.
 pub fn norm_tolerance(dtype: DType) -> f64 {
@@ -155,109 +156,9 @@ impl Total {
     }
 }
 
-/// A forward convolution, computed one output at a time.
-#[derive(Debug)]
-pub struct Forward<'a, T> {
-    input: &'a [T],
-    filter: &'a [T],
-    /// Depth, height and width.
-    axes: [Axis; 3],
-    groups: usize,
-    input_channels: usize,
-    output_channels: usize,
-    len: usize,
-}
-
-impl<'a, T: Element> Forward<'a, T> {
-    /// The operands are packed in logical order, whatever layout and strides `conv` has.
-    ///
-    /// # Errors
-    ///
-    /// If the description is illegal, or an operand has the wrong length.
-    pub fn new(conv: &Conv, input: &'a [T], filter: &'a [T]) -> Result<Self> {
-        for (operand, len) in [(Operand::Input, input.len()), (Operand::Filter, filter.len())] {
-            let shape = conv.shape_of(operand)?;
-            require!(len == shape.iter().product(), "the {operand} has {len} elements, but its shape is {shape:?}");
-        }
-        let (groups, given) = conv.groups_and_axes()?;
-        let mut axes = [Axis::UNIT; 3];
-        axes[3 - given.len()..].copy_from_slice(&given);
-        let (input_channels, output) = (conv.shape_of(Operand::Input)?[1], conv.shape_of(Operand::Output)?);
-        let len = output.iter().product();
-        Ok(Self { input, filter, axes, groups, input_channels, output_channels: output[1], len })
-    }
-
-    /// The number of outputs.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether there are no outputs.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// The output with this index in logical order.
-    ///
-    /// # Panics
-    ///
-    /// If there is no such output.
-    pub fn at(&self, index: usize) -> Expected {
-        assert!(index < self.len, "there is no output {index} among {}", self.len);
-        let product = |size: fn(&Axis) -> u64| self.axes.iter().map(size).product::<u64>() as usize;
-        let (inputs, taps, outputs) = (product(|a| a.input), product(|a| a.taps), product(|a| a.output));
-        let (image, channel) = (index / outputs / self.output_channels, index / outputs % self.output_channels);
-        let group_inputs = self.input_channels / self.groups;
-        let first_plane = image * self.input_channels + channel / (self.output_channels / self.groups) * group_inputs;
-
-        let mut total = Total::default();
-        for tap in 0..if group_inputs == 0 { 0 } else { taps } {
-            let pixel = self.pixel_under(index % outputs, tap);
-            for c in 0..group_inputs {
-                let weight = self.filter[(channel * group_inputs + c) * taps + tap].to_f64();
-                let Some(pixel) = pixel else {
-                    // Zero, unless the weight is not finite.
-                    total.magnitude += 0.0 * weight;
-                    continue;
-                };
-                total.add(weight * self.input[(first_plane + c) * inputs + pixel].to_f64());
-            }
-        }
-        Expected::sum(T::DTYPE, total.value(), total.magnitude, taps * group_inputs)
-    }
-
-    /// The input pixel that `tap` of the window of `output` meets, unless it is padding.
-    fn pixel_under(&self, output: usize, tap: usize) -> Option<usize> {
-        let (mut output, mut tap, mut pixel, mut step) = (output as u64, tap as u64, 0, 1);
-        for axis in self.axes.iter().rev() {
-            let padded = output % axis.output * axis.stride + tap % axis.taps * axis.dilation;
-            pixel += step * padded.checked_sub(axis.before).filter(|&position| position < axis.input)?;
-            (output, tap, step) = (output / axis.output, tap / axis.taps, step * axis.input);
-        }
-        Some(pixel as usize)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Padding;
-
-    fn values(conv: &Conv, input: &[f64], filter: &[f64]) -> Vec<f64> {
-        let reference = Forward::new(conv, input, filter).unwrap();
-        (0..reference.len()).map(|index| reference.at(index).value()).collect()
-    }
-
-    #[test]
-    fn it_agrees_with_sums_worked_by_hand() {
-        let image = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
-        let conv = Conv::new([1, 1, 2, 3], [1, 1, 2, 2]).padding(Padding::asymmetric([0, 1], 0));
-        assert_eq!(values(&conv, &image, &[1000.0, 100.0, 10.0, 1.0]), [104.0, 1245.0, 2356.0]);
-        let conv = Conv::new([1, 1, 6], [1, 1, 2]).stride(2).dilation(3);
-        assert_eq!(values(&conv, &image, &[10.0, 1.0]), [14.0, 36.0]);
-        let conv = Conv::new([1, 2, 3], [2, 1, 2]).groups(2).padding(Padding::Same);
-        assert_eq!(values(&conv, &image, &[10.0, 1.0, 1.0, 10.0]), [12.0, 23.0, 30.0, 54.0, 65.0, 6.0]);
-    }
 
     #[test]
     fn the_bound_follows_the_terms_and_not_their_sum() {

@@ -1,0 +1,91 @@
+//! Recipes for the general filter gradient, which takes every legal problem.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::{global::Global, warp::LANES};
+use warpweft_kernels::ops::conv_filter::{Axis, Params, Spec};
+use warpweft_kernels::table::{Entry, Row, conv_filter::ROWS};
+use warpweft_kernels::tile::divisor::WideDivisor;
+
+use super::problem::{Problem, Tensor};
+use super::recipe::{Family, Offer, Recipe};
+use crate::arch::Target;
+use crate::launch::{Grid, Queue};
+use crate::{Algorithm, Pass, RawOperands, Result};
+
+pub(super) const FAMILY: Family =
+    Family { name: "conv_filter", algorithm: Algorithm::Direct, passes: &[Pass::Filter], offers };
+
+fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
+    let rows = ROWS.iter().filter(|row| (row.spec.dtype, row.spec.result) == (problem.dtype, problem.result_dtype));
+    Ok(rows.map(|row| Offer::Recipe(Arc::new(FilterGradient::new(row, problem, target)))).collect())
+}
+
+#[derive(Debug)]
+struct FilterGradient {
+    row: &'static Row<Spec>,
+    /// All but the operands.
+    params: Params,
+    transposed: bool,
+    estimate_us: f64,
+}
+
+impl FilterGradient {
+    fn new(row: &'static Row<Spec>, problem: &Problem, target: &Target) -> Self {
+        const LAUNCH_US: f64 = 3.0;
+        const TERMS_PER_US_AND_MULTIPROCESSOR: f64 = 2e3;
+        const TERM_LATENCY_US: f64 = 0.3;
+        let strides = |tensor: &Tensor| std::array::from_fn(|axis| tensor.step(axis));
+        let axes = problem.axes.map(|axis| Axis {
+            output: WideDivisor::new(axis.output.max(1)),
+            taps: WideDivisor::new(axis.taps),
+            input: axis.input,
+            stride: axis.stride,
+            dilation: axis.dilation,
+            padding_before: axis.before,
+        });
+        let params = Params {
+            axes,
+            input_strides: strides(&problem.input),
+            output_strides: strides(&problem.output),
+            filter_strides: strides(&problem.filter),
+            group_inputs: WideDivisor::new(problem.group_inputs()),
+            group_outputs: WideDivisor::new(problem.group_outputs()),
+            weights: problem.filter.elements(),
+            pixels: problem.pixels(),
+            ..Params::zeroed()
+        };
+        let rate = TERMS_PER_US_AND_MULTIPROCESSOR * f64::from(target.multiprocessors);
+        let per_pixel = (params.weights as f64 / rate).max(TERM_LATENCY_US / f64::from(LANES));
+        Self { row, params, transposed: problem.transposed, estimate_us: LAUNCH_US + params.pixels as f64 * per_pixel }
+    }
+}
+
+impl fmt::Display for FilterGradient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.row.entry.name)
+    }
+}
+
+impl Recipe for FilterGradient {
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![&self.row.entry]
+    }
+
+    fn estimate_us(&self) -> f64 {
+        self.estimate_us
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        // A transposed convolution's input is the output of the ordinary one.
+        let (input, gradient) =
+            if self.transposed { (operands.filter, operands.input) } else { (operands.input, operands.filter) };
+        let epilogue = operands.epilogue(self.row.spec.dtype);
+        let params = Params { input: Global::new(input), gradient: Global::new(gradient), epilogue, ..self.params };
+        let blocks = params.weights.div_ceil((self.row.entry.threads / LANES).into()).min(Grid::MAX_BLOCKS.into());
+        // SAFETY: the parameters describe the problem, whose operands the caller vouches for.
+        unsafe { queue.launch(&self.row.entry, Grid::of(blocks as u32), &params) }
+    }
+}

@@ -1,0 +1,176 @@
+//! Each pass of a convolution, one result at a time.
+
+use super::{Expected, Total};
+use crate::conv::Axis;
+use crate::error::require;
+use crate::{Conv, Element, Operand, Pass, Result};
+
+/// One pass of a convolution, computed one result at a time.
+#[derive(Debug)]
+pub struct Convolution<'a, T> {
+    /// The input, the filter and the output of the ordinary convolution, or their gradients. The result is empty.
+    tensors: [&'a [T]; 3],
+    /// Which of those is the result.
+    result: Operand,
+    /// Depth, height and width.
+    axes: [Axis; 3],
+    images: usize,
+    groups: usize,
+    group_inputs: usize,
+    group_outputs: usize,
+    len: usize,
+}
+
+impl<'a, T: Element> Convolution<'a, T> {
+    /// The forward pass. The operands are packed in logical order, whatever layout and strides `conv` has.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, or an operand has the wrong length.
+    pub fn forward(conv: &Conv, input: &'a [T], filter: &'a [T]) -> Result<Self> {
+        Self::new(conv, Pass::Forward, [input, filter])
+    }
+
+    /// Any pass, from the two tensors that [`Pass::operands`] names first.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn new(conv: &Conv, pass: Pass, given: [&'a [T]; 2]) -> Result<Self> {
+        let (spatial, groups, transposed) = conv.ordinary_geometry()?;
+        let ordinary = |operand| match operand {
+            Operand::Input if transposed => Operand::Output,
+            Operand::Output if transposed => Operand::Input,
+            same => same,
+        };
+        let mut tensors: [&[T]; 3] = [&[]; 3];
+        for (operand, values) in pass.operands().into_iter().zip(given) {
+            let (shape, len) = (conv.shape_of(operand)?, values.len());
+            require!(len == shape.iter().product(), "the {operand} has {len} elements, but its shape is {shape:?}");
+            tensors[ordinary(operand) as usize] = values;
+        }
+        let mut axes = [Axis::UNIT; 3];
+        axes[3 - spatial.len()..].copy_from_slice(&spatial);
+        let (filter, result) = (conv.shape_of(Operand::Filter)?, pass.operands()[2]);
+        Ok(Self {
+            tensors,
+            result: ordinary(result),
+            axes,
+            images: conv.shape_of(Operand::Input)?[0],
+            groups,
+            group_inputs: filter[1],
+            group_outputs: filter[0] / groups,
+            len: conv.shape_of(result)?.iter().product(),
+        })
+    }
+
+    /// The number of results.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no results.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The result with this index in logical order.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such result.
+    pub fn at(&self, index: usize) -> Expected {
+        assert!(index < self.len, "there is no result {index} among {}", self.len);
+        let product = |size: fn(&Axis) -> u64| self.axes.iter().map(size).product::<u64>() as usize;
+        let (inputs, taps, outputs) = (product(|a| a.input), product(|a| a.taps), product(|a| a.output));
+        let Self { groups, group_inputs: cs, group_outputs: ks, tensors: [input, filter, output], .. } = *self;
+        // Padding counts as zeros, which still spoil the sum if they meet a value that is not finite.
+        let x = |n: usize, g: usize, c: usize, pixel: Option<usize>| {
+            pixel.map_or(0.0, |p| input[((n * groups + g) * cs + c) * inputs + p].to_f64())
+        };
+        let y = |n: usize, g: usize, k: usize, pixel: Option<usize>| {
+            pixel.map_or(0.0, |p| output[((n * groups + g) * ks + k) * outputs + p].to_f64())
+        };
+        let w = |g: usize, k: usize, c: usize, tap: usize| filter[((g * ks + k) * cs + c) * taps + tap].to_f64();
+
+        let mut total = Total::default();
+        let split = |outer: usize, inner: usize| (outer / inner / groups, outer / inner % groups, outer % inner);
+        match self.result {
+            Operand::Output => {
+                let (n, g, k) = split(index / outputs, ks);
+                for tap in 0..if cs == 0 { 0 } else { taps } {
+                    let pixel = self.input_under(index % outputs, tap);
+                    (0..cs).for_each(|c| total.add(w(g, k, c, tap) * x(n, g, c, pixel)));
+                }
+            }
+            Operand::Input => {
+                let (n, g, c) = split(index / inputs, cs);
+                for tap in 0..if ks == 0 { 0 } else { taps } {
+                    let pixel = self.output_over(index % inputs, tap);
+                    (0..ks).for_each(|k| total.add(w(g, k, c, tap) * y(n, g, k, pixel)));
+                }
+            }
+            Operand::Filter => {
+                let ((_, g, k), c) = (split(index / taps / cs, ks), index / taps % cs);
+                for pixel in 0..if self.images == 0 { 0 } else { outputs } {
+                    let under = self.input_under(pixel, index % taps);
+                    (0..self.images).for_each(|n| total.add(y(n, g, k, Some(pixel)) * x(n, g, c, under)));
+                }
+            }
+        }
+        Expected::sum(T::DTYPE, total.value(), total.magnitude, total.terms)
+    }
+
+    /// The input pixel that `tap` of the window of `output` meets, unless it is padding.
+    fn input_under(&self, output: usize, tap: usize) -> Option<usize> {
+        let (mut output, mut tap, mut pixel, mut step) = (output as u64, tap as u64, 0, 1);
+        for axis in self.axes.iter().rev() {
+            let padded = output % axis.output * axis.stride + tap % axis.taps * axis.dilation;
+            pixel += step * padded.checked_sub(axis.before).filter(|&position| position < axis.input)?;
+            (output, tap, step) = (output / axis.output, tap / axis.taps, step * axis.input);
+        }
+        Some(pixel as usize)
+    }
+
+    /// The output pixel whose window meets `input` at `tap`, if there is one.
+    fn output_over(&self, input: usize, tap: usize) -> Option<usize> {
+        let (mut input, mut tap, mut pixel, mut step) = (input as u64, tap as u64, 0, 1);
+        for axis in self.axes.iter().rev() {
+            let start = (input % axis.input + axis.before).checked_sub(tap % axis.taps * axis.dilation)?;
+            pixel += step * Some(start / axis.stride).filter(|&at| at * axis.stride == start && at < axis.output)?;
+            (input, tap, step) = (input / axis.input, tap / axis.taps, step * axis.output);
+        }
+        Some(pixel as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Padding;
+
+    fn values(conv: &Conv, input: &[f64], filter: &[f64]) -> Vec<f64> {
+        let reference = Convolution::forward(conv, input, filter).unwrap();
+        (0..reference.len()).map(|index| reference.at(index).value()).collect()
+    }
+
+    #[test]
+    fn it_agrees_with_sums_worked_by_hand() {
+        let image = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+        let conv = Conv::new([1, 1, 2, 3], [1, 1, 2, 2]).padding(Padding::asymmetric([0, 1], 0));
+        assert_eq!(values(&conv, &image, &[1000.0, 100.0, 10.0, 1.0]), [104.0, 1245.0, 2356.0]);
+        let conv = Conv::new([1, 1, 6], [1, 1, 2]).stride(2).dilation(3);
+        assert_eq!(values(&conv, &image, &[10.0, 1.0]), [14.0, 36.0]);
+        let conv = Conv::new([1, 2, 3], [2, 1, 2]).groups(2).padding(Padding::Same);
+        assert_eq!(values(&conv, &image, &[10.0, 1.0, 1.0, 10.0]), [12.0, 23.0, 30.0, 54.0, 65.0, 6.0]);
+    }
+
+    #[test]
+    fn a_transposed_convolution_scatters_each_input() {
+        let conv = Conv::new([1, 1, 2], [1, 1, 3]).transposed().stride(2);
+        let values = |conv: Conv| values(&conv, &[1.0, 10.0], &[1.0, 2.0, 3.0]);
+        assert_eq!(values(conv.clone()), [1.0, 2.0, 13.0, 20.0, 30.0]);
+        assert_eq!(values(conv.clone().padding(1).output_padding(1)), [2.0, 13.0, 20.0, 30.0]);
+        assert_eq!(values(conv.padding(Padding::Same)), [1.0, 2.0, 13.0, 20.0]);
+    }
+}
