@@ -9,7 +9,7 @@ use serde::Serialize;
 use warpweft::Conv;
 
 use crate::operand::Source;
-use crate::options::{Options, Precision, parse_bytes};
+use crate::options::{Options, Precision, parse_bytes, spelling};
 use crate::require;
 use crate::tensor::{Shape, parse_size};
 
@@ -19,7 +19,9 @@ files are in logical order, whatever --layout says.
 
 Examples:
   warpweft conv --input 1x64x14x14 --filter 64x64x3x3 --padding 1 --layout nhwc --dtype bf16
-  warpweft conv --input x.npy --filter model.safetensors:conv1.weight --stride 2 --padding 3 --out y.npy";
+  warpweft conv --input x.npy --filter model.safetensors:conv1.weight --stride 2 --padding 3 --out y.npy
+  warpweft conv --pass filter --input x.npy --filter 64x3x7x7 --grad dy.npy --stride 2 --padding 3 --out dw.npy
+  warpweft conv --transposed --input 1x64x14x14 --filter 64x32x3x3 --stride 2 --padding 1 --output-padding 1";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
@@ -30,6 +32,12 @@ pub struct Flags {
     /// Output channels × input channels of a group × the spatial axes
     #[arg(long, value_name = "OPERAND")]
     pub filter: Source,
+    /// What to compute. Of the operand whose gradient it is, only the shape is used
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Pass::Forward)]
+    pub pass: Pass,
+    /// The output's gradient, for --pass data or filter [default: seeded random numbers]
+    #[arg(long, value_name = "OPERAND")]
+    pub grad: Option<Source>,
     /// One value for each output channel, added before the activation
     #[arg(long, value_name = "OPERAND")]
     pub bias: Option<Source>,
@@ -48,6 +56,12 @@ pub struct Flags {
     /// Splits the channels into groups that are convolved apart
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_size)]
     pub groups: usize,
+    /// A transposed convolution, whose filter is input channels × output channels of a group × the spatial axes
+    #[arg(long)]
+    pub transposed: bool,
+    /// Lengthens a transposed convolution's output: one number, or one for each spatial axis (1x0)
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub output_padding: Shape,
     /// The layout on the device: channels first or last
     #[arg(long, value_enum, ignore_case = true, default_value_t = Layout::Nchw)]
     pub layout: Layout,
@@ -61,28 +75,22 @@ pub struct Flags {
     #[arg(long, conflicts_with = "dry_run")]
     pub tune: bool,
 
-    // What the library lacks. These are known only so that they can be refused with a reason.
-    #[arg(long, hide = true, value_parser = ["forward", "data", "filter"], default_value = "forward")]
-    pass: String,
-    #[arg(long, hide = true)]
-    grad: Option<Source>,
-    #[arg(long, hide = true)]
-    transposed: bool,
-    #[arg(long, hide = true, default_value = "0")]
-    output_padding: Shape,
-
     #[command(flatten)]
     pub options: Options,
 }
 
 impl Flags {
     pub fn refuse_unsupported(&self) -> Result<()> {
-        const FORWARD: &str = "this version runs only the forward pass";
-        const PLAIN: &str = "this version has no transposed convolution";
-        require!(self.pass == "forward", "--pass {} is not supported: {FORWARD}", self.pass);
-        require!(self.grad.is_none(), "--grad is not supported: {FORWARD}");
-        require!(!self.transposed, "--transposed is not supported: {PLAIN}");
-        require!(self.output_padding.iter().all(|&size| size == 0), "--output-padding is not supported: {PLAIN}");
+        if self.pass == Pass::Forward {
+            require!(
+                self.grad.is_none(),
+                "--grad needs --pass data or --pass filter: the forward pass takes no gradient"
+            );
+        } else {
+            for (flag, given) in [("--bias", self.bias.is_some()), ("--activation", self.activation.is_some())] {
+                require!(!given, "{flag} is for the forward pass only, not for --pass {}", spelling(self.pass));
+            }
+        }
         require!(
             self.algorithm != Algorithm::Winograd,
             "--algorithm winograd is not supported: this version has direct and implicit-gemm"
@@ -105,11 +113,20 @@ impl Flags {
             Layout::Nhwc => warpweft::Layout::ChannelsLast,
         };
         let conv = Conv::new(input, filter).stride(&*self.stride).padding(padding).dilation(&*self.dilation);
-        let conv = conv.groups(self.groups).layout(layout);
+        let conv = conv.groups(self.groups).layout(layout).output_padding(&*self.output_padding);
+        let conv = if self.transposed { conv.transposed() } else { conv };
         match self.algorithm {
             Algorithm::Auto | Algorithm::Winograd => conv,
             Algorithm::Direct => conv.algorithm(warpweft::Algorithm::Direct),
             Algorithm::ImplicitGemm => conv.algorithm(warpweft::Algorithm::ImplicitGemm),
+        }
+    }
+
+    pub fn pass(&self) -> warpweft::Pass {
+        match self.pass {
+            Pass::Forward => warpweft::Pass::Forward,
+            Pass::Data => warpweft::Pass::Data,
+            Pass::Filter => warpweft::Pass::Filter,
         }
     }
 
@@ -121,6 +138,17 @@ impl Flags {
             Some(Activation::Gelu) => warpweft::Activation::Gelu,
         }
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pass {
+    /// The output
+    Forward,
+    /// The input's gradient
+    Data,
+    /// The filter's gradient
+    Filter,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -7,20 +7,21 @@ use std::time::Duration;
 
 use anyhow::Result;
 use warpweft::reference::Convolution;
-use warpweft::{Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Operand as Role, Ranking};
+use warpweft::{Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Ranking};
 
 pub use self::flags::Flags;
+use self::flags::Pass;
 use self::problem::Problem;
 use crate::formats::npy;
 use crate::judge::{self, Verdict};
-use crate::operand::Operand;
+use crate::operand::{Operand, Source};
 use crate::options::with_element;
 use crate::output::OutFile;
 use crate::progress::Progress;
 use crate::report::{self, Report, microseconds};
 use crate::tensor::Tensor;
 use crate::timing::{self, Speed};
-use crate::{memory, transfer};
+use crate::{memory, require, transfer};
 
 /// `--tune` starts no candidate once it has taken this long.
 const TUNING_BUDGET: Duration = Duration::from_secs(10);
@@ -38,10 +39,15 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let bias = flags.bias.as_ref().map(|bias| Operand::open("bias", bias)).transpose()?;
     let conv = flags.describe(&input.shape, &filter.shape);
     let problem = Problem::new(flags, &conv, bias.as_ref().map(|bias| &bias.shape), T::DTYPE)?;
+    let [first, second] = match flags.pass {
+        Pass::Forward => [input, filter],
+        Pass::Data => [open_gradient(flags, &problem)?, filter],
+        Pass::Filter => [input, open_gradient(flags, &problem)?],
+    };
 
     let device = options.device.open()?;
     let mut notes = Vec::from_iter(flags.precision_note());
-    let mut ranking = conv.rank_forward(T::DTYPE, &device)?;
+    let mut ranking = conv.rank(flags.pass(), T::DTYPE, T::DTYPE, &device)?;
     if let Some(limit) = flags.workspace_limit {
         ranking.limit_workspace(limit);
     }
@@ -58,8 +64,8 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let job = Job {
         conv: &conv,
         problem: &problem,
-        input: input.load(&mut notes)?,
-        filter: filter.load(&mut notes)?,
+        pass: flags.pass(),
+        given: [first.load(&mut notes)?, second.load(&mut notes)?],
         bias: bias.map(|bias| bias.load(&mut notes)).transpose()?,
         activation: flags.activation(),
     };
@@ -69,6 +75,18 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let out = out.map(|out| out.replace(|file| npy::write(file, &output))).transpose()?;
     let planned = Report::planned(&device, problem, explain(&ranking), notes);
     Report { check: Some(verdict), speed, out, ..planned }.conclude(options.json)
+}
+
+/// The output's gradient: `--grad`, or else random numbers.
+fn open_gradient(flags: &Flags, problem: &Problem) -> Result<Operand> {
+    let output = &problem.output;
+    let gradient = Operand::open("gradient", flags.grad.as_ref().unwrap_or(&Source::Random(output.clone())))?;
+    require!(
+        gradient.shape == *output,
+        "--grad has the shape {}, but must have the output's, {output}",
+        gradient.shape
+    );
+    Ok(gradient)
 }
 
 fn tune(ranking: &mut Ranking, device: &Device, problem: &Problem, notes: &mut Vec<String>) -> Result<()> {
@@ -93,36 +111,38 @@ fn explain(ranking: &Ranking) -> report::Plan {
     report::Plan::new(candidates.collect(), ranking.refusals(), None)
 }
 
-/// A convolution with its operands in memory.
+/// A pass of a convolution, with its operands in memory.
 struct Job<'a, T> {
     conv: &'a Conv,
     problem: &'a Problem,
-    input: Tensor<T>,
-    filter: Tensor<T>,
+    pass: warpweft::Pass,
+    /// The two tensors that the pass reads, in the order that a plan takes them.
+    given: [Tensor<T>; 2],
     bias: Option<Tensor<T>>,
     activation: warpweft::Activation,
 }
 
 impl<T: Element> Job<'_, T> {
-    /// The output of the first run, and on a GPU the speed of later ones.
+    /// The result of the first run, and on a GPU the speed of later ones.
     fn execute(&self, plan: &ConvPlan<T>) -> Result<(Tensor<T>, Option<Speed>)> {
         let stream = plan.device().stream()?;
-        let input = transfer::upload(&stream, &self.input, &self.conv.strides_of(Role::Input)?)?;
-        let filter = transfer::upload(&stream, &self.filter, &self.conv.strides_of(Role::Filter)?)?;
+        let strides = self.pass.operands().map(|operand| self.conv.strides_of(operand));
+        let [first_strides, second_strides, result_strides] = strides;
+        let first = transfer::upload(&stream, &self.given[0], &first_strides?)?;
+        let second = transfer::upload(&stream, &self.given[1], &second_strides?)?;
         let bias = self.bias.as_ref().map(|bias| stream.upload(&bias.values)).transpose()?;
         let mut output = transfer::poisoned(&stream, plan.output_len())?;
         let epilogue = Epilogue::new().activation(self.activation);
         let epilogue = bias.as_ref().map_or(epilogue, |bias| epilogue.bias(bias));
-        let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &input, &filter, output, epilogue);
+        let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &first, &second, output, epilogue);
 
         timing::run_once(&stream, || run(&mut output))?;
-        let strides = self.conv.strides_of(Role::Output)?;
-        let result = transfer::download(&stream, &output, self.problem.output.clone(), &strides)?;
+        let result = transfer::download(&stream, &output, self.problem.result().clone(), &result_strides?)?;
         Ok((result, timing::measure(&stream, self.problem.work(), || run(&mut output))?))
     }
 
     fn judge(&self, output: &Tensor<T>) -> Result<Verdict> {
-        let reference = Convolution::forward(self.conv, &self.input.values, &self.filter.values)?;
+        let reference = Convolution::new(self.conv, self.pass, self.given.each_ref().map(|tensor| &*tensor.values))?;
         Ok(judge::judge(output, self.problem.reference_cost(), |index| {
             let bias = self.bias.as_ref().map_or(0.0, |bias| bias.values[self.problem.channel_of(index)].to_f64());
             reference.at(index).plus(bias).activated(self.activation)

@@ -1,6 +1,7 @@
 //! Runs the `warpweft` executable as a user does.
 
 mod files;
+mod passes;
 mod refusals;
 mod runs;
 mod sddmm;

@@ -36,6 +36,13 @@ fn illegal_flags_are_bad_usage() {
         ("--padding 18446744073709551615", "overflows"),
         ("--groups 3", "do not divide into 3 groups"),
         ("--bias 3", "must be a vector of 2"),
+        ("--grad 1x2x6x6", "--grad needs --pass data or --pass filter"),
+        ("--pass data --grad 1x2x8x8", "--grad has the shape 1x2x8x8, but must have the output's, 1x2x6x6"),
+        ("--pass filter --grad 2x6x6 --dry-run", "--grad has the shape 2x6x6"),
+        ("--pass data --bias 2", "--bias is for the forward pass only, not for --pass data"),
+        ("--pass filter --activation relu", "--activation is for the forward pass only, not for --pass filter"),
+        ("--output-padding 0x1", "only a transposed convolution has any"),
+        ("--transposed", "takes 2 channels, but the input [1, 4, 8, 8] has 4"),
         ("--workspace-limit much", "a size is a number from 0 up"),
         ("--workspace-limit -1", "a size is a number from 0 up"),
         ("--device emulated:sm_61", "too old"),
@@ -50,12 +57,7 @@ fn illegal_flags_are_bad_usage() {
 #[test]
 fn what_the_library_lacks_is_refused_by_name() {
     let bench = Bench::emulated();
-    for flag in ["--pass data", "--pass filter", "--transposed", "--algorithm winograd"] {
-        bench.refuses(&format!("{SMALL} {flag}"), 2, &format!("{flag} is not supported"));
-    }
-    bench.refuses(&format!("{SMALL} --grad 1x2x6x6"), 2, "--grad is not supported");
-    bench.refuses(&format!("{SMALL} --output-padding 0x1"), 2, "--output-padding is not supported");
-    assert!(bench.text(&format!("conv {SMALL} --pass forward --output-padding 0")).contains("passed"));
+    bench.refuses(&format!("{SMALL} --algorithm winograd"), 2, "--algorithm winograd is not supported");
 }
 
 #[test]
