@@ -39,6 +39,12 @@ class Operand(IntEnum):
     DENSE = 6
 
 
+class Pass(IntEnum):
+    FORWARD = 0
+    DATA = 1
+    FILTER = 2
+
+
 class Index(IntEnum):
     I32 = 1
     U32 = 2
@@ -92,8 +98,8 @@ PARAMETERS: dict[str, list[type]] = {
     "ww_conv_set_padding": [c_void_p, SIZES, SIZES, c_size_t],
     "ww_conv_set_groups": [c_void_p, c_size_t],
     "ww_conv_set_layout": [c_void_p, c_int32],
-    "ww_conv_rank_forward": [c_void_p, c_int32, c_void_p, NEW_HANDLE],
-    "ww_conv_forward": [c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p],
+    "ww_conv_rank": [c_void_p, c_int32, c_int32, c_int32, c_void_p, NEW_HANDLE],
+    "ww_conv_run": [c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p],
     "ww_pattern_create_csr": [
         *(c_void_p, c_size_t, c_size_t),
         *(c_void_p, c_void_p, c_size_t, c_int32, c_int32),
@@ -222,7 +228,7 @@ class Conv:
     dilation: Sequence[int]
     groups: int
 
-    def rank_forward(self, device: Handle, dtype: DType, layout: Layout) -> Ranking:
+    def rank(self, direction: Pass, device: Handle, dtype: DType, layout: Layout) -> Ranking:
         if len(self.input) != len(self.filter):
             raise ValueError(f"the input {self.input} and the filter {self.filter} differ in their number of axes")
         library = device.library
@@ -232,7 +238,7 @@ class Conv:
         conv.call("ww_conv_set_padding", _sizes(self.padding), _sizes(self.padding), len(self.padding))
         conv.call("ww_conv_set_groups", self.groups)
         conv.call("ww_conv_set_layout", layout)
-        return Ranking(Handle(library, "ranking", "ww_conv_rank_forward", conv, dtype, device))
+        return Ranking(Handle(library, "ranking", "ww_conv_rank", conv, direction, dtype, dtype, device))
 
 
 @dataclass(frozen=True)
@@ -244,8 +250,9 @@ class Queue:
     workspace_bytes: int = 0
 
 
-def conv_forward(plan: Handle, x: int, w: int, y: int, queue: Queue) -> None:
-    plan.call("ww_conv_forward", x, w, y, None, queue.workspace, queue.workspace_bytes, queue.stream)
+def conv_run(plan: Handle, x: int, w: int, result: int, queue: Queue) -> None:
+    """For a gradient, the output's gradient takes the place of the operand whose gradient it is."""
+    plan.call("ww_conv_run", x, w, result, None, queue.workspace, queue.workspace_bytes, queue.stream)
 
 
 @dataclass(frozen=True)

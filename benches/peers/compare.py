@@ -34,6 +34,7 @@ LIBRARIES = (HERE.parent / "lib/libwarpweft_capi.so", HERE.parent.parent / "targ
 ALGORITHMS = {algorithm.name.lower().replace("_", "-"): algorithm for algorithm in Algorithm}
 PRECISIONS = {precision.name.lower(): precision for precision in Precision}
 TIERS = {tier.name.lower().replace("sm", "sm_"): tier for tier in Tier}
+PASSES = list(dict.fromkeys([*conv.PASSES, *sddmm.PASSES]))
 CONV_OPTIONS = ("shapes", "mode", "tune")
 SDDMM_OPTIONS = ("depth", "dtype", "precision", "heads", "once")
 
@@ -64,7 +65,7 @@ def command_line() -> argparse.ArgumentParser:
     add = parser.add_argument_group("cases (default: all)").add_argument
     add("--suite", nargs="+", action="extend")
     add("--name", type=regex, default="", metavar="REGEX", help="only layers or patterns whose name it finds")
-    add("--pass", nargs="+", action="extend", choices=sddmm.PASSES, dest="passes", help="default: forward")
+    add("--pass", nargs="+", action="extend", choices=PASSES, dest="passes", help="default: forward")
 
     add = parser.add_argument_group("convolution").add_argument
     add("--shapes", type=Path, metavar="FILE", help="default: conv_shapes.csv")
@@ -90,12 +91,13 @@ def command_line() -> argparse.ArgumentParser:
 
 def misuse(options: argparse.Namespace) -> str | None:
     """What is wrong with a combination of options, if anything."""
+    clash = "does not go with" if options.patterns else "needs"
     for name in CONV_OPTIONS if options.patterns else SDDMM_OPTIONS:
         if getattr(options, name):
-            return f"--{name} {'does not go with' if options.patterns else 'needs'} --patterns"
+            return f"--{name} {clash} --patterns"
     gradients = set(options.passes or ()) - {"forward"}
-    if gradients and not options.patterns:
-        return f"--pass {min(gradients)} needs --patterns"
+    if foreign := gradients.difference(sddmm.PASSES if options.patterns else conv.PASSES):
+        return f"--pass {min(foreign)} {clash} --patterns"
     if options.once and (gradients or options.candidates or options.heads):
         return "--once does not go with gradients, --candidates or --heads"
     if options.no_peer and not options.candidates:
@@ -117,8 +119,8 @@ def chosen(items: list[Item], options: argparse.Namespace, what: str) -> list[It
 def conv_cases(options: argparse.Namespace) -> Cases:
     shapes = options.shapes or HERE / "conv_shapes.csv"
     layers = chosen(read_layers(shapes), options, f"layer of {shapes}")
-    combinations = product(options.mode or conv.MODES, layers, options.passes or conv.PASSES)
-    return [partial(conv.PASSES[direction], layer, mode) for mode, layer, direction in combinations]
+    combinations = product(options.mode or conv.MODES, layers, options.passes or ["forward"])
+    return [partial(conv.Convolution, layer, mode, direction) for mode, layer, direction in combinations]
 
 
 def sddmm_cases(options: argparse.Namespace) -> Cases:

@@ -18,7 +18,7 @@ int main(void) {
     ww_ranking *ranking;
     ww_candidate best = WW_CANDIDATE_INIT;
     ww_plan *plan;
-    check(ww_conv_rank_forward(conv, WW_DTYPE_F32, device, &ranking));
+    check(ww_conv_rank(conv, WW_PASS_FORWARD, WW_DTYPE_F32, WW_DTYPE_F32, device, &ranking));
     check(ww_ranking_get_candidate(ranking, 0, &best));
     check(ww_ranking_plan(ranking, 0, &plan));
     fprintf(stderr, "warpweft %s chose %s\n", ww_version(), best.description);
@@ -29,7 +29,7 @@ int main(void) {
     ww_epilogue epilogue = WW_EPILOGUE_INIT;
     epilogue.bias = bias;
     epilogue.activation = WW_ACTIVATION_RELU;
-    check(ww_conv_forward(plan, input, filter, output, &epilogue, workspace, best.workspace_bytes, NULL));
+    check(ww_conv_run(plan, input, filter, output, &epilogue, workspace, best.workspace_bytes, NULL));
     printf("%g %g %g %g\n", output[0], output[1], output[2], output[3]);
 
     free(workspace);

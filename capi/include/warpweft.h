@@ -60,6 +60,9 @@ typedef int32_t ww_operand;
 // A way to compute an operation. Later versions may report more.
 typedef int32_t ww_algorithm;
 
+// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
+typedef int32_t ww_pass;
+
 // The type of a tensor's elements.
 typedef int32_t ww_dtype;
 
@@ -151,6 +154,15 @@ typedef int32_t ww_precision;
 
 // A sparse-times-dense product's dense input, batches x rows x depth.
 #define WW_OPERAND_DENSE 6
+
+// The output, from the input and the filter.
+#define WW_PASS_FORWARD 0
+
+// The input's gradient, from the output's gradient and the filter.
+#define WW_PASS_DATA 1
+
+// The filter's gradient, from the input and the output's gradient.
+#define WW_PASS_FILTER 2
 
 // `int32_t`.
 #define WW_INDEX_I32 1
@@ -274,6 +286,17 @@ ww_status ww_conv_set_padding(struct ww_conv *conv, const size_t *before, const 
 // Pads so that the output's size is the input's divided by the stride, rounded up. An odd zero goes after.
 ww_status ww_conv_set_same_padding(struct ww_conv *conv);
 
+// Makes it a transposed convolution, whose filter is C x K/groups x spatial and whose padding trims the output.
+ww_status ww_conv_set_transposed(struct ww_conv *conv);
+
+// Sets the elements added at the end of a transposed convolution's output: one value for all spatial axes, or one for
+// each. The default is none.
+//
+// # Safety
+//
+// The array has `count` values.
+ww_status ww_conv_set_output_padding(struct ww_conv *conv, const size_t *padding, size_t count);
+
 // Splits the channels into groups that are convolved apart. The default is 1.
 ww_status ww_conv_set_groups(struct ww_conv *conv, size_t groups);
 
@@ -282,7 +305,7 @@ ww_status ww_conv_set_layout(struct ww_conv *conv, ww_layout layout);
 
 // Sets the elements from one index to the next along each of an operand's axes.
 //
-// Inputs may overlap themselves. Each stride of the output must step over all axes with smaller ones.
+// Inputs may overlap themselves. Each stride of a pass's result must step over all axes with smaller ones.
 //
 // # Safety
 //
@@ -302,34 +325,41 @@ ww_status ww_conv_set_algorithm(struct ww_conv *conv, ww_algorithm algorithm);
 // The array has room for `count` values.
 ww_status ww_conv_get_shape(const struct ww_conv *conv, ww_operand operand, size_t *shape, size_t count);
 
-// Lists the ways to run the forward pass. It does not touch the device.
-ww_status ww_conv_rank_forward(const struct ww_conv *conv,
-                               ww_dtype dtype,
-                               const struct ww_device *device,
-                               struct ww_ranking **ranking);
+// Lists the ways to run a pass on operands of `dtype`. It does not touch the device.
+//
+// `result_dtype` is `dtype`, except that the filter's gradient of 16-bit operands may also be f32.
+ww_status ww_conv_rank(const struct ww_conv *conv,
+                       ww_pass pass,
+                       ww_dtype dtype,
+                       ww_dtype result_dtype,
+                       const struct ww_device *device,
+                       struct ww_ranking **ranking);
 
 // Frees a description. Its rankings and plans stay valid.
 void ww_conv_destroy(struct ww_conv *conv);
 
-// Enqueues a forward pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for
+// Enqueues the plan's pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for
 // nothing, so it can be captured in a CUDA graph.
 //
-// `epilogue` is null for a plain convolution. The workspace is aligned to 16 bytes and may hold garbage. It may be
-// null if the plan needs none.
+// In a gradient's pass, `output` receives the gradient, and the output's gradient takes the place of the operand whose
+// gradient it is: `input` for `WW_PASS_DATA`, and `filter` for `WW_PASS_FILTER`.
+//
+// `epilogue` is null for a plain convolution, and has no bias for `WW_PASS_FILTER`. The workspace is aligned to 16
+// bytes and may hold garbage. It may be null if the plan needs none.
 //
 // # Safety
 //
 // The stream belongs to the device's primary context. Each tensor is as large as the description says, and stays
 // allocated until the run has ended, as does the workspace. Until then nothing else writes any of them, or reads the
 // output or the workspace. Those two overlap nothing, except that the residual may be exactly the output.
-ww_status ww_conv_forward(const struct ww_plan *plan,
-                          const void *input,
-                          const void *filter,
-                          void *output,
-                          const struct ww_epilogue *epilogue,
-                          void *workspace,
-                          size_t workspace_bytes,
-                          void *stream);
+ww_status ww_conv_run(const struct ww_plan *plan,
+                      const void *input,
+                      const void *filter,
+                      void *output,
+                      const struct ww_epilogue *epilogue,
+                      void *workspace,
+                      size_t workspace_bytes,
+                      void *stream);
 
 // Opens the GPU with this CUDA ordinal. It shares the primary context, and no call changes the caller's current one.
 ww_status ww_device_create_cuda(size_t ordinal, struct ww_device **device);
@@ -487,11 +517,11 @@ void ww_sddmm_destroy(struct ww_sddmm *sddmm);
 // memory and waits for nothing, so it can be captured in a CUDA graph.
 //
 // The old values are read only if `beta` is not 0. `factors` is null for none; they have the values' type and strides.
-// The workspace is as for `ww_conv_forward`.
+// The workspace is as for `ww_conv_run`.
 //
 // # Safety
 //
-// As `ww_conv_forward`, with the values as the output and the factors as the residual. The plan, whose tables the run
+// As `ww_conv_run`, with the values as the output and the factors as the residual. The plan, whose tables the run
 // reads, is not destroyed until the run has ended.
 ww_status ww_sddmm_run(const struct ww_plan *plan,
                        const void *a,
@@ -544,7 +574,7 @@ void ww_spmm_destroy(struct ww_spmm *spmm);
 //
 // # Safety
 //
-// As `ww_conv_forward`. The plan, whose tables the run reads, is not destroyed until the run has ended.
+// As `ww_conv_run`. The plan, whose tables the run reads, is not destroyed until the run has ended.
 ww_status ww_spmm_run(const struct ww_plan *plan,
                       const void *values,
                       const void *dense,

@@ -1,6 +1,6 @@
 //! Enumerations. They cross the boundary as integers, since a Rust enum with a stray value is undefined behaviour.
 
-use warpweft::{Activation, Algorithm, DType, Error, Layout, Operand, Precision, Result, Tier};
+use warpweft::{Activation, Algorithm, DType, Error, Layout, Operand, Pass, Precision, Result, Tier};
 
 /// The type of a tensor's elements.
 pub type ww_dtype = i32;
@@ -38,6 +38,15 @@ pub const WW_OPERAND_B: ww_operand = 4;
 pub const WW_OPERAND_VALUES: ww_operand = 5;
 /// A sparse-times-dense product's dense input, batches x rows x depth.
 pub const WW_OPERAND_DENSE: ww_operand = 6;
+
+/// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
+pub type ww_pass = i32;
+/// The output, from the input and the filter.
+pub const WW_PASS_FORWARD: ww_pass = 0;
+/// The input's gradient, from the output's gradient and the filter.
+pub const WW_PASS_DATA: ww_pass = 1;
+/// The filter's gradient, from the input and the output's gradient.
+pub const WW_PASS_FILTER: ww_pass = 2;
 
 /// The type of a pattern's indices.
 pub type ww_index_type = i32;
@@ -129,6 +138,12 @@ impl Coded for Operand {
     const NAME: &str = "ww_operand of a convolution";
     const CODES: &[(i32, Self)] =
         &[(WW_OPERAND_INPUT, Self::Input), (WW_OPERAND_FILTER, Self::Filter), (WW_OPERAND_OUTPUT, Self::Output)];
+}
+
+impl Coded for Pass {
+    const NAME: &str = "ww_pass";
+    const CODES: &[(i32, Self)] =
+        &[(WW_PASS_FORWARD, Self::Forward), (WW_PASS_DATA, Self::Data), (WW_PASS_FILTER, Self::Filter)];
 }
 
 impl Coded for Algorithm {

@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Algorithm, Conv, DType, Layout, Operand, Padding, RawOperands, RawStream, Result};
+use warpweft::{Algorithm, Conv, DType, Layout, Operand, Padding, Pass, RawOperands, RawStream, Result};
 
 use crate::boundary::{address, axes, create, require, required};
-use crate::codes::{Coded, ww_algorithm, ww_dtype, ww_layout, ww_operand};
+use crate::codes::{Coded, ww_algorithm, ww_dtype, ww_layout, ww_operand, ww_pass};
 use crate::device::ww_device;
 use crate::epilogue::{self, ww_epilogue};
 use crate::plan::{Plan, ww_plan};
@@ -99,6 +99,28 @@ pub extern "C" fn ww_conv_set_same_padding(conv: Option<&mut ww_conv>) -> ww_sta
     set(conv, |conv| Ok(conv.padding(Padding::Same)))
 }
 
+/// Makes it a transposed convolution, whose filter is C x K/groups x spatial and whose padding trims the output.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_transposed(conv: Option<&mut ww_conv>) -> ww_status {
+    set(conv, |conv| Ok(conv.transposed()))
+}
+
+/// Sets the elements added at the end of a transposed convolution's output: one value for all spatial axes, or one for
+/// each. The default is none.
+///
+/// # Safety
+///
+/// The array has `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_set_output_padding(
+    conv: Option<&mut ww_conv>,
+    padding: *const usize,
+    count: usize,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    set(conv, |conv| Ok(conv.output_padding(unsafe { axes(padding, count, "padding") }?)))
+}
+
 /// Splits the channels into groups that are convolved apart. The default is 1.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_set_groups(conv: Option<&mut ww_conv>, groups: usize) -> ww_status {
@@ -113,7 +135,7 @@ pub extern "C" fn ww_conv_set_layout(conv: Option<&mut ww_conv>, layout: ww_layo
 
 /// Sets the elements from one index to the next along each of an operand's axes.
 ///
-/// Inputs may overlap themselves. Each stride of the output must step over all axes with smaller ones.
+/// Inputs may overlap themselves. Each stride of a pass's result must step over all axes with smaller ones.
 ///
 /// # Safety
 ///
@@ -163,15 +185,22 @@ pub unsafe extern "C" fn ww_conv_get_shape(
     })
 }
 
-/// Lists the ways to run the forward pass. It does not touch the device.
+/// Lists the ways to run a pass on operands of `dtype`. It does not touch the device.
+///
+/// `result_dtype` is `dtype`, except that the filter's gradient of 16-bit operands may also be f32.
 #[unsafe(no_mangle)]
-pub extern "C" fn ww_conv_rank_forward(
+pub extern "C" fn ww_conv_rank(
     conv: Option<&ww_conv>,
+    pass: ww_pass,
     dtype: ww_dtype,
+    result_dtype: ww_dtype,
     device: Option<&ww_device>,
     ranking: Option<&mut MaybeUninit<*mut ww_ranking>>,
 ) -> ww_status {
-    let rank = || required(conv, "conv")?.0.rank_forward(DType::decode(dtype)?, &required(device, "device")?.device);
+    let rank = || {
+        let (ww_conv(conv), device) = (required(conv, "conv")?, &required(device, "device")?.device);
+        conv.rank(Pass::decode(pass)?, DType::decode(dtype)?, DType::decode(result_dtype)?, device)
+    };
     guard(|| create(ranking, "ranking", || rank().map(Candidates::Conv).map(ww_ranking::new)))
 }
 
@@ -181,11 +210,14 @@ pub extern "C" fn ww_conv_destroy(conv: Option<Box<ww_conv>>) {
     drop(conv);
 }
 
-/// Enqueues a forward pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for
+/// Enqueues the plan's pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for
 /// nothing, so it can be captured in a CUDA graph.
 ///
-/// `epilogue` is null for a plain convolution. The workspace is aligned to 16 bytes and may hold garbage. It may be
-/// null if the plan needs none.
+/// In a gradient's pass, `output` receives the gradient, and the output's gradient takes the place of the operand whose
+/// gradient it is: `input` for `WW_PASS_DATA`, and `filter` for `WW_PASS_FILTER`.
+///
+/// `epilogue` is null for a plain convolution, and has no bias for `WW_PASS_FILTER`. The workspace is aligned to 16
+/// bytes and may hold garbage. It may be null if the plan needs none.
 ///
 /// # Safety
 ///
@@ -193,7 +225,7 @@ pub extern "C" fn ww_conv_destroy(conv: Option<Box<ww_conv>>) {
 /// allocated until the run has ended, as does the workspace. Until then nothing else writes any of them, or reads the
 /// output or the workspace. Those two overlap nothing, except that the residual may be exactly the output.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ww_conv_forward(
+pub unsafe extern "C" fn ww_conv_run(
     plan: Option<&ww_plan>,
     input: *const c_void,
     filter: *const c_void,

@@ -36,7 +36,7 @@ impl ww_plan {
     /// The error for passing it to another operation's function.
     pub(crate) fn belongs_elsewhere(&self) -> Error {
         let function = match self.0 {
-            Plan::Conv(_) => "ww_conv_forward",
+            Plan::Conv(_) => "ww_conv_run",
             Plan::Sddmm(_) => "ww_sddmm_run",
             Plan::Spmm(_) => "ww_spmm_run",
         };

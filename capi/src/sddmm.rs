@@ -143,11 +143,11 @@ pub extern "C" fn ww_sddmm_destroy(sddmm: Option<Box<ww_sddmm>>) {
 /// memory and waits for nothing, so it can be captured in a CUDA graph.
 ///
 /// The old values are read only if `beta` is not 0. `factors` is null for none; they have the values' type and strides.
-/// The workspace is as for `ww_conv_forward`.
+/// The workspace is as for `ww_conv_run`.
 ///
 /// # Safety
 ///
-/// As `ww_conv_forward`, with the values as the output and the factors as the residual. The plan, whose tables the run
+/// As `ww_conv_run`, with the values as the output and the factors as the residual. The plan, whose tables the run
 /// reads, is not destroyed until the run has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ww_sddmm_run(

@@ -115,7 +115,7 @@ pub extern "C" fn ww_spmm_destroy(spmm: Option<Box<ww_spmm>>) {
 ///
 /// # Safety
 ///
-/// As `ww_conv_forward`. The plan, whose tables the run reads, is not destroyed until the run has ended.
+/// As `ww_conv_run`. The plan, whose tables the run reads, is not destroyed until the run has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ww_spmm_run(
     plan: Option<&ww_plan>,

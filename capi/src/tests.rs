@@ -1,6 +1,7 @@
 //! The exported functions, called as C would call them.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each call passes live values of the sizes that it states")]
 
+mod passes;
 mod sparse;
 
 use std::ffi::CStr;
@@ -70,7 +71,7 @@ fn conv<const N: usize>(input: [usize; N], filter: [usize; N]) -> Box<ww_conv> {
 }
 
 fn rank(conv: &ww_conv, dtype: ww_dtype, device: &ww_device) -> Box<ww_ranking> {
-    made(|out| ww_conv_rank_forward(Some(conv), dtype, Some(device), out))
+    made(|out| ww_conv_rank(Some(conv), WW_PASS_FORWARD, dtype, dtype, Some(device), out))
 }
 
 fn plan(conv: &ww_conv, device: &ww_device) -> Box<ww_plan> {
@@ -107,7 +108,7 @@ fn sum_neighbours(epilogue: *const ww_epilogue) -> (ww_status, [f32; 3]) {
     let plan = plan(&conv, &emulated());
     let (x, w, mut y) = ([1f32, 2.0, 3.0, 4.0], [1f32; 2], [10f32, 20.0, 30.0]);
     let (input, filter, output) = (x.as_ptr().cast(), w.as_ptr().cast(), y.as_mut_ptr().cast());
-    (unsafe { ww_conv_forward(Some(&plan), input, filter, output, epilogue, ptr::null_mut(), 0, ptr::null_mut()) }, y)
+    (unsafe { ww_conv_run(Some(&plan), input, filter, output, epilogue, ptr::null_mut(), 0, ptr::null_mut()) }, y)
 }
 
 /// Runs each candidate for a tensor-core sized layer, on a stream and a workspace that the caller owns.
@@ -137,7 +138,7 @@ fn every_candidate_runs(device: &ww_device, memory: &Device) {
         let [input, filter, output, workspace] = [x.address(), w.address(), y.address(), scratch.address()]
             .map(|address| ptr::with_exposed_provenance_mut(address as usize));
         let run = |bytes| unsafe {
-            ww_conv_forward(Some(&plan), input, filter, output, ptr::null(), workspace, bytes, stream.as_raw().as_ptr())
+            ww_conv_run(Some(&plan), input, filter, output, ptr::null(), workspace, bytes, stream.as_raw().as_ptr())
         };
         if bytes > 0 {
             invalid(run(bytes - 1), &format!("but the plan needs {bytes}"));
@@ -174,7 +175,10 @@ fn each_setter_reaches_the_description() {
     assert_eq!(output_shape(&conv), [2, 6, 10, 10]);
 
     ok(unsafe { ww_conv_set_memory_strides(Some(&mut conv), WW_OPERAND_FILTER, [1, 2].as_ptr(), 2) });
-    invalid(refused(|out| ww_conv_rank_forward(Some(&conv), WW_DTYPE_F32, Some(&emulated()), out)), "filter");
+    invalid(
+        refused(|out| ww_conv_rank(Some(&conv), WW_PASS_FORWARD, WW_DTYPE_F32, WW_DTYPE_F32, Some(&emulated()), out)),
+        "filter",
+    );
 }
 
 #[test]
@@ -272,14 +276,17 @@ fn bad_values_are_named() {
     invalid(ww_device_limit_multiprocessors(Some(&mut device), 0), "must be at least 1");
     invalid(refused(|out| ww_device_create_emulated(6, 1, out)), "too old");
     fails(refused(|out| ww_device_create_cuda(usize::MAX, out)), WW_NO_DEVICE, "there is no GPU");
-    invalid(refused(|out| ww_conv_rank_forward(Some(&conv), 0, Some(&device), out)), "0 is not a ww_dtype");
+    invalid(refused(|out| ww_conv_rank(Some(&conv), WW_PASS_FORWARD, 0, 0, Some(&device), out)), "0 is not a ww_dtype");
 
     // None of that has harmed the handles.
     let ranking = rank(&conv, WW_DTYPE_F16, &device);
     invalid(refused(|out| ww_ranking_plan(Some(&ranking), 9999, out)), "`index` is 9999");
     invalid(unsafe { ww_ranking_get_candidate(Some(&ranking), 0, &mut blank_candidate(8)) }, "struct_size` is 8");
     ok(unsafe { ww_conv_set_stride(Some(&mut conv), [0].as_ptr(), 1) });
-    invalid(refused(|out| ww_conv_rank_forward(Some(&conv), WW_DTYPE_F16, Some(&device), out)), "stride");
+    invalid(
+        refused(|out| ww_conv_rank(Some(&conv), WW_PASS_FORWARD, WW_DTYPE_F16, WW_DTYPE_F16, Some(&device), out)),
+        "stride",
+    );
 }
 
 #[test]
@@ -290,14 +297,17 @@ fn null_pointers_are_named() {
     invalid(ww_conv_set_groups(None, 1), "`conv` is null");
     invalid(unsafe { ww_conv_set_padding(Some(&mut conv), [1].as_ptr(), ptr::null(), 1) }, "`after` is null");
     invalid(unsafe { ww_conv_get_shape(Some(&conv), WW_OPERAND_INPUT, ptr::null_mut(), 3) }, "`shape` is null");
-    invalid(refused(|out| ww_conv_rank_forward(Some(&conv), WW_DTYPE_F32, None, out)), "`device` is null");
+    invalid(
+        refused(|out| ww_conv_rank(Some(&conv), WW_PASS_FORWARD, WW_DTYPE_F32, WW_DTYPE_F32, None, out)),
+        "`device` is null",
+    );
     invalid(ww_ranking_tune(None, 1.0), "`ranking` is null");
 
     let (ranking, plan) = (rank(&conv, WW_DTYPE_F32, &device), plan(&conv, &device));
     invalid(ww_ranking_get_count(Some(&ranking), None), "`count` is null");
     invalid(unsafe { ww_ranking_get_candidate(Some(&ranking), 0, ptr::null_mut()) }, "`candidate` is null");
-    invalid(unsafe { ww_conv_forward(None, null, null, null, ptr::null(), null, 0, null) }, "`plan` is null");
-    invalid(unsafe { ww_conv_forward(Some(&plan), null, null, null, ptr::null(), null, 0, null) }, "output is null");
+    invalid(unsafe { ww_conv_run(None, null, null, null, ptr::null(), null, 0, null) }, "`plan` is null");
+    invalid(unsafe { ww_conv_run(Some(&plan), null, null, null, ptr::null(), null, 0, null) }, "output is null");
     ww_plan_destroy(None);
 }
 

@@ -22,6 +22,7 @@ from binding import (
     Library,
     Memory,
     Operand,
+    Pass,
     Precision,
     Queue,
     Sddmm,
@@ -44,9 +45,15 @@ def convolve(x: np.ndarray, w: np.ndarray) -> np.ndarray:
     return np.concatenate([np.einsum("nchwrs,kcrs->nkhw", inputs, taps) for inputs, taps in groups], axis=1)
 
 
+def gradient(linear: Callable[[np.ndarray], np.ndarray], at: np.ndarray, dy: np.ndarray) -> np.ndarray:
+    """The gradient of a linear function, from its value at each unit vector."""
+    units = np.eye(at.size).reshape(-1, *at.shape)
+    return np.array([np.vdot(linear(unit), dy) for unit in units]).reshape(at.shape)
+
+
 class Header(unittest.TestCase):
     def test_enumerations_have_its_values(self) -> None:
-        for enumeration in (Algorithm, DType, Index, Layout, Memory, Operand, Precision, Tier):
+        for enumeration in (Algorithm, DType, Index, Layout, Memory, Operand, Pass, Precision, Tier):
             defined = re.findall(rf"#define WW_{enumeration.__name__.upper()}_(\w+) (\d+)", HEADER)
             self.assertEqual({name: int(value) for name, value in defined}, dict(enumeration.__members__))
 
@@ -82,12 +89,24 @@ class Emulator(unittest.TestCase):
         x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in (CONV.input, CONV.filter))
         for layout, order in ((Layout.CHANNELS_FIRST, (0, 1, 2, 3)), (Layout.CHANNELS_LAST, (0, 2, 3, 1))):
             inputs, taps, expected = (np.ascontiguousarray(array.transpose(order)) for array in (x, w, convolve(x, w)))
-            ranking = CONV.rank_forward(self.device, DType.F32, layout)
+            ranking = CONV.rank(Pass.FORWARD, self.device, DType.F32, layout)
             ranking.tune(1.0)
             self.assertTrue(ranking.candidates())
             for candidate in ranking.candidates():
                 with self.subTest(candidate.description):
-                    self.check(binding.conv_forward, ranking.plan(candidate.index), inputs, taps, expected)
+                    self.check(binding.conv_run, ranking.plan(candidate.index), inputs, taps, expected)
+
+    def test_a_convolutions_gradients_are_right(self) -> None:
+        rng = np.random.default_rng(0)
+        x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in (CONV.input, CONV.filter))
+        dy = rng.integers(-4, 5, convolve(x, w).shape).astype(np.float32)
+        for direction, first, second, expected in (
+            (Pass.DATA, dy, w, gradient(lambda unit: convolve(unit, w), x, dy)),
+            (Pass.FILTER, x, dy, gradient(lambda unit: convolve(x, unit), w, dy)),
+        ):
+            with self.subTest(direction.name):
+                plan = CONV.rank(direction, self.device, DType.F32, Layout.CHANNELS_FIRST).plan(0)
+                self.check(binding.conv_run, plan, first, second, expected)
 
     def test_an_sddmm_with_heads_and_its_gradients_are_right(self) -> None:
         rng, heads, depth = np.random.default_rng(0), 3, 8
@@ -127,4 +146,4 @@ class Emulator(unittest.TestCase):
     def test_a_failure_carries_the_message(self) -> None:
         conv = Conv([1, 3, 8], [4, 5, 3], stride=[1], padding=[0], dilation=[1], groups=1)
         with self.assertRaisesRegex(WarpweftError, "takes 5 channels"):
-            conv.rank_forward(self.device, DType.F32, Layout.CHANNELS_FIRST)
+            conv.rank(Pass.FORWARD, self.device, DType.F32, Layout.CHANNELS_FIRST)

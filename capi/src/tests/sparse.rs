@@ -369,7 +369,7 @@ fn a_bad_run_leaves_the_values_as_they_were() {
     let (a, b, values) = (A.as_ptr().cast::<c_void>(), B.as_ptr().cast(), old.as_mut_ptr().cast::<c_void>());
     for (plan, a, cause) in [
         (None, a, "`plan` is null"),
-        (Some(&*convolution), a, "run it with `ww_conv_forward`"),
+        (Some(&*convolution), a, "run it with `ww_conv_run`"),
         (Some(&*gradient), a, "run it with `ww_spmm_run`"),
         (Some(&*forward), ptr::null(), "matrix A is null"),
         (Some(&*forward), a.wrapping_byte_add(2), "align"),
@@ -379,9 +379,6 @@ fn a_bad_run_leaves_the_values_as_they_were() {
     }
     invalid(unsafe { ww_spmm_run(Some(&gradient), a, NULL, values, 1.0, 0.0, NULL, 0, NULL) }, "dense operand is null");
     invalid(unsafe { ww_spmm_run(Some(&forward), a, b, values, 1.0, 0.0, NULL, 0, NULL) }, "with `ww_sddmm_run`");
-    invalid(
-        unsafe { ww_conv_forward(Some(&forward), a, b, values, ptr::null(), NULL, 0, NULL) },
-        "with `ww_sddmm_run`",
-    );
+    invalid(unsafe { ww_conv_run(Some(&forward), a, b, values, ptr::null(), NULL, 0, NULL) }, "with `ww_sddmm_run`");
     assert_eq!(old, [9.0; 4]);
 }

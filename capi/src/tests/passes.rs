@@ -1,0 +1,52 @@
+//! Gradients and transposed convolution.
+
+use warpweft::bf16;
+
+use super::*;
+
+/// Runs a pass on the emulator, for a result of `N` values of f32.
+fn run<T, const N: usize>(conv: &mut ww_conv, pass: ww_pass, dtype: ww_dtype, input: &[T], filter: &[T]) -> [f32; N] {
+    for operand in [WW_OPERAND_INPUT, WW_OPERAND_FILTER, WW_OPERAND_OUTPUT] {
+        ok(ww_conv_set_alignment(Some(conv), operand, 1));
+    }
+    let mut ranking = made(|out| ww_conv_rank(Some(conv), pass, dtype, WW_DTYPE_F32, Some(&emulated()), out));
+    ok(ww_ranking_limit_workspace(Some(&mut ranking), 0));
+    let plan = made(|out| ww_ranking_plan(Some(&ranking), 0, out));
+    let (mut result, null) = ([f32::NAN; N], ptr::null_mut());
+    let (input, filter, output) = (input.as_ptr().cast(), filter.as_ptr().cast(), result.as_mut_ptr().cast());
+    ok(unsafe { ww_conv_run(Some(&plan), input, filter, output, ptr::null(), null, 0, null) });
+    result
+}
+
+#[test]
+fn the_outputs_gradient_takes_the_place_of_the_operand() {
+    let mut conv = conv([1, 1, 4], [1, 1, 2]);
+    let (x, w, dy) = ([1f32, 2.0, 3.0, 4.0], [1f32, 2.0], [1f32, 10.0, 100.0]);
+    assert_eq!(run(&mut conv, WW_PASS_DATA, WW_DTYPE_F32, &dy, &w), [1.0, 12.0, 120.0, 200.0]);
+    assert_eq!(run(&mut conv, WW_PASS_FILTER, WW_DTYPE_F32, &x, &dy), [321.0, 432.0]);
+}
+
+#[test]
+fn a_filter_gradient_may_be_wider_than_its_operands() {
+    let (x, dy) = ([1.0, 2.0, 3.0, 4.0].map(bf16::from_f32), [1.0, 10.0, 100.0].map(bf16::from_f32));
+    // 321 has more bits than a bf16.
+    assert_eq!(run(&mut conv([1, 1, 4], [1, 1, 2]), WW_PASS_FILTER, WW_DTYPE_BF16, &x, &dy), [321.0, 432.0]);
+}
+
+#[test]
+fn a_transposed_convolution_spreads_its_input() {
+    let mut conv = conv([1, 1, 2], [1, 1, 2]);
+    ok(ww_conv_set_transposed(Some(&mut conv)));
+    ok(unsafe { ww_conv_set_stride(Some(&mut conv), [2].as_ptr(), 1) });
+    ok(unsafe { ww_conv_set_output_padding(Some(&mut conv), [1].as_ptr(), 1) });
+    assert_eq!(run(&mut conv, WW_PASS_FORWARD, WW_DTYPE_F32, &[1f32, 2.0], &[1.0, 10.0]), [1.0, 10.0, 2.0, 20.0, 0.0]);
+}
+
+#[test]
+fn a_bad_pass_or_result_type_is_named() {
+    let (conv, device) = (conv([1, 1, 4], [1, 1, 2]), emulated());
+    let rank = |pass, result| refused(|out| ww_conv_rank(Some(&conv), pass, WW_DTYPE_BF16, result, Some(&device), out));
+    invalid(rank(3, WW_DTYPE_BF16), "3 is not a ww_pass");
+    invalid(rank(WW_PASS_FILTER, 0), "0 is not a ww_dtype");
+    invalid(rank(WW_PASS_DATA, WW_DTYPE_F32), "only a 16-bit filter gradient");
+}
