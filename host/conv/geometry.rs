@@ -172,7 +172,8 @@ impl Geometry {
                 let size = full.checked_sub(u128::from(before) + u128::from(after));
                 require!(
                     size.is_some(),
-                    "the padding of {before} and {after} along spatial axis {axis} removes more than the output's {full} elements"
+                    "the padding of {before} and {after} along spatial axis {axis} removes more than the \
+                     output's {full} elements"
                 );
                 (before.into(), size.unwrap_or(0))
             }

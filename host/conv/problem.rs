@@ -47,7 +47,8 @@ impl Problem {
     pub fn new(conv: &Conv, pass: Pass, [dtype, result_dtype]: [DType; 2]) -> Result<Self> {
         require!(
             result_dtype == dtype || (pass == Pass::Filter && dtype.size() == 2 && result_dtype == DType::F32),
-            "the result is {result_dtype} and the operands {dtype}, but only a 16-bit filter gradient may be written as f32"
+            "the result is {result_dtype} and the operands {dtype}, but only a 16-bit filter gradient may be \
+             written as f32"
         );
         let result = pass.operands()[2];
         let problem = Self::of_shapes(conv, |operand| if operand == result { result_dtype } else { dtype })?;
@@ -253,7 +254,8 @@ fn transposed_channels(input: &[usize], filter: &[usize], groups: usize) -> Resu
     require!(inputs.is_multiple_of(groups), "the input's {inputs} channels do not divide into {groups} groups");
     require!(
         filter[OUTER] == inputs,
-        "the filter {filter:?} takes {} channels, but the input {input:?} has {inputs}: a transposed convolution's filter \
+        "the filter {filter:?} takes {} channels, but the input {input:?} has {inputs}: a transposed \
+         convolution's filter \
          has its input channels first",
         filter[OUTER]
     );

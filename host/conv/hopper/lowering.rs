@@ -86,7 +86,8 @@ impl Lowering {
             );
             decline_unless!(
                 reach <= farthest_tap,
-                "the filter reaches {reach} pixels past its first tap, and TMA allows at most {farthest_tap} in {rank}-D"
+                "the filter reaches {reach} pixels past its first tap, and TMA allows at most {farthest_tap} in \
+                 {rank}-D"
             );
             decline_unless!(
                 corners.contains(&lower) && corners.contains(&upper),
