@@ -152,7 +152,7 @@ impl Problem {
     }
 
     pub fn group_inputs(&self) -> u64 {
-        self.filter.sizes[CHANNEL]
+        self.input.sizes[CHANNEL] / self.groups
     }
 
     pub fn group_outputs(&self) -> u64 {

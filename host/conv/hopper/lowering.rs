@@ -1,15 +1,15 @@
 //! A convolution as a matrix product that TMA can feed, or the reason why it is none.
 
-use warpweft_kernels::ops::conv_hopper::{CHANNELS, ROW_BYTES, Reduction, SLICE_CHANNELS, Window};
+use warpweft_kernels::ops::conv_hopper::{CHANNELS, ROW_BYTES, Reduction, SLICE_CHANNELS, Spec, Window};
 use warpweft_kernels::pipeline::destination::{Destination, Pixels};
 use warpweft_kernels::pipeline::epilogue::VECTOR;
 use warpweft_kernels::tile::divisor::Divisor;
 
-use crate::Operand;
 use crate::conv::geometry::Axis;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
 use crate::conv::recipe::decline_unless;
 use crate::launch::{MapCopy, MapLayout};
+use crate::{Operand, Pass};
 
 /// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
 pub(super) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
@@ -29,11 +29,15 @@ pub(super) struct Lowering {
     pub strip_steps: u32,
     /// The bytes from one of the filter's taps to the next.
     tap_bytes: u64,
+    /// Whether it is a data gradient. The problem is then the forward pass that mirrors it, with the filter as it was.
+    pub backward: bool,
 }
 
 impl Lowering {
     /// The lowering with one strip for each tap.
     pub fn new(problem: &Problem) -> Result<Self, String> {
+        let backward = problem.ordinary_pass() == Pass::Data;
+        let problem = &if backward { mirrored(problem)? } else { problem.clone() };
         let (dtype, channels) = (problem.dtype, problem.group_inputs());
         decline_unless!(dtype.size() == 2, "it takes bf16 and f16, not {dtype}");
         decline_unless!(problem.input.span > 0, "the input is empty");
@@ -41,12 +45,13 @@ impl Lowering {
             problem.groups == 1 || channels.is_multiple_of(SLICE_CHANNELS.into()),
             "a group has {channels} input channels, which is not a multiple of {SLICE_CHANNELS}"
         );
-        check_addressing(problem, Operand::Input)?;
-        check_addressing(problem, Operand::Filter)?;
+        check_addressing(&problem.input, problem.pass.operands()[0])?;
+        check_addressing(&problem.filter, Operand::Filter)?;
         // Outer axes that do nothing are left out, as the fewer axes a map has, the further its taps reach.
         let rank = problem.axes.iter().rposition(|axis| *axis != Axis::UNIT).map_or(1, |last| last + 1);
         let problem = merge_pixels(problem).unwrap_or(Problem { rank, ..*problem });
-        let lowering = Self { line: problem.axes[0].output, strip_steps: 1, tap_bytes: tap_bytes(&problem)?, problem };
+        let lowering =
+            Self { line: problem.axes[0].output, strip_steps: 1, tap_bytes: tap_bytes(&problem)?, backward, problem };
         lowering.check_limits().map(|()| lowering)
     }
 
@@ -158,6 +163,7 @@ impl Lowering {
             strip_steps: self.strip_steps,
             group_inputs,
             first_of_last_block: self.strips() - self.strips() / self.channel_blocks(),
+            last_tap: self.problem.taps() as u32 - 1,
             last_slices: ((group_inputs - 1) % CHANNELS + 1).div_ceil(SLICE_CHANNELS),
         }
     }
@@ -201,15 +207,16 @@ impl Lowering {
         }
     }
 
-    /// The map that copies so many output channels of a panel.
-    pub fn filter_map(&self, columns: u32) -> MapLayout {
-        let problem = &self.problem;
+    /// The map from which a kernel copies its panels.
+    pub fn filter_map(&self, spec: &Spec) -> MapLayout {
+        let filter = &self.problem.filter;
+        let [inner, outer] = if self.backward { [spec.copy_columns, CHANNELS] } else { [CHANNELS, spec.columns] };
         MapLayout {
             element_bytes: 2,
-            sizes: vec![problem.group_inputs(), problem.taps(), problem.output_channels()],
-            byte_strides: vec![self.tap_bytes, byte_stride(&problem.filter, OUTER)],
-            swizzle_bytes: ROW_BYTES,
-            copy: MapCopy::Tiled(vec![CHANNELS, 1, columns]),
+            sizes: vec![filter.sizes[CHANNEL], self.problem.taps(), filter.sizes[OUTER]],
+            byte_strides: vec![self.tap_bytes, byte_stride(filter, OUTER)],
+            swizzle_bytes: 2 * inner,
+            copy: MapCopy::Tiled(vec![inner, 1, outer]),
         }
     }
 }
@@ -219,13 +226,23 @@ fn reach(axis: &Axis) -> u64 {
     (axis.taps - 1) * axis.dilation
 }
 
+/// The forward pass that a data gradient at stride 1 is, once its taps are reversed and its channels exchanged.
+fn mirrored(problem: &Problem) -> Result<Problem, String> {
+    let mut axes = problem.axes;
+    for axis in &mut axes {
+        decline_unless!(axis.stride == 1, "it takes data gradients at stride 1 only");
+        let before = reach(axis).checked_sub(axis.before).ok_or("the padding is wider than the filter's reach")?;
+        *axis = Axis { input: axis.output, output: axis.input, before, ..*axis };
+    }
+    Ok(Problem { axes, input: problem.output, output: problem.input, transposed: !problem.transposed, ..*problem })
+}
+
 /// A stride for a tensor map, which wants a legal one even where it is never taken.
 fn byte_stride(tensor: &Tensor, axis: usize) -> u64 {
     if tensor.sizes[axis] > 1 { 2 * tensor.strides[axis] } else { GRAIN_BYTES }
 }
 
-fn check_addressing(problem: &Problem, operand: Operand) -> Result<(), String> {
-    let tensor = problem.tensor(operand);
+fn check_addressing(tensor: &Tensor, operand: Operand) -> Result<(), String> {
     decline_unless!(
         tensor.sizes[CHANNEL] == 1 || tensor.strides[CHANNEL] == 1,
         "the {operand}'s channels are not innermost in memory"

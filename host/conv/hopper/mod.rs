@@ -24,15 +24,17 @@ use crate::launch::{Grid, Queue};
 use crate::{Algorithm, Pass, RawOperands, Result, Tier};
 
 pub(super) const FAMILY: Family =
-    Family { name: "conv_hopper", algorithm: Algorithm::ImplicitGemm, passes: &[Pass::Forward], offers };
+    Family { name: "conv_hopper", algorithm: Algorithm::ImplicitGemm, passes: &[Pass::Forward, Pass::Data], offers };
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     target.admit(Tier::Sm90a)?;
     let plain = Lowering::new(problem)?;
+    let backward = plain.backward;
+    let suits = |spec: &conv_hopper::Spec| spec.dtype == problem.dtype && (spec.copy_columns > 0) == backward;
     let lowerings: Vec<_> = plain.with_shared_strips().into_iter().chain([plain]).map(Arc::new).collect();
 
     let mut offers = Vec::new();
-    for row in table::conv_hopper::ROWS.iter().filter(|row| row.spec.dtype == problem.dtype) {
+    for row in table::conv_hopper::ROWS.iter().filter(|row| suits(&row.spec)) {
         let before = offers.len();
         for lowering in &lowerings {
             offers.extend(Tiling::all(row.spec, lowering, target).into_iter().map(|tiling| {
@@ -109,7 +111,7 @@ impl Recipe for Hopper {
         let (destination, partials) = (self.destination(operands), self.partials(operands.workspace));
         let params = conv_hopper::Params {
             input: queue.tensor_map(&lowering.input_map(schedule.tile_rows), operands.input)?,
-            filter: queue.tensor_map(&lowering.filter_map(tiling.spec.columns), operands.filter)?,
+            filter: queue.tensor_map(&lowering.filter_map(&tiling.spec), operands.filter)?,
             destination,
             partials,
             window: lowering.window(),

@@ -1,4 +1,6 @@
-//! Forward convolution on Hopper, as an implicit matrix product: pixels × (taps, input channels) × output channels.
+//! Convolution on Hopper, as an implicit matrix product: pixels × (taps, input channels) × output channels.
+//!
+//! A data gradient at stride 1 is the same product over the output's gradient, with another [`Panel`].
 //!
 //! # Roles
 //!
@@ -24,12 +26,14 @@
 //! of their own, enough that a stage's being empty frees the slot that it loads.
 
 mod consumer;
+mod panel;
 mod params;
 mod producer;
 
 use core::marker::PhantomData;
 use core::mem::offset_of;
 
+pub use self::panel::{Backward, Forward, Panel};
 pub use self::params::{Buffers, Params, Reduction, Schedule, Window};
 use crate::instr::entry::Arguments;
 use crate::instr::shared::Shared;
@@ -56,18 +60,28 @@ pub struct Spec {
     pub consumer_rows: u32,
     /// The warpgroups that multiply.
     pub consumers: u32,
+    /// [`Panel::COPY_COLUMNS`], which is 0 for the forward pass.
+    pub copy_columns: u32,
 }
 
 /// The kernel whose `CONSUMERS` warpgroups each sum `BLOCKS` × 64 pixels by `W` channels.
 #[derive(Debug)]
-pub struct Hopper<T, W, const BLOCKS: usize, const CONSUMERS: u32>(PhantomData<(T, W)>);
+pub struct Hopper<T, W, const BLOCKS: usize, const CONSUMERS: u32, P = Forward>(PhantomData<(T, W, P)>);
 
-impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Hopper<T, W, BLOCKS, CONSUMERS> {
+impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32, P: Panel> Kernel
+    for Hopper<T, W, BLOCKS, CONSUMERS, P>
+{
     type Params = Params;
     type Spec = Spec;
     const SPEC: Spec = {
         assert!(matches!(CONSUMERS, 2 | 3), "registers are divided for two or three consumers");
-        Spec { dtype: T::DTYPE, columns: W::COLUMNS, consumer_rows: consumer::rows(BLOCKS), consumers: CONSUMERS }
+        Spec {
+            dtype: T::DTYPE,
+            columns: W::COLUMNS,
+            consumer_rows: consumer::rows(BLOCKS),
+            consumers: CONSUMERS,
+            copy_columns: P::COPY_COLUMNS,
+        }
     };
     const TIER: Tier = Tier::Sm90a;
     const THREADS: u32 = (CONSUMERS + 1) * WARPGROUP;
@@ -97,7 +111,7 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Ho
                 thread::shrink_registers::<32>()
             }
             if is_producers_warp {
-                producer::run::<W>(&p, input, filter);
+                producer::run::<W, P>(&p, input, filter);
             }
         } else {
             if CONSUMERS == 2 {
@@ -105,7 +119,7 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Ho
             } else {
                 thread::grow_registers::<160>()
             }
-            consumer::run::<T, W, BLOCKS, CONSUMERS>(&p, warp);
+            consumer::run::<T, W, P, BLOCKS, CONSUMERS>(&p, warp);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the consumer warpgroups of Hopper kernels have in common (`sm_90a`).
 
 use super::drain::BLOCK_ROWS;
-use crate::instr::wgmma::{Accumulator, Descriptor, Operand, WARPGROUP, Width};
+use crate::instr::wgmma::{Accumulator, Descriptor, Matrix, Operand, WARPGROUP, Width};
 use crate::instr::{mbarrier::Mbarrier, thread, warp};
 
 /// The warps in a warpgroup.
@@ -86,7 +86,8 @@ impl<const CONSUMERS: u32> Turns<CONSUMERS> {
     }
 }
 
-/// Issues the products of the first `USED` slices of `a` and `b`, into accumulators that lie one below another. Unless
+/// Issues the products of the first `USED` slices of `a` and `b(slice)`, into accumulators that lie one below another.
+/// Unless
 /// `keep`, the sums start anew.
 ///
 /// A branch among a group's products would make ptxas split the group, hence the constant.
@@ -95,16 +96,16 @@ impl<const CONSUMERS: u32> Turns<CONSUMERS> {
 ///
 /// As [`Accumulator::multiply_add`].
 #[inline(always)]
-pub unsafe fn multiply_slices<T: Operand, W: Width, const USED: u32>(
+pub unsafe fn multiply_slices<T: Operand, W: Width, B: Matrix, const USED: u32>(
     sums: &mut [Accumulator<W>],
     a: Descriptor,
-    b: Descriptor,
+    b: impl Fn(u32) -> B,
     keep: bool,
 ) {
     for slice in 0..USED {
         for block in 0..sums.len() {
             let rows = a.advanced(block as u32 * BLOCK_ROWS * ROW_BYTES + slice * SLICE_BYTES);
-            sums[block].multiply_add::<T>(rows, b.advanced(slice * SLICE_BYTES), keep || slice > 0);
+            sums[block].multiply_add::<T>(rows, b(slice), keep || slice > 0);
         }
     }
 }

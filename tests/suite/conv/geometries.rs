@@ -166,10 +166,14 @@ fn each_hopper_row_runs_in_each_mode(device: &Device) {
     /// A tiling of each kind, by a phrase of its description.
     const MODES: [&str; 6] = ["shared", "in turns", "streamed", "resident", "parts", "taps a strip"];
 
-    fn run<T: Element>(device: &Device, random: &mut Rng) {
+    fn run<T: Element>(device: &Device, backward: bool, random: &mut Rng) {
+        // A transposed convolution's forward pass is a data gradient.
+        let conv = |input, [k, c, h, w]: [usize; 4]| {
+            if backward { Conv::new(input, [c, k, h, w]).transposed() } else { Conv::new(input, [k, c, h, w]) }
+        };
         // Every tile size has a ragged edge in both directions here, and the channels a tail.
-        let wide = Conv::new([3, 24, 17, 19], [264, 24, 1, 2]).padding([0, 1]);
-        let deep = Conv::new([1, 136, 5, 7], [40, 136, 3, 3]).padding(1);
+        let wide = conv([3, 24, 17, 20], [264, 24, 1, 3]).padding([0, 1]);
+        let deep = conv([1, 136, 5, 7], [40, 136, 3, 3]).padding(1);
         let mut cases = Vec::new();
         for (conv, multiprocessors) in [(wide.clone(), 2), (wide, 9), (deep, 8)] {
             for fusion in [Fusion::NONE, Fusion { bias: true, ..Fusion::random(random) }] {
@@ -177,7 +181,10 @@ fn each_hopper_row_runs_in_each_mode(device: &Device) {
                 cases.push((case.ranking(&narrowed(device, multiprocessors)), case));
             }
         }
-        for row in table::conv_hopper::ROWS.iter().filter(|row| row.spec.dtype == T::DTYPE) {
+        for row in table::conv_hopper::ROWS
+            .iter()
+            .filter(|row| row.spec.dtype == T::DTYPE && (row.spec.copy_columns > 0) == backward)
+        {
             for (index, mode) in MODES.into_iter().enumerate() {
                 let prefix = format!("{}:", row.entry.name);
                 let suits = |text: String| text.starts_with(&prefix) && text.contains(mode);
@@ -191,8 +198,8 @@ fn each_hopper_row_runs_in_each_mode(device: &Device) {
         }
     }
 
-    for seed in seeds(device, 1) {
-        run::<bf16>(device, &mut Rng::with_seed(seed));
-        run::<f16>(device, &mut Rng::with_seed(seed));
+    for (seed, backward) in seeds(device, 1).flat_map(|seed| [(seed, false), (seed, true)]) {
+        run::<bf16>(device, backward, &mut Rng::with_seed(seed));
+        run::<f16>(device, backward, &mut Rng::with_seed(seed));
     }
 }

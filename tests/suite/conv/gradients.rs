@@ -13,6 +13,7 @@ use crate::{judge, kernel_names, message, seeds};
 
 on_both_back_ends!(
     each_pass_matches_the_reference,
+    data_gradients_at_stride_one_run_on_tensor_cores,
     the_gradients_are_adjoints,
     the_bias_gradient_sums_each_channel,
     odd_channels_and_far_taps_have_gradients,
@@ -91,6 +92,24 @@ fn each_pass_matches_the_reference(device: &Device) {
         }
     }
     assert!(kernel_names(&["conv_direct", "conv_filter"]).is_subset(&used), "{used:?}");
+}
+
+fn data_gradients_at_stride_one_run_on_tensor_cores(device: &Device) {
+    let mut on_tensor_cores = 0;
+    for seed in seeds(device, 80) {
+        let mut random = Rng::with_seed(seed);
+        let groups = random.choice([1, 1, 2, 3]).unwrap();
+        let grain = if groups > 1 { 16 } else { 8 };
+        let (group_inputs, group_outputs) =
+            (8 * random.usize(1..=18 / groups), grain * random.usize(1..=144 / grain / groups));
+        let conv = geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 125 }, &mut random);
+        let conv = conv.stride(1).layout(Layout::ChannelsLast);
+        let check = [check::<bf16, bf16>, check::<f16, f16>][seed as usize % 2];
+        let used = check(&crate::narrowed(device, random.u32(1..9)), &conv, Pass::Data, &mut random);
+        on_tensor_cores += usize::from(used[0].starts_with("conv_hopper_data"));
+    }
+    // The others have padding wider than their filter.
+    assert!(on_tensor_cores >= 30, "{on_tensor_cores}");
 }
 
 /// ⟨conv(x, w), dy⟩ = ⟨x, dx⟩ = ⟨w, dw⟩ would catch a mistake that the kernels and the reference share.

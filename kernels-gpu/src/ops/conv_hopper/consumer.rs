@@ -2,6 +2,7 @@
 
 use core::marker::PhantomData;
 
+use super::panel::Panel;
 use super::params::{Params, Tile, Tiles};
 use crate::instr::wgmma::{self, Accumulator, Descriptor, Width};
 use crate::instr::{mbarrier::Mbarrier, shared::Shared};
@@ -21,7 +22,10 @@ pub(super) const fn rows(blocks: usize) -> u32 {
 ///
 /// Collective over the consumers, once the ring is ready. `warp` is the caller's index.
 #[inline(always)]
-pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32>(p: &Params, warp: u32) {
+pub(super) unsafe fn run<T: Half, W: Width, P: Panel, const BLOCKS: usize, const CONSUMERS: u32>(
+    p: &Params,
+    warp: u32,
+) {
     let mut turns = Turns::<CONSUMERS>::new(warp, p.schedule.take_turns != 0);
     let first_row = turns.above() * rows(BLOCKS);
     let patch = Shared::base() + p.buffers.patches + warp * PATCH_BYTES;
@@ -36,7 +40,7 @@ pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS
             let drain = Drain::<T, W, BLOCKS>::new(&p.destination, patch, row, tile.column);
             drain.prefetch_residual();
             turns.wait();
-            let last_stage = MainLoop::<T, W>::run(p, &tile, strips_before, first_row, &mut sums);
+            let last_stage = MainLoop::<T, W, P>::run(p, &tile, strips_before, first_row, &mut sums);
             if tiles.are_left(p) {
                 turns.pass();
             }
@@ -50,17 +54,17 @@ pub(super) unsafe fn run<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS
 }
 
 /// A consumer's way through the steps of one tile.
-struct MainLoop<'a, T, W> {
+struct MainLoop<'a, T, W, P> {
     p: &'a Params,
     ring: Ring,
     panel_slot: Slot,
     /// The barrier of the step before, which is still in flight.
     previous: Mbarrier,
     steps_issued: u32,
-    types: PhantomData<(T, W)>,
+    types: PhantomData<(T, W, P)>,
 }
 
-impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
+impl<'a, T: Half, W: Width, P: Panel> MainLoop<'a, T, W, P> {
     /// Issues a tile's products, and releases each stage but the last, whose barrier it returns.
     ///
     /// # Safety
@@ -105,10 +109,10 @@ impl<'a, T: Half, W: Width> MainLoop<'a, T, W> {
         let last = self.steps_issued + p.reduction.strip_steps;
         loop {
             let started = self.steps_issued > 0;
-            let panel = Descriptor::swizzled_rows(Shared::base() + p.buffers.panels).advanced(self.panel_slot.offset);
+            let panel = |slice| P::slice(Shared::base() + p.buffers.panels, self.panel_slot.offset, slice);
             self.ring.wait_full();
             wgmma::fence();
-            multiply_slices::<T, W, USED>(sums, strip, panel, started);
+            multiply_slices::<T, W, _, USED>(sums, strip, panel, started);
             wgmma::commit();
             // One step stays in flight, so the tensor cores never wait for this warp.
             wgmma::wait::<1>();

@@ -15,7 +15,7 @@ use crate::tile::divisor::Divisor;
 pub struct Params {
     /// An im2col map of the input that copies one strip. Its bounding box has a position for each row of the product.
     pub input: TensorMap,
-    /// A tiled map of the filter, as channels × taps × output channels, that copies a panel.
+    /// A tiled map of the filter, as channels × taps × output channels, that suits the [`Panel`](super::Panel).
     pub filter: TensorMap,
     /// The output. It is not plain if there are partial sums.
     pub destination: Destination,
@@ -30,7 +30,7 @@ pub struct Params {
     /// The layout of shared memory.
     pub buffers: Buffers,
     /// Fills the size up to the maps' alignment.
-    pub unused: [u32; 2],
+    pub unused: u32,
 }
 
 /// The geometry along the width, height and depth.
@@ -66,6 +66,8 @@ pub struct Reduction {
     pub first_of_last_block: u32,
     /// The slices of that block that hold any channels.
     pub last_slices: u32,
+    /// The index of the window's last tap.
+    pub last_tap: u32,
 }
 
 /// The tiles, which blocks take in turn: by part, pixels, group and, innermost, output channels.
@@ -112,7 +114,7 @@ pub struct Buffers {
 
 /// One part of the reduction, for some rows and columns.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tile {
+pub struct Tile {
     pub row: u32,
     pub column: Column,
     pub part: u32,

@@ -2,6 +2,7 @@
 //!
 //! One lane issues the copies, but all of them run the loops, so that ptxas keeps their state in uniform registers.
 
+use super::panel::{Panel, Step};
 use super::params::{Params, Tile, Tiles};
 use super::{CHANNELS, ROW_BYTES};
 use crate::instr::wgmma::Width;
@@ -14,7 +15,7 @@ use crate::pipeline::ring::{Ring, Slot};
 ///
 /// Collective over one warp of each block, once the ring is ready.
 #[inline(always)]
-pub(super) unsafe fn run<W: Width>(p: &Params, input: TensorMapRef, filter: TensorMapRef) {
+pub(super) unsafe fn run<W: Width, P: Panel>(p: &Params, input: TensorMapRef, filter: TensorMapRef) {
     let (base, buffers) = (Shared::base(), &p.buffers);
     let panel_bytes = W::COLUMNS * ROW_BYTES;
     let mut ring = Ring::at(base + buffers.barriers, buffers.stages, 0);
@@ -26,7 +27,6 @@ pub(super) unsafe fn run<W: Width>(p: &Params, input: TensorMapRef, filter: Tens
 
     while tiles.are_left(p) {
         let tile = tiles.take(p, W::COLUMNS);
-        let output_channel = p.destination.channel(tile.column);
         let mut strip = Strip::first_of(p, &tile);
         for _ in 0..tile.strips {
             for step in 0..p.reduction.strip_steps {
@@ -37,8 +37,15 @@ pub(super) unsafe fn run<W: Width>(p: &Params, input: TensorMapRef, filter: Tens
                         strip.load(p, input, base + strip_slot.offset, ring.full());
                     }
                     if streamed_bytes > 0 {
-                        let at = [strip.channel as i32, (strip.tap + step) as i32, output_channel as i32];
-                        filter.load_3d(base + buffers.panels + panel_slot.offset, ring.full(), at);
+                        let to = (base + buffers.panels + panel_slot.offset, ring.full());
+                        P::load(
+                            p,
+                            filter,
+                            to,
+                            &tile,
+                            W::COLUMNS,
+                            Step { channel: strip.channel, tap: strip.tap + step },
+                        );
                     }
                 }
                 panel_slot.advance();

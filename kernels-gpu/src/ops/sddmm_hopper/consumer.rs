@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::{CONSUMERS, Cursor, Params, is_converted};
 use crate::instr::wgmma::{self, Accumulator, Descriptor, Width};
 use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
-use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICES, Turns, arrive_as_warp, multiply_slices};
+use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICE_BYTES, SLICES, Turns, arrive_as_warp, multiply_slices};
 use crate::pipeline::drain::BLOCK_ROWS;
 use crate::pipeline::repair::{Origin, repair};
 use crate::pipeline::sample::{PATCH_BYTES, PATCH_COLUMNS, PATCH_ROWS, Patch, Word};
@@ -99,6 +99,7 @@ unsafe fn multiply<P: Product, W: Width>(
     first_row: u32,
     sums: &mut [Accumulator<W>],
 ) -> Mbarrier {
+    let slices = |rows: Descriptor| move |slice| rows.advanced(slice * SLICE_BYTES);
     let (mut step, mut previous) = (0, cursor.copied.empty());
     loop {
         let a = Descriptor::swizzled_rows(cursor.stage() + first_row * ROW_BYTES);
@@ -112,10 +113,10 @@ unsafe fn multiply<P: Product, W: Width>(
         let splits = matches!(P::ARITHMETIC, Arithmetic::SplitTf32);
         if splits {
             // The small terms go first, while the sums are small enough to keep their bits.
-            multiply_slices::<P::Operand, W, SLICES>(sums, a.advanced(p.stages.copied_bytes), b, step > 0);
-            multiply_slices::<P::Operand, W, SLICES>(sums, a, b.advanced(p.stages.copied_bytes), true);
+            multiply_slices::<P::Operand, W, _, SLICES>(sums, a.advanced(p.stages.copied_bytes), slices(b), step > 0);
+            multiply_slices::<P::Operand, W, _, SLICES>(sums, a, slices(b.advanced(p.stages.copied_bytes)), true);
         }
-        multiply_slices::<P::Operand, W, SLICES>(sums, a, b, splits || step > 0);
+        multiply_slices::<P::Operand, W, _, SLICES>(sums, a, slices(b), splits || step > 0);
         wgmma::commit();
         wgmma::wait::<1>();
         if step > 0 {
