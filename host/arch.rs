@@ -7,6 +7,10 @@ use warpweft_kernels::kernel::target_number;
 use crate::error::require;
 use crate::{Error, Result, Tier};
 
+/// The most terms that kernels add in one chain on the tensor cores, which truncate as they accumulate. Longer sums are
+/// kept in two levels, and the reference's bound counts on it.
+pub(crate) const MAX_CHAIN_TERMS: u32 = 1 << 15;
+
 /// A compute capability, from 7.0 up. It prints and parses as `sm_90`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Arch(u32);

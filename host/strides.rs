@@ -1,5 +1,16 @@
 //! The memory that a strided tensor covers.
 
+/// Whether the bytes of a tensor's elements fit an `i64`. Empty axes count as one, so that no product of some of the
+/// sizes can overflow either.
+pub(crate) fn count_fits(sizes: &[u64], element_bytes: usize) -> bool {
+    fits(sizes.iter().try_fold(1, |product, &size| size.max(1).checked_mul(product)), element_bytes)
+}
+
+/// Whether so many elements were counted without overflow, and their bytes fit an `i64`.
+pub(crate) fn fits(elements: Option<u64>, element_bytes: usize) -> bool {
+    elements.is_some_and(|count| count <= i64::MAX as u64 / element_bytes as u64)
+}
+
 /// The elements from a tensor's first to its last, inclusive, unless that overflows.
 pub(crate) fn span(sizes: &[u64], strides: &[u64]) -> Option<u64> {
     if sizes.contains(&0) {

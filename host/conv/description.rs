@@ -29,13 +29,19 @@ pub enum Operand {
     Output,
 }
 
-impl fmt::Display for Operand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Operand {
+    pub(super) fn name(self) -> &'static str {
+        match self {
             Self::Input => "input",
             Self::Filter => "filter",
             Self::Output => "output",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 

@@ -158,7 +158,7 @@ impl<T, V> ConvPlan<T, V> {
         };
         let of = |slot: usize, dtype: DType| Expectation {
             name: names[slot],
-            planned_as: ["input", "filter", "output"][problem.pass.operands()[slot] as usize],
+            planned_as: problem.pass.operands()[slot].name(),
             elements: problem.operands()[slot].span,
             size: dtype.size() as u64,
             alignment: problem.operands()[slot].alignment,

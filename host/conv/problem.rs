@@ -2,7 +2,7 @@
 
 use super::geometry::Axis;
 use crate::error::require;
-use crate::strides::{may_overlap, span};
+use crate::strides::{count_fits, fits, may_overlap, span};
 use crate::{Conv, DType, Layout, Operand, Pass, Result, buffer};
 
 /// The index of images, or of a filter's output channels, in a [`Tensor`].
@@ -77,6 +77,7 @@ impl Problem {
             filter.len(),
             input.len()
         );
+        require!(*groups > 0, "the group count is 0, but must be at least 1");
         let transposed = conv.geometry.transposed;
         let outputs = if transposed {
             transposed_channels(input, filter, *groups)?
@@ -185,11 +186,11 @@ impl Problem {
 
 impl Tensor {
     fn new(conv: &Conv, operand: Operand, shape: &[usize], dtype: DType) -> Result<Self> {
-        let fits = |elements: Option<u64>| elements.is_some_and(|count| count <= i64::MAX as u64 / dtype.size() as u64);
         let sizes = reorder(shape, 1);
-        // Empty axes count as one, so that no product of some of the sizes can overflow either.
-        let elements = sizes.iter().try_fold(1, |product, &size| size.max(1).checked_mul(product));
-        require!(fits(elements), "the {operand} {shape:?} is too large: its size in bytes overflows 63 bits");
+        require!(
+            count_fits(&sizes, dtype.size()),
+            "the {operand} {shape:?} is too large: its size in bytes overflows 63 bits"
+        );
 
         let strides = match &conv.strides[operand as usize] {
             Some(given) => {
@@ -205,7 +206,10 @@ impl Tensor {
         };
         let span = span(&sizes, &strides);
         let given = conv.strides[operand as usize].as_deref().unwrap_or_default();
-        require!(fits(span), "the {operand} {shape:?} with memory strides {given:?} spans more than 2^63 bytes");
+        require!(
+            fits(span, dtype.size()),
+            "the {operand} {shape:?} with memory strides {given:?} spans more than 2^63 bytes"
+        );
 
         let alignment = conv.alignments[operand as usize];
         require!(alignment.is_power_of_two(), "the {operand}'s alignment is {alignment}, but must be a power of two");
@@ -227,7 +231,6 @@ impl Tensor {
 /// Checks that the channels of two shapes of one rank agree with each other and with the group count.
 fn check_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<()> {
     let (inputs, outputs, group_inputs) = (input[CHANNEL], filter[OUTER], filter[CHANNEL]);
-    require!(groups > 0, "the group count is 0, but must be at least 1");
     // The usual mistake is to give the shapes in the order of a channels-last layout.
     let last = input.len() - 1;
     let fits_last_axis = |channels: usize| channels.checked_mul(groups) == Some(input[last]);
@@ -250,13 +253,11 @@ fn check_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<()
 /// The output channels of a transposed convolution, whose filter is C×K/groups×spatial.
 fn transposed_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<usize> {
     let inputs = input[CHANNEL];
-    require!(groups > 0, "the group count is 0, but must be at least 1");
     require!(inputs.is_multiple_of(groups), "the input's {inputs} channels do not divide into {groups} groups");
     require!(
         filter[OUTER] == inputs,
         "the filter {filter:?} takes {} channels, but the input {input:?} has {inputs}: a transposed \
-         convolution's filter \
-         has its input channels first",
+         convolution's filter has its input channels first",
         filter[OUTER]
     );
     // If that saturates, the output is refused as too large.

@@ -13,6 +13,7 @@
 mod conv;
 
 pub use self::conv::Convolution;
+use crate::arch::MAX_CHAIN_TERMS;
 use crate::{Activation, DType, Precision};
 
 /// The most that ‖result − reference‖ / ‖reference‖ may be, for random operands and a few hundred outputs or more.
@@ -60,8 +61,8 @@ pub struct Expected {
 impl Expected {
     /// A sum of `terms` products, whose magnitudes add up to `magnitude`.
     fn sum(dtype: DType, value: f64, magnitude: f64, terms: usize) -> Self {
-        // Tensor cores add 16 products at a time and truncate, in chains that kernels keep under 2¹⁵ terms.
-        let truncations = if dtype.size() == 2 { terms.min(1 << 15) / 16 } else { 0 };
+        // Tensor cores add 16 products at a time and truncate.
+        let truncations = if dtype.size() == 2 { terms.min(MAX_CHAIN_TERMS as usize) / 16 } else { 0 };
         let tolerance = Limits::of(dtype).arithmetic + truncations as f64 * f64::from(f32::EPSILON);
         // A product may underflow, which matters if the sum is then scaled up.
         let least = if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };

@@ -6,7 +6,7 @@ use warpweft_kernels::tile::dense::Dense;
 
 use crate::error::require;
 use crate::expectation::Expectation;
-use crate::strides::{may_overlap, span};
+use crate::strides::{count_fits, fits, may_overlap, span};
 use crate::{DType, Result};
 
 /// The longest row, which leaves 32-bit counts room to run past its end.
@@ -168,11 +168,9 @@ fn validate<const N: usize>(
     writable: bool,
 ) -> Result<([u64; N], [u64; N], u64)> {
     let (sizes, strides) = (sizes.map(|size| size as u64), strides.map(|stride| stride as u64));
-    let most = i64::MAX as u64 / dtype.size() as u64;
-    let count = sizes.iter().try_fold(1u64, |count, &size| count.checked_mul(size.max(1)));
-    let elements = span(&sizes, &strides).filter(|&span| span <= most && count.is_some_and(|count| count <= most));
+    let elements = span(&sizes, &strides);
     require!(
-        elements.is_some(),
+        count_fits(&sizes, dtype.size()) && fits(elements, dtype.size()),
         "the {name} of {sizes:?} with strides {strides:?} is too large: its bytes overflow 63 bits"
     );
     require!(

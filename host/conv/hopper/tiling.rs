@@ -7,10 +7,8 @@ use warpweft_kernels::pipeline::{drain::PATCH_BYTES, ring};
 use warpweft_kernels::tile::divisor::Divisor;
 
 use super::lowering::{Lowering, MAX_COUNT};
-use crate::arch::Target;
+use crate::arch::{MAX_CHAIN_TERMS, Target};
 
-/// Tensor cores truncate as they accumulate, so longer sums are split into parts, which are added with rounding.
-const MAX_CHAIN_TERMS: u32 = 1 << 15;
 /// With fewer, a copy cannot overlap the two steps that the tensor cores hold.
 const MIN_STAGES: u32 = 3;
 /// More strips in flight than this hide no more latency.

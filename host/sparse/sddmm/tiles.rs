@@ -11,13 +11,11 @@ use warpweft_kernels::table::{self, Entry};
 use warpweft_kernels::tile::{dense::Dense, divisor::Divisor, product::Arithmetic};
 
 use super::description::Problem;
-use crate::arch::Target;
+use crate::arch::{MAX_CHAIN_TERMS, Target};
 use crate::launch::{Grid, MapCopy, MapLayout, Queue};
 use crate::sparse::storage::Matrices;
 use crate::{Precision, Result, Tier};
 
-/// Tensor cores truncate as they accumulate, so longer sums need a kernel that keeps two levels.
-const MAX_CHAIN_TERMS: u64 = 1 << 15;
 /// More steps in flight hide no more latency.
 const MAX_STAGES: u32 = 12;
 
@@ -121,7 +119,9 @@ fn admit_sums(spec: &TileSpec, precision: Precision, depth: u64) -> Result<(), S
             Err("it rounds to TF32, which is not allowed".into())
         }
         (Arithmetic::SplitTf32, Precision::Strict) => Err("it splits products, which is not allowed".into()),
-        _ if !spec.two_level && depth > MAX_CHAIN_TERMS => Err(format!("it sums at most {MAX_CHAIN_TERMS} terms")),
+        _ if !spec.two_level && depth > MAX_CHAIN_TERMS.into() => {
+            Err(format!("it sums at most {MAX_CHAIN_TERMS} terms"))
+        }
         _ => Ok(()),
     }
 }
