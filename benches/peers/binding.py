@@ -98,6 +98,7 @@ PARAMETERS: dict[str, list[type]] = {
     "ww_conv_set_padding": [c_void_p, SIZES, SIZES, c_size_t],
     "ww_conv_set_groups": [c_void_p, c_size_t],
     "ww_conv_set_layout": [c_void_p, c_int32],
+    "ww_conv_set_precision": [c_void_p, c_int32],
     "ww_conv_rank": [c_void_p, c_int32, c_int32, c_int32, c_void_p, NEW_HANDLE],
     "ww_conv_run": [c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p],
     "ww_pattern_create_csr": [
@@ -228,7 +229,9 @@ class Conv:
     dilation: Sequence[int]
     groups: int
 
-    def rank(self, direction: Pass, device: Handle, dtype: DType, layout: Layout) -> Ranking:
+    def rank(
+        self, direction: Pass, device: Handle, dtype: DType, layout: Layout, precision: Precision = Precision.FULL
+    ) -> Ranking:
         if len(self.input) != len(self.filter):
             raise ValueError(f"the input {self.input} and the filter {self.filter} differ in their number of axes")
         library = device.library
@@ -238,6 +241,7 @@ class Conv:
         conv.call("ww_conv_set_padding", _sizes(self.padding), _sizes(self.padding), len(self.padding))
         conv.call("ww_conv_set_groups", self.groups)
         conv.call("ww_conv_set_layout", layout)
+        conv.call("ww_conv_set_precision", precision)
         return Ranking(Handle(library, "ranking", "ww_conv_rank", conv, direction, dtype, dtype, device))
 
 

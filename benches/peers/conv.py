@@ -8,7 +8,7 @@ import torch
 
 import accuracy
 import binding
-from binding import DType, Handle, Layout, Pass, Queue, Ranking
+from binding import DType, Handle, Layout, Pass, Precision, Queue, Ranking
 from case import Case
 from shapes import Layer
 from timing import Graph, operand_sets
@@ -19,13 +19,13 @@ class Mode:
     dtype: torch.dtype
     layout: Layout
     tolerance: accuracy.Tolerance
-    allows_tf32: bool = False
+    precision: Precision = Precision.FULL
 
 
 MODES = {
     "bf16-nhwc": Mode(torch.bfloat16, Layout.CHANNELS_LAST, accuracy.BF16),
     "bf16-nchw": Mode(torch.bfloat16, Layout.CHANNELS_FIRST, accuracy.BF16),
-    "tf32-nchw": Mode(torch.float32, Layout.CHANNELS_FIRST, accuracy.TF32, allows_tf32=True),
+    "tf32-nchw": Mode(torch.float32, Layout.CHANNELS_FIRST, accuracy.TF32, Precision.TF32),
     "f32-nchw": Mode(torch.float32, Layout.CHANNELS_FIRST, accuracy.F32),
 }
 DTYPES = {torch.bfloat16: DType.BF16, torch.float32: DType.F32}
@@ -53,7 +53,7 @@ class Convolution(Case):
         self.expected = accuracy.Expected(exact, magnitudes, self.results[0], self._mode.tolerance)
 
     def rank(self, device: Handle) -> Ranking:
-        return self._conv.rank(self._pass, device, DTYPES[self._mode.dtype], self._mode.layout)
+        return self._conv.rank(self._pass, device, DTYPES[self._mode.dtype], self._mode.layout, self._mode.precision)
 
     def run_ours(self, plan: Handle, index: int, queue: Queue) -> None:
         first, second, result = (self._operands[index][place].data_ptr() for place in PLACES[self._pass])
@@ -64,7 +64,7 @@ class Convolution(Case):
 
     def _run_peer(self, index: int) -> torch.Tensor:
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = self._mode.allows_tf32
+        torch.backends.cudnn.allow_tf32 = self._mode.precision == Precision.TF32
         return self._compute(*self._operands[index])
 
     def _compute(self, x: torch.Tensor, w: torch.Tensor, dy: torch.Tensor) -> torch.Tensor:

@@ -315,6 +315,9 @@ ww_status ww_conv_set_memory_strides(struct ww_conv *conv, ww_operand operand, c
 // Sets the least alignment of the addresses that an operand will have. The default is 16 bytes.
 ww_status ww_conv_set_alignment(struct ww_conv *conv, ww_operand operand, size_t bytes);
 
+// Sets how f32 may be multiplied. The default is `WW_PRECISION_FULL`.
+ww_status ww_conv_set_precision(struct ww_conv *conv, ww_precision precision);
+
 // Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.
 ww_status ww_conv_set_algorithm(struct ww_conv *conv, ww_algorithm algorithm);
 

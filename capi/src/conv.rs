@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Algorithm, Conv, DType, Layout, Operand, Padding, Pass, RawOperands, RawStream, Result};
+use warpweft::{Algorithm, Conv, DType, Layout, Operand, Padding, Pass, Precision, RawOperands, RawStream, Result};
 
 use crate::boundary::{address, axes, create, require, required};
-use crate::codes::{Coded, ww_algorithm, ww_dtype, ww_layout, ww_operand, ww_pass};
+use crate::codes::{Coded, ww_algorithm, ww_dtype, ww_layout, ww_operand, ww_pass, ww_precision};
 use crate::device::ww_device;
 use crate::epilogue::{self, ww_epilogue};
 use crate::plan::{Plan, ww_plan};
@@ -155,6 +155,12 @@ pub unsafe extern "C" fn ww_conv_set_memory_strides(
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_set_alignment(conv: Option<&mut ww_conv>, operand: ww_operand, bytes: usize) -> ww_status {
     set(conv, |conv| Ok(conv.alignment(Operand::decode(operand)?, bytes)))
+}
+
+/// Sets how f32 may be multiplied. The default is `WW_PRECISION_FULL`.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_precision(conv: Option<&mut ww_conv>, precision: ww_precision) -> ww_status {
+    set(conv, |conv| Ok(conv.precision(Precision::decode(precision)?)))
 }
 
 /// Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.

@@ -268,6 +268,7 @@ fn a_forced_algorithm_that_declines_says_why() {
 fn bad_values_are_named() {
     let (mut conv, mut device) = (conv([1, 3, 8, 8], [4, 3, 3, 3]), emulated());
     invalid(ww_conv_set_layout(Some(&mut conv), 7), "7 is not a ww_layout");
+    invalid(ww_conv_set_precision(Some(&mut conv), 3), "3 is not a ww_precision");
     invalid(ww_conv_set_algorithm(Some(&mut conv), 0), "0 is not a ww_algorithm");
     invalid(ww_conv_set_alignment(Some(&mut conv), -1, 4), "-1 is not a ww_operand");
     invalid(unsafe { ww_conv_set_stride(Some(&mut conv), [1].as_ptr(), usize::MAX) }, "more than any tensor has axes");

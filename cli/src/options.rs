@@ -28,6 +28,12 @@ pub struct Options {
     pub json: bool,
 }
 
+impl Options {
+    pub fn precision(&self) -> warpweft::Precision {
+        if self.dtype == Precision::Tf32 { warpweft::Precision::Tf32 } else { warpweft::Precision::Full }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Precision {
     #[value(alias = "bfloat16")]

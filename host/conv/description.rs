@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::geometry::{Axis, Geometry};
 use super::problem::Problem;
-use crate::{Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Ranking, Result};
+use crate::{Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Precision, Ranking, Result};
 
 /// The order of a packed tensor's axes in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -93,6 +93,7 @@ pub struct Conv {
     /// Indexed by [`Operand`], as are the alignments.
     pub(super) strides: [Option<Vec<usize>>; 3],
     pub(super) alignments: [usize; 3],
+    pub(crate) precision: Precision,
     pub(super) algorithm: Option<Algorithm>,
 }
 
@@ -113,6 +114,7 @@ impl Conv {
             layout: Layout::default(),
             strides: [None, None, None],
             alignments: [16; 3],
+            precision: Precision::default(),
             algorithm: None,
         }
     }
@@ -171,6 +173,12 @@ impl Conv {
     /// 256 counts as 256.
     pub fn alignment(mut self, operand: Operand, bytes: usize) -> Self {
         self.alignments[operand as usize] = bytes;
+        self
+    }
+
+    /// Sets how f32 may be multiplied.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
         self
     }
 
@@ -260,15 +268,6 @@ impl Conv {
     /// If the description is illegal, or the pass cannot write a `result` of that type.
     pub fn rank(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<Ranking> {
         Ok(Ranking::new(Problem::new(self, pass, [dtype, result])?, self.algorithm, device))
-    }
-
-    /// [`Self::rank`] for the forward pass.
-    ///
-    /// # Errors
-    ///
-    /// If the description is illegal.
-    pub fn rank_forward(&self, dtype: DType, device: &Device) -> Result<Ranking> {
-        self.rank(Pass::Forward, dtype, dtype, device)
     }
 
     /// The spatial axes of the ordinary convolution, outermost first, the group count, and whether it is transposed.

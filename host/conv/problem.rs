@@ -3,7 +3,7 @@
 use super::geometry::Axis;
 use crate::error::require;
 use crate::strides::{count_fits, fits, may_overlap, span};
-use crate::{Conv, DType, Layout, Operand, Pass, Result, buffer};
+use crate::{Conv, DType, Layout, Operand, Pass, Precision, Result, buffer};
 
 /// The index of images, or of a filter's output channels, in a [`Tensor`].
 pub(super) const OUTER: usize = 0;
@@ -32,6 +32,7 @@ pub(super) struct Problem {
     pub transposed: bool,
     pub dtype: DType,
     pub result_dtype: DType,
+    pub precision: Precision,
     /// The spatial axes that the user gave.
     pub rank: usize,
     /// Width, height and depth.
@@ -103,6 +104,7 @@ impl Problem {
             transposed,
             dtype,
             result_dtype: dtype,
+            precision: conv.precision,
             rank,
             axes,
             groups: *groups as u64,

@@ -3,7 +3,7 @@
 use super::{Expected, Total};
 use crate::conv::Axis;
 use crate::error::require;
-use crate::{Conv, Element, Operand, Pass, Result};
+use crate::{Conv, Element, Operand, Pass, Precision, Result};
 
 /// One pass of a convolution, computed one result at a time.
 #[derive(Debug)]
@@ -19,6 +19,7 @@ pub struct Convolution<'a, T> {
     group_inputs: usize,
     group_outputs: usize,
     len: usize,
+    precision: Precision,
 }
 
 impl<'a, T: Element> Convolution<'a, T> {
@@ -61,6 +62,7 @@ impl<'a, T: Element> Convolution<'a, T> {
             group_inputs: filter[1],
             group_outputs: filter[0] / groups,
             len: conv.shape_of(result)?.iter().product(),
+            precision: conv.precision,
         })
     }
 
@@ -118,7 +120,7 @@ impl<'a, T: Element> Convolution<'a, T> {
                 }
             }
         }
-        Expected::sum(T::DTYPE, total.value(), total.magnitude, total.terms)
+        Expected::sum(T::DTYPE, self.precision, &total)
     }
 
     /// The input pixel that `tap` of the window of `output` meets, unless it is padding.
@@ -163,6 +165,15 @@ mod tests {
         assert_eq!(values(&conv, &image, &[10.0, 1.0]), [14.0, 36.0]);
         let conv = Conv::new([1, 2, 3], [2, 1, 2]).groups(2).padding(Padding::Same);
         assert_eq!(values(&conv, &image, &[10.0, 1.0, 1.0, 10.0]), [12.0, 23.0, 30.0, 54.0, 65.0, 6.0]);
+    }
+
+    #[test]
+    fn only_tf32_admits_rounded_operands() {
+        let admits = |precision| {
+            let conv = Conv::new([1, 1, 1], [1, 1, 1]).precision(precision);
+            Convolution::forward(&conv, &[1.0004f32], &[1.0004]).unwrap().at(0).admits(1.0)
+        };
+        assert_eq!([Precision::Full, Precision::Strict, Precision::Tf32].map(admits), [false, false, true]);
     }
 
     #[test]

@@ -59,14 +59,17 @@ pub struct Expected {
 }
 
 impl Expected {
-    /// A sum of `terms` products, whose magnitudes add up to `magnitude`.
-    fn sum(dtype: DType, value: f64, magnitude: f64, terms: usize) -> Self {
+    /// A sum of products of `dtype`.
+    fn sum(dtype: DType, precision: Precision, total: &Total) -> Self {
+        let Total { magnitude, terms, .. } = *total;
         // Tensor cores add 16 products at a time and truncate.
         let truncations = if dtype.size() == 2 { terms.min(MAX_CHAIN_TERMS as usize) / 16 } else { 0 };
-        let tolerance = Limits::of(dtype).arithmetic + truncations as f64 * f64::from(f32::EPSILON);
+        let rounds = dtype == DType::F32 && precision == Precision::Tf32;
+        let arithmetic = if rounds { TF32_NORM_TOLERANCE } else { Limits::of(dtype).arithmetic };
+        let tolerance = arithmetic + truncations as f64 * f64::from(f32::EPSILON);
         // A product may underflow, which matters if the sum is then scaled up.
         let least = if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-        Self { dtype, value, slack: tolerance * magnitude + least * terms as f64 }
+        Self { dtype, value: total.value(), slack: tolerance * magnitude + least * terms as f64 }
     }
 
     /// The sum of the products of these pairs, which are values of `dtype`: an entry of an SDDMM, or an element of a
@@ -74,9 +77,7 @@ impl Expected {
     pub fn dot(dtype: DType, precision: Precision, pairs: impl IntoIterator<Item = (f64, f64)>) -> Self {
         let mut total = Total::default();
         pairs.into_iter().for_each(|(a, b)| total.add(a * b));
-        let exact = Self::sum(dtype, total.value(), total.magnitude, total.terms);
-        let rounds = dtype == DType::F32 && precision == Precision::Tf32;
-        if rounds { Self { slack: exact.slack.max(TF32_NORM_TOLERANCE * total.magnitude), ..exact } } else { exact }
+        Self::sum(dtype, precision, &total)
     }
 
     /// The same, for a result that is stored in another type than its operands.
@@ -163,7 +164,7 @@ mod tests {
 
     #[test]
     fn the_bound_follows_the_terms_and_not_their_sum() {
-        let cancelled = Expected::sum(DType::F32, 0.0, 2e6, 2);
+        let cancelled = Expected::dot(DType::F32, Precision::Full, [(1e6, 1.0), (1e6, -1.0)]);
         assert!(cancelled.admits(0.125) && !cancelled.admits(100.0) && !cancelled.admits(f64::NAN));
     }
 
@@ -175,7 +176,7 @@ mod tests {
 
     #[test]
     fn overflow_is_right_only_past_the_largest_value() {
-        let expected = |value: f64| Expected::sum(DType::F16, value, value.abs(), 1);
+        let expected = |value: f64| Expected::dot(DType::F16, Precision::Full, [(value, 1.0)]);
         assert!(expected(7e4).admits(f64::INFINITY) && !expected(7e4).admits(f64::NEG_INFINITY));
         assert!(!expected(6e4).admits(f64::INFINITY));
         assert!(expected(f64::NAN).admits(f64::NAN) && !expected(f64::NAN).admits(0.0));

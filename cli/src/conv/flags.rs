@@ -9,7 +9,7 @@ use serde::Serialize;
 use warpweft::Conv;
 
 use crate::operand::Source;
-use crate::options::{Options, Precision, parse_bytes, spelling};
+use crate::options::{Options, parse_bytes, spelling};
 use crate::require;
 use crate::tensor::{Shape, parse_size};
 
@@ -98,11 +98,6 @@ impl Flags {
         Ok(())
     }
 
-    /// What a user who asked for TF32 should be told.
-    pub fn precision_note(&self) -> Option<String> {
-        (self.options.dtype == Precision::Tf32).then(|| "there is no tf32 kernel, so this runs in full f32".into())
-    }
-
     pub fn describe(&self, input: &[usize], filter: &[usize]) -> Conv {
         let padding = match &self.padding {
             Padding::Same => warpweft::Padding::Same,
@@ -114,6 +109,7 @@ impl Flags {
         };
         let conv = Conv::new(input, filter).stride(&*self.stride).padding(padding).dilation(&*self.dilation);
         let conv = conv.groups(self.groups).layout(layout).output_padding(&*self.output_padding);
+        let conv = conv.precision(self.options.precision());
         let conv = if self.transposed { conv.transposed() } else { conv };
         match self.algorithm {
             Algorithm::Auto | Algorithm::Winograd => conv,

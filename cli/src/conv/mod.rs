@@ -46,7 +46,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     };
 
     let device = options.device.open()?;
-    let mut notes = Vec::from_iter(flags.precision_note());
+    let mut notes = Vec::new();
     let mut ranking = conv.rank(flags.pass(), T::DTYPE, T::DTYPE, &device)?;
     if let Some(limit) = flags.workspace_limit {
         ranking.limit_workspace(limit);

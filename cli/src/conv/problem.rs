@@ -58,7 +58,7 @@ impl Problem {
             bias: bias.is_some(),
             activation: flags.activation.map(spelling),
             layout: spelling(flags.layout),
-            dtype: dtype.to_string(),
+            dtype: spelling(flags.options.dtype),
             element_bytes: dtype.size(),
         })
     }

@@ -73,10 +73,6 @@ impl Flags {
     pub fn need(&self) -> Need {
         if self.beta != 0.0 || self.scale_by_values { Need::Values } else { Need::Positions }
     }
-
-    pub fn precision(&self) -> warpweft::Precision {
-        if self.options.dtype == Precision::Tf32 { warpweft::Precision::Tf32 } else { warpweft::Precision::Full }
-    }
 }
 
 fn parse_factor(text: &str) -> Result<f64> {

@@ -85,7 +85,7 @@ fn rank<T: Element>(
     let stream = device.stream()?;
     let (pattern, validation_us) =
         timed("Validating the pattern", || Pattern::csr(&stream, [*rows, *columns], offsets, indices))?;
-    let sddmm = problem.describe(&pattern).precision(flags.precision());
+    let sddmm = problem.describe(&pattern).precision(flags.options.precision());
     let (ranking, analysis_us) = timed("Analysing the pattern", || sddmm.rank(T::DTYPE, T::DTYPE, device))?;
     Ok((ranking, Planning { validation_us, analysis_us, building_us: None }))
 }
@@ -144,7 +144,7 @@ impl<T: Element> Job<'_, T> {
             let value = || self.values[entry].to_f64();
             let factor = if flags.scale_by_values { value() } else { 1.0 };
             let term = if flags.beta == 0.0 { 0.0 } else { flags.beta * value() };
-            Expected::dot(T::DTYPE, flags.precision(), pairs).scaled(flags.alpha).scaled(factor).plus(term)
+            Expected::dot(T::DTYPE, flags.options.precision(), pairs).scaled(flags.alpha).scaled(factor).plus(term)
         })
     }
 }

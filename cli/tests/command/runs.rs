@@ -80,8 +80,7 @@ fn only_a_gpu_has_a_speed(bench: &Bench) {
 #[test]
 fn a_report_names_the_device_the_kernel_and_the_error() {
     let text = Bench::emulated().text("conv --input 1x2x5x5 --filter 3x2x3x3 --dtype tf32 --device emulated:sm_75");
-    for part in ["emulated:sm_75", "-> 1x3x3x3, f32", "direct, chosen as", "workspace", "norm error", "no tf32 kernel"]
-    {
+    for part in ["emulated:sm_75", "-> 1x3x3x3, tf32", "direct, chosen as", "workspace", "norm error"] {
         assert!(text.contains(part), "`{part}` is not in {text}");
     }
 }

@@ -97,7 +97,7 @@ impl<T: Element> Case<T> {
     }
 
     pub fn ranking(&self, device: &Device) -> Ranking {
-        self.conv.rank_forward(T::DTYPE, device).unwrap()
+        self.conv.rank(warpweft::Pass::Forward, T::DTYPE, T::DTYPE, device).unwrap()
     }
 
     /// Checks the planner's choice.

@@ -1,6 +1,6 @@
 //! Bad input gets an error that names the cause, and changes nothing.
 
-use warpweft::{Conv, DType, Device, Epilogue, Layout, Operand, RawOperands, RawStream, bf16};
+use warpweft::{Conv, DType, Device, Epilogue, Layout, Operand, Pass, RawOperands, RawStream, bf16};
 
 use crate::message;
 use crate::testing::on_both_back_ends;
@@ -72,7 +72,7 @@ fn a_run_checks_its_operands_before_it_writes(device: &Device) {
 
 fn a_raw_run_checks_its_addresses(device: &Device) {
     let conv = Conv::new([1, 1024, 4], [8, 1024, 3]).layout(Layout::ChannelsLast);
-    let ranking = conv.rank_forward(DType::F16, device).unwrap();
+    let ranking = conv.rank(Pass::Forward, DType::F16, DType::F16, device).unwrap();
     let plan = ranking.candidates().iter().find(|candidate| candidate.workspace_bytes() > 0).unwrap().plan().unwrap();
     // SAFETY: each of these is refused before anything is launched.
     let run = |operands| message(unsafe { plan.run_raw(RawStream::DEFAULT, &operands) });

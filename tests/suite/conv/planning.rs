@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use warpweft::{Algorithm, Conv, DType, Device, Layout, Operand, bf16};
+use warpweft::{Algorithm, Conv, DType, Device, Layout, Operand, Pass, bf16};
 
 use super::case::{Case, Fusion};
 use crate::tensor::Fill;
@@ -27,7 +27,7 @@ fn tuning_ranks_by_measured_time(device: &Device) {
 /// Tuning runs on buffers of its own, which are less aligned than that.
 fn operands_that_are_aligned_to_pages_can_be_tuned(device: &Device) {
     let conv = Conv::new([1, 4, 6], [4, 4, 3]).alignment(Operand::Input, 2 << 20).alignment(Operand::Output, 2 << 20);
-    let mut ranking = conv.rank_forward(DType::F32, device).unwrap();
+    let mut ranking = conv.rank(Pass::Forward, DType::F32, DType::F32, device).unwrap();
     ranking.tune(Duration::from_secs(60), |_, _| ()).unwrap();
     assert!(ranking.best().unwrap().measured_time().is_some());
 }
@@ -45,7 +45,7 @@ mod on_paper {
 
     #[test]
     fn hopper_gets_the_tensor_cores_and_the_same_ranking_every_time() {
-        let rank = || layer().rank_forward(DType::Bf16, &Device::emulated(Arch::Sm90)).unwrap();
+        let rank = || layer().rank(Pass::Forward, DType::Bf16, DType::Bf16, &Device::emulated(Arch::Sm90)).unwrap();
         let names = || rank().candidates().iter().map(ToString::to_string).collect::<Vec<_>>();
         assert_eq!(rank().best().unwrap().algorithm(), Algorithm::ImplicitGemm);
         assert!(rank().candidates().is_sorted_by_key(|candidate| candidate.estimated_time()));
@@ -69,14 +69,14 @@ mod on_paper {
             (narrow(6, 1), DType::F16, &hopper, "a memory stride of the input is 12 bytes"),
             (narrow(8, 2), DType::F16, &hopper, "a group has 8 input channels"),
         ] {
-            let ranking = conv.rank_forward(dtype, device).unwrap();
+            let ranking = conv.rank(Pass::Forward, dtype, dtype, device).unwrap();
             assert_eq!(ranking.best().unwrap().algorithm(), Algorithm::Direct);
             assert!(
                 ranking.refusals().iter().any(|refusal| refusal.reason.contains(reason)),
                 "{:?}",
                 ranking.refusals()
             );
-            let forced = conv.algorithm(Algorithm::ImplicitGemm).rank_forward(dtype, device).unwrap();
+            let forced = conv.algorithm(Algorithm::ImplicitGemm).rank(Pass::Forward, dtype, dtype, device).unwrap();
             assert!(message(forced.best()).contains(reason));
         }
     }
@@ -101,7 +101,7 @@ mod on_paper {
                 .dilation([size(1), size(1)])
                 .padding(Padding::asymmetric([size(1), size(1)], [size(1), size(1)]))
                 .layout(Layout::ChannelsLast);
-            if let Ok(ranking) = conv.rank_forward(DType::Bf16, &device) {
+            if let Ok(ranking) = conv.rank(Pass::Forward, DType::Bf16, DType::Bf16, &device) {
                 assert!(ranking.best().is_ok() && ranking.candidates().iter().all(|c| c.workspace_bytes() < 1 << 63));
                 planned += 1;
             }
