@@ -39,12 +39,14 @@ mod device;
 mod element;
 mod error;
 mod expectation;
+mod kernels;
 mod launch;
 mod overlap;
 #[cfg(feature = "cuda")]
 mod ptx;
 mod ranking;
 pub mod reference;
+mod repack;
 mod sparse;
 mod stream;
 mod strides;

@@ -2,7 +2,6 @@
 
 mod grouping;
 mod indices;
-mod kernels;
 mod pattern;
 mod scratch;
 mod sddmm;

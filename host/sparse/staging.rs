@@ -1,22 +1,21 @@
 //! Bringing a dense operand into whole runs of 16 bytes, through the workspace if it is not so already.
 
-use warpweft_kernels::instr::global::Global;
-use warpweft_kernels::ops::repack::{self, Params, SIDE};
-use warpweft_kernels::table::{Entry, repack::ROWS};
-use warpweft_kernels::tile::{dense::Dense, divisor::Divisor};
+use warpweft_kernels::tile::dense::Dense;
 
 use super::storage::Matrices;
 use crate::Result;
+use crate::arch::Target;
 use crate::expectation::Expectation;
-use crate::launch::{Grid, Queue};
+use crate::launch::Queue;
+use crate::repack::{Axis, Job, Repack, Row};
 
 /// An operand as a kernel reads it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Staged {
     /// What the kernel sees.
     pub matrices: Matrices,
-    /// The caller's operand, and the offset of its copy in the workspace.
-    copy: Option<(Matrices, u64)>,
+    /// The copy that makes it, and its offset in the workspace.
+    copy: Option<(Job, u64)>,
 }
 
 impl Staged {
@@ -35,63 +34,50 @@ impl Staged {
         if source.is_in_runs() && mappable {
             return Some(Self::in_place(source));
         }
-        let (depth, distinct) = (depth.next_multiple_of(source.run()), source.distinct_batches());
-        let squares = squares(rows, depth).into_iter().try_fold(distinct, u64::checked_mul)?;
-        (squares <= Grid::MAX_BLOCKS.into() && depth * size <= u32::MAX.into() && rows * depth * size < 1 << 40).then(
-            || Self {
-                matrices: Matrices {
-                    sizes: [batches, rows, depth],
-                    strides: [if distinct > 1 { rows * depth } else { 0 }, depth, 1],
-                    expected: Expectation { elements: distinct * rows * depth, alignment: 16, ..source.expected },
-                },
-                copy: Some((source, offset)),
+        let (padded, distinct) = (depth.next_multiple_of(source.run()), source.distinct_batches());
+        let matrix = rows.checked_mul(padded).filter(|&matrix| matrix < (1 << 40) / size)?;
+        let [batch_step, row_step, step] = source.strides;
+        let outer =
+            [Axis { size: rows, from: row_step, to: padded }, Axis { size: distinct, from: batch_step, to: matrix }];
+        let job = Job::new(size as u32, source.expected.alignment, Row { length: depth, step, padded }, &outer)?;
+        (padded * size <= u32::MAX.into()).then(|| Self {
+            matrices: Matrices {
+                sizes: [batches, rows, padded],
+                strides: [if distinct > 1 { matrix } else { 0 }, padded, 1],
+                expected: Expectation { elements: distinct * matrix, alignment: 16, ..source.expected },
             },
-        )
+            copy: Some((job, offset)),
+        })
     }
 
     pub fn workspace_bytes(&self) -> u64 {
         self.copy.map_or(0, |_| self.matrices.expected.elements * self.matrices.expected.size)
     }
-
-    /// The kernel that copies it, if one does.
-    pub fn kernel(&self) -> Option<&'static Entry> {
-        let row = ROWS.iter().find(|row| row.spec as u64 == self.matrices.expected.size);
-        self.copy.map(|_| &row.expect("each size has a row").entry)
-    }
-
-    /// The expected time of the copy in microseconds.
-    pub fn estimate_us(&self) -> f64 {
-        const LAUNCH_US: f64 = 2.5;
-        const COPIED_BYTES_PER_US: f64 = 1.2e6;
-        self.copy.map_or(0.0, |_| LAUNCH_US + self.workspace_bytes() as f64 / COPIED_BYTES_PER_US)
-    }
-
-    /// Enqueues the copy, if there is one, and returns what the kernel reads.
-    ///
-    /// # Safety
-    ///
-    /// The caller's operand is at `address`, and the workspace is as long as planned.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, address: u64, workspace: u64) -> Result<Dense> {
-        let Some(((source, offset), entry)) = self.copy.zip(self.kernel()) else {
-            return Ok(self.matrices.at(address));
-        };
-        let [_, rows, padded_depth] = self.matrices.sizes;
-        let squares = squares(rows, padded_depth);
-        let params = Params {
-            from: source.at(address),
-            to: Global::new(workspace + offset),
-            squares: squares.map(|count| Divisor::new(count as u32)),
-            rows,
-            depth: source.sizes[2] as u32,
-            padded_depth: padded_depth as u32,
-        };
-        let blocks = (source.distinct_batches() * squares[0] * squares[1]) as u32;
-        let grid = Grid { shared_bytes: repack::shared_bytes(source.expected.size as u32), ..Grid::of(blocks) };
-        // SAFETY: the caller's contract.
-        unsafe { queue.launch(entry, grid, &params) }.map(|()| self.matrices.at(workspace + offset))
-    }
 }
 
-fn squares(rows: u64, depth: u64) -> [u64; 2] {
-    [depth, rows].map(|side| side.div_ceil(SIDE.into()))
+/// The launch that copies those of the operands that need it, if any does.
+pub(super) fn repack(operands: &[Staged], target: &Target) -> Option<Repack> {
+    let jobs: Vec<Job> = operands.iter().filter_map(|operand| operand.copy.map(|(job, _)| job)).collect();
+    (!jobs.is_empty()).then(|| Repack::new(&jobs, target))
+}
+
+/// Enqueues the operands' [`repack`], and returns what the kernels read.
+///
+/// # Safety
+///
+/// The caller's operands are at `addresses`, and the workspace is as long as planned.
+pub(super) unsafe fn enqueue<const N: usize>(
+    queue: Queue<'_>,
+    target: &Target,
+    operands: &[Staged; N],
+    addresses: [u64; N],
+    workspace: u64,
+) -> Result<[Dense; N]> {
+    let copy = |i: usize| operands[i].copy.map(|(_, offset)| workspace + offset);
+    if let Some(repack) = repack(operands, target) {
+        let pairs: Vec<_> = (0..N).filter_map(|i| Some([addresses[i], copy(i)?])).collect();
+        // SAFETY: the caller's contract.
+        unsafe { repack.enqueue(queue, &pairs) }?;
+    }
+    Ok(std::array::from_fn(|i| operands[i].matrices.at(copy(i).unwrap_or(addresses[i]))))
 }

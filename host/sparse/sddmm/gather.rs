@@ -11,8 +11,8 @@ use warpweft_kernels::tile::{dense::Dense, divisor::Divisor};
 use super::description::Problem;
 use crate::Result;
 use crate::arch::Target;
+use crate::kernels::{grid_of, newest};
 use crate::launch::{Grid, Queue};
-use crate::sparse::kernels::{grid_of, newest};
 use crate::sparse::storage::Matrices;
 
 /// A lane keeps one running sum, which loses too much if it is longer. Only the largest team may pass this.

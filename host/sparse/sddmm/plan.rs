@@ -15,6 +15,7 @@ use super::planner::{Recipe, Tiled};
 use crate::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::launch::Queue;
 use crate::sparse::scratch;
+use crate::sparse::staging;
 use crate::sparse::tables::Tables;
 use crate::{Buffer, Device, Element, RawStream, Result, SddmmCandidate, Stream, Untyped, View, ViewMut};
 
@@ -142,9 +143,9 @@ impl SddmmPlan<Untyped> {
             None if recipe.problem.values.expected.elements == 0 => Work::default(),
             None => Work::gathered(recipe),
         };
-        let [a, b] = recipe.operands.map(|operand| operand.kernel());
-        let kernels = [a, b, recipe.tiled.map(|tiled| tiled.kernel.entry), work.list.map(|_| recipe.gather.entry)];
-        kernels.into_iter().flatten().try_for_each(|entry| recipe.device.backend().load(entry))?;
+        let copies = staging::repack(&recipe.operands, recipe.device.target()).map_or(vec![], |copy| copy.kernels());
+        let products = [recipe.tiled.map(|tiled| tiled.kernel.entry), work.list.map(|_| recipe.gather.entry)];
+        products.into_iter().flatten().chain(copies).try_for_each(|entry| recipe.device.backend().load(entry))?;
         Ok(Self { recipe: recipe.clone(), work, types: PhantomData })
     }
 
@@ -231,7 +232,7 @@ impl<T, V> SddmmPlan<T, V> {
         // SAFETY: the caller's contract, and the alignments were just checked. The tables come from the validated
         // pattern, and give each entry to one of the two kernels.
         unsafe {
-            let dense = [staged[0].enqueue(queue, a, workspace)?, staged[1].enqueue(queue, b, workspace)?];
+            let dense = staging::enqueue(queue, self.device().target(), staged, [a, b], workspace)?;
             if let Some((tiled, tiles)) = tiled.zip(self.work.tiles) {
                 tiled.kernel.enqueue(queue, tiles, dense, results)?;
             }

@@ -9,7 +9,7 @@ use super::census::{CELL, Census, Count};
 use super::description::Problem;
 use super::gather::Gather;
 use super::tiles::TileKernel;
-use crate::sparse::staging::Staged;
+use crate::sparse::staging::{self, Staged};
 use crate::{Algorithm, Device, Ranking, Refusal, Result, SddmmPlan, Untyped};
 
 /// A cell with fewer entries than this, one in 256, is never worth multiplying whole.
@@ -147,8 +147,8 @@ impl Planner<'_> {
             kernel.estimate_us(tiles * problem.batches, entries as f64 / tiles as f64)
         });
         let gathered = problem.pattern.len() as u64 - tiled.map_or(0, |tiled| tiled.entries);
-        let estimate_us =
-            operands.iter().map(Staged::estimate_us).sum::<f64>() + tiles_us + gather.estimate_us(gathered);
+        let repack_us = staging::repack(&operands, self.device.target()).map_or(0.0, |repack| repack.estimate_us());
+        let estimate_us = repack_us + tiles_us + gather.estimate_us(gathered);
         let recipe = Recipe { device: self.device.clone(), problem, operands, tiled, gather, estimate_us };
         self.ranking.candidates.push(SddmmCandidate { recipe, census });
     }

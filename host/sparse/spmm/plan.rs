@@ -12,11 +12,11 @@ use warpweft_kernels::tile::{divisor::WideDivisor, real::Scalar};
 use super::description::Problem;
 use super::pieces::Pieces;
 use crate::expectation::{refuse_shared_start, workspace_region};
+use crate::kernels::{grid_of, newest};
 use crate::launch::Queue;
 use crate::sparse::grouping::Grouping;
-use crate::sparse::kernels::{grid_of, newest};
 use crate::sparse::scratch;
-use crate::sparse::staging::Staged;
+use crate::sparse::staging::{self, Staged};
 use crate::sparse::tables::Tables;
 use crate::{Buffer, Device, Element, Error, Pattern, RawStream, Result, Stream, Untyped, View, ViewMut};
 
@@ -120,7 +120,11 @@ impl Work {
             };
             work.launches.push((entry, params));
         }
-        work.dense.kernel().map_or(Ok(()), |entry| device.backend().load(entry)).map(|()| work)
+        work.copy_kernels(device).into_iter().try_for_each(|entry| device.backend().load(entry)).map(|()| work)
+    }
+
+    fn copy_kernels(&self, device: &Device) -> Vec<&'static Entry> {
+        staging::repack(&[self.dense], device.target()).map_or(vec![], |repack| repack.kernels())
     }
 }
 
@@ -224,7 +228,9 @@ impl<T, V> SpmmPlan<T, V> {
         let queue = Queue { backend: self.device.backend(), stream, regions: &regions };
 
         // SAFETY: the caller's contract, and the alignments were just checked.
-        let dense = unsafe { work.dense.enqueue(queue, operands.dense, operands.workspace) }?;
+        let [dense] = unsafe {
+            staging::enqueue(queue, self.device.target(), &[work.dense], [operands.dense], operands.workspace)
+        }?;
         work.launches.iter().try_for_each(|&(entry, params)| {
             let params = Params {
                 values: values.at(operands.values),
@@ -269,7 +275,8 @@ impl<T, V> SpmmPlan<T, V> {
 
 impl<T, V> fmt::Display for SpmmPlan<T, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kernels = self.work.dense.kernel().into_iter().chain(self.work.launches.iter().map(|&(entry, _)| entry));
+        let kernels =
+            self.work.copy_kernels(&self.device).into_iter().chain(self.work.launches.iter().map(|&(entry, _)| entry));
         let names: Vec<_> = kernels.map(|entry| entry.name).collect();
         if names.is_empty() { f.pad("no launch, as the output is empty") } else { f.pad(&names.join(", ")) }
     }

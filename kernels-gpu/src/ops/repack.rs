@@ -1,91 +1,318 @@
-//! Copies a batch of matrices of any strides into packed rows, which it fills up with zeros.
+//! Copies rows of any strides into whole vectors of 16 bytes, which it fills up with zeros.
 //!
-//! A block moves a square through shared memory, so that reads coalesce along whichever axis is closer in memory.
-
-use core::marker::PhantomData;
+//! A thread moves [`TURNS`] vectors, and issues all of its loads before it uses one. Lanes follow the source:
+//!
+//! - Where it runs along the rows, they take consecutive vectors and store them as they are.
+//! - Where it runs down the rows, they take consecutive *runs* of 1 or [`TURNS`] rows, and the block turns its tile in
+//!   shared memory, so that stores are whole lines too.
+//!
+//! The way and the width of the loads are run-time values that all threads of a block share. So one kernel serves every
+//! type, and one launch two different copies.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::instr::{entry::Arguments, global::Global, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
-use crate::tile::{dense::Dense, divisor::Divisor};
+use crate::pipeline::reader::Reader;
+use crate::tile::divisor::{Divisor, WideDivisor};
 
-/// The side of a square.
-pub const SIDE: u32 = 64;
+/// Threads in a block.
+pub const THREADS: u32 = 256;
+/// The vectors that a thread moves.
+pub const TURNS: usize = 4;
+/// The most axes that walk the rows.
+pub const AXES: usize = 5;
+/// The size of a vector.
+pub const VECTOR_BYTES: u32 = 16;
 
-/// The shared memory of a block, for elements of this size.
-pub const fn shared_bytes(element_bytes: u32) -> u32 {
-    SIDE * line_bytes(element_bytes)
-}
+type Vector = [u32; 4];
 
-/// One word more than a line holds, so that a column covers all banks.
-const fn line_bytes(element_bytes: u32) -> u32 {
-    SIDE * element_bytes + if element_bytes > 4 { element_bytes } else { 4 }
-}
-
-/// The argument of [`Repack`]. The grid has a block for each square of the destination, with [`shared_bytes`].
+/// The argument of [`Repack`]. The grid has the first job's blocks, then the second's.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
-    /// The source.
-    pub from: Dense,
-    /// The destination: batch × row × `padded_depth`.
-    pub to: Global<u8>,
-    /// The squares along the depth, and down the rows.
-    pub squares: [Divisor; 2],
-    /// The rows of a matrix.
-    pub rows: u64,
-    /// The elements in a row of the source.
-    pub depth: u32,
-    /// The elements in a row of the destination.
-    pub padded_depth: u32,
+    /// What to copy. No destination overlaps a source or the other destination.
+    pub jobs: [Job; 2],
+    /// The first block of each.
+    pub first_blocks: [u32; 2],
 }
 
-/// The kernel for elements of `T`'s size, which is its [`Kernel::Spec`].
-#[derive(Debug)]
-pub struct Repack<T>(PhantomData<T>);
+/// One copy. Steps are in bytes, and every access that they lead to is aligned.
+///
+/// Along the rows it has a block for each `THREADS * TURNS` vectors, and down the rows one for each tile.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Job {
+    /// The source.
+    pub from: Global<u8>,
+    /// The destination.
+    pub to: Global<u8>,
+    /// For each axis, the steps in the source and in the destination.
+    pub steps: [[u64; 2]; AXES],
+    /// From one piece of a row to the next, in the source.
+    pub piece_step: u64,
+    /// From the vector of one turn of a tile's thread to the next, in the destination.
+    pub turn_step: u64,
+    /// [`Self::vectors`] again.
+    pub wide_vectors: WideDivisor,
+    /// The sizes of the axes that walk the runs, innermost first, and then ones.
+    pub sizes: [Divisor; AXES],
+    /// The product of the sizes.
+    pub runs: u32,
+    /// The rows in a run: 1, or [`TURNS`] that are contiguous in the source. 0 for a copy along the rows.
+    pub run_rows: u32,
+    /// The size of a piece: an element or, along the rows, several contiguous ones.
+    pub piece_bytes: u32,
+    /// The pieces in a vector.
+    pub vector_pieces: u32,
+    /// The pieces in a row of the source.
+    pub pieces: u32,
+    /// The vectors in a row of the destination, at most 2³⁰.
+    pub vectors: Divisor,
+    /// The tile of a copy down the rows.
+    pub tile: Tile,
+}
 
-impl<T: Pod> Kernel for Repack<T> {
+/// What a block takes of a copy down the rows. It has at most [`THREADS`] places, each for one thread.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tile {
+    /// The places down, one for each run.
+    pub down: Divisor,
+    /// The tiles that cover a row.
+    pub count_across: Divisor,
+    /// The places across. Each has one vector of every row of its run, or [`TURNS`] vectors of its only row.
+    pub across: Divisor,
+}
+
+impl Tile {
+    /// The shared memory of a block.
+    pub const fn shared_bytes(self) -> u32 {
+        self.down.get() * self.cells_per_run() * VECTOR_BYTES
+    }
+
+    /// A run's first cell holds its destination. That makes the count odd, so that a column covers all banks.
+    #[inline(always)]
+    const fn cells_per_run(self) -> u32 {
+        1 + TURNS as u32 * self.across.get()
+    }
+
+    #[inline(always)]
+    fn head(self, run: u32) -> Shared {
+        Shared::base() + run * self.cells_per_run() * VECTOR_BYTES
+    }
+
+    #[inline(always)]
+    fn cell(self, run: u32, turn: u32, place: u32) -> Shared {
+        self.head(run) + (1 + turn * self.across.get() + place) * VECTOR_BYTES
+    }
+}
+
+/// The kernel. If `OVERLAPS`, it may start before the kernel ahead of it ends.
+#[derive(Debug)]
+pub struct Repack<const OVERLAPS: bool>;
+
+impl<const OVERLAPS: bool> Kernel for Repack<OVERLAPS> {
     type Params = Params;
-    type Spec = usize;
-    const SPEC: usize = size_of::<T>();
-    const TIER: Tier = Tier::Sm70;
-    const THREADS: u32 = 256;
+    type Spec = ();
+    const SPEC: () = ();
+    const TIER: Tier = Reader::<OVERLAPS>::TIER;
+    const THREADS: u32 = THREADS;
+    const RESIDENT_BLOCKS: u32 = 4;
 
     #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
-        const TURNS: usize = 16;
-        let size = size_of::<T>() as u32;
-        let cell = |row: u32, column: u32| Shared::base() + row * line_bytes(size) + column * size;
-        let (rest, across) = p.squares[0].div_rem(thread::block_idx_x());
-        let (batch, down) = p.squares[1].div_rem(rest);
-        let (top, left) = (down * SIDE, across * SIDE);
-        let place = |turn: usize| {
-            (thread::thread_idx_x() / SIDE + turn as u32 * (Self::THREADS / SIDE), thread::thread_idx_x() % SIDE)
-        };
-        let source =
-            |turn| if p.from.row_step < p.from.depth_step { (place(turn).1, place(turn).0) } else { place(turn) };
+        // Each job has code of its own, as an argument that is indexed at run time would move to local memory.
+        let block = thread::block_idx_x();
+        if block < p.first_blocks[1] {
+            Self::copy(&p.jobs[0], block - p.first_blocks[0]);
+        } else {
+            Self::copy(&p.jobs[1], block - p.first_blocks[1]);
+        }
+    }
+}
 
-        let mut values = [T::zeroed(); TURNS];
+impl<const OVERLAPS: bool> Repack<OVERLAPS> {
+    /// # Safety
+    ///
+    /// As [`Kernel::run`], for one of the job's blocks.
+    #[inline(always)]
+    unsafe fn copy(job: &Job, block: u32) {
+        if job.run_rows == 0 { Self::copy_along(job, block) } else { Self::copy_down(job, block) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`Self::copy`].
+    #[inline(always)]
+    unsafe fn copy_along(job: &Job, block: u32) {
+        let (top, left) = job.wide_vectors.div_rem(u64::from(block) * u64::from(THREADS) * TURNS as u64);
+        let (mut sources, mut targets) = ([Source::NONE; TURNS], [Global::<Vector>::new(0); TURNS]);
         for turn in 0..TURNS {
-            let (row, column) = source(turn);
-            if u64::from(top + row) < p.rows && left + column < p.depth {
-                let from =
-                    p.from.row::<T>(batch.into(), top + row).offset(u64::from(left + column) * p.from.depth_step);
-                values[turn] = from.load_constant();
+            let (below, vector) = job.vectors.div_rem(left as u32 + turn as u32 * THREADS + thread::thread_idx_x());
+            if top as u32 + below < job.runs {
+                let [from, to] = job.locate(top as u32 + below);
+                (sources[turn], targets[turn]) = (job.source(from, vector), to.cast().offset(vector.into()));
             }
         }
+        let reader = Reader::<OVERLAPS>::begin();
+        let vectors = match job.piece_bytes {
+            2 => job.read_vectors::<u16, 8, OVERLAPS>(reader, sources),
+            4 => job.read_vectors::<u32, 4, OVERLAPS>(reader, sources),
+            8 => job.read_vectors::<[u32; 2], 2, OVERLAPS>(reader, sources),
+            _ => job.read_vectors::<Vector, 1, OVERLAPS>(reader, sources),
+        };
         for turn in 0..TURNS {
-            cell(source(turn).0, source(turn).1).store(values[turn]);
+            if !targets[turn].is_null() {
+                targets[turn].store(vectors[turn]);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As [`Self::copy`].
+    #[inline(always)]
+    unsafe fn copy_down(job: &Job, block: u32) {
+        let (tile, across) = (job.tile, job.tile.across.get());
+        let (tile_row, tile_column) = tile.count_across.div_rem(block);
+        // The vectors between two turns of a thread.
+        let spread = if job.run_rows == 1 { across } else { 0 };
+        let (top, left) = (tile_row * tile.down.get(), tile_column * (across + (TURNS as u32 - 1) * spread));
+        let runs = tile.down.get().min(job.runs - top);
+
+        let (place, run) = tile.down.div_rem(thread::thread_idx_x());
+        let [from, to] = job.locate(top + run.min(runs - 1));
+        let mut sources = [Source::NONE; TURNS];
+        for turn in 0..TURNS {
+            sources[turn] = job.source(from, left + place + turn as u32 * spread);
+        }
+        let reader = Reader::<OVERLAPS>::begin();
+        if place < across && run < runs {
+            let vectors = match (job.run_rows, job.piece_bytes) {
+                (1, 2) => job.read_vectors::<u16, 8, OVERLAPS>(reader, sources),
+                (1, 4) => job.read_vectors::<u32, 4, OVERLAPS>(reader, sources),
+                (1, _) => job.read_vectors::<[u32; 2], 2, OVERLAPS>(reader, sources),
+                (_, 2) => job.read_run::<u16, 8, OVERLAPS>(reader, sources[0]),
+                _ => job.read_run::<u32, 4, OVERLAPS>(reader, sources[0]),
+            };
+            for turn in 0..TURNS {
+                tile.cell(run, turn as u32, place).store(vectors[turn]);
+            }
+            if place == 0 {
+                tile.head(run).store(to);
+            }
         }
         thread::sync_threads();
-        for turn in 0..TURNS {
-            let (row, column) = place(turn);
-            if u64::from(top + row) < p.rows && left + column < p.padded_depth {
-                let line = u64::from(batch) * p.rows + u64::from(top + row);
-                let to = p.to.cast::<T>().offset(line * u64::from(p.padded_depth) + u64::from(left + column));
-                to.store(cell(row, column).load());
+
+        for step in 0..TURNS as u32 {
+            let (line, place) = tile.across.div_rem(step * THREADS + thread::thread_idx_x());
+            let (run, turn) = (line / TURNS as u32, line % TURNS as u32);
+            if run < runs && left + place + turn * spread < job.vectors.get() {
+                let to = tile.head(run).load::<Global<u8>>().offset(u64::from(turn) * job.turn_step);
+                to.cast::<Vector>().offset((left + place).into()).store(tile.cell(run, turn, place).load());
             }
         }
+    }
+}
+
+/// The pieces that make one vector.
+#[derive(Clone, Copy)]
+struct Source {
+    first: Global<u8>,
+    /// How many the row has from there on.
+    left: u32,
+}
+
+impl Source {
+    const NONE: Self = Self { first: Global::new(0), left: 0 };
+}
+
+impl Job {
+    /// Where a run starts, in the source and in the destination.
+    #[inline(always)]
+    fn locate(&self, run: u32) -> [Global<u8>; 2] {
+        /// Most copies have no more axes.
+        const USUAL: usize = 2;
+        let (mut rest, mut from, mut to) = (run, self.from, self.to);
+        for axis in 0..AXES {
+            if axis == USUAL && self.sizes[axis].get() == 1 {
+                break;
+            }
+            let (outer, index) = self.sizes[axis].div_rem(rest);
+            from = from.offset(u64::from(index) * self.steps[axis][0]);
+            to = to.offset(u64::from(index) * self.steps[axis][1]);
+            rest = outer;
+        }
+        [from, to]
+    }
+
+    #[inline(always)]
+    fn source(&self, row: Global<u8>, vector: u32) -> Source {
+        let piece = vector * self.vector_pieces;
+        Source {
+            first: row.offset(u64::from(piece).wrapping_mul(self.piece_step)),
+            left: self.pieces.saturating_sub(piece),
+        }
+    }
+
+    /// Loads a `P` at each of a vector's `N` pieces, or gives zeros past the row's end.
+    ///
+    /// # Safety
+    ///
+    /// The source is one of this job's, and a `P` is a piece of each row of a run.
+    #[inline(always)]
+    unsafe fn read<P: Pod, const N: usize, const OVERLAPS: bool>(
+        &self,
+        reader: Reader<OVERLAPS>,
+        at: Source,
+    ) -> [P; N] {
+        let (mut pieces, mut from) = ([P::zeroed(); N], at.first);
+        for i in 0..N {
+            if (i as u32) < at.left {
+                pieces[i] = reader.read(from.cast());
+            }
+            from = from.offset(self.piece_step);
+        }
+        pieces
+    }
+
+    /// A vector from each source.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::read`].
+    #[inline(always)]
+    unsafe fn read_vectors<P: Pod, const N: usize, const OVERLAPS: bool>(
+        &self,
+        reader: Reader<OVERLAPS>,
+        sources: [Source; TURNS],
+    ) -> [Vector; TURNS] {
+        let mut vectors = [[P::zeroed(); N]; TURNS];
+        for turn in 0..TURNS {
+            vectors[turn] = self.read(reader, sources[turn]);
+        }
+        bytemuck::cast(vectors)
+    }
+
+    /// The same vector of each row of a run, whose elements are `T`.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::read`].
+    #[inline(always)]
+    unsafe fn read_run<T: Pod, const N: usize, const OVERLAPS: bool>(
+        &self,
+        reader: Reader<OVERLAPS>,
+        source: Source,
+    ) -> [Vector; TURNS] {
+        let columns: [[T; TURNS]; N] = self.read(reader, source);
+        let mut rows = [[T::zeroed(); N]; TURNS];
+        for row in 0..TURNS {
+            for i in 0..N {
+                rows[row][i] = columns[i][row];
+            }
+        }
+        bytemuck::cast(rows)
     }
 }

@@ -1,9 +1,8 @@
-//! The copy into packed rows, by the size of an element.
+//! The copy into whole vectors, by whether it overlaps the launch before it.
 
 use crate::ops::repack::Repack;
 
-rows! { usize;
-    repack_b16 = Repack<u16>;
-    repack_b32 = Repack<u32>;
-    repack_b64 = Repack<u64>;
+rows! { ();
+    repack = Repack<false>;
+    repack_early = Repack<true>;
 }
