@@ -17,8 +17,11 @@ use crate::launch::{Grid, Queue};
 const VECTOR: u64 = VECTOR_BYTES as u64;
 /// The unit in which memory is read.
 const SECTOR_BYTES: u64 = 32;
-/// A tile that cuts a contiguous stretch of memory takes at least this much of it, in multiples of half.
+/// A tile that cuts a contiguous stretch of the source takes at least this much of it, in multiples of half.
 const LINE_BYTES: u64 = 128;
+const SHORT_LINE_BYTES: u64 = 14;
+/// A tile that cuts a row takes a multiple of this many vectors.
+const WIDTH_UNIT: u64 = 4;
 
 /// An axis that walks the rows. Steps are in elements.
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +49,8 @@ pub(crate) struct Job {
     /// All but the addresses.
     params: kernel::Job,
     blocks: u32,
-    /// What is read and written, with the gaps that are read in passing.
-    traffic_bytes: f64,
+    /// Its share of a launch on an H100.
+    estimate_us: f64,
 }
 
 impl Job {
@@ -80,7 +83,8 @@ impl Job {
                 && aligned(turns, &axes[1..]);
             let run_rows = if has_runs { turns } else { 1 };
             axes[0] = Axis { size: line / run_rows, from: from * run_rows, to: to * run_rows };
-            let field = Field { runs: rows / run_rows, run_rows, line: axes[0].size, element_bytes: size, vectors };
+            let (runs, line, least_width) = (rows / run_rows, axes[0].size, least_width(line * size, size, outer));
+            let field = Field { runs, run_rows, line, element_bytes: size, vectors, least_width };
             let shape = field.best_shape();
             (params.tile, params.run_rows) = (field.tile(shape), run_rows as u32);
             params.turn_step = if has_runs { to * size } else { shape.across * VECTOR };
@@ -100,10 +104,14 @@ impl Job {
         (params.piece_step, params.vector_pieces) = (step * piece * size, VECTOR_BYTES / params.piece_bytes);
         (params.vectors, params.wide_vectors) = (Divisor::new(vectors as u32), WideDivisor::new(vectors));
 
+        // Small gaps are read in passing.
         let read_per_element = (down_step.unwrap_or(step) * size).min(SECTOR_BYTES);
         let traffic_bytes = rows as f64 * (row.length * read_per_element + row.padded * size) as f64;
+        // Loads of 2 bytes down the rows do not keep enough in flight.
+        let bytes_per_us = if (params.run_rows, size) == (1, 2) { 2.4e6 } else { 2.9e6 };
+        let estimate_us = traffic_bytes / bytes_per_us;
         // Two jobs share a grid.
-        (blocks <= u64::from(Grid::MAX_BLOCKS / 2)).then_some(Self { params, blocks: blocks as u32, traffic_bytes })
+        (blocks <= u64::from(Grid::MAX_BLOCKS / 2)).then_some(Self { params, blocks: blocks as u32, estimate_us })
     }
 }
 
@@ -119,6 +127,19 @@ fn merged(outer: &[Axis]) -> Vec<Axis> {
     axes
 }
 
+/// The fewest vectors that a tile should take of a longer row, given the length of the source's innermost axis.
+fn least_width(line_bytes: u64, element_bytes: u64, outer: &[Axis]) -> u64 {
+    if line_bytes < SHORT_LINE_BYTES {
+        // As in a filter with few taps. Lanes that only ran down the rows would each load from another cache line.
+        128
+    } else if outer.iter().all(|axis| axis.size == 1 || (axis.to * element_bytes).is_multiple_of(SECTOR_BYTES)) {
+        WIDTH_UNIT
+    } else {
+        // Each cut splits a sector between two blocks, which is slow to write.
+        16
+    }
+}
+
 /// What the tiles of a copy down the rows must cover.
 #[derive(Clone, Copy)]
 struct Field {
@@ -129,6 +150,7 @@ struct Field {
     element_bytes: u64,
     /// The vectors in a row.
     vectors: u64,
+    least_width: u64,
 }
 
 /// The places of a [`Tile`].
@@ -139,21 +161,20 @@ struct Shape {
 }
 
 impl Field {
-    /// The shape with the fewest blocks and, among those, the squarest in bytes.
+    /// The shape with the fewest blocks and, among those, the tallest: short reads cost more than short writes.
     fn best_shape(self) -> Shape {
         let shapes = (1..=THREADS.into()).filter_map(|across| self.shape(across));
-        let sides = |shape: Shape| shape.down * self.run_rows * self.element_bytes + self.width(shape) * VECTOR;
-        shapes.min_by_key(|&shape| (self.blocks(shape), sides(shape))).expect("a line each way fits a tile")
+        shapes.min_by_key(|&shape| self.blocks(shape)).expect("the least width leaves room for a line")
     }
 
-    /// The tallest shape with so many places across, if it reads and writes whole lines.
+    /// The tallest shape with so many places across, if its reads and writes are long enough.
     fn shape(self, across: u64) -> Option<Shape> {
         let (room, line_runs) = (u64::from(THREADS) / across, LINE_BYTES / (self.run_rows * self.element_bytes));
         let unit = if room >= line_runs { line_runs / 2 } else { self.line };
         let shape = Shape { down: (room / unit * unit).min(self.runs), across };
-        let (width, line_vectors) = (self.width(shape), LINE_BYTES / VECTOR);
-        let writes_lines = width >= self.vectors || (width >= line_vectors && width.is_multiple_of(line_vectors / 2));
-        (shape.down > 0 && writes_lines).then_some(shape)
+        let width = self.width(shape);
+        let is_wide = width >= self.vectors || (width >= self.least_width && width.is_multiple_of(WIDTH_UNIT));
+        (shape.down > 0 && is_wide).then_some(shape)
     }
 
     /// The vectors that a tile takes of a row.
@@ -192,8 +213,7 @@ impl Repack {
     /// The expected time on an H100.
     pub fn estimate_us(&self) -> f64 {
         const LAUNCH_US: f64 = 2.0;
-        const BYTES_PER_US: f64 = 2.7e6;
-        LAUNCH_US + self.jobs.iter().map(|job| job.traffic_bytes).sum::<f64>() / BYTES_PER_US
+        LAUNCH_US + self.jobs.iter().map(|job| job.estimate_us).sum::<f64>()
     }
 
     /// Enqueues the launch, given the addresses of each job's source and destination.
