@@ -56,6 +56,8 @@ pub(crate) struct MapLayout {
     pub byte_strides: Vec<u64>,
     /// The span of the swizzle in shared memory: 32, 64, 128, or 0 for none.
     pub swizzle_bytes: u32,
+    /// Whether it holds f32 that loads round to the nearest TF32, which the tensor cores would truncate.
+    pub rounds_to_tf32: bool,
     pub copy: MapCopy,
 }
 

@@ -17,6 +17,8 @@ pub struct Tensor<'a> {
     pub byte_strides: &'a [u64],
     /// The span in which a box's 16-byte chunks are swizzled in shared memory: 32, 64, 128, or 0 for none.
     pub swizzle_bytes: u32,
+    /// Whether it holds f32 that loads round to the nearest tf32, ties to even.
+    pub rounds_to_tf32: bool,
 }
 
 /// The 128 bytes of a map.
@@ -35,7 +37,8 @@ pub(crate) struct Map {
     pub upper: [i16; 3],
     pub traversal_strides: [u16; 3],
     pub rank: u16,
-    pub swizzle_bytes: u16,
+    pub swizzle_bytes: u8,
+    pub rounds_to_tf32: u8,
 }
 
 impl Map {
@@ -44,9 +47,9 @@ impl Map {
 
     /// Checks and encodes what both modes share.
     fn new(mode: u64, tensor: &Tensor<'_>, box_sizes: &[u32]) -> Result<Self, String> {
-        let &Tensor { address, element_bytes, sizes, byte_strides, swizzle_bytes } = tensor;
+        let &Tensor { address, element_bytes, sizes, byte_strides, swizzle_bytes, rounds_to_tf32 } = tensor;
         count("byte strides", byte_strides, sizes.len() - 1)?;
-        one_of("the element size", element_bytes, &[1, 2, 4, 8])?;
+        one_of("the element size", element_bytes, if rounds_to_tf32 { &[4] } else { &[1, 2, 4, 8] })?;
         one_of("the swizzle", swizzle_bytes, &[0, 32, 64, 128])?;
         multiple_of_16("the address", address)?;
         all_within("a size", sizes, 1..=1 << 32)?;
@@ -67,7 +70,8 @@ impl Map {
             byte_strides: steps,
             box_sizes: padded(box_sizes, 1, |size| size as u16),
             rank: sizes.len() as u16,
-            swizzle_bytes: swizzle_bytes as u16,
+            swizzle_bytes: swizzle_bytes as u8,
+            rounds_to_tf32: rounds_to_tf32.into(),
             ..Self::zeroed()
         })
     }
@@ -164,6 +168,7 @@ mod tests {
         sizes: &[64, 7, 7, 2],
         byte_strides: &[128, 896, 6272],
         swizzle_bytes: 128,
+        rounds_to_tf32: false,
     };
 
     #[test]

@@ -106,8 +106,9 @@ impl Backend for Emulated {
     }
 
     fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {
-        let &MapLayout { element_bytes, ref sizes, ref byte_strides, swizzle_bytes, ref copy } = layout;
-        let tensor = emulator::tensor_map::Tensor { address, element_bytes, sizes, byte_strides, swizzle_bytes };
+        let &MapLayout { element_bytes, ref sizes, ref byte_strides, swizzle_bytes, rounds_to_tf32, ref copy } = layout;
+        let tensor =
+            emulator::tensor_map::Tensor { address, element_bytes, sizes, byte_strides, swizzle_bytes, rounds_to_tf32 };
         let words = match copy {
             MapCopy::Tiled(box_sizes) => emulator::tensor_map::tiled(&tensor, box_sizes),
             MapCopy::Im2col { lower, upper, strides, channels, pixels } => {

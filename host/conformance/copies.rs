@@ -7,7 +7,15 @@ use crate::Device;
 use crate::launch::{MapCopy, MapLayout};
 use crate::testing::on_both_back_ends;
 
-on_both_back_ends!(access_widths, cp_async, tiled_loads, multicast_loads, im2col_loads, im2col_stores);
+on_both_back_ends!(
+    access_widths,
+    cp_async,
+    tiled_loads,
+    multicast_loads,
+    im2col_loads,
+    im2col_stores,
+    loads_round_to_tf32
+);
 
 const SWIZZLES: [usize; 4] = [0, 32, 64, 128];
 const CASES: usize = 24;
@@ -72,6 +80,7 @@ impl Case {
             sizes: self.sizes.iter().map(|&size| size as u64).collect(),
             byte_strides: self.strides[1..self.sizes.len()].iter().map(|&stride| 2 * stride as u64).collect(),
             swizzle_bytes: self.span as u32,
+            rounds_to_tf32: false,
             copy,
         }
     }
@@ -173,4 +182,35 @@ fn im2col_stores(device: &Device) {
         let wrong = probe.run(device, &input, &before).iter().zip(&expected).position(|(found, right)| found != right);
         assert_eq!(wrong, None, "the first wrong element, given {args:?} and {layout:?}");
     }
+}
+
+fn loads_round_to_tf32(device: &Device) {
+    // Around a tie that goes down, a tie that goes up, a carry, a subnormal, overflow, an infinity and NaNs.
+    let (input, expected): (Vec<u32>, Vec<u32>) = [
+        (0x3f80_0fff, 0x3f80_0000),
+        (0x3f80_1000, 0x3f80_0000),
+        (0x3f80_1001, 0x3f80_2000),
+        (0xbf80_3000, 0xbf80_4000),
+        (0x3fff_ffff, 0x4000_0000),
+        (0x0000_3fff, 0x0000_4000),
+        (0x7f7f_ffff, 0x7f80_0000),
+        (0xff80_0000, 0xff80_0000),
+        (0x7fc0_0000, 0x7fff_e000),
+        (0x7f80_0001, 0x7fff_e000),
+        (0xffff_ffff, 0x7fff_e000),
+        (0x8000_0000, 0x8000_0000),
+    ]
+    .into_iter()
+    .unzip();
+    let bytes = size_of_val(&input[..]);
+    let layout = MapLayout {
+        element_bytes: 4,
+        sizes: vec![input.len() as u64, 1, 1],
+        byte_strides: vec![bytes as u64; 2],
+        swizzle_bytes: 0,
+        rounds_to_tf32: true,
+        copy: MapCopy::Tiled(vec![input.len() as u32, 1, 1]),
+    };
+    let (args, probe) = (&[0, bytes as u32, LoadMode::Tiled as u32], Probe::new("probe_box_load", bytes + 8));
+    Probe { args, input_map: Some(&layout), ..probe.blocks(2, 2) }.check(device, &input, &expected.repeat(2));
 }

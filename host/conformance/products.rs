@@ -13,7 +13,7 @@ use super::{Probe, THREADS, noise, swizzle};
 use crate::Device;
 use crate::testing::on_both_back_ends;
 
-on_both_back_ends!(ldmatrix, stmatrix, mma, wgmma, wgmma_from_any_line);
+on_both_back_ends!(ldmatrix, stmatrix, mma, wgmma, wgmma_from_any_line, wgmma_from_registers);
 
 /// Two elements of the 8×8 matrix `matrix` of the warp of `thread`, among rows that its lanes point at backwards.
 fn fragment(rows: &[[u16; 8]], thread: usize, matrix: usize, transposed: bool) -> [u16; 2] {
@@ -37,8 +37,10 @@ fn ldmatrix(device: &Device) {
 
 fn stmatrix(device: &Device) {
     let rows = noise(THREADS);
-    let input = Vec::from_iter((0..4 * THREADS).map(|word| fragment(&rows, word / 4, word % 4, false)));
-    Probe::new("probe_stmatrix", 16 * THREADS).check(device, &input, &rows);
+    for transposed in [false, true] {
+        let input = Vec::from_iter((0..4 * THREADS).map(|word| fragment(&rows, word / 4, word % 4, transposed)));
+        Probe { args: &[transposed.into()], ..Probe::new("probe_stmatrix", 16 * THREADS) }.check(device, &input, &rows);
+    }
 }
 
 /// Random rows along the reduction.
@@ -64,6 +66,12 @@ impl Operand {
 
     fn word(&self, row: usize, word: usize) -> u32 {
         u32::from_le_bytes(self.bytes[row].as_chunks().0[word])
+    }
+
+    /// A thread's words of the first 32 bytes, where warp `w` has rows `16 * w` on.
+    fn fragment(&self, thread: usize) -> [u32; 4] {
+        let (row, member) = (thread / 32 * 16 + thread % 32 / 4, thread % 4);
+        [(0, 0), (8, 0), (0, 4), (8, 4)].map(|(down, on)| self.word(row + down, member + on))
     }
 
     /// Appends the operand to an image of shared memory, `shift` lines into a tile whose other bytes are all ones.
@@ -99,8 +107,8 @@ fn mma(device: &Device) {
         let [a, b] = [64, 8].map(|rows| Operand::new(&mut random, format, rows, 32));
         let (mut input, mut expected) = (Vec::new(), Vec::new());
         for thread in 0..THREADS {
-            let (top, group, member) = (thread / 32 * 16, thread % 32 / 4, thread % 4);
-            input.extend([(0, 0), (8, 0), (0, 4), (8, 4)].map(|(down, on)| a.word(top + group + down, member + on)));
+            let (group, member) = (thread % 32 / 4, thread % 4);
+            input.extend(a.fragment(thread));
             input.extend([0, 4].map(|on| b.word(group, member + on)));
             for register in 0..4 {
                 let before = f32::from(random.i8(..));
@@ -133,4 +141,13 @@ fn wgmma(device: &Device) {
 
 fn wgmma_from_any_line(device: &Device) {
     (1..8).for_each(|shift| check_wgmma(device, [shift, 8 - shift]));
+}
+
+fn wgmma_from_registers(device: &Device) {
+    let mut random = fastrand::Rng::with_seed(0);
+    let [a, b] = [64, 32].map(|rows| Operand::new(&mut random, Format::Tf32, rows, 32));
+    let mut image = Vec::from_iter((0..THREADS).flat_map(|thread| a.fragment(thread)).flat_map(u32::to_le_bytes));
+    b.lay_out(&mut image, Lines { span: 128, transposed: false }, 0);
+    let expected = Vec::from_iter((0..THREADS * 16).map(|index| sum(&a, &b, index / 16, index % 16)));
+    Probe::new("probe_wgmma_fragment", image.len()).check(device, &image, &expected);
 }

@@ -69,6 +69,15 @@ impl Pass {
             Self::Filter => [Operand::Input, Operand::Output, Operand::Filter],
         }
     }
+
+    /// What messages call those tensors.
+    pub(super) fn operand_names(self) -> [&'static str; 3] {
+        match self {
+            Self::Forward => ["input", "filter", "output"],
+            Self::Data => ["output's gradient", "filter", "input's gradient"],
+            Self::Filter => ["input", "output's gradient", "filter's gradient"],
+        }
+    }
 }
 
 /// A convolution with one to three spatial axes. As in PyTorch and ONNX, it is a cross-correlation.

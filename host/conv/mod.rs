@@ -5,6 +5,7 @@ mod description;
 mod direct;
 mod epilogue;
 mod filter;
+mod gemm;
 mod geometry;
 mod hopper;
 mod plan;

@@ -151,13 +151,8 @@ impl<T, V> ConvPlan<T, V> {
     /// What the output, the input, the filter, a bias and a residual must be.
     fn expectations(&self) -> [Expectation; 5] {
         let problem = self.problem();
-        let names = match problem.pass {
-            Pass::Forward => ["input", "filter", "output"],
-            Pass::Data => ["output's gradient", "filter", "input's gradient"],
-            Pass::Filter => ["input", "output's gradient", "filter's gradient"],
-        };
         let of = |slot: usize, dtype: DType| Expectation {
-            name: names[slot],
+            name: problem.pass.operand_names()[slot],
             planned_as: problem.pass.operands()[slot].name(),
             elements: problem.operands()[slot].span,
             size: dtype.size() as u64,

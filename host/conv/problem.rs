@@ -172,13 +172,6 @@ impl Problem {
         self.axes.iter().map(|axis| axis.taps).product()
     }
 
-    /// The bytes of the filter, and of as much of the input as some window covers.
-    pub fn bytes_read(&self) -> f64 {
-        let covered = self.axes.iter().map(|axis| axis.input.min(axis.output.saturating_mul(axis.taps)));
-        let input = self.images() * self.input.sizes[CHANNEL] * covered.product::<u64>();
-        (input + self.filter.elements()) as f64 * self.element_bytes() as f64
-    }
-
     /// The memory that the three operands span together, gaps included.
     pub fn bytes_spanned(&self) -> f64 {
         [self.input, self.filter, self.output].iter().map(|tensor| tensor.span as f64).sum::<f64>()

@@ -76,7 +76,14 @@ fn run(gpu: Gpu, launch: Launch<'_>, flaw: Option<Flaw>) -> Result<Vec<bf16>, Fa
         Region { name: "output", address: to, bytes, writable: true },
     ];
     let (sizes, byte_strides) = (&[64, 64, TILES.into()], &[128, TILE_BYTES.into()]);
-    let tensor = |address| tensor_map::Tensor { address, element_bytes: 2, sizes, byte_strides, swizzle_bytes: 128 };
+    let tensor = |address| tensor_map::Tensor {
+        address,
+        element_bytes: 2,
+        sizes,
+        byte_strides,
+        swizzle_bytes: 128,
+        rounds_to_tf32: false,
+    };
     let upper = i32::from(matches!(flaw, Some(Flaw::StoreCornerOutside)));
     let params = Params {
         input_map: TensorMap(tensor_map::tiled(&tensor(from), &[64, 64, 1]).unwrap()),

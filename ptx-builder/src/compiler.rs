@@ -7,7 +7,7 @@ use std::{env, io};
 use anyhow::{Context, Result};
 use fs_err as fs;
 
-use crate::recipe::{PROFILE, RUSTFLAGS, TARGET};
+use crate::recipe::{PROFILE, RUSTFLAGS, TARGET, family_flags};
 use crate::{Module, Sources, Stamp, Store, split, toolchain};
 
 /// Prefixes of the variables through which an outer build would steer the inner one.
@@ -40,7 +40,7 @@ impl<'a> Compiler<'a> {
 
         let assembly = self.target_dir.join(format!("{family}.ptx"));
         let mut cargo = self.cargo("rustc");
-        cargo.args(["--crate-type=cdylib", "--", "-Zno-link", "--cfg=one_family"]);
+        cargo.args(["--crate-type=cdylib", "--", "-Zno-link", "--cfg=one_family"]).args(family_flags(family));
         cargo.arg(format!("--cfg=family=\"{family}\"")).arg(format!("--emit=asm={}", assembly.display()));
         toolchain::run(&mut cargo).with_context(|| format!("cannot compile the family {family}"))?;
         split(&fs::read_to_string(&assembly)?).with_context(|| format!("cannot use {}", assembly.display()))

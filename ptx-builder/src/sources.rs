@@ -7,7 +7,7 @@ use fs_err as fs;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::recipe::{PROFILE, RUSTFLAGS, TARGET};
+use crate::recipe::{PROFILE, RUSTFLAGS, TARGET, family_flags};
 
 /// The post-processing shapes the PTX as much as the flags do.
 const POST_PROCESSING: &str = include_str!("module.rs");
@@ -42,7 +42,7 @@ impl Sources {
             hasher.update(text.replace("\r\n", "\n").as_bytes());
             hasher.update(&[0]);
         };
-        for setting in [&[TARGET, POST_PROCESSING], RUSTFLAGS, PROFILE].concat() {
+        for setting in [&[TARGET, POST_PROCESSING], RUSTFLAGS, family_flags(family), PROFILE].concat() {
             add(setting);
         }
         add(&fs::read_to_string(self.manifest())?);

@@ -35,14 +35,16 @@ fn load_fragments(address: u32, count: usize, transpose: bool) -> [u32; 4] {
 }
 
 /// `stmatrix.x4`.
-pub fn store_matrices(address: u32, words: [u32; 4]) {
+pub fn store_matrices(address: u32, words: [u32; 4], transpose: bool) {
     require_capability("stmatrix", 90);
     let [a, b, c, d] = words;
-    collective("stmatrix", [a, b, c, d, address], |machine, operands| {
+    collective(if transpose { "stmatrix.trans" } else { "stmatrix" }, [a, b, c, d, address], |machine, operands| {
         machine.require_whole_warp("stmatrix");
         array::from_fn(|lane| {
             let (matrix, row) = (lane / 8, lane % 8);
-            let data: [u32; 4] = array::from_fn(|pair| operands[4 * row + pair][matrix]);
+            let element =
+                |row: usize, column: usize| (operands[4 * row + column / 2][matrix] >> (column % 2 * 16)) as u16;
+            let data: [u16; 8] = array::from_fn(|i| if transpose { element(i, row) } else { element(row, i) });
             machine.as_lane(lane, |machine| {
                 let offset = machine.block().shared.offset(operands[lane][4], CHUNK_BYTES, CHUNK_BYTES);
                 machine.write_shared(machine.rank, offset, bytes_of(&data));

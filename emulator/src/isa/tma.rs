@@ -147,7 +147,7 @@ fn resolve(
     };
     let rows: Vec<_> = rows.map(row).collect();
     let offset = machine.block().shared.offset(address, row_bytes.saturating_mul(rows.len() as u32), 128);
-    BoxCopy { offset, row_bytes, swizzle_bytes, rows }
+    BoxCopy { offset, row_bytes, swizzle_bytes, rounds_to_tf32: map.rounds_to_tf32 != 0, rows }
 }
 
 fn load(machine: &mut Machine, copy: &BoxCopy, barrier: u32, multicast: Option<u16>) {

@@ -6,7 +6,7 @@
 use super::{Format, matrix::accumulator_place};
 use crate::{
     fault::require,
-    machine::{CHUNK_BYTES, LANES, Machine, SharedMemory, WARPGROUP, linger, swizzled, uniform, with},
+    machine::{CHUNK_BYTES, LANES, Machine, SharedMemory, WARPGROUP, collective, linger, swizzled, uniform, with},
 };
 
 /// Rows of the product that one warp holds.
@@ -67,7 +67,37 @@ impl Matrix {
 pub fn wgmma(format: Format, sums: &mut [f32], a: Matrix, b: Matrix, keep: bool) -> u64 {
     let columns = 2 * sums.len();
     let operands = [a.descriptor, b.descriptor, format as u64, columns as u64, keep.into()];
-    let ticket = uniform("wgmma.mma_async", operands, |machine| issue(machine, format, a, b, columns));
+    let ticket = uniform("wgmma.mma_async", operands, |machine| {
+        let mut held = Vec::with_capacity((ROWS + columns) * DEPTH_BYTES / CHUNK);
+        let first_row = machine.thread_idx() as usize / LANES % WARPGROUP * ROWS;
+        let a = a.read(machine, format, first_row, ROWS, &mut held);
+        issue(machine, format, (&a, held), b, columns)
+    });
+    accumulate(sums, keep);
+    ticket
+}
+
+/// As [`wgmma`] for tf32, with this lane's words of the first operand, laid out as for `mma.sync`.
+pub fn wgmma_tf32_fragment(sums: &mut [f32], a: [u32; 4], b: Matrix, keep: bool) -> u64 {
+    const NAME: &str = "wgmma.mma_async from registers";
+    let columns = 2 * sums.len();
+    let [low, high]: [u64; 2] = bytemuck::cast(a);
+    let ticket = collective(NAME, [low, high, b.descriptor, columns as u64, keep.into()], |machine, operands| {
+        let agree = operands.iter().all(|lane| lane[2..] == operands[0][2..]);
+        require!(agree, Divergence, "lanes give {NAME} different operands");
+        let a: [f32; 8 * ROWS] = std::array::from_fn(|index| {
+            let (step, row) = (index / ROWS, index % ROWS);
+            Format::Tf32.element(bytemuck::bytes_of(&operands[row % 8 * 4 + step % 4]), step / 4 * 2 + row / 8)
+        });
+        [issue(machine, Format::Tf32, (&a, Vec::new()), b, columns); LANES]
+    });
+    accumulate(sums, keep);
+    ticket
+}
+
+/// Adds this lane's share of the warp's last product.
+fn accumulate(sums: &mut [f32], keep: bool) {
+    let columns = 2 * sums.len();
     with(|machine| {
         let lane = machine.lane();
         let product = &machine.warp().products.last;
@@ -76,19 +106,16 @@ pub fn wgmma(format: Format, sums: &mut [f32], a: Matrix, b: Matrix, keep: bool)
             *sum = product[row * columns + column] + if keep { *sum } else { 0.0 };
         }
     });
-    ticket
 }
 
-fn issue(machine: &mut Machine, format: Format, a: Matrix, b: Matrix, columns: usize) -> u64 {
+/// `a` is the warp's rows, reduction outermost, with the chunks of shared memory that they came from.
+fn issue(machine: &mut Machine, format: Format, (a, mut held): (&[f32], Vec<u32>), b: Matrix, columns: usize) -> u64 {
     machine.warpgroup_step("wgmma");
     let legal = (8..=256).contains(&columns) && columns.is_multiple_of(8);
     require!(legal, InvalidOperand, "a wgmma has {columns} columns, not a multiple of 8 up to 256");
     let fenced = machine.warp().products.fenced;
     require!(fenced, MissingFence, "issues a wgmma with no wgmma.fence since its accumulators were last used");
 
-    let mut held = Vec::with_capacity((ROWS + columns) * DEPTH_BYTES / CHUNK);
-    let first_row = machine.thread_idx() as usize / LANES % WARPGROUP * ROWS;
-    let a = a.read(machine, format, first_row, ROWS, &mut held);
     let b = b.read(machine, format, 0, columns, &mut held);
 
     let products = &mut machine.warp().products;

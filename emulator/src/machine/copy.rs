@@ -24,6 +24,7 @@ pub(crate) struct BoxCopy {
     pub offset: u32,
     pub row_bytes: u32,
     pub swizzle_bytes: u32,
+    pub rounds_to_tf32: bool,
     pub rows: Vec<BoxRow>,
 }
 
@@ -79,6 +80,11 @@ unsafe fn fetch(global: *const u8, bytes: usize) -> [u8; CHUNK_BYTES as usize] {
     data
 }
 
+/// The copy engine's rounding of an f32's bits.
+fn nearest_even_tf32(bits: u32) -> u32 {
+    if f32::from_bits(bits).is_nan() { 0x7fff_e000 } else { (bits + 0xfff + (bits >> 13 & 1)) & !0x1fff }
+}
+
 impl Machine {
     pub fn begin_small_copy(&mut self, copy: SmallCopy) {
         self.block().shared.begin_write(copy.offset, copy.size);
@@ -108,7 +114,11 @@ impl Machine {
     pub(super) fn land(&mut self, load: &Load) {
         for (offset, global, bytes) in load.copy.chunks() {
             // SAFETY: the rows were checked.
-            self.blocks[load.rank].shared.end_write(offset, &unsafe { fetch(global, bytes) }, None);
+            let mut words: [u32; 4] = bytemuck::cast(unsafe { fetch(global, bytes) });
+            if load.copy.rounds_to_tf32 {
+                words = words.map(nearest_even_tf32);
+            }
+            self.blocks[load.rank].shared.end_write(offset, bytemuck::bytes_of(&words), None);
         }
         self.add_missing_bytes(load.rank, load.barrier, -i64::from(load.copy.bytes()));
     }

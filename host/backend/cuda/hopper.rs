@@ -133,14 +133,16 @@ impl HopperApi {
 
     /// Encodes a map, with the device's context current.
     pub fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {
+        const UNSIGNED: [u32; 4] = [0, 1, 2, 4];
+        const TF32: u32 = 11;
         const NO_INTERLEAVE: u32 = 0;
         const PROMOTE_TO_128_BYTES: u32 = 2;
         const FILL_WITH_ZEROS: u32 = 0;
 
         let rank = layout.sizes.len();
         assert!(rank <= 5 && layout.byte_strides.len() == rank - 1);
-        // Copies convert nothing, so an unsigned integer stands for every type of its size.
-        let data_type = [0, 1, 2, 4][layout.element_bytes.ilog2() as usize];
+        // Where copies convert nothing, an unsigned integer stands for every type of its size.
+        let data_type = if layout.rounds_to_tf32 { TF32 } else { UNSIGNED[layout.element_bytes.ilog2() as usize] };
         let swizzle = (layout.swizzle_bytes / 16).checked_ilog2().unwrap_or(0);
         let (sizes, byte_strides) = (layout.sizes.as_ptr(), layout.byte_strides.as_ptr());
         let mut traversal = [1; 5];

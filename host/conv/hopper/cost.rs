@@ -4,11 +4,13 @@
 //! wide range of layers (`compare.py --candidates`), weighting the order of the fastest ones above their absolute
 //! times. So they are effective values, which hold only together.
 
-use warpweft_kernels::ops::conv_hopper::{CHANNELS, ROW_BYTES, SLICE_CHANNELS};
-use warpweft_kernels::pipeline::drain::BLOCK_ROWS;
+use warpweft_kernels::ops::conv_hopper::ROW_BYTES;
+use warpweft_kernels::pipeline::{destination::Vectors, drain::BLOCK_ROWS};
 
 use super::lowering::Lowering;
-use super::tiling::{Panels, Tiling};
+use super::tiling::{Panels, Tiling, strip_copies};
+use crate::arch::Target;
+use crate::conv::gemm::Sink;
 use crate::overlap::soft_max;
 
 const LAUNCH_US: f64 = 1.88;
@@ -29,10 +31,10 @@ const CONTENTION_CYCLES: f64 = 0.393;
 /// The time until the first step has landed, in copies of a step.
 const FILL_STEPS: f64 = 2.56;
 
-/// What one consumer stores.
-const DRAINED_SUMS_PER_CYCLE: f64 = 19.8;
-/// How much longer partial sums take to drain than rounded ones.
-const PARTIAL_DRAIN_FACTOR: f64 = 7.8;
+/// What one consumer stores, by [`Drain`].
+const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [40.0, 25.0, 12.0, 40.0, 5.0];
+/// The extra cost of products whose rows pass through registers.
+const FRAGMENT_COST: f64 = 0.1;
 /// What a consumer spends on a tile besides multiplying and draining, when consumers take turns.
 const TURN_CYCLES: f64 = 400.0;
 /// The gap on the tensor cores between two consumers' turns.
@@ -51,83 +53,130 @@ const BURST_COST: f64 = 0.192;
 /// How sharply the slower of memory and the multiprocessors hides the other.
 const OVERLAP: f64 = 1.68;
 
-const SECOND_LAUNCH_US: f64 = 0.359;
-const PART_US: f64 = 0.0593;
-const PARTIAL_BYTES_PER_US: f64 = 3.33e6;
-
-pub(super) fn estimate_us(tiling: &Tiling, lowering: &Lowering, multiprocessors: u32) -> f64 {
-    let problem = &lowering.problem;
-    let block = Block { tiling, lowering, multiprocessors };
-    let written = (problem.output.elements() * problem.element_bytes()) as f64;
-    let shares_lines =
-        tiling.schedule.column_tiles.get() > 1 && !problem.group_outputs().is_multiple_of(CHANNELS.into());
-    let write_cost = if shares_lines { 1.0 + SHARED_LINE_COST } else { 1.0 };
-    let memory_us = (problem.bytes_read() / READ_BYTES_PER_US + written * write_cost / WRITTEN_BYTES_PER_US)
-        * (1.0 + BURST_COST * f64::from(tiling.schedule.tile_rows) / 256.0);
-    let parts = f64::from(tiling.parts);
-    let sum_us =
-        if parts > 1.0 { SECOND_LAUNCH_US + parts * (PART_US + 2.0 * written / PARTIAL_BYTES_PER_US) } else { 0.0 };
-    let ends = FILL_STEPS * (block.strip_bytes() + block.panel_bytes()) / COPY_BYTES_PER_CYCLE + block.drain_cycles();
-    LAUNCH_US + soft_max(OVERLAP, [block.cycles() / CYCLES_PER_US, memory_us]) + ends / CYCLES_PER_US + sum_us
+/// The way in which sums leave the kernel.
+#[derive(Clone, Copy, Debug)]
+enum Drain {
+    ByRows,
+    ColumnVectors,
+    ColumnElements,
+    Partial,
+    Fused,
 }
 
-/// The busiest block.
-struct Block<'a> {
-    tiling: &'a Tiling,
-    lowering: &'a Lowering,
-    multiprocessors: u32,
+/// What the busiest block does, and what all of them move. A *turn* is one phase of one part of a tile.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work {
+    turns: f64,
+    turn_steps: f64,
+    /// The `wgmma`s of a step.
+    products: f64,
+    columns: f64,
+    consumers: f64,
+    stages: f64,
+    takes_turns: bool,
+    resident: bool,
+    through_registers: bool,
+    /// The size of a strip, and the steps that it serves.
+    strip: [f64; 2],
+    panel_bytes: f64,
+    /// Whether copies read parts of cache lines.
+    ragged: bool,
+    /// What one consumer stores in a turn.
+    drained_bytes: f64,
+    drain: Drain,
+    /// The share of the multiprocessors that are at work, on average.
+    busy: f64,
+    read_bytes: f64,
+    written_bytes: f64,
+    /// Whether neighbouring tiles write the same cache lines.
+    shares_lines: bool,
+    tile_rows: f64,
 }
 
-impl Block<'_> {
-    /// From its first product to its last.
+impl Work {
+    pub fn new(tiling: &Tiling, lowering: &Lowering, sink: &Sink, target: &Target) -> Self {
+        let (Tiling { spec, schedule, buffers, parts, .. }, product) = (tiling, &lowering.product);
+        let drain = match sink.destination.vectors {
+            _ if sink.is_split() => Drain::Partial,
+            Vectors::OF_COLUMNS => Drain::ByRows,
+            _ if sink.destination.channel_step <= 1 => Drain::Fused,
+            Vectors::OF_ROWS => Drain::ColumnVectors,
+            _ => Drain::ColumnElements,
+        };
+        let tiles = schedule.tiles.div_ceil(schedule.blocks);
+        let tile_steps = if schedule.run_phases > 1 { lowering.steps() } else { lowering.phase_steps() };
+        let tile_strips = (tile_steps / lowering.strip_steps()).div_ceil(*parts);
+        let (tile_kinds, copies) =
+            strip_copies(lowering, schedule.tile_rows).fold((0, 0), |(kinds, sum), copies| (kinds + 1, sum + copies));
+        let sum_bytes = if sink.is_split() { size_of::<f32>() as u64 } else { product.result.element_bytes };
+        let kept_columns = product.columns() as f64 / f64::from(schedule.column_tiles.get());
+        let [read_bytes, result_bytes] = product.bytes_read_and_written();
+        let whole_lines = |count: u64| (count * product.windowed.element_bytes).is_multiple_of(ROW_BYTES.into());
+        Self {
+            turns: f64::from(tiles) * f64::from(schedule.run_phases),
+            turn_steps: f64::from(tile_strips * lowering.strip_steps()) / f64::from(schedule.run_phases),
+            products: f64::from(schedule.tile_rows / BLOCK_ROWS) * lowering.mean_slices(),
+            columns: spec.columns.into(),
+            consumers: spec.consumers.into(),
+            stages: buffers.stages.count().into(),
+            takes_turns: schedule.take_turns != 0,
+            resident: tiling.panels == Panels::Resident,
+            through_registers: lowering.transposed[0] && product.windowed.element_bytes > 2,
+            strip: [f64::from(copies * buffers.copy_bytes) / f64::from(tile_kinds), lowering.strip_steps().into()],
+            panel_bytes: buffers.panel_slots.size().into(),
+            ragged: !whole_lines(product.channels()),
+            drained_bytes: f64::from(spec.consumer_rows) * kept_columns * sum_bytes as f64,
+            drain,
+            busy: f64::from(schedule.tiles) / f64::from(tiles) / f64::from(target.multiprocessors),
+            read_bytes,
+            written_bytes: if sink.is_split() { sink.workspace_bytes() as f64 } else { result_bytes },
+            shares_lines: matches!(drain, Drain::ByRows)
+                && schedule.column_tiles.get() > 1
+                && !whole_lines(product.columns()),
+            tile_rows: schedule.tile_rows.into(),
+        }
+    }
+
+    pub fn estimate_us(&self) -> f64 {
+        let write_cost = if self.shares_lines { 1.0 + SHARED_LINE_COST } else { 1.0 };
+        let memory_us = (self.read_bytes / READ_BYTES_PER_US + self.written_bytes * write_cost / WRITTEN_BYTES_PER_US)
+            * (1.0 + BURST_COST * self.tile_rows / 256.0);
+        let ends = FILL_STEPS * (self.strip[0] + self.panel_bytes) / COPY_BYTES_PER_CYCLE + self.drain_cycles();
+        LAUNCH_US + soft_max(OVERLAP, [self.cycles() / CYCLES_PER_US, memory_us]) + ends / CYCLES_PER_US
+    }
+
+    /// From the block's first product to its last.
     fn cycles(&self) -> f64 {
-        let first = self.main_loop_cycles(self.panel_bytes());
-        let later = if self.tiling.panels == Panels::Resident { self.main_loop_cycles(0.0) } else { first };
-        let period = if self.tiling.schedule.take_turns != 0 {
-            let round = later + self.drain_cycles() + TURN_CYCLES;
-            (later + HANDOVER_CYCLES).max(round / f64::from(self.tiling.spec.consumers))
+        let first = self.main_loop_cycles(self.panel_bytes);
+        let later = if self.resident { self.main_loop_cycles(0.0) } else { first };
+        let period = if self.takes_turns {
+            (later + HANDOVER_CYCLES).max((later + self.drain_cycles() + TURN_CYCLES) / self.consumers)
         } else {
             later + self.drain_cycles() + SHARED_GAP_CYCLES
         };
-        first + (self.tiles() - 1.0) * period
-    }
-
-    fn tiles(&self) -> f64 {
-        self.tiling.schedule.tiles.div_ceil(self.tiling.blocks).into()
+        first + (self.turns - 1.0) * period
     }
 
     fn main_loop_cycles(&self, panel_bytes: f64) -> f64 {
         const SHARPNESS: f64 = 8.0;
-        let Self { tiling, lowering, .. } = self;
-        let columns = f64::from(tiling.spec.columns);
-        let slices = lowering.problem.group_inputs().div_ceil(SLICE_CHANNELS.into()) as f64;
-        let products =
-            f64::from(tiling.schedule.tile_rows / BLOCK_ROWS) * slices / f64::from(lowering.channel_blocks());
+        let lockstep = if self.takes_turns { 1.0 } else { 1.0 + LOCKSTEP_COST };
+        let fragments = match (self.through_registers, self.takes_turns) {
+            (false, _) => 1.0,
+            (true, false) => 1.0 + FRAGMENT_COST,
+            (true, true) => 1.0 + 5.0 * FRAGMENT_COST,
+        };
         // A product takes the tensor cores a cycle for two columns, and shared memory a cycle for four.
-        let lockstep = if tiling.schedule.take_turns == 0 { 1.0 + LOCKSTEP_COST } else { 1.0 };
-        let multiply = products * lockstep * soft_max(SHARPNESS, [columns / 2.0, STRIP_READ_CYCLES + columns / 4.0]);
-        let ragged =
-            if lowering.problem.group_inputs().is_multiple_of(CHANNELS.into()) { 1.0 } else { 1.0 + RAGGED_COPY_COST };
-        let copied = ragged * (self.strip_bytes() / f64::from(lowering.strip_steps) + panel_bytes);
-        let latency = COPY_LATENCY_CYCLES / f64::from(tiling.buffers.stages.get() - 2);
-        let busy = f64::from(tiling.schedule.tiles) / self.tiles() / f64::from(self.multiprocessors);
+        let product = soft_max(SHARPNESS, [self.columns / 2.0, STRIP_READ_CYCLES + self.columns / 4.0]);
+        let multiply = self.products * lockstep * fragments * product;
+        let ragged = if self.ragged { 1.0 + RAGGED_COPY_COST } else { 1.0 };
+        let copied = ragged * (self.strip[0] / self.strip[1] + panel_bytes);
+        let latency = COPY_LATENCY_CYCLES / (self.stages - 2.0);
         let step = soft_max(SHARPNESS, [multiply, copied / COPY_BYTES_PER_CYCLE, STEP_CYCLES, latency]);
-        f64::from(tiling.part_strips * lowering.strip_steps) * (step + CONTENTION_CYCLES * busy * copied / 100.0)
+        self.turn_steps * (step + CONTENTION_CYCLES * self.busy * copied / 100.0)
     }
 
     fn drain_cycles(&self) -> f64 {
-        let Tiling { spec, schedule, parts, .. } = self.tiling;
-        let columns = self.lowering.problem.group_outputs() as f64 / f64::from(schedule.column_tiles.get());
-        let rivals = if schedule.take_turns != 0 { 1.0 } else { f64::from(spec.consumers).sqrt() };
-        let factor = if *parts > 1 { PARTIAL_DRAIN_FACTOR } else { 1.0 };
-        f64::from(spec.consumer_rows) * columns * rivals * factor / DRAINED_SUMS_PER_CYCLE
-    }
-
-    fn strip_bytes(&self) -> f64 {
-        self.tiling.buffers.strip_bytes.into()
-    }
-
-    fn panel_bytes(&self) -> f64 {
-        (self.tiling.spec.columns * ROW_BYTES).into()
+        let rivals = if self.takes_turns { 1.0 } else { self.consumers.sqrt() };
+        self.drained_bytes * rivals / DRAINED_BYTES_PER_CYCLE[self.drain as usize]
     }
 }

@@ -135,6 +135,7 @@ fn map_of(operand: &Matrices, rows: u32) -> MapLayout {
         // A map wants a legal stride even where it is never taken.
         byte_strides: [operand.strides[1], operand.strides[0]].map(|stride| (stride * size).max(16)).into(),
         swizzle_bytes: STEP_BYTES,
+        rounds_to_tf32: false,
         copy: MapCopy::Tiled(vec![STEP_BYTES / size as u32, rows, 1]),
     }
 }

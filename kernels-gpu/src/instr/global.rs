@@ -125,6 +125,28 @@ impl<T: Pod> Global<T> {
         }
     }
 
+    /// Reads a value of 2 or 4 bytes if `wanted`, and otherwise yields zero. Unlike a branch, this lets loads overlap.
+    ///
+    /// # Safety
+    ///
+    /// If `wanted`, as [`Self::load`].
+    #[inline(always)]
+    pub unsafe fn load_if(self, wanted: bool) -> T {
+        const { assert!(matches!(size_of::<T>(), 2 | 4), "a predicated load moves 2 or 4 bytes") };
+        instruction! {
+            gpu: if size_of::<T>() == 2 {
+                core::mem::transmute_copy(&asm_value!(reg16: u16,
+                    "{{ .reg .pred p; setp.ne.b32 p, {w}, 0; mov.b16 {out}, 0; @p ld.global.b16 {out}, [{a}]; }}",
+                    w = in(reg32) u32::from(wanted), a = in(reg64) self.address))
+            } else {
+                core::mem::transmute_copy(&asm_value!(reg32: u32,
+                    "{{ .reg .pred p; setp.ne.b32 p, {w}, 0; mov.b32 {out}, 0; @p ld.global.b32 {out}, [{a}]; }}",
+                    w = in(reg32) u32::from(wanted), a = in(reg64) self.address))
+            },
+            emulator: if wanted { isa::load_global(self.address) } else { T::zeroed() },
+        }
+    }
+
     /// Writes the value.
     ///
     /// # Safety

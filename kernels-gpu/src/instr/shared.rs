@@ -105,7 +105,21 @@ impl Shared {
         collective! {
             gpu: asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {{{}, {}, {}, {}}};",
                 in(reg32) self.0, in(reg32) words[0], in(reg32) words[1], in(reg32) words[2], in(reg32) words[3]),
-            emulator: isa::store_matrices(self.0, words),
+            emulator: isa::store_matrices(self.0, words, false),
+        }
+    }
+
+    /// As [`Self::store_matrices`], with each matrix transposed.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::store_matrices`].
+    #[inline(always)]
+    pub unsafe fn store_matrices_transposed(self, words: [u32; 4]) {
+        collective! {
+            gpu: asm!("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [{}], {{{}, {}, {}, {}}};",
+                in(reg32) self.0, in(reg32) words[0], in(reg32) words[1], in(reg32) words[2], in(reg32) words[3]),
+            emulator: isa::store_matrices(self.0, words, true),
         }
     }
 }

@@ -46,6 +46,22 @@ impl TensorMapRef {
         }
     }
 
+    /// As [`Self::load_3d`], for a map of rank 4.
+    ///
+    /// # Safety
+    ///
+    /// See the [module](self).
+    #[inline(always)]
+    pub unsafe fn load_4d(self, to: Shared, done: Mbarrier, at: [i32; 4]) {
+        instruction! {
+            gpu: asm!("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes \
+                       [{}], [{}, {{{}, {}, {}, {}}}], [{}];",
+                in(reg32) to.0, in(reg64) self.0, in(reg32) at[0], in(reg32) at[1], in(reg32) at[2], in(reg32) at[3],
+                in(reg32) done.0.0),
+            emulator: isa::tma_load_tiled(self.0, to.0, done.0.0, &at, None),
+        }
+    }
+
     /// As [`Self::load_3d`], to the same addresses in each block of the cluster whose bit is set in `blocks`.
     ///
     /// # Safety

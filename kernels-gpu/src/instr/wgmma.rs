@@ -36,7 +36,7 @@ impl<const SPAN: u32> Descriptor<SPAN> {
 
 impl<const SPAN: u32> Descriptor<SPAN, true> {
     /// Panels of `SPAN / 2` rows, `panel_bytes` apart. A panel has one line for each step of the reduction, one after
-    /// another. Only 16-bit types can be laid out so.
+    /// another, and a product may use only part of the last. Only 16-bit types can be laid out so.
     #[inline(always)]
     pub fn panels(start: Shared, panel_bytes: u32) -> Self {
         Self::new(start, panel_bytes)
@@ -48,13 +48,6 @@ impl<const SPAN: u32, const TRANSPOSED: bool> Descriptor<SPAN, TRANSPOSED> {
     fn new(start: Shared, leading_bytes: u32) -> Self {
         Self { low: (start.0 & 0x3ffff) >> 4 | (leading_bytes >> 4) << 16 }
     }
-
-    /// The same layout, starting a multiple of 16 `bytes` later.
-    #[inline(always)]
-    #[must_use]
-    pub fn advanced(self, bytes: u32) -> Self {
-        Self { low: self.low + (bytes >> 4) }
-    }
 }
 
 /// Any [`Descriptor`].
@@ -62,12 +55,21 @@ pub trait Matrix: Copy {
     /// Whether lines run across the reduction.
     const TRANSPOSED: bool;
 
+    /// The same layout, starting a multiple of 16 `bytes` later.
+    #[must_use]
+    fn advanced(self, bytes: u32) -> Self;
+
     /// What the instruction takes.
     fn bits(self) -> u64;
 }
 
 impl<const SPAN: u32, const TRANSPOSED: bool> Matrix for Descriptor<SPAN, TRANSPOSED> {
     const TRANSPOSED: bool = TRANSPOSED;
+
+    #[inline(always)]
+    fn advanced(self, bytes: u32) -> Self {
+        Self { low: self.low + (bytes >> 4) }
+    }
 
     #[inline(always)]
     fn bits(self) -> u64 {
@@ -93,7 +95,7 @@ pub trait Width {
     /// Columns of the product.
     const COLUMNS: u32;
     /// One thread's share of 64 rows: `COLUMNS / 2` sums.
-    type Registers: bytemuck::Pod + IndexMut<usize, Output = f32> + AsMut<[f32]>;
+    type Registers: bytemuck::Pod + IndexMut<usize, Output = f32> + AsRef<[f32]> + AsMut<[f32]>;
 
     /// The instruction itself.
     ///
@@ -102,6 +104,14 @@ pub trait Width {
     /// As [`Accumulator::multiply_add`].
     #[cfg(target_arch = "nvptx64")]
     unsafe fn issue<T: Operand, A: Matrix, B: Matrix>(sums: &mut Self::Registers, a: A, b: B, keep: u32);
+
+    /// The instruction that takes its rows from registers.
+    ///
+    /// # Safety
+    ///
+    /// As [`Accumulator::multiply_add_fragment`].
+    #[cfg(target_arch = "nvptx64")]
+    unsafe fn issue_fragment(sums: &mut Self::Registers, a: [u32; 4], b: Descriptor, keep: u32);
 }
 
 #[cfg(target_arch = "nvptx64")]
@@ -137,6 +147,20 @@ macro_rules! widths {
                     Format::Tf32 => issue!($columns, $registers, "k8.f32.tf32.tf32", sums, a, b, keep),
                 }
             }
+
+            #[cfg(target_arch = "nvptx64")]
+            #[inline(always)]
+            unsafe fn issue_fragment(sums: &mut Self::Registers, a: [u32; 4], b: Descriptor, keep: u32) {
+                seq_macro::seq!(I in 1..$registers {
+                    core::arch::asm!(
+                        concat!("{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $columns,
+                            "k8.f32.tf32.tf32 {{{0}", #(",{", I, "}",)* "}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1; }}"),
+                        inout(reg32) sums[0], #(inout(reg32) sums[I],)*
+                        a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3],
+                        b = in(reg64) b.bits(), keep = in(reg32) keep,
+                    )
+                })
+            }
         }
     )*};
 }
@@ -162,6 +186,17 @@ impl<W: Width> Accumulator<W> {
         ticket: 0,
     };
 
+    /// Arbitrary sums, for a first product that does not keep them. Unlike zeros, they cost no instruction.
+    #[inline(always)]
+    pub fn arbitrary() -> Self {
+        let mut this = Self::ZERO;
+        for sum in this.sums.as_mut() {
+            // SAFETY: a comment, and any bits are an f32.
+            *sum = instruction! { gpu: unsafe { asm_value!(reg32: f32, "// {out}") }, emulator: f32::NAN };
+        }
+        this
+    }
+
     /// Starts adding the product of `a` (64 rows) and the transpose of `b` (`W::COLUMNS` rows), over 32 bytes of the
     /// reduction. Unless `keep`, the old sums count as zero.
     ///
@@ -174,6 +209,22 @@ impl<W: Width> Accumulator<W> {
         self.issue::<T, _, _>(a, b, keep);
     }
 
+    /// As [`Self::multiply_add`] for TF32, where each warp holds its 16 rows as [`mma`](super::mma::multiply_add) does.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::multiply_add`], and the [`fence`] comes after `a` was loaded.
+    #[inline(always)]
+    pub unsafe fn multiply_add_fragment(&mut self, a: [u32; 4], b: Descriptor, keep: bool) {
+        collective! {
+            gpu: W::issue_fragment(&mut self.sums, a, b, keep.into()),
+            emulator: {
+                let b = isa::Matrix { descriptor: b.bits(), transposed: false };
+                self.ticket = isa::wgmma_tf32_fragment(self.sums.as_mut(), a, b, keep);
+            },
+        }
+    }
+
     /// Gives names to the layouts.
     ///
     /// # Safety
@@ -181,10 +232,8 @@ impl<W: Width> Accumulator<W> {
     /// As [`Self::multiply_add`].
     #[inline(always)]
     unsafe fn issue<T: Operand, A: Matrix, B: Matrix>(&mut self, a: A, b: B, keep: bool) {
-        const {
-            let transposed = A::TRANSPOSED || B::TRANSPOSED;
-            assert!(!(transposed && matches!(T::FORMAT, Format::Tf32)), "only 16-bit operands can be transposed");
-        }
+        let transposed = A::TRANSPOSED || B::TRANSPOSED;
+        assert!(!(transposed && matches!(T::FORMAT, Format::Tf32)), "only 16-bit operands can be transposed");
         collective! {
             gpu: W::issue::<T, A, B>(&mut self.sums, a, b, keep.into()),
             emulator: {
@@ -210,6 +259,19 @@ impl<W: Width> Accumulator<W> {
         };
         &self.sums
     }
+}
+
+/// Keeps the work that yields a fragment from being moved below the [`fence`] that follows.
+#[inline(always)]
+pub fn settle(mut fragment: [u32; 4]) -> [u32; 4] {
+    for word in &mut fragment {
+        instruction! {
+            // SAFETY: a comment.
+            gpu: unsafe { asm!("// {}", inout(reg32) *word) },
+            emulator: _ = word,
+        }
+    }
+    fragment
 }
 
 /// Orders earlier accesses to accumulators before the products that follow.

@@ -1,22 +1,24 @@
-//! Convolution on Hopper, as an implicit matrix product: pixels × (taps, input channels) × output channels.
-//!
-//! A data gradient at stride 1 is the same product over the output's gradient, with another [`Panel`].
+//! All three passes of a convolution on Hopper, as implicit matrix products with one main loop.
 //!
 //! # Roles
 //!
-//! Blocks are persistent. One warp, the producer, copies operands into a [ring](crate::pipeline::ring) with TMA, and
-//! two or three warpgroups, the consumers, multiply them with `wgmma` and drain the sums. Either they share
-//! each tile, one below another, or they [take turns](Turns) at whole tiles, so that one drains while another
-//! multiplies.
+//! Blocks are persistent. Producer warps copy operands into a [ring](crate::pipeline::ring) with TMA, and two or three
+//! warpgroups, the consumers, multiply them with `wgmma` and drain the sums. Either they share each tile, one below
+//! another, or they [take turns](Turns) at whole tiles, so that one drains while another multiplies.
 //!
-//! # Strips and steps
+//! # Strips, panels and steps
 //!
-//! A *strip* is 64 channels of the input under a tile's pixels, at one tap. A *step* multiplies it by the filter's
-//! panel for that tap, and is one stage of the ring.
+//! A *step* is 128 bytes of the reduction, and one stage of the ring. It multiplies a *strip* of the windowed operand,
+//! which gives the product its rows, by a *panel* of the dense one, which gives it its columns. Both lie in lines of
+//! 128 bytes, which run along the reduction if memory does. Otherwise they run across it, and the operand is
+//! *transposed*: a strip is then cut into *bands* of one line's worth of rows. `wgmma` transposes 16-bit operands
+//! itself. TF32 strips go through registers instead, and TF32 panels are never transposed.
 //!
-//! At stride 1, the next tap along the width sees the same pixels, moved up by the dilation. So a strip can be a few
-//! rows longer and serve all of those taps, which divides the input's traffic by the filter's width. For that, each
-//! line of the product is longer than the output's by the padding, which it shares with the next line.
+//! The [`Feed`] decides what is copied. Consumers know only which operands are transposed.
+//!
+//! At stride 1, the next tap along the width sees the same pixels, moved up by the dilation. So one copy can be a few
+//! lines longer and serve all of those taps, which divides the input's traffic by the filter's width. For that, each
+//! line of positions is longer than the output's by the padding, which it shares with the next line.
 //!
 //! A filter that fits stays in shared memory for all of a block's tiles.
 //!
@@ -26,61 +28,61 @@
 //! of their own, enough that a stage's being empty frees the slot that it loads.
 
 mod consumer;
-mod panel;
+mod main_loop;
+mod maps;
 mod params;
-mod producer;
+mod positions_feed;
+mod strips;
+mod taps_feed;
+mod tiles;
 
 use core::marker::PhantomData;
 use core::mem::offset_of;
 
-pub use self::panel::{Backward, Forward, Panel};
-pub use self::params::{Buffers, Params, Reduction, Schedule, Window};
+use self::maps::Maps;
+pub use self::params::{Buffers, Feed, Params, Reduction, Schedule, Sources};
 use crate::instr::entry::Arguments;
+use crate::instr::mma::{Format, Operand};
 use crate::instr::shared::Shared;
 use crate::instr::wgmma::{WARPGROUP, Width};
 use crate::instr::{mbarrier, thread, warp};
 use crate::kernel::{Kernel, Tier};
-pub use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES};
-use crate::pipeline::{consumers::Turns, ring::Ring};
-use crate::tile::element::{DType, Half};
+pub use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICE_BYTES};
+use crate::pipeline::{consumers::Turns, drain::BLOCK_ROWS, ring::Ring};
+use crate::tile::product::Product;
 
-/// The channels in a strip and in a panel.
-pub const CHANNELS: u32 = 64;
-/// The channels that one `wgmma` takes.
-pub const SLICE_CHANNELS: u32 = 16;
+/// The elements in a line: the length of a step, and the rows of a band.
+const fn line<P: Product>() -> u32 {
+    ROW_BYTES / size_of::<P::Element>() as u32
+}
 
 /// What the planner knows of a [`Hopper`] kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
-    /// The type of all operands.
-    pub dtype: DType,
-    /// The output channels in a tile.
+    /// What it multiplies.
+    pub format: Format,
+    /// The columns of a tile.
     pub columns: u32,
-    /// The pixels that one consumer sums.
+    /// The rows that one consumer sums.
     pub consumer_rows: u32,
     /// The warpgroups that multiply.
     pub consumers: u32,
-    /// [`Panel::COPY_COLUMNS`], which is 0 for the forward pass.
-    pub copy_columns: u32,
 }
 
-/// The kernel whose `CONSUMERS` warpgroups each sum `BLOCKS` × 64 pixels by `W` channels.
+/// The kernel whose `CONSUMERS` warpgroups each sum `BLOCKS` × 64 rows by `W` columns.
 #[derive(Debug)]
-pub struct Hopper<T, W, const BLOCKS: usize, const CONSUMERS: u32, P = Forward>(PhantomData<(T, W, P)>);
+pub struct Hopper<P, W, const BLOCKS: usize, const CONSUMERS: u32>(PhantomData<(P, W)>);
 
-impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32, P: Panel> Kernel
-    for Hopper<T, W, BLOCKS, CONSUMERS, P>
-{
+impl<P: Product, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for Hopper<P, W, BLOCKS, CONSUMERS> {
     type Params = Params;
     type Spec = Spec;
     const SPEC: Spec = {
         assert!(matches!(CONSUMERS, 2 | 3), "registers are divided for two or three consumers");
         Spec {
-            dtype: T::DTYPE,
+            format: P::Operand::FORMAT,
             columns: W::COLUMNS,
-            consumer_rows: consumer::rows(BLOCKS),
+            consumer_rows: BLOCKS as u32 * BLOCK_ROWS,
             consumers: CONSUMERS,
-            copy_columns: P::COPY_COLUMNS,
         }
     };
     const TIER: Tier = Tier::Sm90a;
@@ -88,15 +90,19 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32, P: Panel> Ker
 
     #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
-        let (input, filter) = (p.tensor_map(offset_of!(Params, input)), p.tensor_map(offset_of!(Params, filter)));
-        let warp = warp::warp_id();
-        let is_producers_warp = warp == CONSUMERS * GROUP_WARPS;
+        let maps = Maps {
+            windowed: p.tensor_map(offset_of!(Params, windowed)),
+            dense: p.tensor_map(offset_of!(Params, dense)),
+        };
+        let (warp, first_producer) = (warp::warp_id(), CONSUMERS * GROUP_WARPS);
+        let sums_positions = p.sources.feed == Feed::POSITIONS;
 
-        if is_producers_warp && warp::elect_one() {
-            input.prefetch();
-            filter.prefetch();
+        if warp == first_producer && warp::elect_one() {
+            maps.windowed.prefetch();
+            maps.dense.prefetch();
+            let producers = if sums_positions { GROUP_WARPS } else { 1 };
             let readers = Turns::<CONSUMERS>::readers(p.schedule.take_turns != 0);
-            Ring::init(Shared::base() + p.buffers.barriers, p.buffers.stages.get(), 1, readers);
+            Ring::init(Shared::base() + p.buffers.barriers, p.buffers.stages.count(), producers, readers);
             mbarrier::fence_init();
         }
         warp::sync_warp();
@@ -104,22 +110,24 @@ impl<T: Half, W: Width, const BLOCKS: usize, const CONSUMERS: u32, P: Panel> Ker
         thread::launch_dependents();
         thread::wait_for_predecessor();
 
-        if warp >= CONSUMERS * GROUP_WARPS {
+        if warp >= first_producer {
             if CONSUMERS == 2 {
-                thread::shrink_registers::<24>()
+                thread::shrink_registers::<40>()
             } else {
                 thread::shrink_registers::<32>()
             }
-            if is_producers_warp {
-                producer::run::<W, P>(&p, input, filter);
+            if sums_positions {
+                positions_feed::run(&p, maps, line::<P>(), W::COLUMNS, warp - first_producer);
+            } else if warp == first_producer {
+                taps_feed::run(&p, maps, line::<P>(), W::COLUMNS);
             }
         } else {
             if CONSUMERS == 2 {
-                thread::grow_registers::<240>()
+                thread::grow_registers::<232>()
             } else {
                 thread::grow_registers::<160>()
             }
-            consumer::run::<T, W, P, BLOCKS, CONSUMERS>(&p, warp);
+            consumer::run::<P, W, BLOCKS, CONSUMERS>(&p, warp);
         }
     }
 }

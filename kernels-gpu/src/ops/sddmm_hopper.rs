@@ -27,7 +27,7 @@ use crate::instr::{entry::Arguments, mbarrier, shared::Shared, thread, tma::Tens
 use crate::kernel::{Kernel, Tier};
 use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, Turns};
 use crate::pipeline::drain::BLOCK_ROWS;
-use crate::pipeline::ring::{self, Ring, Slot};
+use crate::pipeline::ring::{self, Ring, Slot, Slots};
 use crate::pipeline::sample::{PATCH_BYTES, TileSpec, Tiles};
 use crate::pipeline::values::Results;
 use crate::tile::dense::Dense;
@@ -116,8 +116,10 @@ struct Cursor {
 impl Cursor {
     #[inline(always)]
     fn at(stages: &Stages, step: u32) -> Self {
-        let ring = |index| Ring::at(Shared::base() + stages.barriers(index), stages.count, step);
-        Self { copied: ring(0), converted: ring(1), slot: Slot::at(stages.count, stages.bytes, step) }
+        let ring = |index| {
+            Ring::at(Shared::base() + stages.barriers(index), Slots::new(stages.count, ring::STAGE_BYTES), step)
+        };
+        Self { copied: ring(0), converted: ring(1), slot: Slots::new(stages.count, stages.bytes).at(step) }
     }
 
     #[inline(always)]

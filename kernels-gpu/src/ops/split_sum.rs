@@ -1,75 +1,169 @@
 //! The second launch of a split reduction: adds the parts, always in the same order, and runs the epilogue.
+//!
+//! An *item* is one lane's sums in a few neighbouring [fragments](Partials). Where there are few items and many parts,
+//! the warps of a block share the parts of the same items, and add their sums up through shared memory.
 
 use core::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::instr::{entry::Arguments, thread};
+use crate::instr::warp::{self, LANES};
+use crate::instr::{entry::Arguments, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
-use crate::pipeline::destination::{Column, Destination, Partials};
-use crate::pipeline::epilogue::VECTOR;
+use crate::pipeline::destination::{Column, Destination};
+use crate::pipeline::partials::{CHUNK_COLUMNS, FRAGMENT_BYTES, FRAGMENT_COLUMNS, FRAGMENT_ROWS, Partials};
 use crate::tile::divisor::Divisor;
-use crate::tile::element::{DType, Half};
+use crate::tile::element::{DType, Packed};
 
-/// The argument of [`SplitSum`]. The grid has a thread for each vector of a part, of which there are fewer than 2³¹.
+/// The warps of a block.
+pub const WARPS: u32 = 8;
+/// The fragments of an item, unless warps share it. Then it has one.
+pub const ITEM_FRAGMENTS: u32 = CHUNK_COLUMNS / FRAGMENT_COLUMNS;
+/// The shared memory of a block.
+pub const SHARED_BYTES: u32 = WARPS * FRAGMENT_BYTES;
+
+/// The argument of [`SplitSum`]. The grid has `sharers` threads for each item, of which there are fewer than 2³¹.
+///
+/// Items go by group, columns, the fragments' rows and, innermost, lanes. But a channels-first filter has its taps
+/// closest in memory, though they are bands apart in the product. There, neighbouring quads of lanes take each tap.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
-    /// The output.
+    /// The result.
     pub destination: Destination,
     /// The parts' sums.
     pub partials: Partials,
-    /// [`Partials::row_vectors`].
-    pub row_vectors: Divisor,
-    /// [`Partials::group_vectors`].
-    pub group_vectors: Divisor,
     /// The number of parts.
-    pub parts: u64,
+    pub parts: u32,
+    /// The number of items.
+    pub items: u32,
+    /// The warps that share an item: a power of two up to [`WARPS`].
+    pub sharers: Divisor,
+    /// The taps that neighbouring quads take, or 1.
+    pub taps: Divisor,
+    /// The fragments down one band, or 1.
+    pub band_fragments: Divisor,
+    /// The fragments down all rows, divided by those two.
+    pub bands: Divisor,
+    /// The items across one group.
+    pub group_items: Divisor,
+    /// Fills the size up to the alignment.
+    pub unused: u32,
 }
 
-/// The kernel. Its [`Kernel::Spec`] is the output's type.
+/// The kernel, whose [`Kernel::Spec`] is the result's type. If `OVERLAPS`, it may start before its predecessor ends.
 #[derive(Debug)]
-pub struct SplitSum<T>(PhantomData<T>);
+pub struct SplitSum<T, const OVERLAPS: bool>(PhantomData<T>);
 
-impl<T: Half> Kernel for SplitSum<T> {
+impl<T: Packed, const OVERLAPS: bool> Kernel for SplitSum<T, OVERLAPS> {
     type Params = Params;
     type Spec = DType;
     const SPEC: DType = T::DTYPE;
-    const TIER: Tier = Tier::Sm90a;
-    const THREADS: u32 = 128;
+    const TIER: Tier = if OVERLAPS { Tier::Sm90a } else { Tier::Sm80 };
+    const THREADS: u32 = WARPS * LANES;
+    const RESIDENT_BLOCKS: u32 = 3;
 
     #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
-        /// Parts whose loads are in flight together.
-        const BATCH: usize = 4;
-        let index = thread::block_idx_x() * Self::THREADS + thread::thread_idx_x();
-        let (row, in_row) = p.row_vectors.div_rem(index);
-        let (group, vector) = p.group_vectors.div_rem(in_row);
-        let (offset, column) = (p.destination.row_offset(row), Column { group, index: vector * VECTOR as u32 });
-        thread::launch_dependents();
-        thread::wait_for_predecessor();
-        if !offset.is_kept() {
-            return;
+        const FRAGMENTS: usize = ITEM_FRAGMENTS as usize;
+        if OVERLAPS {
+            thread::launch_dependents();
+        }
+        let (team, sharer) = p.sharers.div_rem(thread::block_idx_x() * WARPS + thread::thread_idx_x() / LANES);
+        let index = team * LANES + warp::lane_id();
+        let alone = p.sharers.get() == 1;
+        let item = Item::new(&p, index.min(p.items - 1), if alone { CHUNK_COLUMNS } else { FRAGMENT_COLUMNS });
+        if OVERLAPS {
+            thread::wait_for_predecessor();
         }
 
-        let addends = p.destination.addends::<T>(offset, column);
-        let mut sums = [0.0; VECTOR];
-        let mut part = 0;
-        while part < p.parts as u32 {
-            let mut batch = [[[0.0; 4]; 2]; BATCH];
-            for i in 0..BATCH {
-                if part + (i as u32) < p.parts as u32 {
-                    let vector = p.partials.vector(part + i as u32, index.into());
-                    batch[i] = [vector.load(), vector.offset(1).load()];
-                }
+        if alone {
+            let sums = item.add_parts::<FRAGMENTS, 2>(&p, 0);
+            if index < p.items {
+                item.finish::<T, { 4 * FRAGMENTS }>(&p.destination, bytemuck::cast(sums));
             }
-            for i in 0..BATCH {
-                for j in 0..VECTOR {
-                    sums[j] += batch[i][j / 4][j % 4];
+        } else {
+            let [mut sums] = item.add_parts::<1, 8>(&p, sharer);
+            let own = Shared::base() + thread::thread_idx_x() * 16;
+            own.store(sums);
+            thread::sync_threads();
+            if sharer == 0 && index < p.items {
+                for other in 1..p.sharers.get() {
+                    add(&mut sums, (own + other * FRAGMENT_BYTES).load());
                 }
+                item.finish::<T, 4>(&p.destination, sums);
             }
-            part += BATCH as u32;
         }
-        p.destination.finish::<T>(sums, addends, offset, column);
+    }
+}
+
+/// A lane of the fragment that starts at `row` and `column`, and of those beside it.
+struct Item {
+    row: u32,
+    column: Column,
+    lane: u32,
+}
+
+impl Item {
+    #[inline(always)]
+    fn new(p: &Params, index: u32, columns: u32) -> Self {
+        let (rest, tap) = p.taps.div_rem(index / 4);
+        let lane = rest % 8 * 4 + index % 4;
+        let (rest, in_band) = p.band_fragments.div_rem(rest / 8);
+        let (rest, band) = p.bands.div_rem(rest);
+        let (group, across) = p.group_items.div_rem(rest);
+        let row = ((band * p.taps.get() + tap) * p.band_fragments.get() + in_band) * FRAGMENT_ROWS;
+        Self { row, column: Column { group, index: across * columns }, lane }
+    }
+
+    /// Adds this sharer's parts, with the loads of `BATCH` of them in flight together.
+    ///
+    /// # Safety
+    ///
+    /// The parts are written.
+    #[inline(always)]
+    unsafe fn add_parts<const FRAGMENTS: usize, const BATCH: usize>(
+        &self,
+        p: &Params,
+        sharer: u32,
+    ) -> [[f32; 4]; FRAGMENTS] {
+        let mut sums = [[0.0; 4]; FRAGMENTS];
+        let mut part = sharer;
+        while part < p.parts {
+            let mut batch = [[[0.0; 4]; FRAGMENTS]; BATCH];
+            for i in 0..BATCH {
+                if part < p.parts {
+                    let first = p.partials.sums(part, self.row, self.column, self.lane);
+                    for j in 0..FRAGMENTS {
+                        batch[i][j] = first.offset(j as u64 * u64::from(LANES)).load();
+                    }
+                }
+                part += p.sharers.get();
+            }
+            for i in 0..BATCH {
+                for j in 0..FRAGMENTS {
+                    add(&mut sums[j], batch[i][j]);
+                }
+            }
+        }
+        sums
+    }
+
+    /// # Safety
+    ///
+    /// The destination's operands hold `T`, and no other thread finishes this item.
+    #[inline(always)]
+    unsafe fn finish<T: Packed, const N: usize>(&self, destination: &Destination, sums: [f32; N]) {
+        let (row, column) = (self.row + self.lane / 4, self.column.after(self.lane % 4 * 2));
+        let rows = [destination.row_offset(row), destination.row_offset(row + 8)];
+        let place = |i: usize| destination.place(rows[i / 2 % 2], column.after((i / 4 * 8 + i % 2) as u32));
+        destination.epilogue.finish_each::<T, N>(sums, place);
+    }
+}
+
+#[inline(always)]
+fn add(sums: &mut [f32; 4], terms: [f32; 4]) {
+    for i in 0..4 {
+        sums[i] += terms[i];
     }
 }

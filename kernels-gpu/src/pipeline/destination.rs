@@ -1,38 +1,54 @@
-//! Where the rows and columns of an implicit matrix product go: pixels and channels of the output, or partial sums.
+//! Where the rows and columns of an implicit matrix product go: to the pixels and channels of a result.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::epilogue::{Addends, Epilogue, Place, VECTOR};
-use crate::instr::global::Global;
-use crate::tile::{divisor::Divisor, element::Half};
+use crate::tile::divisor::{Divisor, digits};
+use crate::tile::element::Packed;
 
-/// The pixels of an output, as the rows of a product. There are fewer than 2³¹ rows.
+/// The pixels of a result, as the rows of a product. There are fewer than 2³¹ rows.
 ///
-/// Rows walk lines of pixels, and a line may be longer than the output is wide. The extra rows are computed and
-/// dropped.
+/// Rows walk lines of pixels, then the height, the depth and the images. A line may be longer than the result is wide,
+/// and the extra rows are computed and dropped.
+///
+/// A strided data gradient walks them once for each *phase*: the pixels whose coordinates leave the same remainders
+/// when divided by the stride. They all have the same taps.
+///
+/// A filter's gradient has a *band* of input channels for a line, taps for the height and depth, and bands for images.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Pixels {
-    /// The length of a line, the height and the depth.
+    /// The length of a line, the height and the depth that one phase walks.
     pub extents: [Divisor; 3],
-    /// The output's width.
-    pub width: u32,
-    /// The rows of all images.
+    /// The phases along the width, height and depth.
+    pub phases: [Divisor; 3],
+    /// The rows from one phase to the next, a multiple of a tile's.
+    pub phase_rows: Divisor,
+    /// The rows that one phase walks.
     pub rows: u32,
+    /// The result's width, height and depth.
+    pub sizes: [u32; 3],
+    /// How far each image starts along the width, when that is checked: a band, or 0.
+    pub image_width: u32,
 }
 
 impl Pixels {
-    /// A row's position along the width, height, depth and images.
+    /// The position along the width, height, depth and images of a row of one phase.
     #[inline(always)]
     pub fn position(&self, row: u32) -> [u32; 4] {
-        let (line, w) = self.extents[0].div_rem(row);
-        let (plane, h) = self.extents[1].div_rem(line);
-        let (image, d) = self.extents[2].div_rem(plane);
-        [w, h, d, image]
+        digits(&self.extents, row)
+    }
+
+    /// The remainders of a phase along the width, height and depth.
+    #[inline(always)]
+    pub fn remainders(&self, phase: u32) -> [u32; 3] {
+        let (rest, w) = self.phases[0].div_rem(phase);
+        let (d, h) = self.phases[1].div_rem(rest);
+        [w, h, d]
     }
 }
 
-/// The elements from the start of the output to a row's pixel, unless the row is dropped.
+/// The elements from the start of the result to a row's pixel, unless the row is dropped.
 #[derive(Clone, Copy, Debug)]
 pub struct RowOffset(pub u64);
 
@@ -46,51 +62,90 @@ impl RowOffset {
     }
 }
 
-/// The first of [`VECTOR`] columns of a product.
+/// A column of a product.
 #[derive(Clone, Copy, Debug)]
 pub struct Column {
     /// The group that it belongs to.
     pub group: u32,
-    /// Its index in that group, a multiple of [`VECTOR`].
+    /// Its index in that group.
     pub index: u32,
 }
 
-/// An output tensor, and the epilogue on the way to it.
+impl Column {
+    /// The column `count` further on.
+    #[inline(always)]
+    #[must_use]
+    pub fn after(self, count: u32) -> Self {
+        Self { index: self.index + count, ..self }
+    }
+}
+
+/// The direction, if any, in which a product's sums can be stored as aligned vectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Vectors(u32);
+
+impl Vectors {
+    /// Elements are stored one by one.
+    pub const NONE: Self = Self(0);
+    /// From each multiple of [`VECTOR`] on, so many columns are contiguous, aligned to 16 bytes, and kept or dropped
+    /// together.
+    pub const OF_COLUMNS: Self = Self(1);
+    /// The same holds for 16 bytes of rows.
+    pub const OF_ROWS: Self = Self(2);
+}
+
+/// A result, and the epilogue on the way to it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Destination {
     /// The operands and factors.
     pub epilogue: Epilogue,
-    /// The output's strides along the width, height, depth and images.
+    /// The result's strides along the width, height, depth and images.
     pub pixel_steps: [u64; 4],
-    /// Its stride along channels.
+    /// Its stride from one column to the next.
     pub channel_step: u64,
     /// Which row is which pixel.
     pub pixels: Pixels,
-    /// The output channels in a group.
+    /// The columns of a group.
     pub group_outputs: u32,
-    /// Nonzero if every [`Column`] is a whole vector, contiguous and aligned to 16 bytes in each of the operands.
-    pub vectors: u32,
-    /// Nonzero if, besides, the epilogue changes nothing.
+    /// What is contiguous.
+    pub vectors: Vectors,
+    /// Nonzero if the epilogue changes nothing.
     pub plain: u32,
+    /// Fills the size up to the alignment.
+    pub unused: u32,
 }
 
 impl Destination {
     /// Where a row goes.
     #[inline(always)]
     pub fn row_offset(&self, row: u32) -> RowOffset {
-        let position = self.pixels.position(row);
-        let mut offset = 0u64;
-        for i in 0..4 {
-            offset = offset.wrapping_add(u64::from(position[i]).wrapping_mul(self.pixel_steps[i]));
+        let pixels = &self.pixels;
+        let (phase, row) = pixels.phase_rows.div_rem(row);
+        let (position, remainders) = (pixels.position(row), pixels.remainders(phase));
+        let mut offset = u64::from(position[3]).wrapping_mul(self.pixel_steps[3]);
+        let mut kept = row < pixels.rows;
+        for i in 0..3 {
+            let coordinate = position[i] * pixels.phases[i].get() + remainders[i];
+            kept &= coordinate + if i == 0 { position[3] * pixels.image_width } else { 0 } < pixels.sizes[i];
+            offset = offset.wrapping_add(u64::from(coordinate).wrapping_mul(self.pixel_steps[i]));
         }
-        if row < self.pixels.rows && position[0] < self.pixels.width { RowOffset(offset) } else { RowOffset::DROPPED }
+        if kept { RowOffset(offset) } else { RowOffset::DROPPED }
     }
 
-    /// A column's output channel.
+    /// A column's channel in the result.
     #[inline(always)]
     pub fn channel(&self, column: Column) -> u64 {
         u64::from(column.group * self.group_outputs + column.index)
+    }
+
+    /// Where a sum goes, unless it is dropped.
+    #[inline(always)]
+    pub fn place(&self, row: RowOffset, column: Column) -> Option<Place> {
+        let channel = self.channel(column);
+        let offset = row.0.wrapping_add(channel.wrapping_mul(self.channel_step));
+        (row.is_kept() & (column.index < self.group_outputs)).then_some(Place { offset, channel })
     }
 
     /// Starts loading what [`Self::finish`] adds to a vector.
@@ -99,61 +154,31 @@ impl Destination {
     ///
     /// As [`Self::finish`].
     #[inline(always)]
-    pub unsafe fn addends<T: Half>(&self, row: RowOffset, column: Column) -> Addends {
+    pub unsafe fn addends<T: Packed>(&self, row: RowOffset, column: Column) -> Addends<T> {
         let channel = self.channel(column);
-        if self.vectors != 0 {
-            self.epilogue.addends::<T>(Place { offset: row.0 + channel, channel })
+        if self.vectors == Vectors::OF_COLUMNS {
+            self.epilogue.addends(Place { offset: row.0 + channel, channel })
         } else {
-            Addends::default()
+            Addends::NONE
         }
     }
 
-    /// Finishes and stores a vector of sums, or as many of them as the group has channels for.
+    /// Finishes and stores the sums from `column` on, or as many of them as the group has columns for (`sm_80`).
     ///
     /// # Safety
     ///
-    /// The operands hold `T`, the row is kept, the column lies in its group, and no other thread finishes them.
+    /// The operands hold `T`, the row is kept, the column is a multiple of [`VECTOR`] and lies in its group, and no
+    /// other thread finishes these sums.
     #[inline(always)]
-    pub unsafe fn finish<T: Half>(&self, mut sums: [f32; VECTOR], addends: Addends, row: RowOffset, column: Column) {
-        let first = self.channel(column);
-        if self.vectors != 0 {
-            return self.epilogue.finish_vector::<T>(sums, addends, row.0 + first);
-        }
-        // Shifting the sums down keeps them in registers, with one copy of the epilogue's code.
-        for channel in first..first + u64::from((self.group_outputs - column.index).min(VECTOR as u32)) {
-            self.epilogue.finish::<T>(sums[0], Place { offset: row.0 + channel * self.channel_step, channel });
-            for i in 1..VECTOR {
-                sums[i - 1] = sums[i];
-            }
-        }
-    }
-}
-
-/// The sums of each part of a split reduction, as f32: part × row × group × vector.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Partials {
-    /// The workspace, or null if the reduction is whole.
-    pub sums: Global<[f32; 4]>,
-    /// The vectors of one part.
-    pub part_vectors: u64,
-    /// The vectors of one row.
-    pub row_vectors: u32,
-    /// The vectors of one group in a row.
-    pub group_vectors: u32,
-}
-
-impl Partials {
-    /// The first half of a vector, given its index in a part.
-    #[inline(always)]
-    pub fn vector(&self, part: u32, index: u64) -> Global<[f32; 4]> {
-        self.sums.offset(2 * (u64::from(part) * self.part_vectors + index))
-    }
-
-    /// A vector's index in a part.
-    #[inline(always)]
-    pub fn index(&self, row: u32, column: Column) -> u64 {
-        let in_row = column.group * self.group_vectors + column.index / VECTOR as u32;
-        u64::from(row) * u64::from(self.row_vectors) + u64::from(in_row)
+    pub unsafe fn finish<T: Packed>(&self, sums: [f32; VECTOR], addends: Addends<T>, row: RowOffset, column: Column) {
+        let (channel, count) = (self.channel(column), self.group_outputs - column.index);
+        let vector = (self.vectors == Vectors::OF_COLUMNS).then_some(row.0 + channel);
+        // A running offset takes fewer registers than the multiples of the step.
+        let mut next = row.0 + channel * self.channel_step;
+        self.epilogue.finish_vector(sums, addends, vector, move |i| {
+            let place = Place { offset: next, channel: channel + i as u64 };
+            next = next.wrapping_add(self.channel_step);
+            ((i as u32) < count).then_some(place)
+        });
     }
 }

@@ -1,13 +1,15 @@
 //! The one epilogue: `output = activation(α sum + β residual + bias)`.
 
+use core::marker::PhantomData;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::activation::activate;
 use crate::instr::global::Global;
-use crate::tile::element::{Element, Half};
+use crate::tile::element::{Element, Packed};
 use crate::tile::real::{Real, Scalar};
 
-/// The 16-bit elements in one 16-byte access.
+/// The neighbouring channels that are finished together: one 16-byte access of 16-bit elements, or two of f32.
 pub const VECTOR: usize = 8;
 
 /// Where results go, and what happens to them on the way.
@@ -37,12 +39,26 @@ pub struct Place {
     pub channel: u64,
 }
 
+/// The place, if it has one, of each of some sums. Each copy of it is called in order from 0, so it may keep count.
+pub trait Places: FnMut(usize) -> Option<Place> + Copy {}
+
+impl<F: FnMut(usize) -> Option<Place> + Copy> Places for F {}
+
 /// The residual and the bias of a vector, loaded early so that their latency passes under other work.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Addends {
-    residual: [u32; 4],
-    bias: [u32; 4],
+#[derive(Clone, Copy, Debug)]
+pub struct Addends<T> {
+    residual: Words,
+    bias: Words,
+    element: PhantomData<T>,
 }
+
+impl<T> Addends<T> {
+    /// Zeros.
+    pub const NONE: Self = Self { residual: [[0; 4]; 2], bias: [[0; 4]; 2], element: PhantomData };
+}
+
+/// The accesses that move a vector. A 16-bit type uses only the first.
+type Words = [[u32; 4]; 2];
 
 impl Epilogue {
     #[inline(always)]
@@ -68,32 +84,93 @@ impl Epilogue {
         self.output.cast::<T>().offset(place.offset).store(T::narrow(result));
     }
 
+    /// Finishes and stores each sum that has a `place`. All loads are in flight together (`sm_80`).
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::finish`], for each of those.
+    #[inline(always)]
+    pub unsafe fn finish_each<T: Packed, const N: usize>(&self, sums: [f32; N], place: impl Places) {
+        let [residual, bias] = self.gather::<T, N>(place);
+        self.scatter::<T, N>(self.apply(sums, residual, bias), place);
+    }
+
+    /// The residual and the bias at each place that there is.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::finish_each`].
+    #[inline(always)]
+    unsafe fn gather<T: Packed, const N: usize>(&self, place: impl Places) -> [[f32; N]; 2] {
+        let load = |operand: Global<u8>, index: fn(Place) -> u64| {
+            let (mut values, mut place) = ([0.0; N], place);
+            if !operand.is_null() {
+                for i in 0..N {
+                    let place = place(i);
+                    values[i] = operand.cast::<T>().offset(place.map_or(0, index)).load_if(place.is_some()).widen();
+                }
+            }
+            values
+        };
+        [load(self.residual, |place| place.offset), load(self.bias, |place| place.channel)]
+    }
+
+    /// # Safety
+    ///
+    /// As [`Self::finish_each`].
+    #[inline(always)]
+    unsafe fn scatter<T: Packed, const N: usize>(&self, results: [f32; N], mut place: impl Places) {
+        for i in 0..N {
+            let place = place(i);
+            let to = self.output.cast::<T>().offset(place.map_or(0, |place| place.offset));
+            to.store_if(place.is_some(), T::narrow_natively(results[i]));
+        }
+    }
+
     /// Loads what [`Self::finish_vector`] adds at `place`.
     ///
     /// # Safety
     ///
     /// As [`Self::finish_vector`].
     #[inline(always)]
-    pub unsafe fn addends<T: Half>(&self, place: Place) -> Addends {
-        Addends {
-            residual: load_or_zero::<T, _>(self.residual, place.offset),
-            bias: load_or_zero::<T, _>(self.bias, place.channel),
+    pub unsafe fn addends<T: Packed>(&self, place: Place) -> Addends<T> {
+        let mut addends = Addends::NONE;
+        for i in 0..size_of::<T>() / 2 {
+            let skip = (i * VECTOR / 2) as u64;
+            addends.residual[i] = load_or_zero::<T, _>(self.residual, place.offset + skip);
+            addends.bias[i] = load_or_zero::<T, _>(self.bias, place.channel + skip);
         }
+        addends
     }
 
-    /// Finishes and stores [`VECTOR`] neighbouring channels from `offset` on.
+    /// Finishes and stores [`VECTOR`] neighbouring channels (`sm_80`): whole, with `addends`, if they are a `vector`
+    /// at some offset, and otherwise as [`Self::finish_each`]. The two ways share the arithmetic.
     ///
     /// # Safety
     ///
-    /// As [`Self::finish`] for each of them. They are contiguous, and start at a multiple of 16 bytes in every operand.
+    /// As [`Self::finish`] for each of them. A vector is contiguous, and starts at a multiple of 16 bytes in every
+    /// operand.
     #[inline(always)]
-    pub unsafe fn finish_vector<T: Half>(&self, sums: [f32; VECTOR], addends: Addends, offset: u64) {
-        let results = self.apply(sums, unpack::<T>(addends.residual), unpack::<T>(addends.bias));
-        let mut words = [0; 4];
-        for i in 0..4 {
-            words[i] = T::pack(results[2 * i], results[2 * i + 1]);
+    pub unsafe fn finish_vector<T: Packed>(
+        &self,
+        sums: [f32; VECTOR],
+        addends: Addends<T>,
+        vector: Option<u64>,
+        place: impl Places,
+    ) {
+        let [residual, bias] = match vector {
+            Some(_) => [unpack::<T>(addends.residual), unpack::<T>(addends.bias)],
+            None => self.gather::<T, VECTOR>(place),
+        };
+        let results = self.apply(sums, residual, bias);
+        let Some(offset) = vector else { return self.scatter::<T, VECTOR>(results, place) };
+        for access in 0..size_of::<T>() / 2 {
+            let mut words = [0; 4];
+            for i in 0..4 {
+                words[i] = T::word(&results, 4 * access + i);
+            }
+            self.output.cast::<T>().offset(offset).cast::<[u32; 4]>().offset(access as u64).store(words);
         }
-        self.output.cast::<T>().offset(offset).cast::<[u32; 4]>().store(words);
     }
 }
 
@@ -108,10 +185,14 @@ unsafe fn load_or_zero<T: Pod, V: Pod>(operand: Global<u8>, offset: u64) -> V {
 }
 
 #[inline(always)]
-fn unpack<T: Half>(words: [u32; 4]) -> [f32; VECTOR] {
+fn unpack<T: Packed>(words: Words) -> [f32; VECTOR] {
     let mut values = [0.0; VECTOR];
     for i in 0..VECTOR {
-        values[i] = bytemuck::cast::<u16, T>((words[i / 2] >> (i % 2 * 16)) as u16).widen();
+        values[i] = if size_of::<T>() == 2 {
+            bytemuck::cast::<u16, T>((words[0][i / 2] >> (i % 2 * 16)) as u16).widen()
+        } else {
+            f32::from_bits(words[i / 4][i % 4])
+        };
     }
     values
 }

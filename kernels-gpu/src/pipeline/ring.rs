@@ -1,5 +1,7 @@
 //! A ring of stages that a producer fills and consumers empty, with two `mbarrier`s to a stage (`sm_90`).
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::instr::{mbarrier::Mbarrier, shared::Shared};
 use crate::tile::divisor::Divisor;
 
@@ -28,10 +30,10 @@ impl Ring {
         }
     }
 
-    /// The place of the ring's step number `step`.
+    /// The place of step number `step`, in a ring whose `stages` are [`STAGE_BYTES`] each.
     #[inline(always)]
-    pub fn at(barriers: Shared, depth: Divisor, step: u32) -> Self {
-        Self { barriers, stage: Slot::at(depth, STAGE_BYTES, step), parity: depth.div_rem(step).0 & 1 }
+    pub fn at(barriers: Shared, stages: Slots, step: u32) -> Self {
+        Self { barriers, stage: stages.at(step), parity: stages.count.div_rem(step).0 & 1 }
     }
 
     /// Moves to the next step.
@@ -73,7 +75,43 @@ impl Ring {
     }
 }
 
-/// One of several equal buffers that are used in turn.
+/// Equal buffers that are used in turn.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Slots {
+    count: Divisor,
+    size: u32,
+    /// The size of all. In a kernel's argument it takes no register.
+    end: u32,
+}
+
+impl Slots {
+    /// So many buffers of `size` bytes.
+    #[inline(always)]
+    pub fn new(count: Divisor, size: u32) -> Self {
+        Self { count, size, end: count.get() * size }
+    }
+
+    /// Their number.
+    #[inline(always)]
+    pub fn count(self) -> u32 {
+        self.count.get()
+    }
+
+    /// The bytes of each.
+    #[inline(always)]
+    pub fn size(self) -> u32 {
+        self.size
+    }
+
+    /// The buffer for use number `index`.
+    #[inline(always)]
+    pub fn at(self, index: u32) -> Slot {
+        Slot { offset: self.count.div_rem(index).1 * self.size, size: self.size, end: self.end }
+    }
+}
+
+/// One of some [`Slots`].
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
     /// Bytes from the first buffer.
@@ -83,12 +121,6 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// The buffer for use number `index`, of `count` buffers of `size` bytes.
-    #[inline(always)]
-    pub fn at(count: Divisor, size: u32, index: u32) -> Self {
-        Self { offset: count.div_rem(index).1 * size, size, end: count.get() * size }
-    }
-
     /// Moves to the next buffer, and tells whether that is the first again.
     #[inline(always)]
     pub fn advance(&mut self) -> bool {

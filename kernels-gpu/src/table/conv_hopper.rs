@@ -1,9 +1,9 @@
-//! Hopper's implicit GEMM, by pass, type, consumers, and each consumer's pixels and output channels.
+//! Hopper's implicit GEMM, by type, consumers, and each consumer's rows and columns.
 
 use half::{bf16, f16};
 
-use crate::instr::wgmma::Columns;
-use crate::ops::conv_hopper::{Backward, Hopper, Spec};
+use crate::instr::{mma::Tf32, wgmma::Columns};
+use crate::ops::conv_hopper::{Hopper, Spec};
 
 rows! { Spec;
     conv_hopper_bf16_2x64x256 = Hopper<bf16, Columns<256>, 1, 2>;
@@ -14,8 +14,10 @@ rows! { Spec;
     conv_hopper_bf16_3x64x128 = Hopper<bf16, Columns<128>, 1, 3>;
     conv_hopper_bf16_2x64x128 = Hopper<bf16, Columns<128>, 1, 2>;
     conv_hopper_bf16_2x256x96 = Hopper<bf16, Columns<96>, 4, 2>;
+    conv_hopper_bf16_3x128x96 = Hopper<bf16, Columns<96>, 2, 3>;
     conv_hopper_bf16_2x128x96 = Hopper<bf16, Columns<96>, 2, 2>;
     conv_hopper_bf16_2x256x64 = Hopper<bf16, Columns<64>, 4, 2>;
+    conv_hopper_bf16_3x192x64 = Hopper<bf16, Columns<64>, 3, 3>;
     conv_hopper_bf16_2x128x64 = Hopper<bf16, Columns<64>, 2, 2>;
     conv_hopper_bf16_2x64x64 = Hopper<bf16, Columns<64>, 1, 2>;
     conv_hopper_bf16_2x256x32 = Hopper<bf16, Columns<32>, 4, 2>;
@@ -28,37 +30,26 @@ rows! { Spec;
     conv_hopper_f16_3x64x128 = Hopper<f16, Columns<128>, 1, 3>;
     conv_hopper_f16_2x64x128 = Hopper<f16, Columns<128>, 1, 2>;
     conv_hopper_f16_2x256x96 = Hopper<f16, Columns<96>, 4, 2>;
+    conv_hopper_f16_3x128x96 = Hopper<f16, Columns<96>, 2, 3>;
     conv_hopper_f16_2x128x96 = Hopper<f16, Columns<96>, 2, 2>;
     conv_hopper_f16_2x256x64 = Hopper<f16, Columns<64>, 4, 2>;
+    conv_hopper_f16_3x192x64 = Hopper<f16, Columns<64>, 3, 3>;
     conv_hopper_f16_2x128x64 = Hopper<f16, Columns<64>, 2, 2>;
     conv_hopper_f16_2x64x64 = Hopper<f16, Columns<64>, 1, 2>;
     conv_hopper_f16_2x256x32 = Hopper<f16, Columns<32>, 4, 2>;
 
-    conv_hopper_data_bf16_2x64x256 = Hopper<bf16, Columns<256>, 1, 2, Backward>;
-    conv_hopper_data_bf16_3x64x192 = Hopper<bf16, Columns<192>, 1, 3, Backward>;
-    conv_hopper_data_bf16_2x128x160 = Hopper<bf16, Columns<160>, 2, 2, Backward<64>>;
-    conv_hopper_data_bf16_2x64x160 = Hopper<bf16, Columns<160>, 1, 2, Backward<64>>;
-    conv_hopper_data_bf16_2x128x128 = Hopper<bf16, Columns<128>, 2, 2, Backward>;
-    conv_hopper_data_bf16_3x64x128 = Hopper<bf16, Columns<128>, 1, 3, Backward>;
-    conv_hopper_data_bf16_2x64x128 = Hopper<bf16, Columns<128>, 1, 2, Backward>;
-    conv_hopper_data_bf16_2x256x96 = Hopper<bf16, Columns<96>, 4, 2, Backward<64>>;
-    conv_hopper_data_bf16_2x128x96 = Hopper<bf16, Columns<96>, 2, 2, Backward<64>>;
-    conv_hopper_data_bf16_2x256x64 = Hopper<bf16, Columns<64>, 4, 2, Backward>;
-    conv_hopper_data_bf16_2x128x64 = Hopper<bf16, Columns<64>, 2, 2, Backward>;
-    conv_hopper_data_bf16_2x64x64 = Hopper<bf16, Columns<64>, 1, 2, Backward>;
-    conv_hopper_data_bf16_2x256x32 = Hopper<bf16, Columns<32>, 4, 2, Backward<64>>;
-
-    conv_hopper_data_f16_2x64x256 = Hopper<f16, Columns<256>, 1, 2, Backward>;
-    conv_hopper_data_f16_3x64x192 = Hopper<f16, Columns<192>, 1, 3, Backward>;
-    conv_hopper_data_f16_2x128x160 = Hopper<f16, Columns<160>, 2, 2, Backward<64>>;
-    conv_hopper_data_f16_2x64x160 = Hopper<f16, Columns<160>, 1, 2, Backward<64>>;
-    conv_hopper_data_f16_2x128x128 = Hopper<f16, Columns<128>, 2, 2, Backward>;
-    conv_hopper_data_f16_3x64x128 = Hopper<f16, Columns<128>, 1, 3, Backward>;
-    conv_hopper_data_f16_2x64x128 = Hopper<f16, Columns<128>, 1, 2, Backward>;
-    conv_hopper_data_f16_2x256x96 = Hopper<f16, Columns<96>, 4, 2, Backward<64>>;
-    conv_hopper_data_f16_2x128x96 = Hopper<f16, Columns<96>, 2, 2, Backward<64>>;
-    conv_hopper_data_f16_2x256x64 = Hopper<f16, Columns<64>, 4, 2, Backward>;
-    conv_hopper_data_f16_2x128x64 = Hopper<f16, Columns<64>, 2, 2, Backward>;
-    conv_hopper_data_f16_2x64x64 = Hopper<f16, Columns<64>, 1, 2, Backward>;
-    conv_hopper_data_f16_2x256x32 = Hopper<f16, Columns<32>, 4, 2, Backward<64>>;
+    conv_hopper_tf32_2x64x256 = Hopper<Tf32, Columns<256>, 1, 2>;
+    conv_hopper_tf32_3x64x192 = Hopper<Tf32, Columns<192>, 1, 3>;
+    conv_hopper_tf32_2x128x160 = Hopper<Tf32, Columns<160>, 2, 2>;
+    conv_hopper_tf32_2x64x160 = Hopper<Tf32, Columns<160>, 1, 2>;
+    conv_hopper_tf32_2x128x128 = Hopper<Tf32, Columns<128>, 2, 2>;
+    conv_hopper_tf32_3x64x128 = Hopper<Tf32, Columns<128>, 1, 3>;
+    conv_hopper_tf32_2x64x128 = Hopper<Tf32, Columns<128>, 1, 2>;
+    conv_hopper_tf32_3x128x96 = Hopper<Tf32, Columns<96>, 2, 3>;
+    conv_hopper_tf32_2x128x96 = Hopper<Tf32, Columns<96>, 2, 2>;
+    conv_hopper_tf32_2x256x64 = Hopper<Tf32, Columns<64>, 4, 2>;
+    conv_hopper_tf32_3x192x64 = Hopper<Tf32, Columns<64>, 3, 3>;
+    conv_hopper_tf32_2x128x64 = Hopper<Tf32, Columns<64>, 2, 2>;
+    conv_hopper_tf32_2x64x64 = Hopper<Tf32, Columns<64>, 1, 2>;
+    conv_hopper_tf32_2x256x32 = Hopper<Tf32, Columns<32>, 4, 2>;
 }

@@ -1,4 +1,4 @@
-//! The second launch of a split reduction, by output type.
+//! The second launch of a split reduction, by the result's type and by tier.
 
 use half::{bf16, f16};
 
@@ -6,6 +6,10 @@ use crate::ops::split_sum::SplitSum;
 use crate::tile::element::DType;
 
 rows! { DType;
-    split_sum_bf16 = SplitSum<bf16>;
-    split_sum_f16 = SplitSum<f16>;
+    split_sum_bf16 = SplitSum<bf16, false>;
+    split_sum_f16 = SplitSum<f16, false>;
+    split_sum_f32 = SplitSum<f32, false>;
+    split_sum_hopper_bf16 = SplitSum<bf16, true>;
+    split_sum_hopper_f16 = SplitSum<f16, true>;
+    split_sum_hopper_f32 = SplitSum<f32, true>;
 }

@@ -5,8 +5,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::instr::integer::shifted_high_product;
+
 macro_rules! divisor {
-    ($(#[$doc:meta])* $name:ident: $word:ty, $double:ty) => {
+    ($(#[$doc:meta])* $name:ident: $word:ty, $double:ty, $shifted_high_product:expr) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Pod, Zeroable)]
         #[repr(C)]
@@ -40,10 +42,9 @@ macro_rules! divisor {
 
             /// The quotient and the remainder of a `dividend` up to [`Self::MAX`].
             #[inline(always)]
-            pub const fn div_rem(self, dividend: $word) -> ($word, $word) {
+            pub fn div_rem(self, dividend: $word) -> ($word, $word) {
                 debug_assert!(dividend <= Self::MAX);
-                let high = ((dividend << 1) as $double * self.multiplier as $double) >> <$word>::BITS;
-                let quotient = high as $word >> self.shift;
+                let quotient = $shifted_high_product(dividend << 1, self.multiplier, self.shift);
                 (quotient, dividend - quotient * self.value)
             }
         }
@@ -52,12 +53,21 @@ macro_rules! divisor {
 
 divisor! {
     /// A divisor of numbers under 2³¹.
-    Divisor: u32, u64
+    Divisor: u32, u64, shifted_high_product
 }
 
 divisor! {
     /// A divisor of numbers under 2⁶³.
-    WideDivisor: u64, u128
+    WideDivisor: u64, u128, |a, b, shift: u64| ((u128::from(a) * u128::from(b)) >> 64) as u64 >> shift
+}
+
+/// The position of element number `index` along axes of these `extents`, innermost first, and along one more.
+#[inline(always)]
+pub fn digits(extents: &[Divisor; 3], index: u32) -> [u32; 4] {
+    let (rest, first) = extents[0].div_rem(index);
+    let (rest, second) = extents[1].div_rem(rest);
+    let (fourth, third) = extents[2].div_rem(rest);
+    [first, second, third, fourth]
 }
 
 #[cfg(test)]

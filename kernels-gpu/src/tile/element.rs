@@ -69,6 +69,26 @@ pub trait Half: Element<Sum = f32> + wgmma::Operand {
     fn pack(low: f32, high: f32) -> u32;
 }
 
+/// An element that the tensor cores' sums are stored as, in whole words (`sm_80`).
+pub trait Packed: Element<Sum = f32> {
+    /// Word number `index` of `sums` as they are stored.
+    fn word(sums: &[f32], index: usize) -> u32;
+}
+
+impl<T: Half> Packed for T {
+    #[inline(always)]
+    fn word(sums: &[f32], index: usize) -> u32 {
+        T::pack(sums[2 * index], sums[2 * index + 1])
+    }
+}
+
+impl Packed for f32 {
+    #[inline(always)]
+    fn word(sums: &[f32], index: usize) -> u32 {
+        sums[index].to_bits()
+    }
+}
+
 impl Element for bf16 {
     const DTYPE: DType = DType::Bf16;
     type Sum = f32;

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use super::element::Element;
+use super::element::Packed;
 use crate::instr::mma::{Operand, Tf32};
 
 /// A [`Product`], as a value.
@@ -21,7 +21,7 @@ pub enum Arithmetic {
 /// An element type, and how it is multiplied.
 pub trait Product {
     /// What the operands hold.
-    type Element: Element<Sum = f32>;
+    type Element: Packed;
     /// What the tensor cores see, if they are used.
     type Operand: Operand;
     /// This way, as a value.

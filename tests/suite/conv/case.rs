@@ -1,7 +1,7 @@
-//! One convolution with its operands and right answers, against which any number of candidates are checked.
+//! One pass of a convolution with its operands and right answers, against which any number of candidates are checked.
 
-use warpweft::reference::{Convolution, Expected, norm_tolerance};
-use warpweft::{Activation, Candidate, Conv, Device, Element, Epilogue, Operand, Ranking};
+use warpweft::reference::{Convolution, Expected, TF32_NORM_TOLERANCE, norm_tolerance};
+use warpweft::{Activation, Candidate, Conv, Device, Element, Epilogue, Operand, Pass, Precision, Ranking, Stream};
 
 use crate::tensor::{Fill, Placed};
 
@@ -40,54 +40,67 @@ impl Fusion {
     }
 }
 
-pub struct Case<T> {
+/// Operands of `T`, and a result of `V`.
+pub struct Case<T, V = T> {
     conv: Conv,
+    pass: Pass,
     /// Indexed by [`Operand`].
     alignments: [usize; 3],
     fusion: Fusion,
     /// Whether every result must be the nearest value to the right one.
     exact: bool,
-    input: Vec<T>,
-    filter: Vec<T>,
-    residual: Vec<T>,
-    bias: Vec<T>,
+    operands: [Vec<T>; 2],
+    residual: Vec<V>,
+    bias: Vec<V>,
     expected: Vec<Expected>,
 }
 
-impl<T: Element> Case<T> {
+impl<T: Element, V: Element> Case<T, V> {
+    /// A forward pass.
     pub fn random(conv: Conv, fill: Fill, fusion: Fusion, random: &mut fastrand::Rng) -> Self {
-        let mut values = |operand| fill.values(conv.shape_of(operand).unwrap().iter().product(), random);
-        let (input, filter) = (values(Operand::Input), values(Operand::Filter));
-        Self::new(conv, input, filter, fill, fusion, random)
+        Self::of_pass(conv, Pass::Forward, fill, fusion, random)
     }
 
-    /// Operands in logical order, with a residual and a bias of `fill`.
+    /// With any fill, and half of the time with some fusion.
+    pub fn any(conv: Conv, pass: Pass, random: &mut fastrand::Rng) -> Self {
+        let fill = if random.bool() { Fill::Noise } else { Fill::Integers };
+        let fusion = if random.bool() { Fusion::NONE } else { Fusion::random(random) };
+        Self::of_pass(conv, pass, fill, fusion, random)
+    }
+
+    pub fn of_pass(conv: Conv, pass: Pass, fill: Fill, fusion: Fusion, random: &mut fastrand::Rng) -> Self {
+        let mut values = |operand| fill.values(conv.shape_of(operand).unwrap().iter().product(), random);
+        let operands = [values(pass.operands()[0]), values(pass.operands()[1])];
+        Self::new(conv, pass, operands, fill, fusion, random)
+    }
+
+    /// Operands in logical order, with a residual and, unless it is a filter's gradient, a bias of `fill`.
     pub fn new(
         conv: Conv,
-        input: Vec<T>,
-        filter: Vec<T>,
+        pass: Pass,
+        operands: [Vec<T>; 2],
         fill: Fill,
         fusion: Fusion,
         random: &mut fastrand::Rng,
     ) -> Self {
-        let shape = conv.shape_of(Operand::Output).unwrap();
+        let fusion = Fusion { bias: fusion.bias && pass != Pass::Filter, ..fusion };
+        let shape = conv.shape_of(pass.operands()[2]).unwrap();
         let (channels, pixels) = (shape[1], shape[2..].iter().product::<usize>());
-        let reference = Convolution::forward(&conv, &input, &filter).unwrap();
-        let (residual, bias) = (fill.values::<T>(reference.len(), random), fill.values::<T>(channels, random));
+        let reference = Convolution::new(&conv, pass, [&operands[0], &operands[1]]).unwrap();
+        let (residual, bias) = (fill.values::<V>(reference.len(), random), fill.values::<V>(channels, random));
         let expected = (0..reference.len()).map(|i| {
             let bias = if fusion.bias { bias[i / pixels % channels].to_f64() } else { 0.0 };
-            let sum = reference.at(i).scaled(fusion.alpha);
+            let sum = reference.at(i).stored_as(V::DTYPE).scaled(fusion.alpha);
             sum.plus(fusion.beta * residual[i].to_f64()).plus(bias).activated(fusion.activation)
         });
         let expected = expected.collect();
         let exact = fill == Fill::Integers && matches!(fusion.activation, Activation::Identity | Activation::Relu);
-        Self { conv, alignments: [16; 3], fusion, exact, input, filter, residual, bias, expected }
+        Self { conv, pass, alignments: [16; 3], fusion, exact, operands, residual, bias, expected }
     }
 
     /// Plans for, and places, every operand at this alignment.
     pub fn aligned_to(self, alignment: usize) -> Self {
-        let operands = [Operand::Input, Operand::Filter, Operand::Output];
-        operands.into_iter().fold(self, |case, operand| case.with_alignment(operand, alignment))
+        Pass::Forward.operands().into_iter().fold(self, |case, operand| case.with_alignment(operand, alignment))
     }
 
     /// Plans for, and places, one operand at this alignment.
@@ -97,7 +110,7 @@ impl<T: Element> Case<T> {
     }
 
     pub fn ranking(&self, device: &Device) -> Ranking {
-        self.conv.rank(warpweft::Pass::Forward, T::DTYPE, T::DTYPE, device).unwrap()
+        self.conv.rank(self.pass, T::DTYPE, V::DTYPE, device).unwrap()
     }
 
     /// Checks the planner's choice.
@@ -105,29 +118,41 @@ impl<T: Element> Case<T> {
         self.check(self.ranking(device).best().unwrap())
     }
 
+    /// Checks the planner's choice and a random candidate, and returns their descriptions.
+    pub fn check_two(&self, device: &Device, random: &mut fastrand::Rng) -> [String; 2] {
+        let ranking = self.ranking(device);
+        let best = ranking.best().unwrap_or_else(|error| panic!("{error}\n{:?} of {:?}", self.pass, self.conv));
+        [best, random.choice(ranking.candidates()).unwrap()].map(|candidate| {
+            self.check(candidate);
+            candidate.to_string()
+        })
+    }
+
     /// Runs a candidate, checks every output and their norm, and returns them.
     pub fn check(&self, candidate: &Candidate) -> Vec<f64> {
-        let context = format!("{candidate} on {:?}, {:?}", self.conv, self.fusion);
+        let context = format!("{candidate} on {:?} of {:?}, {:?}", self.pass, self.conv, self.fusion);
         let results = self.run(candidate).unwrap_or_else(|error| panic!("{error}\n{context}"));
-        crate::judge::<T>(&results, &self.expected, self.exact, norm_tolerance(T::DTYPE), &context);
+        let rounds = size_of::<T>() == 4 && self.conv == self.conv.clone().precision(Precision::Tf32);
+        let tolerance = if rounds { TF32_NORM_TOLERANCE } else { norm_tolerance(T::DTYPE) };
+        crate::judge::<V>(&results, &self.expected, self.exact, tolerance, &context);
         results
     }
 
+    fn place<E: Element>(&self, stream: &Stream, operand: Operand, values: &[E]) -> Placed<E> {
+        let (shape, strides) = (self.conv.shape_of(operand).unwrap(), self.conv.strides_of(operand).unwrap());
+        Placed::new(stream, values, &shape, &strides, self.alignments[operand as usize])
+    }
+
     fn run(&self, candidate: &Candidate) -> warpweft::Result<Vec<f64>> {
-        let plan = candidate.plan()?.typed::<T>()?;
-        let stream = plan.device().stream()?;
-        let place = |operand, values: &[T]| {
-            let (shape, strides) = (self.conv.shape_of(operand).unwrap(), self.conv.strides_of(operand).unwrap());
-            Placed::new(&stream, values, &shape, &strides, self.alignments[operand as usize])
-        };
+        let plan = candidate.plan()?.typed_mixed::<T, V>()?;
+        let (stream, [.., result]) = (plan.device().stream()?, self.pass.operands());
         let Fusion { alpha, beta, residual, bias, activation } = self.fusion;
-        let (input, filter) = (place(Operand::Input, &self.input), place(Operand::Filter, &self.filter));
-        let unwritten = vec![T::from_f64(f64::NAN); self.residual.len()];
+        let [first, second] = [0, 1].map(|i| self.place(&stream, self.pass.operands()[i], &self.operands[i]));
+        let unwritten = vec![V::from_f64(f64::NAN); self.residual.len()];
         let mut output =
-            place(Operand::Output, if residual == Residual::InPlace { &self.residual } else { &unwritten });
-        let separate = place(Operand::Output, &self.residual);
-        let biases =
-            Placed::new(&stream, &self.bias, &[self.bias.len()], &[1], self.alignments[Operand::Output as usize]);
+            self.place(&stream, result, if residual == Residual::InPlace { &self.residual } else { &unwritten });
+        let separate = self.place(&stream, result, &self.residual);
+        let biases = Placed::new(&stream, &self.bias, &[self.bias.len()], &[1], self.alignments[result as usize]);
 
         let epilogue = Epilogue::new().alpha(alpha).activation(activation);
         let epilogue = if bias { epilogue.bias(biases.view()) } else { epilogue };
@@ -135,7 +160,7 @@ impl<T: Element> Case<T> {
             Residual::Separate => epilogue.residual(beta, separate.view()),
             Residual::InPlace | Residual::None => epilogue.accumulate(beta),
         };
-        plan.run_fused(&stream, input.view(), filter.view(), output.view_mut(), epilogue)?;
+        plan.run_fused(&stream, first.view(), second.view(), output.view_mut(), epilogue)?;
         Ok(output.values(&stream))
     }
 }

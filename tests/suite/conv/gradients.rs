@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use warpweft::reference::{Convolution, Expected, norm_tolerance};
-use warpweft::{Conv, DType, Device, Element, Epilogue, Layout, Operand, Pass, Precision, Stream, bf16, f16};
+use warpweft::reference::Expected;
+use warpweft::{Algorithm, Conv, DType, Device, Element, Layout, Operand, Pass, Precision, Stream, bf16, f16};
 
+use super::case::Case;
 use super::geometries::{Sizes, geometry, with_gaps};
 use crate::tensor::{Fill, Placed};
 use crate::testing::on_both_back_ends;
-use crate::{judge, kernel_names, message, seeds};
+use crate::{kernel_names, message, seeds};
 
 on_both_back_ends!(
     each_pass_matches_the_reference,
-    data_gradients_at_stride_one_run_on_tensor_cores,
     the_gradients_are_adjoints,
     the_bias_gradient_sums_each_channel,
     odd_channels_and_far_taps_have_gradients,
@@ -22,7 +22,7 @@ on_both_back_ends!(
     only_a_result_must_not_overlap_itself,
 );
 
-const PASSES: [Pass; 3] = [Pass::Forward, Pass::Data, Pass::Filter];
+pub const PASSES: [Pass; 3] = [Pass::Forward, Pass::Data, Pass::Filter];
 
 fn len(conv: &Conv, operand: Operand) -> usize {
     conv.shape_of(operand).unwrap().iter().product()
@@ -53,30 +53,8 @@ fn any_conv(random: &mut Rng) -> Conv {
     if random.u8(..3) == 0 && len(&conv, operand) > 0 { with_gaps(conv, operand, &order, 1, random) } else { conv }
 }
 
-/// Checks the best candidate and a random one, and returns their descriptions.
-fn check<T: Element, V: Element>(device: &Device, conv: &Conv, pass: Pass, random: &mut Rng) -> Vec<String> {
-    let fill = if random.bool() { Fill::Noise } else { Fill::Integers };
-    let ([first, second, result], (alpha, beta)) = (pass.operands(), random.choice([(1.0, 0.0), (-0.5, 2.0)]).unwrap());
-    let [a, b] = [first, second].map(|operand| fill.values::<T>(len(conv, operand), random));
-    let (reference, old) =
-        (Convolution::new(conv, pass, [&a, &b]).unwrap(), fill.values::<V>(len(conv, result), random));
-    let expected =
-        (0..old.len()).map(|i| reference.at(i).stored_as(V::DTYPE).scaled(alpha).plus(beta * old[i].to_f64()));
-    let expected: Vec<_> = expected.collect();
-    let before = if beta == 0.0 { vec![V::from_f64(f64::NAN); old.len()] } else { old };
-
-    let (stream, ranking) = (device.stream().unwrap(), conv.rank(pass, T::DTYPE, V::DTYPE, device).unwrap());
-    let (a, b) = (place(&stream, conv, first, &a), place(&stream, conv, second, &b));
-    let run = |candidate: &warpweft::Candidate| {
-        let (plan, mut output) =
-            (candidate.plan().unwrap().typed_mixed::<T, V>().unwrap(), place(&stream, conv, result, &before));
-        plan.run_fused(&stream, a.view(), b.view(), output.view_mut(), Epilogue::new().alpha(alpha).accumulate(beta))
-            .unwrap();
-        let context = format!("{candidate} on {pass:?} of {conv:?}");
-        judge::<V>(&output.values(&stream), &expected, fill == Fill::Integers, norm_tolerance(T::DTYPE), &context);
-        candidate.to_string()
-    };
-    [ranking.best().unwrap(), random.choice(ranking.candidates()).unwrap()].map(run).into()
+fn check<T: Element, V: Element>(device: &Device, conv: &Conv, pass: Pass, random: &mut Rng) -> [String; 2] {
+    Case::<T, V>::any(conv.clone(), pass, random).check_two(device, random)
 }
 
 fn each_pass_matches_the_reference(device: &Device) {
@@ -86,30 +64,13 @@ fn each_pass_matches_the_reference(device: &Device) {
     for seed in seeds(device, 80) {
         let mut random = Rng::with_seed(seed);
         let conv = any_conv(&mut random);
+        let conv = if seed % 3 == 0 { conv } else { conv.algorithm(Algorithm::Direct) };
         used.extend(PASSES.into_iter().flat_map(|pass| checks[seed as usize % 4](device, &conv, pass, &mut random)));
         if let Some(check) = widening.get(seed as usize % 8) {
             used.extend(check(device, &conv, Pass::Filter, &mut random));
         }
     }
     assert!(kernel_names(&["conv_direct", "conv_filter"]).is_subset(&used), "{used:?}");
-}
-
-fn data_gradients_at_stride_one_run_on_tensor_cores(device: &Device) {
-    let mut on_tensor_cores = 0;
-    for seed in seeds(device, 80) {
-        let mut random = Rng::with_seed(seed);
-        let groups = random.choice([1, 1, 2, 3]).unwrap();
-        let grain = if groups > 1 { 16 } else { 8 };
-        let (group_inputs, group_outputs) =
-            (8 * random.usize(1..=18 / groups), grain * random.usize(1..=144 / grain / groups));
-        let conv = geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 125 }, &mut random);
-        let conv = conv.stride(1).layout(Layout::ChannelsLast);
-        let check = [check::<bf16, bf16>, check::<f16, f16>][seed as usize % 2];
-        let used = check(&crate::narrowed(device, random.u32(1..9)), &conv, Pass::Data, &mut random);
-        on_tensor_cores += usize::from(used[0].starts_with("conv_hopper_data"));
-    }
-    // The others have padding wider than their filter.
-    assert!(on_tensor_cores >= 30, "{on_tensor_cores}");
 }
 
 /// ⟨conv(x, w), dy⟩ = ⟨x, dx⟩ = ⟨w, dw⟩ would catch a mistake that the kernels and the reference share.

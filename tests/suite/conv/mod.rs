@@ -3,7 +3,9 @@
 mod case;
 mod geometries;
 mod gradients;
+mod hopper;
 mod illegal;
 mod large;
 mod planning;
 mod regressions;
+mod tensor_cores;

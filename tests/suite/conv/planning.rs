@@ -55,29 +55,28 @@ mod on_paper {
     #[test]
     fn a_declined_problem_falls_to_the_general_kernel_with_a_reason() {
         let hopper = Device::emulated(Arch::Sm90);
-        let narrow = |channels, groups| {
-            Conv::new([1, channels * groups, 9], [8, channels, 3]).groups(groups).layout(Layout::ChannelsLast)
-        };
-        for (conv, dtype, device, reason) in [
-            (layer(), DType::F32, &hopper, "it takes bf16 and f16, not f32"),
-            (layer(), DType::F16, &Device::emulated(Arch::Sm120), "it needs sm_90a, which sm_120 lacks"),
-            (layer(), DType::F16, &hopper.clone().with_max_tier(Tier::Sm80), "the device is limited to sm_80"),
-            (layer().layout(Layout::ChannelsFirst), DType::F16, &hopper, "the input's channels are not innermost"),
-            (layer().alignment(Operand::Filter, 8), DType::F16, &hopper, "the filter is aligned to 8 bytes"),
-            (layer().stride(9), DType::F16, &hopper, "the stride along a spatial axis is 9"),
-            (layer().padding(128).dilation(128), DType::F16, &hopper, "the filter reaches 256 pixels"),
-            (narrow(6, 1), DType::F16, &hopper, "a memory stride of the input is 12 bytes"),
-            (narrow(8, 2), DType::F16, &hopper, "a group has 8 input channels"),
+        for (dtype, device, reason) in [
+            (DType::F32, &hopper, "it rounds f32 to TF32, which the precision does not allow"),
+            (DType::F64, &hopper, "it does not take f64"),
+            (DType::F16, &Device::emulated(Arch::Sm75), "it needs sm_90a, which sm_75 lacks"),
+            (DType::F16, &hopper.clone().with_max_tier(Tier::Sm70), "the device is limited to sm_70"),
         ] {
-            let ranking = conv.rank(Pass::Forward, dtype, dtype, device).unwrap();
+            let ranking = layer().rank(Pass::Forward, dtype, dtype, device).unwrap();
             assert_eq!(ranking.best().unwrap().algorithm(), Algorithm::Direct);
-            assert!(
-                ranking.refusals().iter().any(|refusal| refusal.reason.contains(reason)),
-                "{:?}",
-                ranking.refusals()
-            );
-            let forced = conv.algorithm(Algorithm::ImplicitGemm).rank(Pass::Forward, dtype, dtype, device).unwrap();
+            assert!(ranking.refusals().iter().any(|refusal| refusal.reason.contains(reason)), "{ranking:?}");
+            let forced = layer().algorithm(Algorithm::ImplicitGemm).rank(Pass::Forward, dtype, dtype, device).unwrap();
             assert!(message(forced.best()).contains(reason));
+        }
+    }
+
+    #[test]
+    fn hopper_declines_windows_that_tma_cannot_walk() {
+        for (conv, reason) in [
+            (layer().stride(9), "the stride along a spatial axis is 9"),
+            (layer().padding(128).dilation(128), "the filter reaches 256 pixels"),
+        ] {
+            let ranking = conv.rank(Pass::Forward, DType::F16, DType::F16, &Device::emulated(Arch::Sm90)).unwrap();
+            assert!(ranking.refusals().iter().any(|refusal| refusal.reason.contains(reason)), "{ranking:?}");
         }
     }
 
@@ -86,7 +85,7 @@ mod on_paper {
     fn sizes_of_every_magnitude_are_planned_or_refused() {
         let (device, mut random) = (Device::emulated(Arch::Sm90), fastrand::Rng::with_seed(1));
         let mut planned = 0;
-        for _ in 0..20_000 {
+        for round in 0..6_000 {
             let mut size = |usual: usize| match random.u8(..12) {
                 0 => usize::MAX >> random.u8(..64),
                 1 => 1 << random.u8(..64),
@@ -100,12 +99,14 @@ mod on_paper {
                 .stride([size(1), size(1)])
                 .dilation([size(1), size(1)])
                 .padding(Padding::asymmetric([size(1), size(1)], [size(1), size(1)]))
-                .layout(Layout::ChannelsLast);
-            if let Ok(ranking) = conv.rank(Pass::Forward, DType::Bf16, DType::Bf16, &device) {
+                .layout([Layout::ChannelsFirst, Layout::ChannelsLast][round % 2])
+                .precision(warpweft::Precision::Tf32);
+            let (pass, dtype) = (crate::conv::gradients::PASSES[round % 3], [DType::Bf16, DType::F32][round / 6 % 2]);
+            if let Ok(ranking) = conv.rank(pass, dtype, dtype, &device) {
                 assert!(ranking.best().is_ok() && ranking.candidates().iter().all(|c| c.workspace_bytes() < 1 << 63));
                 planned += 1;
             }
         }
-        assert!(planned > 5_000);
+        assert!(planned > 1_500);
     }
 }

@@ -1,7 +1,7 @@
 //! Corners of the contract, and inputs of the kinds that have broken other libraries.
 
 use fastrand::Rng;
-use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, bf16, f16};
+use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, bf16, f16};
 
 use super::case::{Case, Fusion, Residual};
 use crate::tensor::Fill;
@@ -30,7 +30,7 @@ fn noise<T: Element>(conv: Conv) -> Case<T> {
 }
 
 fn given<T: Element>(conv: Conv, input: Vec<T>, filter: Vec<T>, fill: Fill) -> Case<T> {
-    Case::new(conv, input, filter, fill, Fusion::NONE, &mut Rng::with_seed(1))
+    Case::new(conv, Pass::Forward, [input, filter], fill, Fusion::NONE, &mut Rng::with_seed(1))
 }
 
 fn exact_zeros_stay_exact(device: &Device) {

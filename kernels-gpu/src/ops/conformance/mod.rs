@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 pub use self::{
     copies::{BoxLoad, BoxStore, CpAsync, LoadMode, Widths},
     lanes::{Atomics, Floats, Handoff, Lanes},
-    products::{Fragments, Layout, Lines, Mma, Product, Wgmma},
+    products::{Fragments, Layout, Lines, Mma, Product, Wgmma, WgmmaFragment},
 };
 use crate::instr::{
     global::Global,

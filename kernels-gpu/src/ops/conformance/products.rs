@@ -9,7 +9,7 @@ use crate::{
         mma::{self, Format, Operand},
         shared::{self, Shared},
         thread::{sync_threads, thread_idx_x},
-        wgmma::{self, Accumulator, Descriptor, Matrix, Width},
+        wgmma::{self, Accumulator, Columns, Descriptor, Matrix, Width},
     },
     kernel::{Kernel, Tier},
 };
@@ -17,7 +17,7 @@ use crate::{
 /// Copies 128 rows of 16 bytes to shared memory, of which thread `t` points at row `127 - t`.
 ///
 /// Reports its words of 1, 2 and 4 matrices, and then of as many transposed. If `STORE`, it instead stores its four
-/// input words as matrices, and dumps shared memory.
+/// input words as matrices, transposed if the first argument is nonzero, and dumps shared memory.
 #[derive(Debug)]
 pub struct Fragments<const STORE: bool>;
 
@@ -33,7 +33,11 @@ impl<const STORE: bool> Kernel for Fragments<STORE> {
     unsafe fn run(p: Arguments<'_, Params>) {
         let row = Shared::base() + 16 * (THREADS - 1 - thread_idx_x());
         if STORE {
-            row.store_matrices(p.record());
+            if p.args[0] == 0 {
+                row.store_matrices(p.record())
+            } else {
+                row.store_matrices_transposed(p.record())
+            }
             return p.dump(Shared::base(), 16 * THREADS);
         }
         p.fill(Shared::base(), 16 * THREADS);
@@ -145,5 +149,28 @@ impl<T: Operand, W: Width, A: Layout, B: Layout> Kernel for Wgmma<T, W, A, B> {
         for i in 0..count as usize {
             to.offset(i as u64).store(sums[i]);
         }
+    }
+}
+
+/// Given the registers of A, multiplies them by a B of 32 rows that follows in the input, and reports the sums.
+#[derive(Debug)]
+pub struct WgmmaFragment;
+
+impl Kernel for WgmmaFragment {
+    probe!(Sm90a);
+
+    #[inline(always)]
+    unsafe fn run(p: Arguments<'_, Params>) {
+        const A_BYTES: u32 = 16 * THREADS;
+        p.fill(Shared::base(), A_BYTES + 32 * 128);
+        shared::fence_async_proxy();
+        sync_threads();
+
+        let (mut sums, a) = (Accumulator::<Columns<32>>::arbitrary(), wgmma::settle(p.record()));
+        wgmma::fence();
+        sums.multiply_add_fragment(a, Descriptor::rows(Shared::base() + A_BYTES), false);
+        wgmma::commit();
+        wgmma::wait::<0>();
+        p.report::<16>(bytemuck::cast(*sums.read()));
     }
 }

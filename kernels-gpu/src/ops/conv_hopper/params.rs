@@ -1,9 +1,9 @@
-//! The kernel's argument, and the division of work that both roles derive from it.
+//! The kernel's argument.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::instr::{thread, tma::TensorMap};
-use crate::pipeline::destination::{Column, Destination, Partials};
+use crate::instr::tma::TensorMap;
+use crate::pipeline::{destination::Destination, partials::Partials, ring::Slots, window::Window};
 use crate::tile::divisor::Divisor;
 
 /// The argument of [`Hopper`](super::Hopper).
@@ -13,78 +13,113 @@ use crate::tile::divisor::Divisor;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
-    /// An im2col map of the input that copies one strip. Its bounding box has a position for each row of the product.
-    pub input: TensorMap,
-    /// A tiled map of the filter, as channels × taps × output channels, that suits the [`Panel`](super::Panel).
-    pub filter: TensorMap,
-    /// The output. It is not plain if there are partial sums.
+    /// The map from which strips are copied, as the [`Feed`] describes it.
+    pub windowed: TensorMap,
+    /// The map from which panels are copied, likewise.
+    pub dense: TensorMap,
+    /// The result.
     pub destination: Destination,
     /// Where the parts of a split reduction go instead.
     pub partials: Partials,
-    /// Where strips start.
+    /// The pixels and taps of each position.
     pub window: Window,
+    /// What the maps hold.
+    pub sources: Sources,
     /// The strips of a tile.
     pub reduction: Reduction,
     /// Which block computes which tile.
     pub schedule: Schedule,
     /// The layout of shared memory.
     pub buffers: Buffers,
-    /// Fills the size up to the maps' alignment.
-    pub unused: u32,
 }
 
-/// The geometry along the width, height and depth.
+/// What the reduction runs over.
+///
+/// A map with channels innermost is an im2col map, whose bounding box has each of [`Sources::positions`]. A transposed
+/// operand's map copies one band, and any other a whole strip or panel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Feed(u32);
+
+impl Feed {
+    /// Blocks of channels and, within each, taps by depth, height and width. So each pixel is read again soon, from L2.
+    ///
+    /// Strips are transposed only in a pointwise product, whose map is tiled, as pixels × groups × channels × images.
+    /// The filter's is tiled, as channels × taps × columns × groups or, transposed, with columns and channels exchanged.
+    pub const TAPS: Self = Self(0);
+    /// Positions, in *segments* that each start a step. This is a filter's gradient.
+    ///
+    /// An operand that is not transposed has a tiled map, as pixels × segments × channels × images. For the windowed
+    /// one, the product must be pointwise.
+    pub const POSITIONS: Self = Self(1);
+}
+
+/// The two operands, as their maps hold them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Window {
-    /// The spatial axes of the input's map.
+pub struct Sources {
+    /// What the reduction runs over.
+    pub feed: Feed,
+    /// Nonzero if the strips are transposed, and if the panels are.
+    pub transposed: [u32; 2],
+    /// For each map that has all groups along its channels, the step from one to the next.
+    pub group_channels: [u32; 2],
+    /// The spatial axes of the im2col maps.
     pub rank: u32,
-    /// The zeros before the input.
-    pub padding: [u32; 3],
-    /// The step from one pixel's window to the next.
-    pub stride: [u32; 3],
-    /// The step from one tap to the next.
-    pub dilation: [u32; 3],
-    /// The strips that a block of channels needs along each axis.
-    pub strips: [Divisor; 3],
+    /// The length of a line of positions, the height and the depth.
+    pub positions: [Divisor; 3],
+    /// The taps along the width that one copy of the windowed operand serves: 1, or all.
+    pub shared_taps: Divisor,
+    /// The copies that cover the window along each axis, if there is one phase.
+    pub copies: [Divisor; 3],
+    /// The positions from one segment to the next.
+    pub segment_positions: u32,
+    /// The segments of an image, for the tiled maps.
+    pub image_segments: Divisor,
 }
 
-/// A tile's strips: by block of channels, depth, height and, innermost, width. So each pixel is read again soon, from
-/// L2.
+/// A tile's strips, in blocks of one line's worth of channels or positions.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Reduction {
-    /// The strips of a whole reduction.
-    pub strips: u32,
-    /// The strips of each part of it but the last.
-    pub part_strips: u32,
-    /// The steps that a strip serves: 1, or the filter's width.
+    /// The blocks of a whole reduction.
+    pub blocks: u32,
+    /// The strips of a block, if there is one phase.
+    pub block_strips: u32,
+    /// The steps that a strip serves.
     pub strip_steps: u32,
-    /// The input channels in a group.
-    pub group_inputs: u32,
-    /// The first strip of the last block of channels.
-    pub first_of_last_block: u32,
-    /// The slices of that block that hold any channels.
+    /// The parts that it is split into.
+    pub parts: Divisor,
+    /// The strips of a segment, or any more than there are.
+    pub segment_strips: Divisor,
+    /// The last block of a segment, or of all.
+    pub last_block: u32,
+    /// The slices of that block that hold anything. With transposed 16-bit strips, the others must be zeros.
     pub last_slices: u32,
-    /// The index of the window's last tap.
-    pub last_tap: u32,
 }
 
-/// The tiles, which blocks take in turn: by part, pixels, group and, innermost, output channels.
+/// The tiles, which blocks take in turn: by part, run of phases, rows, group and, innermost, columns.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {
     /// Their number.
     pub tiles: u32,
-    /// The tiles across one group's output channels.
+    /// The blocks of the grid.
+    pub blocks: u32,
+    /// The tiles across one group's columns.
     pub column_tiles: Divisor,
     /// The groups.
     pub groups: Divisor,
-    /// The tiles down all rows.
+    /// The tiles down one phase.
     pub row_tiles: Divisor,
+    /// The runs of phases.
+    pub phase_runs: Divisor,
+    /// The phases for which a block computes a tile, one after another. They differ in length, and all of them together
+    /// give every block the same work.
+    pub run_phases: u32,
     /// The rows of a tile.
     pub tile_rows: u32,
-    /// Nonzero if each tile is one consumer's.
+    /// Nonzero if each phase of a tile is one consumer's.
     pub take_turns: u32,
 }
 
@@ -92,68 +127,24 @@ pub struct Schedule {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Buffers {
-    /// The depth of the ring.
-    pub stages: Divisor,
-    /// The slots for strips: at least `(stages - 1) / strip_steps`, rounded up, plus one.
-    pub strip_slots: Divisor,
-    /// The slots for panels: one for each stage or, if they are resident, for each step of a tile.
-    pub panel_slots: Divisor,
+    /// The ring's barriers, in slots of [`STAGE_BYTES`](crate::pipeline::ring::STAGE_BYTES).
+    pub stages: Slots,
+    /// The slots for strips: at least `(stages - 1) / strip_steps`, rounded up, plus one. Their size is a multiple
+    /// of 1024.
+    pub strip_slots: Slots,
+    /// The slots for panels: one for each stage or, if they are resident, for each step of a tile. A transposed
+    /// panel is whole bands.
+    pub panel_slots: Slots,
     /// Nonzero if a block's tiles all have the same panels, and they are loaded once.
     pub resident: u32,
-    /// The size of a strip.
-    pub strip_bytes: u32,
-    /// The size of its slot, a multiple of 1024.
-    pub strip_slot_bytes: u32,
+    /// What one copy of the windowed operand moves.
+    pub copy_bytes: u32,
+    /// The step from one such copy to the next within a strip, a multiple of 1024.
+    pub copy_pitch: u32,
     /// The first panel.
     pub panels: u32,
     /// The first draining warp's patch.
     pub patches: u32,
-    /// The ring's barriers.
+    /// The first barrier.
     pub barriers: u32,
-}
-
-/// One part of the reduction, for some rows and columns.
-#[derive(Clone, Copy, Debug)]
-pub struct Tile {
-    pub row: u32,
-    pub column: Column,
-    pub part: u32,
-    pub first_strip: u32,
-    pub strips: u32,
-}
-
-/// The tiles of this block.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Tiles {
-    next: u32,
-}
-
-impl Tiles {
-    #[inline(always)]
-    pub fn new() -> Self {
-        Self { next: thread::block_idx_x() }
-    }
-
-    #[inline(always)]
-    pub fn are_left(&self, p: &Params) -> bool {
-        self.next < p.schedule.tiles
-    }
-
-    /// The next tile of `columns` channels. Some must be left.
-    #[inline(always)]
-    pub fn take(&mut self, p: &Params, columns: u32) -> Tile {
-        let (schedule, reduction) = (&p.schedule, &p.reduction);
-        let (rest, column_tile) = schedule.column_tiles.div_rem(self.next);
-        let (rest, group) = schedule.groups.div_rem(rest);
-        let (part, row_tile) = schedule.row_tiles.div_rem(rest);
-        self.next += thread::grid_dim_x();
-        let first_strip = part * reduction.part_strips;
-        Tile {
-            row: row_tile * schedule.tile_rows,
-            column: Column { group, index: column_tile * columns },
-            part,
-            first_strip,
-            strips: (reduction.strips - first_strip).min(reduction.part_strips),
-        }
-    }
 }

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::{CONSUMERS, Cursor, Params, is_converted};
-use crate::instr::wgmma::{self, Accumulator, Descriptor, Width};
+use crate::instr::wgmma::{self, Accumulator, Descriptor, Matrix, Width};
 use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
 use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICE_BYTES, SLICES, Turns, arrive_as_warp, multiply_slices};
 use crate::pipeline::drain::BLOCK_ROWS;

@@ -1,0 +1,97 @@
+//! What the implicit matrix products of all tiers share: a pass as a [`Product`], copies of the operands that a kernel
+//! cannot read in place, and the way from its sums to the result.
+
+mod product;
+mod sink;
+mod slide;
+mod staging;
+mod view;
+
+use std::fmt::{self, Debug, Display};
+use std::sync::Arc;
+
+use warpweft_kernels::pipeline::{destination::Destination, partials::Partials};
+use warpweft_kernels::table::Entry;
+use warpweft_kernels::tile::divisor::Divisor;
+
+pub(super) use self::product::Product;
+pub(super) use self::sink::Sink;
+pub(super) use self::slide::Slide;
+pub(super) use self::staging::Runs;
+pub(super) use self::view::{RUN_BYTES, View};
+use super::recipe::{Offer, Recipe};
+use crate::launch::Queue;
+use crate::{RawOperands, Result};
+
+/// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
+pub(super) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
+
+/// The launch that multiplies. It prints as the kernel's name and the choices made for it.
+pub(super) trait MainLaunch: Debug + Display + Send + Sync + 'static {
+    fn entry(&self) -> &'static Entry;
+
+    /// The expected time of this launch alone, in microseconds.
+    fn estimate_us(&self) -> f64;
+
+    /// # Safety
+    ///
+    /// The run's addresses hold the product's operands, its result and its partial sums.
+    unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()>;
+}
+
+/// What changes from one run of a [`MainLaunch`] to the next.
+pub(super) struct Run {
+    /// The address of [`Product::windowed`].
+    pub windowed: u64,
+    /// The address of [`Product::dense`].
+    pub dense: u64,
+    pub destination: Destination,
+    pub partials: Partials,
+}
+
+/// The recipe that stages the product's operands, runs `main`, and adds up its parts.
+pub(super) fn offer(product: &Arc<Product>, sink: Sink, main: impl MainLaunch) -> Offer {
+    let estimate_us = product.staging.estimate_us() + main.estimate_us() + sink.estimate_us();
+    Offer::Recipe(Arc::new(Gemm { product: product.clone(), sink, main, estimate_us }))
+}
+
+#[derive(Debug)]
+struct Gemm<M> {
+    product: Arc<Product>,
+    sink: Sink,
+    main: M,
+    estimate_us: f64,
+}
+
+impl<M: MainLaunch> Display for Gemm<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.main, self.sink, self.product.staging)
+    }
+}
+
+impl<M: MainLaunch> Recipe for Gemm<M> {
+    fn kernels(&self) -> Vec<&'static Entry> {
+        self.product.staging.kernels().into_iter().chain([self.main.entry()]).chain(self.sink.kernel()).collect()
+    }
+
+    fn estimate_us(&self) -> f64 {
+        self.estimate_us
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.product.staging.workspace_bytes() + self.sink.workspace_bytes()
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let staging = &self.product.staging;
+        let destination = self.sink.destination(operands);
+        let partials = self.sink.partials(operands.workspace + staging.workspace_bytes());
+        // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
+        unsafe {
+            let [windowed, dense] = staging.enqueue(queue, self.product.addresses(operands), operands.workspace)?;
+            let run = Run { windowed, dense, destination, partials };
+            self.main.enqueue(queue, &run)?;
+            self.sink.enqueue(queue, &run)
+        }
+    }
+}

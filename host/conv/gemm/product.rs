@@ -1,0 +1,206 @@
+//! A pass of a convolution as a matrix product, or the reason why the tensor cores cannot take it.
+
+use warpweft_kernels::instr::mma::Format;
+use warpweft_kernels::pipeline::window::Window;
+
+use super::staging::{Runs, Staging};
+use super::view::SPATIAL;
+use super::{MAX_COUNT, Slide, View};
+use crate::arch::Target;
+use crate::conv::problem::{CHANNEL, OUTER, Problem, WIDTH};
+use crate::conv::recipe::decline_unless;
+use crate::{DType, Pass, Precision, RawOperands};
+
+/// For each group, the product of a `windowed` operand, gathered tap by tap, and a `dense` one.
+///
+/// | Pass | Windowed | Dense | Rows | Reduction | Columns |
+/// |---|---|---|---|---|---|
+/// | Forward | input | filter | positions | taps, input channels | output channels |
+/// | Data | output's gradient | filter | phases, positions | taps, output channels | input channels |
+/// | Filter | input | output's gradient | taps, input channels | positions | output channels |
+///
+/// No operand is empty, and every count along one axis of the product or of a view is at most [`MAX_COUNT`].
+#[derive(Clone, Debug)]
+pub(in crate::conv) struct Product {
+    /// The pass of the ordinary convolution.
+    pub pass: Pass,
+    /// What the tensor cores multiply.
+    pub format: Format,
+    pub groups: u64,
+    /// Width, height and depth. Where nothing but the order of the pixels matters, they are all along the width.
+    pub slides: [Slide; 3],
+    pub windowed: View,
+    /// A filter has the product's columns as its outer axis.
+    pub dense: View,
+    pub result: View,
+    pub(super) result_dtype: DType,
+    pub(super) staging: Staging,
+    /// Whether a run's `filter` is the windowed operand.
+    swapped: bool,
+}
+
+impl Product {
+    /// The product of the operands where they are.
+    pub fn new(problem: &Problem) -> Result<Self, String> {
+        let format = match (problem.dtype, problem.precision) {
+            (DType::Bf16, _) => Format::Bf16,
+            (DType::F16, _) => Format::F16,
+            (DType::F32, Precision::Tf32) => Format::Tf32,
+            (DType::F32, _) => return Err("it rounds f32 to TF32, which the precision does not allow".into()),
+            (dtype, _) => return Err(format!("it does not take {dtype}")),
+        };
+        decline_unless!(problem.operands().iter().all(|tensor| tensor.span > 0), "an operand is empty");
+
+        let (pass, groups, size) = (problem.ordinary_pass(), problem.groups, problem.element_bytes());
+        let [input, output] = [&problem.input, &problem.output].map(|tensor| View::of(tensor, CHANNEL, groups, size));
+        let filter = View::of(&problem.filter, OUTER, groups, size);
+        let [windowed, dense, result] = match pass {
+            Pass::Forward => [input, filter, output],
+            Pass::Data => [output, filter.transposed(), input],
+            Pass::Filter => [input, output, filter],
+        };
+        let names = problem.pass.operand_names();
+        // A transposed convolution's input is the output of the ordinary one.
+        let swapped = pass == Pass::Filter && problem.transposed;
+        let product = Self {
+            pass,
+            format,
+            groups,
+            slides: problem.axes.each_ref().map(if pass == Pass::Data { Slide::backward } else { Slide::forward }),
+            windowed,
+            dense,
+            result: View { element_bytes: problem.result_dtype.size() as u64, ..result },
+            result_dtype: problem.result_dtype,
+            staging: Staging::none(if swapped { [names[1], names[0]] } else { [names[0], names[1]] }),
+            swapped,
+        };
+        product.check_counts().map(|()| product.without_skipped_pixels().merged())
+    }
+
+    /// The same product, with each operand that has some [`Runs`] copied into the workspace in that form.
+    pub fn staged(&self, runs: [Option<Runs>; 2], target: &Target) -> Result<Self, String> {
+        let (staging, [windowed, dense]) = self.staging.of([self.windowed, self.dense], runs, self.groups, target)?;
+        Ok(Self { windowed, dense, staging, ..*self }.merged())
+    }
+
+    /// The same product, with axes of its dense operand merged.
+    pub fn with_dense(&self, dense: View) -> Self {
+        Self { dense, ..self.clone() }
+    }
+
+    fn check_counts(&self) -> Result<(), String> {
+        let along_axes = |count: fn(&Slide) -> u64| self.slides.iter().map(count).max().unwrap_or(0);
+        let phases = along_axes(|slide| slide.phases);
+        decline_unless!(phases <= Slide::MAX_PHASES, "the stride is {phases}, and it allows {}", Slide::MAX_PHASES);
+        let pixels = |view: &View| view.elements() / view.sizes[CHANNEL];
+        let span = |slide: &Slide| {
+            let walked = slide.positions.saturating_mul(slide.stride).saturating_add(slide.taps * slide.dilation);
+            walked.max(slide.pixels).saturating_add(slide.lower.unsigned_abs())
+        };
+        for (what, count) in [
+            ("positions", self.positions().saturating_mul(self.phases())),
+            ("pixels", pixels(&self.windowed)),
+            ("channels", self.groups * self.channels().max(self.columns())),
+            ("taps", self.taps()),
+            ("pixels along a padded axis", along_axes(span)),
+        ] {
+            decline_unless!(count <= MAX_COUNT, "there are {count} {what}, and it counts to {MAX_COUNT}");
+        }
+        Ok(())
+    }
+
+    /// Turns the stride of an axis with one tap into one in memory, so that no copy moves pixels that nothing reads.
+    fn without_skipped_pixels(mut self) -> Self {
+        for (slide, axis) in self.slides.iter_mut().zip(SPATIAL) {
+            if slide.taps == 1 && slide.lower == 0 && slide.stride > 1 {
+                self.windowed = self.windowed.subsampled(axis, slide.stride);
+                (slide.pixels, slide.stride) = (self.windowed.sizes[axis], 1);
+            }
+        }
+        self
+    }
+
+    /// Puts a pointwise product's pixels on one line for each image or, if they are evenly spaced, for all.
+    fn merged(mut self) -> Self {
+        if !self.slides.iter().all(Slide::is_pointwise) {
+            return self;
+        }
+        for axes in [&SPATIAL[..], &[WIDTH, OUTER]] {
+            let other = if self.pass == Pass::Filter { &mut self.dense } else { &mut self.result };
+            let Some(both) = self.windowed.merged(axes).zip(other.merged(axes)) else { break };
+            (self.windowed, *other) = both;
+            self.slides = SPATIAL.map(|axis| Slide::pointwise(self.windowed.sizes[axis]));
+        }
+        self
+    }
+
+    /// The addresses of the windowed and the dense operand, before any staging.
+    pub(super) fn addresses(&self, operands: &RawOperands) -> [u64; 2] {
+        if self.swapped { [operands.filter, operands.input] } else { [operands.input, operands.filter] }
+    }
+
+    /// The spatial axes up to the last that does anything.
+    pub fn rank(&self) -> usize {
+        self.slides.iter().rposition(|slide| *slide != Slide::pointwise(1)).map_or(1, |last| last + 1)
+    }
+
+    pub fn images(&self) -> u64 {
+        self.windowed.sizes[OUTER]
+    }
+
+    /// The windowed operand's channels in a group.
+    pub fn channels(&self) -> u64 {
+        self.windowed.sizes[CHANNEL]
+    }
+
+    /// The columns of a group.
+    pub fn columns(&self) -> u64 {
+        self.result.sizes[if self.pass == Pass::Filter { OUTER } else { CHANNEL }]
+    }
+
+    /// The taps of all phases.
+    pub fn taps(&self) -> u64 {
+        self.slides.iter().map(|slide| slide.taps).product()
+    }
+
+    /// The positions of one phase, over all images.
+    pub fn positions(&self) -> u64 {
+        self.images() * self.slides.iter().map(|slide| slide.positions).product::<u64>()
+    }
+
+    /// The phases that have pixels, along each axis.
+    pub(super) fn phases_by_axis(&self) -> [u64; 3] {
+        std::array::from_fn(|i| self.slides[i].phases.min(self.result.sizes[WIDTH + i]))
+    }
+
+    /// The phases that have pixels.
+    pub fn phases(&self) -> u64 {
+        self.phases_by_axis().iter().product()
+    }
+
+    /// The rows of one phase, if a line of positions, or a filter gradient's band of channels, takes `line` of them.
+    pub fn rows(&self, line: u64) -> u64 {
+        let lines = match self.pass {
+            Pass::Filter => self.channels().div_ceil(line) * self.taps(),
+            _ => self.positions() / self.slides[0].positions,
+        };
+        lines.saturating_mul(line)
+    }
+
+    /// The bytes of the two operands, and of the result.
+    pub fn bytes_read_and_written(&self) -> [f64; 2] {
+        let bytes = |view: &View| (self.groups * view.elements() * view.element_bytes) as f64;
+        [bytes(&self.windowed) + bytes(&self.dense), bytes(&self.result)]
+    }
+
+    /// The kernels' form of the slides. It counts a filter's taps as [`View::flattened`] does.
+    pub fn window(&self) -> Window {
+        let (first_tap, mut step) = if self.pass == Pass::Data { (self.taps() as u32 - 1, -1) } else { (0, 1) };
+        let axes = self.slides.map(|slide| {
+            let axis = slide.for_kernel(step);
+            step *= slide.taps as i32;
+            axis
+        });
+        Window { axes, first_tap, has_phases: self.slides.iter().any(|slide| slide.phases > 1).into() }
+    }
+}

@@ -1,0 +1,123 @@
+//! Copies of a product's operands in the workspace, in the form that a kernel reads.
+
+use std::fmt;
+
+use warpweft_kernels::table::Entry;
+
+use super::view::{RUN_BYTES, SPATIAL, View};
+use crate::arch::Target;
+use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
+use crate::launch::Queue;
+use crate::repack::{Axis, Job, Repack, Row};
+use crate::{Result, buffer};
+
+/// The form of a packed copy: contiguous rows, which zeros fill up to a multiple of so many bytes.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::conv) enum Runs {
+    /// Rows of channels. The groups of a pixel, or of a tap, are neighbours.
+    OfChannels(u64),
+    /// Rows along the width. The channels of all groups are evenly spaced.
+    OfPixels(u64),
+}
+
+/// The copies of the windowed and the dense operand. It prints as a clause that names them.
+#[derive(Clone, Debug)]
+pub(super) struct Staging {
+    names: [&'static str; 2],
+    /// Where each copy starts in the workspace.
+    offsets: [Option<u64>; 2],
+    repack: Option<Repack>,
+    bytes: u64,
+}
+
+impl Staging {
+    /// Both operands, which have these names, stay where they are.
+    pub fn none(names: [&'static str; 2]) -> Self {
+        Self { names, offsets: [None; 2], repack: None, bytes: 0 }
+    }
+
+    /// Copies the `views` that have `runs`, and returns what a kernel then sees.
+    pub fn of(
+        &self,
+        mut views: [View; 2],
+        runs: [Option<Runs>; 2],
+        groups: u64,
+        target: &Target,
+    ) -> Result<(Self, [View; 2]), String> {
+        assert!(self.repack.is_none(), "operands are staged once");
+        let (mut staging, mut jobs) = (self.clone(), Vec::new());
+        for i in 0..2 {
+            let Some(runs) = runs[i] else { continue };
+            let too_large = || format!("the {} is too large to repack", self.names[i]);
+            let (job, copy, bytes) = packed(&views[i], runs, groups).ok_or_else(too_large)?;
+            (views[i], staging.offsets[i]) = (copy, Some(staging.bytes));
+            staging.bytes += bytes.next_multiple_of(buffer::ALIGNMENT as u64);
+            jobs.push(job);
+        }
+        staging.repack = (!jobs.is_empty()).then(|| Repack::new(&jobs, target));
+        Ok((staging, views))
+    }
+
+    pub fn kernels(&self) -> Vec<&'static Entry> {
+        self.repack.as_ref().map(Repack::kernels).unwrap_or_default()
+    }
+
+    pub fn estimate_us(&self) -> f64 {
+        self.repack.as_ref().map_or(0.0, Repack::estimate_us)
+    }
+
+    pub fn workspace_bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Enqueues the copies, and returns the addresses that a kernel reads.
+    ///
+    /// # Safety
+    ///
+    /// The caller's operands are at `sources`, and the workspace is as long as planned.
+    pub unsafe fn enqueue(&self, queue: Queue<'_>, sources: [u64; 2], workspace: u64) -> Result<[u64; 2]> {
+        let read = [0, 1].map(|i| self.offsets[i].map_or(sources[i], |offset| workspace + offset));
+        if let Some(repack) = &self.repack {
+            let copied = usize::from(self.offsets[0].is_none())..1 + usize::from(self.offsets[1].is_some());
+            // SAFETY: the caller's contract.
+            unsafe { repack.enqueue(queue, &[0, 1].map(|i| [sources[i], read[i]])[copied]) }?;
+        }
+        Ok(read)
+    }
+}
+
+impl fmt::Display for Staging {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut copied = self.names.iter().zip(self.offsets).filter(|(_, offset)| offset.is_some());
+        copied.try_for_each(|(name, _)| write!(f, ", {name} repacked"))
+    }
+}
+
+/// The job that packs all groups of `source`, one group of the copy, and the copy's size in bytes.
+fn packed(source: &View, runs: Runs, groups: u64) -> Option<(Job, View, u64)> {
+    /// Stands for the groups among a view's axes.
+    const GROUP: usize = 5;
+    /// More than any device has, and far from overflow.
+    const MAX_ELEMENTS: u64 = 1 << 56;
+    let [_, height, depth] = SPATIAL;
+    let (inner, grain_bytes, outer) = match runs {
+        Runs::OfChannels(grain) => (CHANNEL, grain, [GROUP, WIDTH, height, depth, OUTER]),
+        Runs::OfPixels(grain) => (WIDTH, grain, [height, depth, CHANNEL, GROUP, OUTER]),
+    };
+    let length = source.sizes[inner];
+    let padded = length.next_multiple_of(grain_bytes / source.element_bytes);
+    let (mut copy, mut elements, mut axes) = (View { alignment: RUN_BYTES, ..*source }, padded, Vec::new());
+    copy.strides[inner] = (length > 1).into();
+    for axis in outer {
+        let (size, from, to) = match axis {
+            GROUP => (groups, source.group_step, &mut copy.group_step),
+            _ => (source.sizes[axis], source.strides[axis], &mut copy.strides[axis]),
+        };
+        *to = if size > 1 { elements } else { 0 };
+        axes.push(Axis { size, from, to: *to });
+        elements = elements.checked_mul(size).filter(|&elements| elements < MAX_ELEMENTS)?;
+    }
+    let row = Row { length, step: source.strides[inner], padded };
+    let job = Job::new(source.element_bytes as u32, source.alignment, row, &axes)?;
+    Some((job, copy, elements * source.element_bytes))
+}

@@ -1,0 +1,83 @@
+//! An operand as a product sees it: one group's share, and the step to the next group's.
+
+use crate::conv::problem::{CHANNEL, OUTER, Tensor, WIDTH};
+
+/// The unit in which the tensor cores' operands are copied.
+pub(in crate::conv) const RUN_BYTES: u64 = 16;
+/// The axes of a view's pixels or taps.
+pub(super) const SPATIAL: [usize; 3] = [WIDTH, WIDTH + 1, WIDTH + 2];
+
+/// One group of a tensor that is not empty. Its axes are a [`Tensor`]'s, and a stride that is never taken is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::conv) struct View {
+    pub sizes: [u64; 5],
+    /// In elements.
+    pub strides: [u64; 5],
+    /// The elements from one group to the next.
+    pub group_step: u64,
+    pub element_bytes: u64,
+    /// The least alignment of the first group's address, in bytes.
+    pub alignment: u64,
+}
+
+impl View {
+    /// One of the `groups` that divide a tensor along `axis`.
+    pub(super) fn of(tensor: &Tensor, axis: usize, groups: u64, element_bytes: u64) -> Self {
+        let mut sizes = tensor.sizes;
+        sizes[axis] /= groups;
+        Self {
+            sizes,
+            strides: std::array::from_fn(|i| if sizes[i] > 1 { tensor.strides[i] } else { 0 }),
+            group_step: if groups > 1 { sizes[axis] * tensor.strides[axis] } else { 0 },
+            element_bytes,
+            alignment: tensor.alignment,
+        }
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.sizes.iter().product()
+    }
+
+    /// Whether it is contiguous along `axis`, and each such row of each group starts at a multiple of [`RUN_BYTES`].
+    pub fn has_runs_along(&self, axis: usize) -> bool {
+        let others = (0..self.sizes.len()).filter(|&i| i != axis).map(|i| self.strides[i]);
+        (self.sizes[axis] == 1 || self.strides[axis] == 1)
+            && self.alignment >= RUN_BYTES
+            && others.chain([self.group_step]).all(|step| (step * self.element_bytes).is_multiple_of(RUN_BYTES))
+    }
+
+    /// The same elements with these axes, innermost first, merged into the first, if one stride walks them all.
+    pub fn merged(&self, axes: &[usize]) -> Option<Self> {
+        let (mut view, mut size, mut stride) = (*self, 1, 0);
+        for &axis in axes.iter().filter(|&&axis| self.sizes[axis] > 1) {
+            if size == 1 {
+                stride = self.strides[axis];
+            } else if size * stride != self.strides[axis] {
+                return None;
+            }
+            size *= self.sizes[axis];
+            (view.sizes[axis], view.strides[axis]) = (1, 0);
+        }
+        (view.sizes[axes[0]], view.strides[axes[0]]) = (size, stride);
+        Some(view)
+    }
+
+    /// The same, with all of an image's pixels, or a filter's taps, along the width.
+    pub fn flattened(&self) -> Option<Self> {
+        self.merged(&SPATIAL)
+    }
+
+    /// Every `step`th element along an axis.
+    pub(super) fn subsampled(mut self, axis: usize, step: u64) -> Self {
+        self.sizes[axis] = self.sizes[axis].div_ceil(step);
+        self.strides[axis] = if self.sizes[axis] > 1 { self.strides[axis] * step } else { 0 };
+        self
+    }
+
+    /// A filter with its input and output channels exchanged.
+    pub(super) fn transposed(mut self) -> Self {
+        self.sizes.swap(OUTER, CHANNEL);
+        self.strides.swap(OUTER, CHANNEL);
+        self
+    }
+}

@@ -1,0 +1,83 @@
+//! Every row of Hopper's table, with each feed, operand layout and drain.
+
+use fastrand::Rng;
+use warpweft::{Conv, Device, Element, Layout, Pass, bf16, f16};
+
+use super::case::{Case, Fusion};
+use super::tensor_cores::on_tensor_cores;
+use crate::tensor::Fill;
+use crate::testing::on_both_back_ends;
+use crate::{kernel_names, narrowed, seeds};
+
+on_both_back_ends!(each_bf16_row_runs_in_each_mode, each_f16_row_runs_in_each_mode, each_tf32_row_runs_in_each_mode);
+
+fn each_bf16_row_runs_in_each_mode(device: &Device) {
+    each_row_runs_in_each_mode::<bf16>(device, "conv_hopper_bf16");
+}
+
+fn each_f16_row_runs_in_each_mode(device: &Device) {
+    each_row_runs_in_each_mode::<f16>(device, "conv_hopper_f16");
+}
+
+fn each_tf32_row_runs_in_each_mode(device: &Device) {
+    each_row_runs_in_each_mode::<f32>(device, "conv_hopper_tf32");
+}
+
+/// A problem, and the phrases that the description of a candidate for it must and must not have.
+struct Mode {
+    conv: Conv,
+    pass: Pass,
+    fused: bool,
+    multiprocessors: u32,
+    with: &'static str,
+    without: &'static str,
+}
+
+/// Every tile size has a ragged edge here, and the reduction a tail.
+fn modes() -> Vec<Mode> {
+    let last = |conv: &Conv| conv.clone().layout(Layout::ChannelsLast);
+    let wide = Conv::new([2, 24, 14, 20], [264, 24, 1, 3]).padding([0, 1]);
+    let tall = Conv::new([3, 24, 17, 20], [40, 24, 1, 3]).padding([0, 1]);
+    let deep = Conv::new([1, 136, 5, 8], [40, 136, 3, 3]).padding(1);
+    let strided = Conv::new([2, 104, 9, 11], [24, 104, 3, 2]).stride([2, 3]).padding([1, 0]);
+    let pointwise = Conv::new([3, 72, 5, 24], [168, 72, 1, 1]);
+    let long = Conv::new([2, 72, 12, 24], [104, 72, 1, 3]).padding([0, 1]);
+    let mode = |conv, pass, with| Mode { conv, pass, fused: false, multiprocessors: 2, with, without: "none" };
+    vec![
+        mode(last(&wide), Pass::Forward, "taps a strip"),
+        Mode { fused: true, ..mode(last(&tall), Pass::Forward, "resident") },
+        Mode { fused: true, ..mode(tall.clone(), Pass::Forward, "in turns") },
+        mode(tall, Pass::Forward, "input repacked"),
+        Mode { multiprocessors: 8, ..mode(last(&deep), Pass::Forward, "parts") },
+        mode(last(&strided), Pass::Data, "6 phases"),
+        Mode { without: "input repacked", ..mode(pointwise.clone(), Pass::Forward, "") },
+        Mode { without: "gradient repacked", ..mode(pointwise.clone(), Pass::Data, "") },
+        Mode { without: "repacked", ..mode(pointwise, Pass::Filter, "") },
+        Mode { multiprocessors: 16, ..mode(last(&long), Pass::Filter, "parts") },
+        Mode { without: "gradient repacked", ..mode(deep, Pass::Filter, "taps a strip") },
+    ]
+}
+
+fn each_row_runs_in_each_mode<T: Element>(device: &Device, prefix: &str) {
+    let rows: Vec<_> = kernel_names(&["conv_hopper"]).into_iter().filter(|row| row.starts_with(prefix)).collect();
+    assert!(!rows.is_empty());
+    for mut random in seeds(device, 1).map(Rng::with_seed) {
+        for (index, Mode { conv, pass, fused, multiprocessors, with, without }) in modes().into_iter().enumerate() {
+            let fusion = if fused { Fusion { bias: true, ..Fusion::random(&mut random) } } else { Fusion::NONE };
+            let case = Case::<T>::of_pass(on_tensor_cores(conv), pass, Fill::Noise, fusion, &mut random);
+            let ranking = case.ranking(&narrowed(device, multiprocessors));
+            // The emulator is slow, so there the three types share out each tile's modes.
+            let stride = if device.ordinal().is_some() { 1 } else { 3 };
+            for row in rows.iter().skip((index + T::DTYPE as usize) % stride).step_by(stride) {
+                let suits = |text: String| {
+                    text.starts_with(&format!("{row}:")) && text.contains(with) && !text.contains(without)
+                };
+                let suitable: Vec<_> =
+                    ranking.candidates().iter().filter(|candidate| suits(candidate.to_string())).collect();
+                case.check(
+                    random.choice(suitable).unwrap_or_else(|| panic!("{row} has no {pass:?} pass with `{with}`")),
+                );
+            }
+        }
+    }
+}
