@@ -59,7 +59,7 @@ pub use warpweft_kernels::{kernel::Tier, pipeline::activation::Activation, tile:
 pub use self::arch::Arch;
 pub use self::buffer::{Buffer, View, ViewMut};
 pub use self::conv::{
-    BiasPlan, Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, Pass, PerAxis, RawOperands,
+    BiasOperands, BiasPlan, Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, Pass, PerAxis, RawOperands,
 };
 pub use self::device::Device;
 pub use self::element::{Element, Precision, Untyped};

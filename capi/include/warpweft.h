@@ -51,20 +51,23 @@ typedef struct ww_spmm ww_spmm;
 // The outcome of a call. Later versions may add failures, so compare it with `WW_OK`.
 typedef int32_t ww_status;
 
+// The type of a tensor's elements.
+typedef int32_t ww_dtype;
+
 // The order of a packed tensor's axes in memory.
 typedef int32_t ww_layout;
 
 // One of an operation's tensors.
 typedef int32_t ww_operand;
 
+// How products of f32 may be computed. Other types ignore it.
+typedef int32_t ww_precision;
+
 // A way to compute an operation. Later versions may report more.
 typedef int32_t ww_algorithm;
 
 // What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
 typedef int32_t ww_pass;
-
-// The type of a tensor's elements.
-typedef int32_t ww_dtype;
 
 // A function applied to each output.
 typedef int32_t ww_activation;
@@ -110,9 +113,6 @@ typedef struct ww_candidate {
     // The microseconds that `ww_ranking_tune` measured, or NaN if it did not.
     double measured_us;
 } ww_candidate;
-
-// How products of f32 may be computed. Other types ignore it.
-typedef int32_t ww_precision;
 
 // bfloat16, summed in f32.
 #define WW_DTYPE_BF16 1
@@ -254,6 +254,31 @@ extern "C" {
 
 // The library's version, as in "1.2.3". The string is static.
 const char *ww_version(void);
+
+// Plans the bias's gradient: the sum of each channel of the output's gradient, which has the output's strides and
+// alignment.
+//
+// `result_dtype` is `dtype` or, if that has 16 bits, may be f32.
+ww_status ww_bias_plan(const struct ww_conv *conv,
+                       ww_dtype dtype,
+                       ww_dtype result_dtype,
+                       const struct ww_device *device,
+                       struct ww_plan **plan);
+
+// Enqueues bias = `alpha` * sum + `beta` * bias, as `ww_conv_run` enqueues its pass. `bias` has one element for each
+// output channel, and is read only if `beta` is not 0.
+//
+// # Safety
+//
+// As `ww_conv_run`, with `bias` as the output.
+ww_status ww_bias_run(const struct ww_plan *plan,
+                      const void *gradient,
+                      void *bias,
+                      double alpha,
+                      double beta,
+                      void *workspace,
+                      size_t workspace_bytes,
+                      void *stream);
 
 // Describes the convolution of an input of N x C x spatial with a filter of K x C/groups x spatial.
 //
@@ -444,8 +469,8 @@ void ww_pattern_destroy(struct ww_pattern *pattern);
 // Writes the size of the scratch memory that a run needs.
 ww_status ww_plan_get_workspace_bytes(const struct ww_plan *plan, size_t *bytes);
 
-// Frees a plan. A convolution's runs that it has enqueued, and graphs that captured them, stay valid. A sparse
-// product's read tables that the plan owns, so they must have ended, and such graphs must not be launched again.
+// Frees a plan. The runs that it has enqueued, and graphs that captured them, stay valid unless it is a sparse
+// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched again.
 void ww_plan_destroy(struct ww_plan *plan);
 
 // Writes the number of candidates. It is 0 only if a forced algorithm cannot take the problem.

@@ -17,7 +17,7 @@ use crate::status::{guard, ww_status};
 ///
 /// Shapes and strides are in logical order, whatever the layout in memory. Sizes are checked against each other when
 /// it is ranked or asked for a shape, so the setters may come in any order.
-pub struct ww_conv(Conv);
+pub struct ww_conv(pub(crate) Conv);
 
 /// Describes the convolution of an input of N x C x spatial with a filter of K x C/groups x spatial.
 ///

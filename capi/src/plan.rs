@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use warpweft::{ConvPlan, Error, Result, SddmmPlan, SpmmPlan, Untyped};
+use warpweft::{BiasPlan, ConvPlan, Error, Result, SddmmPlan, SpmmPlan, Untyped};
 
 use crate::boundary::{require, required};
 use crate::status::{guard, ww_status};
@@ -13,6 +13,7 @@ pub struct ww_plan(pub(crate) Plan);
 #[allow(clippy::large_enum_variant, reason = "a handle is always boxed")]
 pub(crate) enum Plan {
     Conv(ConvPlan<Untyped>),
+    Bias(BiasPlan<Untyped>),
     Sddmm(SddmmPlan<Untyped>),
     Spmm(SpmmPlan<Untyped>),
 }
@@ -21,6 +22,7 @@ impl ww_plan {
     fn workspace_bytes(&self) -> usize {
         match &self.0 {
             Plan::Conv(plan) => plan.workspace_bytes(),
+            Plan::Bias(plan) => plan.workspace_bytes(),
             Plan::Sddmm(plan) => plan.workspace_bytes(),
             Plan::Spmm(plan) => plan.workspace_bytes(),
         }
@@ -37,6 +39,7 @@ impl ww_plan {
     pub(crate) fn belongs_elsewhere(&self) -> Error {
         let function = match self.0 {
             Plan::Conv(_) => "ww_conv_run",
+            Plan::Bias(_) => "ww_bias_run",
             Plan::Sddmm(_) => "ww_sddmm_run",
             Plan::Spmm(_) => "ww_spmm_run",
         };
@@ -56,8 +59,8 @@ pub extern "C" fn ww_plan_get_workspace_bytes(
     })
 }
 
-/// Frees a plan. A convolution's runs that it has enqueued, and graphs that captured them, stay valid. A sparse
-/// product's read tables that the plan owns, so they must have ended, and such graphs must not be launched again.
+/// Frees a plan. The runs that it has enqueued, and graphs that captured them, stay valid unless it is a sparse
+/// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched again.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_plan_destroy(plan: Option<Box<ww_plan>>) {
     drop(plan);

@@ -4,7 +4,9 @@ use std::fmt;
 
 use super::geometry::{Axis, Geometry};
 use super::problem::Problem;
-use crate::{Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Precision, Ranking, Result};
+use crate::{
+    Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Precision, Ranking, Result, Untyped,
+};
 
 /// The order of a packed tensor's axes in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -251,18 +253,16 @@ impl Conv {
     ///
     /// If the description is illegal, or the driver fails.
     pub fn bias_gradient<T: Element, V: Element>(&self, device: &Device) -> Result<BiasPlan<T, V>> {
-        let mut ones = self.shape_of(Operand::Output)?;
-        let mut filter = vec![1; ones.len()];
-        filter[0] = std::mem::replace(&mut ones[1], 1);
-        let pointwise = Self::new(ones, filter)
-            .padding(Padding::Same)
-            .memory_strides(Operand::Output, self.strides_of(Operand::Output)?)
-            .alignment(Operand::Output, self.alignments[Operand::Output as usize])
-            .alignment(Operand::Filter, 1);
-        let mut problem = Problem::new(&pointwise, Pass::Filter, [T::DTYPE, V::DTYPE])?;
-        // The general kernel takes an absent input for ones.
-        problem.input.span = 0;
-        Ranking::new(problem, Some(Algorithm::Direct), device).best()?.plan()?.typed_mixed().map(super::bias::BiasPlan)
+        self.bias_gradient_untyped(T::DTYPE, V::DTYPE, device)?.typed()
+    }
+
+    /// As [`Self::bias_gradient`], for types that are known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::bias_gradient`].
+    pub fn bias_gradient_untyped(&self, dtype: DType, result: DType, device: &Device) -> Result<BiasPlan<Untyped>> {
+        BiasPlan::new(self, [dtype, result], device)
     }
 
     fn plan<T: Element, V: Element>(&self, pass: Pass, device: &Device) -> Result<ConvPlan<T, V>> {

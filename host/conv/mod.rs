@@ -14,7 +14,7 @@ mod problem;
 mod recipe;
 mod tune;
 
-pub use self::bias::BiasPlan;
+pub use self::bias::{BiasOperands, BiasPlan};
 pub use self::description::{Conv, Layout, Operand, Pass};
 pub use self::epilogue::{Epilogue, RawOperands};
 pub(crate) use self::geometry::Axis;

@@ -77,23 +77,10 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         output: impl Into<ViewMut<'a, V>>,
         epilogue: Epilogue<'a, V>,
     ) -> Result<()> {
-        self.run_on_views(stream, Some(input.into()), filter.into(), output.into(), epilogue)
-    }
-
-    /// As [`Self::run_fused`]. Only a plan that needs no input may be given none.
-    pub(super) fn run_on_views(
-        &self,
-        stream: &Stream,
-        input: Option<View<'_, T>>,
-        filter: View<'_, T>,
-        mut output: ViewMut<'_, V>,
-        epilogue: Epilogue<'_, V>,
-    ) -> Result<()> {
         stream.device().require_same(self.device(), "plan")?;
         let [for_output, for_input, for_filter, for_bias, for_residual] = self.expectations();
-        let (input, filter) =
-            (input.map_or(Ok(0), |input| for_input.read(input, stream))?, for_filter.read(filter, stream)?);
-        let operands = RawOperands::new(input, filter, for_output.write(&mut output, stream)?);
+        let (input, filter) = (for_input.read(input.into(), stream)?, for_filter.read(filter.into(), stream)?);
+        let operands = RawOperands::new(input, filter, for_output.write(&mut output.into(), stream)?);
         let operands = epilogue.attach(operands, [for_residual, for_bias], stream)?;
         let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
         let operands = RawOperands { workspace: workspace.address(), ..operands };

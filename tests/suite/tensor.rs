@@ -49,6 +49,12 @@ impl<T: Element> Placed<T> {
         self.buffer.view_mut(self.start..).unwrap()
     }
 
+    /// The elements in logical order, of a tensor that may overlap itself.
+    pub fn stored(&self, stream: &Stream) -> Vec<f64> {
+        let memory = stream.download(&self.buffer).unwrap();
+        self.offsets.iter().map(|&offset| memory[offset].to_f64()).collect()
+    }
+
     /// The elements in logical order. Panics if anything else was written.
     pub fn values(&self, stream: &Stream) -> Vec<f64> {
         let mut memory: Vec<_> = stream.download(&self.buffer).unwrap().into_iter().map(T::to_f64).collect();

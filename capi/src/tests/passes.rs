@@ -3,6 +3,7 @@
 use warpweft::bf16;
 
 use super::*;
+use crate::bias::{ww_bias_plan, ww_bias_run};
 
 /// Runs a pass on the emulator, for a result of `N` values of f32.
 fn run<T, const N: usize>(conv: &mut ww_conv, pass: ww_pass, dtype: ww_dtype, input: &[T], filter: &[T]) -> [f32; N] {
@@ -31,6 +32,25 @@ fn a_filter_gradient_may_be_wider_than_its_operands() {
     let (x, dy) = ([1.0, 2.0, 3.0, 4.0].map(bf16::from_f32), [1.0, 10.0, 100.0].map(bf16::from_f32));
     // 321 has more bits than a bf16.
     assert_eq!(run(&mut conv([1, 1, 4], [1, 1, 2]), WW_PASS_FILTER, WW_DTYPE_BF16, &x, &dy), [321.0, 432.0]);
+}
+
+#[test]
+fn the_bias_gradient_takes_a_workspace_and_accumulates() {
+    const PIXELS: usize = 20_001;
+    let mut conv = conv([1, 1, PIXELS], [2, 1, 1]);
+    ok(ww_conv_set_alignment(Some(&mut conv), WW_OPERAND_OUTPUT, 1));
+    let plan = made(|out| ww_bias_plan(Some(&conv), WW_DTYPE_BF16, WW_DTYPE_F32, Some(&emulated()), out));
+    let dy = [1.0, -3.0].map(|value| vec![bf16::from_f32(value); PIXELS]).concat();
+    let (mut db, mut workspace, null) = ([1f32, 2.0], [u128::MAX; 64], ptr::null_mut());
+    let (gradient, bias, scratch) = (dy.as_ptr().cast(), db.as_mut_ptr().cast(), workspace.as_mut_ptr().cast());
+    let run = |bytes| unsafe { ww_bias_run(Some(&plan), gradient, bias, 2.0, 10.0, scratch, bytes, null) };
+    invalid(run(0), "the workspace has 0 bytes");
+    ok(run(1024));
+    assert_eq!(db, [40_012.0, -119_986.0]);
+    invalid(
+        unsafe { ww_conv_run(Some(&plan), gradient, gradient, bias, ptr::null(), scratch, 1024, null) },
+        "ww_bias_run",
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The filter gradient of any legal problem, and the bias gradient: any strides, alignment and size, on any GPU.
+//! The filter gradient of any legal problem: any strides, alignment and size, on any GPU.
 //!
 //! A warp sums one weight's gradient over all pixels, which its lanes take in turn, and adds the lanes up in a fixed
 //! order. It needs no workspace.
@@ -39,7 +39,7 @@ pub type Strides = [u64; 5];
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
-    /// The input, or null for all ones.
+    /// The input.
     pub input: Global<u8>,
     /// The output's gradient.
     pub gradient: Global<u8>,
@@ -135,11 +135,7 @@ impl<T: Element, V> FilterGradient<T, V> {
             }
             if inside {
                 let load = |tensor: Global<u8>, offset: u64| tensor.cast::<T>().offset(offset).load_constant().widen();
-                let value = if p.input.is_null() {
-                    T::Sum::of(1.0)
-                } else {
-                    load(p.input, from_input + image * p.input_strides[0])
-                };
+                let value = load(p.input, from_input + image * p.input_strides[0]);
                 sum.add(value, [load(p.gradient, from_output + image * p.output_strides[0])]);
             }
             pixel += u64::from(LANES);

@@ -74,6 +74,7 @@ macro_rules! families {
 }
 
 families! {
+    channel_sum = "channel_sum",
     conformance = "conformance",
     conv_direct = "conv_direct",
     conv_filter = "conv_filter",

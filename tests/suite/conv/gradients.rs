@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use warpweft::reference::Expected;
-use warpweft::{Algorithm, Conv, DType, Device, Element, Layout, Operand, Pass, Precision, Stream, bf16, f16};
+use warpweft::{Algorithm, Conv, DType, Device, Element, Layout, Operand, Pass, Stream, bf16, f16};
 
 use super::case::Case;
 use super::geometries::{Sizes, geometry, with_gaps};
@@ -15,7 +15,6 @@ use crate::{kernel_names, message, seeds};
 on_both_back_ends!(
     each_pass_matches_the_reference,
     the_gradients_are_adjoints,
-    the_bias_gradient_sums_each_channel,
     odd_channels_and_far_taps_have_gradients,
     empty_sums_leave_the_old_gradient_scaled,
     a_million_pixels_meet_the_tolerance,
@@ -90,29 +89,6 @@ fn the_gradients_are_adjoints(device: &Device) {
             result.values(&stream).into_iter().zip(own).map(|(result, &own)| result * f64::from(own)).sum::<f64>()
         });
         assert_eq!(products, [products[0]; 3], "{conv:?}");
-    }
-}
-
-fn the_bias_gradient_sums_each_channel(device: &Device) {
-    let stream = device.stream().unwrap();
-    for seed in seeds(device, 12) {
-        let mut random = Rng::with_seed(seed);
-        let conv = any_conv(&mut random);
-        let shape = conv.shape_of(Operand::Output).unwrap();
-        let (channels, pixels) = (shape[1], shape[2..].iter().product::<usize>());
-        let gradient = Fill::Noise.values::<bf16>(len(&conv, Operand::Output), &mut random);
-        let sum = |channel| {
-            let terms = gradient.iter().enumerate().filter(|(i, _)| i / pixels % channels == channel);
-            Expected::dot(DType::F32, Precision::Strict, terms.map(|(_, term)| (1.0, term.to_f64())))
-                .scaled(0.5)
-                .plus(6.0)
-        };
-        let (plan, mut bias) =
-            (conv.bias_gradient::<bf16, f32>(device).unwrap(), stream.upload(&vec![3.0; channels]).unwrap());
-        plan.run_scaled(&stream, place(&stream, &conv, Operand::Output, &gradient).view(), &mut bias, [0.5, 2.0])
-            .unwrap();
-        let sums = stream.download(&bias).unwrap();
-        assert!((0..channels).all(|channel| sum(channel).admits(sums[channel].into())), "{conv:?}");
     }
 }
 

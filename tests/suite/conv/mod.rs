@@ -1,5 +1,6 @@
 //! Convolution.
 
+mod bias;
 mod case;
 mod geometries;
 mod gradients;

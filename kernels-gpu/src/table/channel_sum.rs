@@ -1,0 +1,8 @@
+//! The sum of each channel, by whether it overlaps the launch before it.
+
+use crate::ops::channel_sum::ChannelSum;
+
+rows! { ();
+    channel_sum = ChannelSum<false>;
+    channel_sum_early = ChannelSum<true>;
+}
