@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use warpweft::reference::Expected;
 use warpweft::{Algorithm, Conv, DType, Device, Element, Layout, Operand, Pass, Stream, bf16, f16};
 
 use super::case::Case;
