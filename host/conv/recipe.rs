@@ -46,6 +46,12 @@ pub(super) enum Offer {
     Refusal { kernel: &'static str, reason: String },
 }
 
+impl Offer {
+    pub fn recipe(&self) -> Option<&Arc<dyn Recipe>> {
+        if let Self::Recipe(recipe) = self { Some(recipe) } else { None }
+    }
+}
+
 /// A family of kernels.
 pub(super) struct Family {
     pub name: &'static str,

@@ -18,7 +18,7 @@ use warpweft_kernels::instr::{
     thread::{self, block_idx_x, thread_idx_x},
     tma::{self, TensorMap},
     warp,
-    wgmma::{self, Accumulator, Columns, Descriptor},
+    wgmma::{self, Accumulator, Columns, Descriptor, Matrix},
 };
 
 const HOPPER: Gpu = Gpu { capability: 90, shared_bytes_per_block: 227 << 10, seed: 0 };

@@ -22,9 +22,9 @@ pub(crate) const RUSTFLAGS: &[&str] = &[
 /// Further flags for the kernel crate, when it is compiled for one family.
 pub(crate) fn family_flags(family: &str) -> &'static [&'static str] {
     match family {
-        // LLVM moves all that it can out of a loop, however many registers that holds. These kernels loop over whole
-        // tiles with few registers to spare, so that is left to ptxas, which counts them.
-        "conv_hopper" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
+        // LLVM moves all that it can out of a loop, however many registers that holds. These kernels have none to spare,
+        // so that is left to ptxas, which counts them.
+        "conv_hopper" | "sddmm_gather" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
         _ => &[],
     }
 }

@@ -1,11 +1,14 @@
 //! What the implicit matrix products of all tiers share: a pass as a [`Product`], copies of the operands that a kernel
 //! cannot read in place, and the way from its sums to the result.
 
+mod destination;
 mod product;
 mod sink;
 mod slide;
+mod split;
 mod staging;
 mod view;
+mod weave;
 
 use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
@@ -19,6 +22,7 @@ pub(super) use self::sink::Sink;
 pub(super) use self::slide::Slide;
 pub(super) use self::staging::Runs;
 pub(super) use self::view::{RUN_BYTES, View};
+use super::problem::Problem;
 use super::recipe::{Offer, Recipe};
 use crate::launch::Queue;
 use crate::{RawOperands, Result};
@@ -47,6 +51,22 @@ pub(super) struct Run {
     pub dense: u64,
     pub destination: Destination,
     pub partials: Partials,
+}
+
+/// A family's offers for a problem, given those that it makes for any one product.
+pub(super) fn offers(
+    problem: &Problem,
+    of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
+) -> Result<Vec<Offer>, String> {
+    let product = Product::new(problem)?;
+    let mut offers = of_product(&product)?;
+    let straight = offers.iter().filter_map(Offer::recipe).min_by(|a, b| a.estimate_us().total_cmp(&b.estimate_us()));
+    if let Some((woven, fused)) = product.woven().zip(straight.cloned()) {
+        let either =
+            |plain: &Arc<dyn Recipe>| Offer::Recipe(Arc::new(Either { plain: plain.clone(), fused: fused.clone() }));
+        offers.extend(of_product(&woven)?.iter().filter_map(Offer::recipe).map(either));
+    }
+    Ok(offers)
 }
 
 /// The recipe that stages the product's operands, runs `main`, and adds up its parts.
@@ -84,14 +104,45 @@ impl<M: MainLaunch> Recipe for Gemm<M> {
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
         let staging = &self.product.staging;
-        let destination = self.sink.destination(operands);
-        let partials = self.sink.partials(operands.workspace + staging.workspace_bytes());
+        let (destination, partials) = self.sink.targets(operands, operands.workspace + staging.workspace_bytes());
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
         unsafe {
             let [windowed, dense] = staging.enqueue(queue, self.product.addresses(operands), operands.workspace)?;
             let run = Run { windowed, dense, destination, partials };
             self.main.enqueue(queue, &run)?;
-            self.sink.enqueue(queue, &run)
+            self.sink.enqueue(queue, &run, operands.output)
         }
+    }
+}
+
+/// A woven product is rounded before it reaches the result, so a run with an epilogue goes the straight way instead.
+#[derive(Debug)]
+struct Either {
+    plain: Arc<dyn Recipe>,
+    fused: Arc<dyn Recipe>,
+}
+
+impl Display for Either {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(&self.plain, f)
+    }
+}
+
+impl Recipe for Either {
+    fn kernels(&self) -> Vec<&'static Entry> {
+        [self.plain.kernels(), self.fused.kernels()].concat()
+    }
+
+    fn estimate_us(&self) -> f64 {
+        self.plain.estimate_us()
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.plain.workspace_bytes().max(self.fused.workspace_bytes())
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { if operands.is_plain() { &self.plain } else { &self.fused }.enqueue(queue, operands) }
     }
 }

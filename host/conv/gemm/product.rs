@@ -35,6 +35,8 @@ pub(in crate::conv) struct Product {
     pub result: View,
     pub(super) result_dtype: DType,
     pub(super) staging: Staging,
+    /// Whether it holds only the phases up to the last with taps, which a second launch weaves into the result.
+    pub(super) is_woven: bool,
     /// Whether a run's `filter` is the windowed operand.
     swapped: bool,
 }
@@ -72,6 +74,7 @@ impl Product {
             result: View { element_bytes: problem.result_dtype.size() as u64, ..result },
             result_dtype: problem.result_dtype,
             staging: Staging::none(if swapped { [names[1], names[0]] } else { [names[0], names[1]] }),
+            is_woven: false,
             swapped,
         };
         product.check_counts().map(|()| product.without_skipped_pixels().merged())
@@ -86,6 +89,11 @@ impl Product {
     /// The same product, with axes of its dense operand merged.
     pub fn with_dense(&self, dense: View) -> Self {
         Self { dense, ..self.clone() }
+    }
+
+    /// The same product woven, if its phases alternate along a line that is contiguous in the result.
+    pub(super) fn woven(&self) -> Option<Self> {
+        (self.slides[0].phases > 1 && self.result.strides[WIDTH] == 1).then(|| Self { is_woven: true, ..self.clone() })
     }
 
     fn check_counts(&self) -> Result<(), String> {
@@ -168,12 +176,18 @@ impl Product {
         self.images() * self.slides.iter().map(|slide| slide.positions).product::<u64>()
     }
 
-    /// The phases that have pixels, along each axis.
+    /// The phases that it holds along each axis. None of them is without pixels.
     pub(super) fn phases_by_axis(&self) -> [u64; 3] {
-        std::array::from_fn(|i| self.slides[i].phases.min(self.result.sizes[WIDTH + i]))
+        let phases = |slide: &Slide| if self.is_woven { slide.phases_with_taps() } else { slide.phases };
+        std::array::from_fn(|i| phases(&self.slides[i]).min(self.result.sizes[WIDTH + i]))
     }
 
-    /// The phases that have pixels.
+    /// Whether each tap is in some phase that it holds.
+    pub fn has_every_tap(&self) -> bool {
+        self.slides.iter().zip(self.phases_by_axis()).all(|(slide, phases)| slide.phases_with_taps() <= phases)
+    }
+
+    /// The phases that it holds.
     pub fn phases(&self) -> u64 {
         self.phases_by_axis().iter().product()
     }

@@ -55,6 +55,12 @@ impl Slide {
         ((self.taps - 1) * self.dilation + self.phases - 1 - self.skew) / self.phases
     }
 
+    /// The phases up to the last that has a tap.
+    pub(super) fn phases_with_taps(&self) -> u64 {
+        let remainder = |tap: u64| (self.skew + self.phases - tap * self.dilation % self.phases) % self.phases;
+        (0..self.taps.min(self.phases)).map(remainder).max().unwrap_or(0) + 1
+    }
+
     /// The kernels' form, given the step in the filter's index from one tap to the next.
     pub(super) fn for_kernel(&self, tap_step: i32) -> window::Axis {
         let common = greatest_common_divisor(self.phases, self.dilation);
@@ -99,7 +105,7 @@ mod tests {
                 let (phase, corner) = (axis.taps_of((pixel % stride) as u32), axis.corner((pixel / stride) as u32));
                 let walked = (0..phase.count).map(|j| {
                     let offset = phase.offset + j * axis.dilation;
-                    assert!(u64::from(offset) <= slide.reach());
+                    assert!(u64::from(offset) <= slide.reach() && pixel % stride < slide.phases_with_taps());
                     (taps - 1 - u64::from(phase.first + j * axis.period.get()), i64::from(corner) + i64::from(offset))
                 });
                 assert_eq!(walked.collect::<Vec<_>>(), expected, "pixel {pixel} of {slide:?}");

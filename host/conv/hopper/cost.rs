@@ -129,7 +129,7 @@ impl Work {
             drain,
             busy: f64::from(schedule.tiles) / f64::from(tiles) / f64::from(target.multiprocessors),
             read_bytes,
-            written_bytes: if sink.is_split() { sink.workspace_bytes() as f64 } else { result_bytes },
+            written_bytes: if sink.workspace_bytes() > 0 { sink.workspace_bytes() as f64 } else { result_bytes },
             shares_lines: matches!(drain, Drain::ByRows)
                 && schedule.column_tiles.get() > 1
                 && !whole_lines(product.columns()),

@@ -44,21 +44,26 @@ pub(super) fn lowerings(product: &Product, target: &Target) -> Result<Vec<Loweri
 /// For a forward pass or a data gradient.
 fn over_taps(product: &Product) -> Vec<[Form; 2]> {
     let groups = product.groups;
-    let filter = match product.dense.flattened() {
-        Some(flat) if is_mappable(&flat, CHANNEL, groups) => Form::in_place(flat, false),
-        Some(flat) if is_mappable(&flat, OUTER, groups) && product.format != Format::Tf32 => Form::in_place(flat, true),
-        _ => Form { view: product.dense, copy: Some(Runs::OfChannels(RUN_BYTES)), transposed: false },
+    let copy = Form { view: product.dense, copy: Some(Runs::OfChannels(RUN_BYTES)), transposed: false };
+    let filters = match product.dense.flattened() {
+        Some(flat) if is_mappable(&flat, CHANNEL, groups) => vec![Form::in_place(flat, false)],
+        // Transposed panels are whole bands, so for narrow tiles a copy can be better.
+        Some(flat) if is_mappable(&flat, OUTER, groups) && product.format != Format::Tf32 => {
+            vec![Form::in_place(flat, true), copy]
+        }
+        _ => vec![copy],
     };
     // A slice that ran into the next group would multiply its infinities by the filter's zeros.
     let grain = if product.groups > 1 { SLICE_BYTES.into() } else { RUN_BYTES };
     let windowed = product.windowed;
     let whole_slices = product.groups == 1 || (product.channels() * windowed.element_bytes).is_multiple_of(grain);
-    if whole_slices && maps::is_mappable_across_groups(&windowed, product.groups) {
-        return vec![[Form::in_place(windowed, false), filter]];
-    }
-    let copied = Form { view: windowed, copy: Some(Runs::OfChannels(grain)), transposed: false };
-    let planes = has_planes_in_place(product).then(|| Form::in_place(windowed, true));
-    planes.into_iter().chain([copied]).map(|windowed| [windowed, filter]).collect()
+    let activations = if whole_slices && maps::is_mappable_across_groups(&windowed, groups) {
+        vec![Form::in_place(windowed, false)]
+    } else {
+        let copy = Form { view: windowed, copy: Some(Runs::OfChannels(grain)), transposed: false };
+        has_planes_in_place(product).then(|| Form::in_place(windowed, true)).into_iter().chain([copy]).collect()
+    };
+    activations.iter().flat_map(|&windowed| filters.iter().map(move |&filter| [windowed, filter])).collect()
 }
 
 /// For a filter's gradient.

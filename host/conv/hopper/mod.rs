@@ -12,6 +12,7 @@ use std::sync::Arc;
 use warpweft_kernels::ops::conv_hopper::Params;
 use warpweft_kernels::table::{Entry, conv_hopper::ROWS};
 
+use self::cost::Work;
 use self::lowering::Lowering;
 use self::tiling::Tiling;
 use super::gemm::{self, MainLaunch, Product, Run, Sink};
@@ -30,8 +31,11 @@ pub(super) const FAMILY: Family = Family {
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     target.admit(Tier::Sm90a)?;
-    let product = Product::new(problem)?;
-    let lowerings: Vec<_> = forms::lowerings(&product, target)?.into_iter().map(Arc::new).collect();
+    gemm::offers(problem, |product| offers_for(product, target))
+}
+
+fn offers_for(product: &Product, target: &Target) -> Result<Vec<Offer>, String> {
+    let lowerings: Vec<_> = forms::lowerings(product, target)?.into_iter().map(Arc::new).collect();
 
     let mut offers = Vec::new();
     for row in ROWS.iter().filter(|row| row.spec.format == product.format) {
@@ -40,8 +44,8 @@ fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
             offers.extend(Tiling::all(row.spec, lowering, target).into_iter().filter_map(|tiling| {
                 let (product, tile_rows) = (&lowering.product, tiling.schedule.tile_rows);
                 let sink = Sink::new(product, lowering.row_line(), tile_rows, tiling.parts, target)?;
-                let estimate_us = cost::Work::new(&tiling, lowering, &sink, target).estimate_us();
-                let main = Hopper { entry: &row.entry, lowering: lowering.clone(), tiling, estimate_us };
+                let work = Work::new(&tiling, lowering, &sink, target);
+                let main = Hopper { entry: &row.entry, lowering: lowering.clone(), tiling, work };
                 Some(gemm::offer(product, sink, main))
             }));
         }
@@ -58,7 +62,7 @@ struct Hopper {
     entry: &'static Entry,
     lowering: Arc<Lowering>,
     tiling: Tiling,
-    estimate_us: f64,
+    work: Work,
 }
 
 impl fmt::Display for Hopper {
@@ -77,7 +81,7 @@ impl MainLaunch for Hopper {
     }
 
     fn estimate_us(&self) -> f64 {
-        self.estimate_us
+        self.work.estimate_us()
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {

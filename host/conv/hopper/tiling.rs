@@ -116,9 +116,8 @@ impl Tiling {
         let tile_steps = u64::from(lowering.steps().div_ceil(parts) + run_phases * lowering.strip_steps());
         let legal = u64::from(tiles).max(u64::from(tiles.div_ceil(blocks)) * tile_steps) <= MAX_COUNT
             && lowering.strip_steps() * lowering.step() <= MAX_CHAIN_TERMS;
-        // Resident panels lie in the order of the steps, so every tap must be in some phase that has pixels.
-        let every_phase = product.slides.iter().map(|slide| slide.phases).product::<u64>() == product.phases();
-        let suitable = panels == Panels::Streamed || (tiles > blocks && parts == 1 && every_phase);
+        // Resident panels have a slot for each step of a tile.
+        let suitable = panels == Panels::Streamed || (tiles > blocks && parts == 1 && product.has_every_tap());
         let schedule = Schedule {
             tiles,
             blocks,

@@ -12,6 +12,8 @@ pub mod conv_filter;
 pub mod conv_hopper;
 #[cfg(any(not(one_family), family = "import"))]
 pub mod import;
+#[cfg(any(not(one_family), family = "interleave"))]
+pub mod interleave;
 #[cfg(any(not(one_family), family = "repack"))]
 pub mod repack;
 #[cfg(any(not(one_family), family = "sddmm_gather"))]

@@ -50,28 +50,11 @@ impl<const CONSUMERS: u32> Turns<CONSUMERS> {
         !self.taken || self.turn == self.consumer
     }
 
-    /// Waits until the tile before has been issued.
-    ///
-    /// # Safety
-    ///
-    /// Collective over the warpgroup, once for each of its tiles.
+    /// The turn at this tile, which may be the block's `last`.
     #[inline(always)]
-    pub unsafe fn wait(&self) {
-        if self.taken && !self.first {
-            thread::barrier_sync(1 + self.turn, 2 * WARPGROUP);
-        }
-    }
-
-    /// Lets the next tile start.
-    ///
-    /// # Safety
-    ///
-    /// Collective over the warpgroup, once for each of its tiles but the block's last.
-    #[inline(always)]
-    pub unsafe fn pass(&self) {
-        if self.taken {
-            thread::barrier_arrive(1 + self.next(), 2 * WARPGROUP);
-        }
+    pub fn current(&self, last: bool) -> Turn {
+        let barrier_if = |wanted: bool, turn: u32| if self.taken && wanted { 1 + turn } else { 0 };
+        Turn { awaited: barrier_if(!self.first, self.turn), passed: barrier_if(!last, self.next()) }
     }
 
     /// Moves to the block's next tile.
@@ -86,9 +69,41 @@ impl<const CONSUMERS: u32> Turns<CONSUMERS> {
     }
 }
 
+/// A consumer's right to issue products. It holds the barriers before and after it, or 0 for none.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    awaited: u32,
+    passed: u32,
+}
+
+impl Turn {
+    /// Waits until the tile before has been issued, so that all of its stages have landed.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warpgroup, once for each of its tiles.
+    #[inline(always)]
+    pub unsafe fn wait(self) {
+        if self.awaited != 0 {
+            thread::barrier_sync(self.awaited, 2 * WARPGROUP);
+        }
+    }
+
+    /// Lets the next tile start.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::wait`], and after it.
+    #[inline(always)]
+    pub unsafe fn pass(self) {
+        if self.passed != 0 {
+            thread::barrier_arrive(self.passed, 2 * WARPGROUP);
+        }
+    }
+}
+
 /// Issues the products of the first `USED` slices of `a` and `b(slice)`, into accumulators that lie one below another.
-/// Unless
-/// `keep`, the sums start anew.
+/// Unless `keep`, the sums start anew.
 ///
 /// A branch among a group's products would make ptxas split the group, hence the constant.
 ///

@@ -113,14 +113,17 @@ pub struct Destination {
     pub vectors: Vectors,
     /// Nonzero if the epilogue changes nothing.
     pub plain: u32,
-    /// Fills the size up to the alignment.
-    pub unused: u32,
+    /// Nonzero if it takes the product as it is, column by column. Every row of every tile is then kept.
+    pub is_matrix: u32,
 }
 
 impl Destination {
     /// Where a row goes.
     #[inline(always)]
     pub fn row_offset(&self, row: u32) -> RowOffset {
+        if self.is_matrix != 0 {
+            return RowOffset(row.into());
+        }
         let pixels = &self.pixels;
         let (phase, row) = pixels.phase_rows.div_rem(row);
         let (position, remainders) = (pixels.position(row), pixels.remainders(phase));

@@ -80,6 +80,7 @@ families! {
     conv_filter = "conv_filter",
     conv_hopper = "conv_hopper",
     import = "import",
+    interleave = "interleave",
     repack = "repack",
     sddmm_gather = "sddmm_gather",
     sddmm_hopper = "sddmm_hopper",

@@ -50,6 +50,7 @@ fn modes() -> Vec<Mode> {
         mode(tall, Pass::Forward, "input repacked"),
         Mode { multiprocessors: 8, ..mode(last(&deep), Pass::Forward, "parts") },
         mode(last(&strided), Pass::Data, "6 phases"),
+        mode(strided, Pass::Data, "woven"),
         Mode { without: "input repacked", ..mode(pointwise.clone(), Pass::Forward, "") },
         Mode { without: "gradient repacked", ..mode(pointwise.clone(), Pass::Data, "") },
         Mode { without: "repacked", ..mode(pointwise, Pass::Filter, "") },

@@ -31,26 +31,22 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CONSUM
             let patches = Shared::base() + p.buffers.patches;
             let drain = Drain::<P::Element, W, BLOCKS>::new(&p.destination, patches, warp, row, tile.column);
             drain.prefetch_residual();
-            turns.wait();
 
+            let turn = turns.current(!tiles.are_left(p));
             let main_loop = MainLoop::<P, W, BLOCKS>::new(p, &tile, strips_before);
-            let pass = || {
-                if tiles.are_left(p) {
-                    turns.pass();
-                }
-            };
             let sixteen_bits = size_of::<P::Element>() == 2;
             let (rows, bands) = (|| Rows::new(first_row), || Bands::new(p, tile.row, first_row));
             let sums = match (p.sources.transposed[0] != 0, p.sources.transposed[1] != 0 && sixteen_bits) {
                 _ if tile.strips == 0 => {
-                    pass();
+                    turn.wait();
+                    turn.pass();
                     Zeroable::zeroed()
                 }
-                (false, false) => main_loop.run::<_, Along>(rows(), pass),
-                (false, true) => main_loop.run::<_, Across>(rows(), pass),
-                (true, false) if sixteen_bits => main_loop.run::<_, Along>(bands(), pass),
-                (true, true) => main_loop.run::<_, Across>(bands(), pass),
-                (true, false) => main_loop.run::<_, Along>(Fragments::new(p, tile.row, first_row, warp), pass),
+                (false, false) => main_loop.run::<_, Along>(rows(), turn),
+                (false, true) => main_loop.run::<_, Across>(rows(), turn),
+                (true, false) if sixteen_bits => main_loop.run::<_, Along>(bands(), turn),
+                (true, true) => main_loop.run::<_, Across>(bands(), turn),
+                (true, false) => main_loop.run::<_, Along>(Fragments::new(p, tile.row, first_row, warp), turn),
             };
             drain.run(&sums, &p.partials, tile.part);
         }

@@ -9,7 +9,7 @@ use super::strips::Strips;
 use super::tiles::Tile;
 use crate::instr::wgmma::{self, Accumulator, Descriptor, Matrix, Width};
 use crate::instr::{mbarrier::Mbarrier, shared::Shared};
-use crate::pipeline::consumers::{ROW_BYTES, SLICE_BYTES, SLICES, arrive_as_warp};
+use crate::pipeline::consumers::{ROW_BYTES, SLICE_BYTES, SLICES, Turn, arrive_as_warp};
 use crate::pipeline::ring::{Ring, Slot};
 use crate::tile::product::Product;
 
@@ -80,13 +80,13 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
         }
     }
 
-    /// Computes the tile's sums and releases its stages. It calls `issued` once the last product is under way.
+    /// Computes the tile's sums and releases its stages. It holds the `turn` no longer than it issues products.
     ///
     /// # Safety
     ///
-    /// Collective over the warpgroup. The tile has strips, and those of the block's earlier tiles have all landed.
+    /// Collective over the warpgroup, once for each of its tiles that has strips.
     #[inline(always)]
-    pub unsafe fn run<S: Strips<BLOCKS>, L: Lines>(mut self, strips: S, issued: impl Fn()) -> [W::Registers; BLOCKS] {
+    pub unsafe fn run<S: Strips<BLOCKS>, L: Lines>(mut self, strips: S, turn: Turn) -> [W::Registers; BLOCKS] {
         let mut sums = [const { Accumulator::<W>::ZERO }; BLOCKS];
         for block in 0..BLOCKS {
             sums[block] = Accumulator::arbitrary();
@@ -95,6 +95,7 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
         let first_short = reduction.last_block * self.tile.block_strips;
         let mut in_segment = reduction.segment_strips.div_rem(self.tile.first_strip).1;
         let mut left = self.tile.strips;
+        turn.wait();
         loop {
             // A branch among a group's products would make ptxas split the group, hence a loop for each length.
             match if S::SKIPS_SLICES && in_segment >= first_short { reduction.last_slices } else { SLICES } {
@@ -110,7 +111,7 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
                 break;
             }
         }
-        issued();
+        turn.pass();
 
         wgmma::wait::<0>();
         if S::STAYS_IN_FLIGHT {

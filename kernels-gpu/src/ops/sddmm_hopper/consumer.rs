@@ -41,7 +41,8 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN:
                 words[i] = p.tiles.word(corner, place(i)[0] * across as u32 + place(i)[1]);
             }
 
-            turns.wait();
+            let turn = turns.current(next >= p.tiles.items);
+            turn.wait();
             let mut cursor = Cursor::at(&p.stages, steps_before);
             let mut settled = [W::Registers::zeroed(); BLOCKS];
             let mut steps_left = p.steps;
@@ -49,8 +50,8 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN:
                 let steps = if CHAIN == 0 { steps_left } else { steps_left.min(CHAIN) };
                 let last_stage = multiply::<P, W>(p, &mut cursor, steps, first_block * BLOCK_ROWS, &mut chain);
                 steps_left -= steps;
-                if steps_left == 0 && next < p.tiles.items {
-                    turns.pass();
+                if steps_left == 0 {
+                    turn.pass();
                 }
                 wgmma::wait::<0>();
                 arrive_as_warp(last_stage);

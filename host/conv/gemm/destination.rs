@@ -1,0 +1,63 @@
+//! Which row and column of a product is which element of its result.
+
+use bytemuck::Zeroable;
+use warpweft_kernels::pipeline::destination::{Destination, Pixels, Vectors};
+use warpweft_kernels::pipeline::epilogue::VECTOR;
+use warpweft_kernels::tile::divisor::Divisor;
+
+use super::view::{RUN_BYTES, SPATIAL};
+use super::{MAX_COUNT, Product};
+use crate::Pass;
+use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
+
+/// The result without its operands, as for [`Sink::new`](super::Sink::new).
+pub(super) fn destination(product: &Product, line: u64, tile_rows: u32) -> Option<Destination> {
+    let rows = Some(product.rows(line)).filter(|&rows| rows <= MAX_COUNT)?;
+    let phase_rows = Some(rows.next_multiple_of(tile_rows.into())).filter(|rows| rows * product.phases() < 1 << 31)?;
+    let ([_, height, depth], is_filter) = (SPATIAL, product.pass == Pass::Filter);
+    let result = if is_filter { product.result.merged(&[height, depth])? } else { product.result };
+    let (axes, columns) = if is_filter { ([CHANNEL, WIDTH, height], OUTER) } else { (SPATIAL, CHANNEL) };
+    let (sizes, [line_step, height_step, depth_step]) =
+        (axes.map(|i| result.sizes[i]), axes.map(|i| result.strides[i]));
+    let (extents, image_width, image_step) = if is_filter {
+        ([line, sizes[1], sizes[2]], line, line.wrapping_mul(line_step))
+    } else {
+        ([line, product.slides[1].positions, product.slides[2].positions], 0, result.strides[OUTER])
+    };
+    let divisors = |counts: [u64; 3]| counts.map(|count| Divisor::new(count as u32));
+    let destination = Destination {
+        pixel_steps: [line_step, height_step, depth_step, image_step],
+        channel_step: if product.columns() > 1 { result.strides[columns] } else { result.group_step },
+        pixels: Pixels {
+            extents: divisors(extents),
+            phases: divisors(product.phases_by_axis()),
+            phase_rows: Divisor::new(phase_rows as u32),
+            rows: rows as u32,
+            sizes: sizes.map(|size| size as u32),
+            image_width: image_width as u32,
+        },
+        group_outputs: product.columns() as u32,
+        ..Zeroable::zeroed()
+    };
+    let aligned = result.alignment >= RUN_BYTES;
+    let vectors = if aligned { vectors(&destination, RUN_BYTES / result.element_bytes) } else { Vectors::NONE };
+    Some(Destination { vectors, ..destination })
+}
+
+/// The direction in which an aligned result has vectors, given the elements in 16 bytes.
+fn vectors(destination: &Destination, run: u64) -> Vectors {
+    let Destination { pixel_steps: steps, channel_step, pixels, group_outputs, .. } = destination;
+    let whole = |count: &u64| count.is_multiple_of(run);
+    if *channel_step == 1 && group_outputs.is_multiple_of(VECTOR as u32) && steps.iter().all(whole) {
+        return Vectors::OF_COLUMNS;
+    }
+    // A run may go on into the next line, or plane, if that follows at once both in the product and in memory.
+    let (mut walked, mut kept, mut next) = (u64::from(pixels.extents[0].get()), u64::from(pixels.sizes[0]), 1);
+    while next < 3 && walked == kept && pixels.image_width == 0 && (pixels.sizes[next] == 1 || steps[next] == kept) {
+        kept *= u64::from(pixels.sizes[next]);
+        (walked, next) = (kept, next + 1);
+    }
+    let one_phase = pixels.phases.iter().all(|phases| phases.get() == 1);
+    let in_runs = [walked, kept, *channel_step].iter().chain(&steps[next..]).all(whole);
+    if steps[0] == 1 && one_phase && in_runs { Vectors::OF_ROWS } else { Vectors::NONE }
+}

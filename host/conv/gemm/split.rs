@@ -1,0 +1,100 @@
+//! The second launch that adds up the parts of a split reduction.
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::{global::Global, warp::LANES};
+use warpweft_kernels::ops::split_sum::{ITEM_FRAGMENTS, Params, SHARED_BYTES, WARPS};
+use warpweft_kernels::pipeline::destination::Pixels;
+use warpweft_kernels::pipeline::partials::{CHUNK_COLUMNS, FRAGMENT_BYTES, FRAGMENT_ROWS, Partials};
+use warpweft_kernels::table::{Entry, split_sum::ROWS};
+use warpweft_kernels::tile::divisor::Divisor;
+
+use super::{MAX_COUNT, Product, Run};
+use crate::arch::Target;
+use crate::conv::problem::CHANNEL;
+use crate::kernels::{grid_of, newest};
+use crate::launch::{Grid, Queue};
+use crate::{Pass, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Split {
+    pub entry: &'static Entry,
+    /// Without the destination and the workspace.
+    params: Params,
+}
+
+impl Split {
+    pub fn new(product: &Product, pixels: &Pixels, parts: u32, target: &Target) -> Option<Self> {
+        /// With fewer threads than this on each multiprocessor, the loads' latency shows.
+        const BUSY_THREADS: u64 = 384;
+        let rows = (product.phases() as u32 - 1) * pixels.phase_rows.get() + pixels.rows;
+        let down = rows.div_ceil(FRAGMENT_ROWS);
+        let group_fragments = (product.columns() as u32).div_ceil(CHUNK_COLUMNS) * ITEM_FRAGMENTS;
+        let row_fragments = u64::from(group_fragments) * product.groups;
+        let lanes =
+            row_fragments.checked_mul(u64::from(down) * u64::from(LANES)).filter(|&lanes| lanes <= MAX_COUNT)?;
+
+        let wanted = BUSY_THREADS * u64::from(target.multiprocessors);
+        let sharers = if lanes / u64::from(ITEM_FRAGMENTS) >= wanted {
+            1
+        } else {
+            1 << (wanted.div_ceil(lanes) as u32).next_power_of_two().max(2).min(parts).min(WARPS).ilog2()
+        };
+        let item_fragments = if sharers == 1 { ITEM_FRAGMENTS } else { 1 };
+        let taps_are_closest = product.pass == Pass::Filter && product.result.strides[CHANNEL] > 1;
+        let (taps, band_fragments) =
+            if taps_are_closest { (product.taps() as u32, pixels.image_width / FRAGMENT_ROWS) } else { (1, 1) };
+        let params = Params {
+            partials: Partials {
+                sums: Global::new(0),
+                part_fragments: lanes as u32 / LANES,
+                rows: down * FRAGMENT_ROWS,
+                row_fragments: row_fragments as u32,
+                group_fragments,
+            },
+            parts,
+            items: lanes as u32 / item_fragments,
+            sharers: Divisor::new(sharers),
+            taps: Divisor::new(taps),
+            band_fragments: Divisor::new(band_fragments),
+            bands: Divisor::new(down / taps / band_fragments),
+            group_items: Divisor::new(group_fragments / item_fragments),
+            ..Zeroable::zeroed()
+        };
+        Some(Self { entry: newest(ROWS, target, |&dtype| dtype == product.result_dtype), params })
+    }
+
+    pub fn parts(&self) -> u32 {
+        self.params.parts
+    }
+
+    /// The partial sums, at this address.
+    pub fn partials(&self, address: u64) -> Partials {
+        Partials { sums: Global::new(address), ..self.params.partials }
+    }
+
+    /// Their size.
+    pub fn workspace_bytes(&self) -> u64 {
+        u64::from(self.params.parts) * u64::from(self.params.partials.part_fragments) * u64::from(FRAGMENT_BYTES)
+    }
+
+    /// The constants were measured on an H100.
+    pub fn estimate_us(&self) -> f64 {
+        const LAUNCH_US: f64 = 1.5;
+        const READ_BYTES_PER_US: f64 = 3.5e6;
+        const STORED_SUMS_PER_US: f64 = 1.0e6;
+        let bytes = self.workspace_bytes() as f64;
+        let sums = bytes / 4.0 / f64::from(self.params.parts);
+        LAUNCH_US + bytes / READ_BYTES_PER_US + sums / STORED_SUMS_PER_US
+    }
+
+    /// # Safety
+    ///
+    /// The run's addresses are valid, and the launch before writes every kept sum of every part.
+    pub unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
+        let blocks = (self.params.items * self.params.sharers.get()).div_ceil(self.entry.threads);
+        let grid = Grid { shared_bytes: SHARED_BYTES, ..grid_of(self.entry, blocks.into()) };
+        let params = Params { destination: run.destination, partials: run.partials, ..self.params };
+        // SAFETY: the caller's contract.
+        unsafe { queue.launch(self.entry, grid, &params) }
+    }
+}

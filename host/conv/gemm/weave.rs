@@ -1,0 +1,78 @@
+//! The second launch that weaves a strided data gradient's phases into the result.
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::interleave::{CHANNELS, Params};
+use warpweft_kernels::pipeline::destination::{Destination, Vectors};
+use warpweft_kernels::table::{Entry, interleave::ROWS};
+use warpweft_kernels::tile::divisor::Divisor;
+
+use super::view::SPATIAL;
+use super::{MAX_COUNT, Product};
+use crate::Result;
+use crate::arch::Target;
+use crate::conv::problem::CHANNEL;
+use crate::kernels::{grid_of, newest};
+use crate::launch::{Grid, Queue};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Weave {
+    pub entry: &'static Entry,
+    /// Without the addresses.
+    params: Params,
+    blocks: u64,
+    element_bytes: u64,
+}
+
+impl Weave {
+    /// For a main launch that would otherwise write to `straight`. Also returns the matrix that it writes instead.
+    pub fn new(product: &Product, straight: &Destination, target: &Target) -> Option<(Self, Destination)> {
+        let (result, pixels) = (&product.result, &straight.pixels);
+        let entry = newest(ROWS, target, |&size| size as u64 == result.element_bytes);
+        let count = Some(result.elements() / result.sizes[CHANNEL]).filter(|&count| count <= MAX_COUNT)? as u32;
+        let (channels, pixel_blocks) = ((product.groups * product.columns()) as u32, count.div_ceil(entry.threads));
+        let blocks = u64::from(pixel_blocks) * u64::from(channels.div_ceil(CHANNELS));
+        let ([line, height, depth], phases) = (pixels.extents.map(Divisor::get), pixels.phases.map(Divisor::get));
+        let phase_rows = pixels.phase_rows.get();
+        let params = Params {
+            pixel_steps: straight.pixel_steps,
+            channel_step: straight.channel_step,
+            sizes: SPATIAL.map(|axis| Divisor::new(result.sizes[axis] as u32)),
+            strides: product.slides.map(|slide| Divisor::new(slide.phases as u32)),
+            phases,
+            phase_rows: [1, phases[0], phases[0] * phases[1]].map(|phases| phases * phase_rows),
+            position_rows: [1, line, line * height, line * height * depth],
+            rows: product.phases() as u32 * phase_rows,
+            pixels: count,
+            channels,
+            pixel_blocks: Divisor::new(pixel_blocks),
+            ..Params::zeroed()
+        };
+        let matrix =
+            Destination { channel_step: params.rows.into(), vectors: Vectors::OF_ROWS, is_matrix: 1, ..*straight };
+        let weave = Self { entry, params, blocks, element_bytes: result.element_bytes };
+        (blocks <= Grid::MAX_BLOCKS.into()).then_some((weave, matrix))
+    }
+
+    /// The size of the matrix.
+    pub fn workspace_bytes(&self) -> u64 {
+        u64::from(self.params.rows) * u64::from(self.params.channels) * self.element_bytes
+    }
+
+    /// The constants were measured on an H100.
+    pub fn estimate_us(&self) -> f64 {
+        const LAUNCH_US: f64 = 1.5;
+        const BYTES_PER_US: f64 = 2.5e6;
+        let written = f64::from(self.params.pixels) * f64::from(self.params.channels) * self.element_bytes as f64;
+        LAUNCH_US + (self.workspace_bytes() as f64 + written) / BYTES_PER_US
+    }
+
+    /// # Safety
+    ///
+    /// The launch before writes the matrix at `from`, and the result is at `to`.
+    pub unsafe fn enqueue(&self, queue: Queue<'_>, from: u64, to: u64) -> Result<()> {
+        let params = Params { from: Global::new(from), to: Global::new(to), ..self.params };
+        // SAFETY: the caller's contract.
+        unsafe { queue.launch(self.entry, grid_of(self.entry, self.blocks), &params) }
+    }
+}
