@@ -71,6 +71,7 @@ pub mod cp_async;
 pub mod entry;
 pub mod float;
 pub mod global;
+pub mod hint;
 pub mod integer;
 pub mod mbarrier;
 pub mod mma;
