@@ -177,7 +177,7 @@ impl Product {
     }
 
     /// The phases that it holds along each axis. None of them is without pixels.
-    pub(super) fn phases_by_axis(&self) -> [u64; 3] {
+    pub fn phases_by_axis(&self) -> [u64; 3] {
         let phases = |slide: &Slide| if self.is_woven { slide.phases_with_taps() } else { slide.phases };
         std::array::from_fn(|i| phases(&self.slides[i]).min(self.result.sizes[WIDTH + i]))
     }

@@ -53,7 +53,8 @@ impl Pixels {
 pub struct RowOffset(pub u64);
 
 impl RowOffset {
-    const DROPPED: Self = Self(u64::MAX);
+    /// A row without a pixel.
+    pub const DROPPED: Self = Self(u64::MAX);
 
     /// Whether the row has a pixel.
     #[inline(always)]

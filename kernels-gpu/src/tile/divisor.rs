@@ -40,6 +40,17 @@ macro_rules! divisor {
                 self.value
             }
 
+            /// `if first { a } else { b }`, word by word. Choosing a whole struct would put both in local memory.
+            #[inline(always)]
+            pub fn select(first: bool, a: &Self, b: &Self) -> Self {
+                let word = |a: $word, b: $word| if first { a } else { b };
+                Self {
+                    value: word(a.value, b.value),
+                    multiplier: word(a.multiplier, b.multiplier),
+                    shift: word(a.shift, b.shift),
+                }
+            }
+
             /// The quotient and the remainder of a `dividend` up to [`Self::MAX`].
             #[inline(always)]
             pub fn div_rem(self, dividend: $word) -> ($word, $word) {
