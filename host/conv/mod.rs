@@ -1,5 +1,6 @@
 //! Convolution: a description is validated into a problem, the planner ranks recipes for it, and a plan runs one.
 
+mod ampere;
 mod bias;
 mod description;
 mod direct;

@@ -4,6 +4,8 @@
 pub mod channel_sum;
 #[cfg(any(not(one_family), family = "conformance"))]
 pub mod conformance;
+#[cfg(any(not(one_family), family = "conv_ampere"))]
+pub mod conv_ampere;
 #[cfg(any(not(one_family), family = "conv_direct"))]
 pub mod conv_direct;
 #[cfg(any(not(one_family), family = "conv_filter"))]

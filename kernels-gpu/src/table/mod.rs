@@ -76,6 +76,7 @@ macro_rules! families {
 families! {
     channel_sum = "channel_sum",
     conformance = "conformance",
+    conv_ampere = "conv_ampere",
     conv_direct = "conv_direct",
     conv_filter = "conv_filter",
     conv_hopper = "conv_hopper",

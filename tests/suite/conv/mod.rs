@@ -1,5 +1,6 @@
 //! Convolution.
 
+mod ampere;
 mod bias;
 mod case;
 mod geometries;

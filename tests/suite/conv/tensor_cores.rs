@@ -18,7 +18,7 @@ on_both_back_ends!(
 );
 
 const LAYOUTS: [Layout; 2] = [Layout::ChannelsFirst, Layout::ChannelsLast];
-const TIERS: [Tier; 1] = [Tier::Sm90a];
+const TIERS: [Tier; 2] = [Tier::Sm80, Tier::Sm90a];
 
 /// Forces the tensor cores, which for f32 means TF32.
 pub fn on_tensor_cores(conv: Conv) -> Conv {

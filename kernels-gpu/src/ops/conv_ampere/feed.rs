@@ -1,0 +1,271 @@
+//! What a step copies, in each pass.
+//!
+//! The windowed operand's panel always has a position in each row and terms along it. One of the two stays the same
+//! for a whole tile, and a lane keeps their keys. A lane works out one key of the other kind in each step, and takes
+//! the rest that it needs from its neighbours.
+
+use core::marker::PhantomData;
+
+use super::gather::{Key, Matrix, dot};
+use super::panel::Panel;
+use super::schedule::Tile;
+use super::{Params, Seat, Variant};
+use crate::instr::warp::{self, LANES};
+use crate::instr::{hint::opaque, shared::Shared};
+
+/// The most passes, or sweeps, over a panel of the windowed operand.
+const MAX_KEYS: usize = 16;
+
+/// The operands of a block's tile.
+pub(super) trait Feed {
+    /// The panels of the windowed and the dense operand.
+    const PANELS: [Panel; 2];
+    /// What the copies of a step share.
+    type Step;
+
+    /// The steps of the tile.
+    fn steps(&self) -> u32;
+
+    /// A step past the last is all zeros.
+    fn step(&self, p: &Params, index: u32) -> Self::Step;
+
+    /// Starts the copies of one pass over the windowed operand's panel.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp, and the stage is free.
+    unsafe fn copy_windowed(&self, p: &Params, step: &Self::Step, stage: Shared, pass: u32);
+
+    /// The same for the dense operand.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::copy_windowed`].
+    unsafe fn copy_dense(&self, p: &Params, step: &Self::Step, stage: Shared, pass: u32);
+}
+
+/// A feed that can be set up for a tile.
+pub(super) trait NewFeed: Feed {
+    /// # Safety
+    ///
+    /// Collective over the warp.
+    unsafe fn new(p: &Params, tile: &Tile, seat: Seat) -> Self;
+
+    /// The same feed, for a dense operand whose runs go along the product's columns.
+    fn transposed(&self) -> impl Feed;
+}
+
+/// What both kinds of feed know.
+#[derive(Clone, Copy)]
+struct Source<K> {
+    matrix: Matrix,
+    seat: Seat,
+    /// The start and the end of the tile's reduction.
+    range: [u32; 2],
+    /// The dense operand's offset at the tile's group and phase.
+    dense_origin: u32,
+    /// The tile's first column.
+    column: u32,
+    variant: PhantomData<K>,
+}
+
+impl<K: Variant> Source<K> {
+    const WINDOWED: Panel = Panel::windowed(&K::SPEC);
+    const TRANSPOSED: Panel = Panel::dense(&K::SPEC, true);
+
+    #[inline(always)]
+    fn new(p: &Params, tile: &Tile, seat: Seat) -> Self {
+        let (steps, group) = (&p.dense_steps, tile.column.group);
+        let matrix = Matrix::new(&p.gather, group, (!K::SPEC.sums_positions).then_some(tile.remainders));
+        let length = if K::SPEC.sums_positions { p.gather.positions } else { matrix.terms };
+        let range = p.schedule.part_of(tile, length);
+        let dense_origin = dot(steps.origin + group * steps.group, matrix.first_tap, steps.axes);
+        Self { matrix, seat, range, dense_origin, column: tile.column.index, variant: PhantomData }
+    }
+
+    #[inline(always)]
+    fn steps(&self) -> u32 {
+        (self.range[1] - self.range[0]).div_ceil(K::SPEC.step_length())
+    }
+
+    /// # Safety
+    ///
+    /// The stage is free.
+    #[inline(always)]
+    unsafe fn copy_windowed(&self, p: &Params, stage: Shared, which: [u32; 2], position: Key, term: Key) {
+        let (offset, exists) = p.gather.run(position, term);
+        Self::WINDOWED.copy(stage, self.seat, which, p.windowed.offset(offset.into()), exists);
+    }
+
+    /// Copies the tile's columns of the dense operand's row at `offset`, if it `exists`.
+    ///
+    /// # Safety
+    ///
+    /// The stage is free.
+    #[inline(always)]
+    unsafe fn copy_columns(&self, p: &Params, stage: Shared, pass: u32, offset: u32, exists: bool) {
+        let (panel, run_elements) = (Self::TRANSPOSED, K::SPEC.run_elements());
+        let first = self.column / run_elements + panel.lanes_run(self.seat.lane, 0);
+        let from = p.dense.offset(offset.wrapping_add(first).into());
+        let columns_left = left_if(exists, p.destination.group_outputs, first * run_elements);
+        for sweep in 0..panel.sweeps() {
+            let skip = sweep * panel.sweep_runs();
+            let exists = ((skip * run_elements) as i32) < columns_left;
+            panel.copy(stage, self.seat, [pass, sweep], from.offset(skip.into()), exists);
+        }
+    }
+}
+
+/// The columns from `first` up to `end` if a row `exists`, and otherwise none. One comparison then decides each copy.
+#[inline(always)]
+fn left_if(exists: bool, end: u32, first: u32) -> i32 {
+    opaque(if exists { end.wrapping_sub(first) } else { 0 }) as i32
+}
+
+/// The forward pass and the data gradient, which sum over terms. A `TRANSPOSED` filter has its runs along the columns.
+pub(super) struct AlongTerms<K, const TRANSPOSED: bool> {
+    source: Source<K>,
+    /// This lane's position in each pass.
+    positions: [Key; MAX_KEYS],
+}
+
+/// This lane's term in a step.
+pub(super) struct TermStep {
+    key: Key,
+    /// The filter's offset at that term and the group's first column.
+    filter: u32,
+    /// The terms from the step's first to the end.
+    left: i32,
+}
+
+impl<K: Variant> NewFeed for AlongTerms<K, false> {
+    #[inline(always)]
+    unsafe fn new(p: &Params, tile: &Tile, seat: Seat) -> Self {
+        let (source, panel) = (Source::new(p, tile, seat), Source::<K>::WINDOWED);
+        let (mut positions, mut own) = ([Key::default(); MAX_KEYS], Key::default());
+        for pass in 0..panel.passes() {
+            let skip = pass * panel.pass_rows();
+            if skip.is_multiple_of(LANES) {
+                let index = tile.row_in_phase + seat.warp * panel.warp_rows + skip + seat.lane;
+                own = source.matrix.position(&p.gather, index, p.gather.positions).key;
+            }
+            positions[pass as usize] = own.of_lane(panel.lanes_row(seat.lane, pass));
+        }
+        Self { source, positions }
+    }
+
+    #[inline(always)]
+    fn transposed(&self) -> impl Feed {
+        AlongTerms::<K, true> { source: self.source, positions: self.positions }
+    }
+}
+
+impl<K: Variant, const TRANSPOSED: bool> Feed for AlongTerms<K, TRANSPOSED> {
+    const PANELS: [Panel; 2] = [Source::<K>::WINDOWED, Panel::dense(&K::SPEC, TRANSPOSED)];
+    type Step = TermStep;
+
+    #[inline(always)]
+    fn steps(&self) -> u32 {
+        self.source.steps()
+    }
+
+    #[inline(always)]
+    fn step(&self, p: &Params, index: u32) -> TermStep {
+        let Source { matrix, seat, range: [start, end], dense_origin, .. } = &self.source;
+        let first = opaque(start + index * K::SPEC.step_length());
+        let term = matrix.term(&p.gather, first + Self::PANELS[0].lanes_run(seat.lane, 0), *end);
+        let filter = dot(dot(*dense_origin, term.tap, p.dense_steps.taps), [term.run], [p.dense_steps.run]);
+        TermStep { key: term.key, filter, left: end.wrapping_sub(first) as i32 }
+    }
+
+    #[inline(always)]
+    unsafe fn copy_windowed(&self, p: &Params, step: &TermStep, stage: Shared, pass: u32) {
+        self.source.copy_windowed(p, stage, [pass, 0], self.positions[pass as usize], step.key);
+    }
+
+    #[inline(always)]
+    unsafe fn copy_dense(&self, p: &Params, step: &TermStep, stage: Shared, pass: u32) {
+        let (Source { seat, column, .. }, panel) = (&self.source, Self::PANELS[1]);
+        let (row, skip) = (seat.warp * panel.warp_rows + panel.lanes_row(seat.lane, 0), pass * panel.pass_rows());
+        if TRANSPOSED {
+            let (term, channel) = ((row + skip) / K::SPEC.run_elements(), (row + skip) % K::SPEC.run_elements());
+            let offset = dot(warp::shuffle(step.filter, term), [channel], [p.dense_steps.row]);
+            self.source.copy_columns(p, stage, pass, offset, (term as i32) < step.left);
+        } else {
+            let has_term = (panel.lanes_run(seat.lane, 0) as i32) < step.left;
+            let columns_left = left_if(has_term, p.destination.group_outputs, column + row);
+            let offset =
+                dot(opaque(dot(step.filter, [column + row], [p.dense_steps.row])), [skip], [p.dense_steps.row]);
+            panel.copy(stage, *seat, [pass, 0], p.dense.offset(offset.into()), (skip as i32) < columns_left);
+        }
+    }
+}
+
+/// The filter gradient, which sums over positions.
+#[derive(Clone, Copy)]
+pub(super) struct AlongPositions<K> {
+    source: Source<K>,
+    /// This lane's term in each sweep.
+    terms: [Key; MAX_KEYS],
+}
+
+/// In lane `l`, the position of row `l` of those that the warp copies in a step.
+pub(super) struct PositionStep {
+    key: Key,
+    /// The offset of the output's gradient at that position and the group's first column.
+    gradient: u32,
+    /// The positions from the warp's first to the end.
+    left: i32,
+}
+
+impl<K: Variant> NewFeed for AlongPositions<K> {
+    #[inline(always)]
+    unsafe fn new(p: &Params, tile: &Tile, seat: Seat) -> Self {
+        let (source, panel) = (Source::new(p, tile, seat), Source::<K>::WINDOWED);
+        let mut terms = [Key::default(); MAX_KEYS];
+        for sweep in 0..panel.sweeps() {
+            let index = tile.row / K::SPEC.run_elements() + panel.lanes_run(seat.lane, sweep);
+            terms[sweep as usize] = source.matrix.term(&p.gather, index, source.matrix.terms).key;
+        }
+        Self { source, terms }
+    }
+
+    #[inline(always)]
+    fn transposed(&self) -> impl Feed {
+        *self
+    }
+}
+
+impl<K: Variant> Feed for AlongPositions<K> {
+    const PANELS: [Panel; 2] = [Source::<K>::WINDOWED, Source::<K>::TRANSPOSED];
+    type Step = PositionStep;
+
+    #[inline(always)]
+    fn steps(&self) -> u32 {
+        self.source.steps()
+    }
+
+    #[inline(always)]
+    fn step(&self, p: &Params, index: u32) -> PositionStep {
+        let Source { matrix, seat, range: [start, end], dense_origin, .. } = &self.source;
+        let first = opaque(start + index * K::SPEC.step_length() + seat.warp * Self::PANELS[0].warp_rows);
+        let position = matrix.position(&p.gather, first + seat.lane, *end);
+        let [width, height, depth] = p.dense_steps.axes;
+        let gradient = dot(*dense_origin, position.place, [width, height, depth, p.dense_steps.image]);
+        PositionStep { key: position.key, gradient, left: end.wrapping_sub(first) as i32 }
+    }
+
+    #[inline(always)]
+    unsafe fn copy_windowed(&self, p: &Params, step: &PositionStep, stage: Shared, pass: u32) {
+        let position = step.key.of_lane(Self::PANELS[0].lanes_row(self.source.seat.lane, pass));
+        for sweep in 0..Self::PANELS[0].sweeps() {
+            self.source.copy_windowed(p, stage, [pass, sweep], position, self.terms[sweep as usize]);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn copy_dense(&self, p: &Params, step: &PositionStep, stage: Shared, pass: u32) {
+        let row = Self::PANELS[1].lanes_row(self.source.seat.lane, pass);
+        self.source.copy_columns(p, stage, pass, warp::shuffle(step.gradient, row), (row as i32) < step.left);
+    }
+}

@@ -1,0 +1,77 @@
+//! Which block has which tile.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Spec;
+use crate::pipeline::destination::{Column, Pixels};
+use crate::tile::divisor::Divisor;
+
+/// Tiles go by part, batch, phase, group, column and, innermost, the rows of a *batch*. Blocks take them in turn.
+///
+/// So the blocks that run together read the same pixels and the same columns, and find them in L2.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Schedule {
+    /// The tiles of all parts.
+    pub tiles: u32,
+    /// The terms, or a filter gradient's positions, of a part: whole steps.
+    pub part_length: u32,
+    /// The tiles of a part.
+    pub part_tiles: Divisor,
+    /// The tiles of a whole batch.
+    pub batch_tiles: Divisor,
+    /// The whole batches of a part.
+    pub batches: u32,
+    /// The tiles down a whole batch, and down a shorter one after those.
+    pub down: [Divisor; 2],
+    /// The tiles across a group.
+    pub across: Divisor,
+    /// The groups.
+    pub groups: Divisor,
+    /// Along each axis, the remainder of the phase that goes first. If it has the most taps, short tiles come last.
+    pub first_remainders: [u32; 3],
+}
+
+/// A rectangle of one part of the product.
+#[derive(Clone, Copy)]
+pub(super) struct Tile {
+    pub part: u32,
+    pub remainders: [u32; 3],
+    /// The first row, among those of its phase.
+    pub row_in_phase: u32,
+    /// The first row, among those of all phases.
+    pub row: u32,
+    /// The first column.
+    pub column: Column,
+}
+
+impl Schedule {
+    #[inline(always)]
+    pub(super) fn tile(&self, index: u32, spec: &Spec, pixels: &Pixels) -> Tile {
+        let (part, rest) = self.part_tiles.div_rem(index);
+        let (batch, rest) = self.batch_tiles.div_rem(rest);
+        let (rest, down) = Divisor::select(batch < self.batches, &self.down[0], &self.down[1]).div_rem(rest);
+        let (rest, across) = self.across.div_rem(rest);
+        let (turn, group) = self.groups.div_rem(rest);
+
+        let (mut remainders, mut phase) = (self.first_remainders, 0);
+        if !spec.sums_positions {
+            let later = pixels.remainders(turn);
+            for i in (0..3).rev() {
+                let (phases, remainder) = (pixels.phases[i].get(), remainders[i] + later[i]);
+                remainders[i] = if remainder < phases { remainder } else { remainder - phases };
+                phase = phase * phases + remainders[i];
+            }
+        }
+        let row_in_phase = (batch * self.down[0].get() + down) * spec.rows();
+        let row = phase * pixels.phase_rows.get() + row_in_phase;
+        Tile { part, remainders, row_in_phase, row, column: Column { group, index: across * spec.columns() } }
+    }
+
+    /// The start and the end of a tile's part of a reduction of `length`.
+    #[inline(always)]
+    pub(super) fn part_of(&self, tile: &Tile, length: u32) -> [u32; 2] {
+        let start = tile.part * self.part_length;
+        [start.min(length), (start + self.part_length).min(length)]
+    }
+}
