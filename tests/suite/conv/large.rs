@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use warpweft::reference::Convolution;
-use warpweft::{Conv, Device, Element, Layout, Operand, bf16, f16};
+use warpweft::{Conv, Device, Element, Layout, Operand, Tier, bf16, f16};
 
 use crate::tensor::{Fill, repeated};
 
@@ -85,6 +85,10 @@ fn offset_of(index: &[usize], strides: &[usize]) -> usize {
     index.iter().zip(strides).map(|(index, stride)| index * stride).sum()
 }
 
+fn tensor_core_tiers() -> [Device; 2] {
+    [Tier::Sm80, Tier::Sm90a].map(|tier| Device::cuda(0).unwrap().with_max_tier(tier))
+}
+
 #[test]
 #[cfg(feature = "emulator")]
 fn size_alone_never_rules_the_tensor_cores_out() {
@@ -99,17 +103,19 @@ fn size_alone_never_rules_the_tensor_cores_out() {
 #[test]
 #[ignore = "needs a GPU with 16 GiB and the `cuda` feature"]
 fn offsets_past_32_bits_are_right() {
-    let device = Device::cuda(0).unwrap();
-    MANY_TILES.check::<bf16>(&device);
-    MANY_BYTES.check::<bf16>(&device);
-    ONE_HUGE_IMAGE.check::<f16>(&device);
+    for device in tensor_core_tiers() {
+        MANY_TILES.check::<bf16>(&device);
+        MANY_BYTES.check::<bf16>(&device);
+        ONE_HUGE_IMAGE.check::<f16>(&device);
+    }
 }
 
 #[test]
 #[ignore = "needs an otherwise idle GPU with 16 GiB and the `cuda` feature"]
 fn there_is_no_cliff_at_two_to_the_31_elements() {
-    let device = Device::cuda(0).unwrap();
-    let below = Large { input: &[63, 128, 513, 513], ..HUGE_BATCH }.check::<bf16>(&device);
-    let above = HUGE_BATCH.check::<bf16>(&device);
-    assert!(above.div_duration_f64(below) < 1.15, "63 images take {below:?}, and 64 take {above:?}");
+    for device in tensor_core_tiers() {
+        let below = Large { input: &[63, 128, 513, 513], ..HUGE_BATCH }.check::<bf16>(&device);
+        let above = HUGE_BATCH.check::<bf16>(&device);
+        assert!(above.div_duration_f64(below) < 1.15, "63 images take {below:?}, and 64 take {above:?}");
+    }
 }
