@@ -1,8 +1,8 @@
 //! Convolution from Ampere on: an implicit matrix product on `mma.sync`.
 //!
-//! A block works on one tile of one part of the product at a time, and each warp on a rectangle of its sums. All threads
-//! gather both operands with `cp.async`, in *runs* of 16 bytes, into a ring of stages. Padding arrives as zeros. A tile's
-//! first copies start before the sums of the tile before are stored.
+//! A block works on one tile of one part of the product at a time, and each warp on a rectangle of its sums. All
+//! threads gather both operands with `cp.async`, in *runs* of 16 bytes, into a ring of stages. Padding arrives as
+//! zeros. A tile's first copies start before the sums of the tile before are stored.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -156,8 +156,8 @@ impl Spec {
         (self.rows() + self.columns()) * self.step_bytes
     }
 
-    /// The start of the shared memory that sums are stored through. A block that has `several` tiles is copying into all
-    /// stages but the last by then.
+    /// The start of the shared memory that sums are stored through. A block that has `several` tiles is copying into
+    /// all stages but the last by then.
     pub fn patches(&self, stages: u32, several: bool) -> u32 {
         if several { (stages - 1) * self.stage_bytes() } else { 0 }
     }

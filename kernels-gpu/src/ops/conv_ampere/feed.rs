@@ -13,7 +13,7 @@ use super::{Params, Seat, Variant};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{hint::opaque, shared::Shared};
 
-/// The most passes, or sweeps, over a panel of the windowed operand.
+/// The most laps, or sweeps, over a panel of the windowed operand.
 const MAX_KEYS: usize = 16;
 
 /// The operands of a block's tile.
@@ -29,19 +29,19 @@ pub(super) trait Feed {
     /// A step past the last is all zeros.
     fn step(&self, p: &Params, index: u32) -> Self::Step;
 
-    /// Starts the copies of one pass over the windowed operand's panel.
+    /// Starts the copies of one lap over the windowed operand's panel.
     ///
     /// # Safety
     ///
     /// Collective over the warp, and the stage is free.
-    unsafe fn copy_windowed(&self, p: &Params, step: &Self::Step, stage: Shared, pass: u32);
+    unsafe fn copy_windowed(&self, p: &Params, step: &Self::Step, stage: Shared, lap: u32);
 
     /// The same for the dense operand.
     ///
     /// # Safety
     ///
     /// As [`Self::copy_windowed`].
-    unsafe fn copy_dense(&self, p: &Params, step: &Self::Step, stage: Shared, pass: u32);
+    unsafe fn copy_dense(&self, p: &Params, step: &Self::Step, stage: Shared, lap: u32);
 }
 
 /// A feed that can be set up for a tile.
@@ -103,7 +103,7 @@ impl<K: Variant> Source<K> {
     ///
     /// The stage is free.
     #[inline(always)]
-    unsafe fn copy_columns(&self, p: &Params, stage: Shared, pass: u32, offset: u32, exists: bool) {
+    unsafe fn copy_columns(&self, p: &Params, stage: Shared, lap: u32, offset: u32, exists: bool) {
         let (panel, run_elements) = (Self::TRANSPOSED, K::SPEC.run_elements());
         let first = self.column / run_elements + panel.lanes_run(self.seat.lane, 0);
         let from = p.dense.offset(offset.wrapping_add(first).into());
@@ -111,7 +111,7 @@ impl<K: Variant> Source<K> {
         for sweep in 0..panel.sweeps() {
             let skip = sweep * panel.sweep_runs();
             let exists = ((skip * run_elements) as i32) < columns_left;
-            panel.copy(stage, self.seat, [pass, sweep], from.offset(skip.into()), exists);
+            panel.copy(stage, self.seat, [lap, sweep], from.offset(skip.into()), exists);
         }
     }
 }
@@ -125,7 +125,7 @@ fn left_if(exists: bool, end: u32, first: u32) -> i32 {
 /// The forward pass and the data gradient, which sum over terms. A `TRANSPOSED` filter has its runs along the columns.
 pub(super) struct AlongTerms<K, const TRANSPOSED: bool> {
     source: Source<K>,
-    /// This lane's position in each pass.
+    /// This lane's position in each lap.
     positions: [Key; MAX_KEYS],
 }
 
@@ -143,13 +143,13 @@ impl<K: Variant> NewFeed for AlongTerms<K, false> {
     unsafe fn new(p: &Params, tile: &Tile, seat: Seat) -> Self {
         let (source, panel) = (Source::new(p, tile, seat), Source::<K>::WINDOWED);
         let (mut positions, mut own) = ([Key::default(); MAX_KEYS], Key::default());
-        for pass in 0..panel.passes() {
-            let skip = pass * panel.pass_rows();
+        for lap in 0..panel.laps() {
+            let skip = lap * panel.lap_rows();
             if skip.is_multiple_of(LANES) {
                 let index = tile.row_in_phase + seat.warp * panel.warp_rows + skip + seat.lane;
                 own = source.matrix.position(&p.gather, index, p.gather.positions).key;
             }
-            positions[pass as usize] = own.of_lane(panel.lanes_row(seat.lane, pass));
+            positions[lap as usize] = own.of_lane(panel.lanes_row(seat.lane, lap));
         }
         Self { source, positions }
     }
@@ -179,24 +179,24 @@ impl<K: Variant, const TRANSPOSED: bool> Feed for AlongTerms<K, TRANSPOSED> {
     }
 
     #[inline(always)]
-    unsafe fn copy_windowed(&self, p: &Params, step: &TermStep, stage: Shared, pass: u32) {
-        self.source.copy_windowed(p, stage, [pass, 0], self.positions[pass as usize], step.key);
+    unsafe fn copy_windowed(&self, p: &Params, step: &TermStep, stage: Shared, lap: u32) {
+        self.source.copy_windowed(p, stage, [lap, 0], self.positions[lap as usize], step.key);
     }
 
     #[inline(always)]
-    unsafe fn copy_dense(&self, p: &Params, step: &TermStep, stage: Shared, pass: u32) {
+    unsafe fn copy_dense(&self, p: &Params, step: &TermStep, stage: Shared, lap: u32) {
         let (Source { seat, column, .. }, panel) = (&self.source, Self::PANELS[1]);
-        let (row, skip) = (seat.warp * panel.warp_rows + panel.lanes_row(seat.lane, 0), pass * panel.pass_rows());
+        let (row, skip) = (seat.warp * panel.warp_rows + panel.lanes_row(seat.lane, 0), lap * panel.lap_rows());
         if TRANSPOSED {
             let (term, channel) = ((row + skip) / K::SPEC.run_elements(), (row + skip) % K::SPEC.run_elements());
             let offset = dot(warp::shuffle(step.filter, term), [channel], [p.dense_steps.row]);
-            self.source.copy_columns(p, stage, pass, offset, (term as i32) < step.left);
+            self.source.copy_columns(p, stage, lap, offset, (term as i32) < step.left);
         } else {
             let has_term = (panel.lanes_run(seat.lane, 0) as i32) < step.left;
             let columns_left = left_if(has_term, p.destination.group_outputs, column + row);
             let offset =
                 dot(opaque(dot(step.filter, [column + row], [p.dense_steps.row])), [skip], [p.dense_steps.row]);
-            panel.copy(stage, *seat, [pass, 0], p.dense.offset(offset.into()), (skip as i32) < columns_left);
+            panel.copy(stage, *seat, [lap, 0], p.dense.offset(offset.into()), (skip as i32) < columns_left);
         }
     }
 }
@@ -256,16 +256,16 @@ impl<K: Variant> Feed for AlongPositions<K> {
     }
 
     #[inline(always)]
-    unsafe fn copy_windowed(&self, p: &Params, step: &PositionStep, stage: Shared, pass: u32) {
-        let position = step.key.of_lane(Self::PANELS[0].lanes_row(self.source.seat.lane, pass));
+    unsafe fn copy_windowed(&self, p: &Params, step: &PositionStep, stage: Shared, lap: u32) {
+        let position = step.key.of_lane(Self::PANELS[0].lanes_row(self.source.seat.lane, lap));
         for sweep in 0..Self::PANELS[0].sweeps() {
-            self.source.copy_windowed(p, stage, [pass, sweep], position, self.terms[sweep as usize]);
+            self.source.copy_windowed(p, stage, [lap, sweep], position, self.terms[sweep as usize]);
         }
     }
 
     #[inline(always)]
-    unsafe fn copy_dense(&self, p: &Params, step: &PositionStep, stage: Shared, pass: u32) {
-        let row = Self::PANELS[1].lanes_row(self.source.seat.lane, pass);
-        self.source.copy_columns(p, stage, pass, warp::shuffle(step.gradient, row), (row as i32) < step.left);
+    unsafe fn copy_dense(&self, p: &Params, step: &PositionStep, stage: Shared, lap: u32) {
+        let row = Self::PANELS[1].lanes_row(self.source.seat.lane, lap);
+        self.source.copy_columns(p, stage, lap, warp::shuffle(step.gradient, row), (row as i32) < step.left);
     }
 }

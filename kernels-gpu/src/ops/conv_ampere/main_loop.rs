@@ -74,15 +74,15 @@ pub(super) unsafe fn multiply<K: Variant, F: Feed>(p: &Params, feed: &F, seat: S
 /// Collective over the warp, and the stage is free.
 #[inline(always)]
 unsafe fn copy_share<F: Feed>(p: &Params, feed: &F, step: &F::Step, stage: Shared, share: u32, shares: u32) {
-    let [windowed, dense] = [F::PANELS[0].passes(), F::PANELS[1].passes()];
-    for pass in 0..windowed {
-        if pass * shares / windowed == share {
-            feed.copy_windowed(p, step, stage, pass);
+    let [windowed, dense] = [F::PANELS[0].laps(), F::PANELS[1].laps()];
+    for lap in 0..windowed {
+        if lap * shares / windowed == share {
+            feed.copy_windowed(p, step, stage, lap);
         }
     }
-    for pass in 0..dense {
-        if pass * shares / dense == share {
-            feed.copy_dense(p, step, stage, pass);
+    for lap in 0..dense {
+        if lap * shares / dense == share {
+            feed.copy_dense(p, step, stage, lap);
         }
     }
     if share == shares - 1 {

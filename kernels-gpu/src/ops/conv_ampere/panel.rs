@@ -13,7 +13,7 @@ const LINE_RUNS: u32 = 8;
 
 /// Rows of runs, as they are in global memory, but swizzled.
 ///
-/// Each warp copies its own consecutive rows, a few in each *pass*. A lane has one row in a pass, and one run in each
+/// Each warp copies its own consecutive rows, a few in each *lap*. A lane has one row in a lap, and one run in each
 /// *sweep* along it.
 #[derive(Clone, Copy)]
 pub(super) struct Panel {
@@ -47,7 +47,7 @@ impl Panel {
         let (rows, elements) = if transposed { (spec.step_elements(), extent) } else { (extent, spec.step_elements()) };
         let (runs, warp_rows) = (elements / spec.run_elements(), rows / spec.warp_count());
         let panel = Self { start, runs, warp_rows, transposed, aligned, element_bytes: spec.element_bytes() };
-        let whole = panel.passes() * panel.pass_rows() * spec.warp_count() == rows;
+        let whole = panel.laps() * panel.lap_rows() * spec.warp_count() == rows;
         assert!(whole && panel.sweeps() * panel.sweep_runs() == runs, "all lanes copy as many runs");
         panel
     }
@@ -63,19 +63,19 @@ impl Panel {
     }
 
     #[inline(always)]
-    pub const fn pass_rows(&self) -> u32 {
+    pub const fn lap_rows(&self) -> u32 {
         LANES / self.sweep_runs()
     }
 
     #[inline(always)]
-    pub const fn passes(&self) -> u32 {
-        self.warp_rows / self.pass_rows()
+    pub const fn laps(&self) -> u32 {
+        self.warp_rows / self.lap_rows()
     }
 
-    /// A lane's row in a pass, among those of its warp.
+    /// A lane's row in a lap, among those of its warp.
     #[inline(always)]
-    pub fn lanes_row(&self, lane: u32, pass: u32) -> u32 {
-        pass * self.pass_rows() + lane / self.sweep_runs()
+    pub fn lanes_row(&self, lane: u32, lap: u32) -> u32 {
+        lap * self.lap_rows() + lane / self.sweep_runs()
     }
 
     /// A lane's run in a sweep.
@@ -108,15 +108,15 @@ impl Panel {
         self.transposed && self.element_bytes == 4
     }
 
-    /// Starts copying this lane's run in a pass and a sweep: that at `from` if it `exists`, and otherwise zeros.
+    /// Starts copying this lane's run in a lap and a sweep: that at `from` if it `exists`, and otherwise zeros.
     ///
     /// # Safety
     ///
     /// The stage is free, and a run that exists lies in an operand.
     #[inline(always)]
-    pub unsafe fn copy(&self, stage: Shared, seat: Seat, [pass, sweep]: [u32; 2], from: Global<Run>, exists: bool) {
+    pub unsafe fn copy(&self, stage: Shared, seat: Seat, [lap, sweep]: [u32; 2], from: Global<Run>, exists: bool) {
         let own = [seat.warp * self.warp_rows + self.lanes_row(seat.lane, 0), self.lanes_run(seat.lane, 0)];
-        let to = self.address(stage, own, [pass * self.pass_rows(), sweep * self.sweep_runs()]);
+        let to = self.address(stage, own, [lap * self.lap_rows(), sweep * self.sweep_runs()]);
         cp_async::copy(to, from, if exists { RUN_BYTES } else { 0 });
     }
 

@@ -1,7 +1,7 @@
 //! From a warp's sums to the result.
 //!
-//! A lane holds pairs of columns, and global memory wants 16 bytes a lane. So each warp turns its sums around in its own
-//! *patch* of shared memory, in *rounds* of as many rows as it has lanes. Warps never wait for each other.
+//! A lane holds pairs of columns, and global memory wants 16 bytes a lane. So each warp turns its sums around in its
+//! own *patch* of shared memory, in *rounds* of as many rows as it has lanes. Warps never wait for each other.
 
 use core::marker::PhantomData;
 
