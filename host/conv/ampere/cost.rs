@@ -9,51 +9,58 @@ use warpweft_kernels::pipeline::destination::Vectors;
 use super::lowering::Lowering;
 use super::tiling::Tiling;
 use crate::arch::{Arch, Target};
-use crate::conv::gemm::Sink;
+use crate::conv::gemm::{Product, RUN_BYTES, Sink};
 use crate::overlap::soft_max;
 
-const LAUNCH_US: f64 = 1.76;
+const LINE_BYTES: u64 = 128;
+const SECTOR_BYTES: u64 = 32;
+
+const LAUNCH_US: f64 = 1.75;
 const CYCLES_PER_US: f64 = 1750.0;
 
 /// What a multiprocessor's shared memory moves beside the products, counting copies in and fragments out.
-const SHARED_BYTES_PER_CYCLE: f64 = 427.0;
+const SHARED_BYTES_PER_CYCLE: f64 = 430.0;
 /// What L2 brings one multiprocessor.
-const COPY_BYTES_PER_CYCLE: f64 = 40.1;
+const COPY_BYTES_PER_CYCLE: f64 = 40.7;
+/// The extra cost of copying the windowed operand, for each further cache line that a line's worth of it touches.
+const SCATTERED_COPY_COST: f64 = 0.0666;
 /// How sharply the slowest of those and the tensor cores hides the others.
-const STEP_OVERLAP: f64 = 3.5;
+const STEP_OVERLAP: f64 = 3.3;
 /// The extra cost of a step when all multiprocessors are busy, and share L2 and the card's power.
-const CONTENTION_COST: f64 = 0.0535;
+const CONTENTION_COST: f64 = 0.0554;
 /// What a filter gradient's warps spend in each step on finding their positions.
-const POSITION_CYCLES: f64 = 84.2;
+const POSITION_CYCLES: f64 = 80.8;
 /// The latency of a copy, which the stages that are not being multiplied must cover.
-const COPY_LATENCY_CYCLES: f64 = 797.0;
+const COPY_LATENCY_CYCLES: f64 = 787.0;
 
 /// What a block spends on a tile besides its steps and its stores.
-const TILE_CYCLES: f64 = 1850.0;
+const TILE_CYCLES: f64 = 1770.0;
 /// What it spends on starting the copies into one more stage.
-const FILL_CYCLES: f64 = 142.0;
+const FILL_CYCLES: f64 = 157.0;
 /// The start of a block, and the wait for its first copies.
-const BLOCK_CYCLES: f64 = 1210.0;
+const BLOCK_CYCLES: f64 = 1330.0;
 /// What one warp stores as partial sums.
-const PARTIAL_BYTES_PER_CYCLE: f64 = 22.9;
+const PARTIAL_BYTES_PER_CYCLE: f64 = 23.5;
 /// What it stores as vectors.
-const VECTOR_BYTES_PER_CYCLE: f64 = 48.1;
+const VECTOR_BYTES_PER_CYCLE: f64 = 47.1;
 /// What it stores one by one.
-const ELEMENT_BYTES_PER_CYCLE: f64 = 2.1;
+const ELEMENT_BYTES_PER_CYCLE: f64 = 1.89;
 /// How sharply blocks hide each other's waits.
-const BLOCK_OVERLAP: f64 = 4.0;
+const BLOCK_OVERLAP: f64 = 4.03;
 
-const READ_BYTES_PER_US: f64 = 4.06e6;
-const WRITTEN_BYTES_PER_US: f64 = 2.01e6;
+const READ_BYTES_PER_US: f64 = 4.02e6;
+const WRITTEN_BYTES_PER_US: f64 = 1.99e6;
+/// The extra cost of writes when neighbouring groups share cache lines, and when they even share sectors.
+const SHARED_LINE_COSTS: [(u64, f64); 2] = [(LINE_BYTES, 1.79), (SECTOR_BYTES, 2.3)];
 /// How sharply the slower of memory and the multiprocessors hides the other.
-const MEMORY_OVERLAP: f64 = 1.7;
+const MEMORY_OVERLAP: f64 = 1.74;
 
 pub(super) fn estimate_us(tiling: &Tiling, lowering: &Lowering, sink: &Sink, target: &Target) -> f64 {
     let Tiling { spec, schedule, stages, parts, resident, blocks } = tiling;
     let steps = (lowering.mean_sum() / f64::from(spec.step_elements()) / f64::from(*parts)).ceil();
     let turns = schedule.tiles.div_ceil(target.multiprocessors);
     let busy = f64::from(schedule.tiles) / f64::from(turns) / f64::from(target.multiprocessors);
-    let step = step_cycles(tiling, target.arch) * (1.0 + CONTENTION_COST * busy);
+    let step = step_cycles(tiling, lowering, target.arch) * (1.0 + CONTENTION_COST * busy);
 
     let positions = if spec.sums_positions { POSITION_CYCLES } else { 0.0 };
     let lone_step = (step + positions).max(COPY_LATENCY_CYCLES / f64::from(stages - 1));
@@ -67,26 +74,47 @@ pub(super) fn estimate_us(tiling: &Tiling, lowering: &Lowering, sink: &Sink, tar
     };
 
     let [read, result] = lowering.product.bytes_read_and_written();
-    let written = if sink.workspace_bytes() > 0 { sink.workspace_bytes() as f64 } else { result };
+    let written = match sink.workspace_bytes() {
+        0 => result * write_factor(&lowering.product, sink),
+        bytes => bytes as f64,
+    };
     let memory_us = read / READ_BYTES_PER_US + written / WRITTEN_BYTES_PER_US;
     LAUNCH_US + soft_max(MEMORY_OVERLAP, [cycles / CYCLES_PER_US, memory_us])
 }
 
 /// How long one block's step occupies a multiprocessor.
-fn step_cycles(Tiling { spec, .. }: &Tiling, arch: Arch) -> f64 {
+fn step_cycles(Tiling { spec, .. }: &Tiling, lowering: &Lowering, arch: Arch) -> f64 {
     // A product of TF32 takes as long as two of 16 bits, so a byte of depth is always one operation on each sum.
     let operations = f64::from(spec.rows() * spec.columns() * spec.step_bytes);
     let copied = f64::from(spec.stage_bytes());
     let loaded = f64::from(spec.warp_count() * (spec.warp_tile[0] + spec.warp_tile[1]) * spec.step_bytes);
     let multiply = operations / operations_per_cycle(arch);
-    soft_max(STEP_OVERLAP, [multiply, (copied + loaded) / SHARED_BYTES_PER_CYCLE, copied / COPY_BYTES_PER_CYCLE])
+    let scatter = SCATTERED_COPY_COST * further_lines(lowering) * f64::from(spec.rows() * spec.step_bytes);
+    let (shared, copy) = ((copied + loaded) / SHARED_BYTES_PER_CYCLE, (copied + scatter) / COPY_BYTES_PER_CYCLE);
+    soft_max(STEP_OVERLAP, [multiply, shared, copy])
+}
+
+/// About how many cache lines beyond one a line's worth of terms lies in.
+fn further_lines(lowering: &Lowering) -> f64 {
+    match u64::from(lowering.gather.runs) * RUN_BYTES {
+        tap_bytes @ ..LINE_BYTES => (LINE_BYTES >> tap_bytes.trailing_zeros()) as f64 - 1.0,
+        tap_bytes if tap_bytes.is_multiple_of(LINE_BYTES) => 0.0,
+        _ => 0.5,
+    }
+}
+
+/// How much more than its bytes a result costs to write.
+fn write_factor(product: &Product, sink: &Sink) -> f64 {
+    let interleaved = product.groups > 1 && sink.destination.channel_step == 1;
+    let shares = |bytes| interleaved && !(product.columns() * product.result.element_bytes).is_multiple_of(bytes);
+    1.0 + SHARED_LINE_COSTS.iter().filter(|&&(bytes, _)| shares(bytes)).map(|(_, cost)| cost).sum::<f64>()
 }
 
 /// What a multiprocessor does with `mma.sync` on 16-bit operands. Only Hopper's rate is measured.
 fn operations_per_cycle(arch: Arch) -> f64 {
     match arch.capability() {
         (8, 0) => 2048.0,
-        (9 | 10, _) => 2700.0,
+        (9 | 10, _) => 2730.0,
         _ => 1024.0,
     }
 }

@@ -60,7 +60,8 @@ impl Tiling {
     }
 }
 
-/// The numbers of stages that are worth trying for so many `steps`, each with the blocks that then fit a multiprocessor.
+/// The numbers of stages that are worth trying for so many `steps`, each with the blocks that then fit a
+/// multiprocessor.
 fn rings(row: &Row<Spec>, steps: u64, persistent: bool, target: &Target) -> impl Iterator<Item = (u32, u32)> {
     let resident = move |stages| {
         let bytes = row.spec.shared_bytes(stages, persistent) + RESERVED_BYTES;
