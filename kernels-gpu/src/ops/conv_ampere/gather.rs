@@ -39,8 +39,8 @@ pub struct Gather {
 /// One spatial axis.
 ///
 /// The taps of a position that lie inside the operand are a range, `first..end`. The axis has two fields in
-/// [`Key::bounds`], each under a guard bit that is at least the number of taps. For tap `j` they hold `guard + j −
-/// first` and `guard + end − 1 − j`, so both guards stay set just if it is in the range.
+/// [`Key::bounds`], each under a guard bit that is at least the number of taps. For tap `j` they hold
+/// `guard + j − first` and `guard + end − 1 − j`, so both guards stay set just if it is in the range.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Axis {
