@@ -6,6 +6,8 @@ pub(crate) const TARGET: &str = "nvptx64-nvidia-cuda";
 pub(crate) const RUSTFLAGS: &[&str] = &[
     // Newer instructions are inside `asm!`, which LLVM does not read, so one build of `core` serves every tier.
     "-Ctarget-cpu=sm_70",
+    // A kernel is one function. In the source this would bind the emulator too, whose build would take ten times as long.
+    "-Cllvm-args=-force-attribute=alwaysinline",
     // An array stays in registers only if every loop over it is unrolled.
     "-Cllvm-args=-unroll-threshold=4000",
     // Other loops stay as written. Unrolling them costs registers that kernels have already spent.

@@ -102,7 +102,6 @@ impl<const OVERLAPS: bool> Kernel for ChannelSum<OVERLAPS> {
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 2;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let (far, near) = p.neighbours.div_rem(thread::thread_idx_x());
         let (column, lane) = if p.along_terms != 0 { (far, near) } else { (near, far) };
@@ -146,7 +145,6 @@ impl<const OVERLAPS: bool> Share<'_, OVERLAPS> {
     /// # Safety
     ///
     /// The contract of [`Params`] holds, and the thread has a place in the tile.
-    #[inline(always)]
     unsafe fn add_own(&self) {
         match self.p.dtype {
             code if code == DType::Bf16 as u32 => self.add_own_of::<bf16, 8>(),
@@ -159,7 +157,6 @@ impl<const OVERLAPS: bool> Share<'_, OVERLAPS> {
     /// # Safety
     ///
     /// As [`Self::add_own`], and `T` is the tensor's type.
-    #[inline(always)]
     unsafe fn add_own_of<T: Element, const VECTOR: usize>(&self) {
         if self.p.piece == 1 {
             self.keep(self.sum::<T, 1>());
@@ -173,7 +170,6 @@ impl<const OVERLAPS: bool> Share<'_, OVERLAPS> {
     /// # Safety
     ///
     /// As [`Self::add_own_of`], and a piece has `N` elements.
-    #[inline(always)]
     unsafe fn sum<T: Element, const N: usize>(&self) -> [T::Sum; N] {
         let (mut sums, mut cursor) = (LongSums::<T::Sum, N>::ZERO, self.start);
         while cursor.terms_left > 0 {
@@ -198,7 +194,6 @@ impl<const OVERLAPS: bool> Share<'_, OVERLAPS> {
     /// # Safety
     ///
     /// As [`Self::sum`].
-    #[inline(always)]
     unsafe fn keep<R: Real, const N: usize>(&self, mut sums: [R; N]) {
         let first = (self.lane * self.p.width + self.column) * self.p.column_sums();
         for j in 1..N {
@@ -216,7 +211,6 @@ impl<const OVERLAPS: bool> Share<'_, OVERLAPS> {
     /// # Safety
     ///
     /// Collective over the block, after a barrier that follows [`Self::add_own`].
-    #[inline(always)]
     unsafe fn add_lanes<R: Real>(&self) {
         const FOLDS: u32 = 8;
         let (mut lanes, sums) = (self.p.depth, self.p.width * self.p.column_sums());
@@ -239,7 +233,6 @@ impl<const OVERLAPS: bool> Share<'_, OVERLAPS> {
     /// # Safety
     ///
     /// It follows [`Self::add_lanes`], and `V` is the results' type.
-    #[inline(always)]
     unsafe fn write<V: Element>(&self) {
         let (p, mut index) = (self.p, thread::thread_idx_x());
         let results = p.to.cast::<V>().offset((self.part * p.columns + self.left) * u64::from(p.column_sums()));
@@ -257,7 +250,6 @@ impl<const OVERLAPS: bool> Share<'_, OVERLAPS> {
 
 impl Params {
     /// The sums that a column yields.
-    #[inline(always)]
     pub const fn column_sums(&self) -> u32 {
         if self.along_terms != 0 { 1 } else { self.piece }
     }
@@ -273,7 +265,6 @@ struct Cursor {
 }
 
 impl Cursor {
-    #[inline(always)]
     fn new(p: &Params, part: u64, column: u64, lane: u32) -> Self {
         let mut rest = part * p.part_terms + u64::from(lane);
         let end = if column < p.columns { p.terms.min((part + 1) * p.part_terms) } else { 0 };
@@ -289,7 +280,6 @@ impl Cursor {
     }
 
     /// Passes `BATCH` terms, and returns where they lie.
-    #[inline(always)]
     fn advance(&mut self, p: &Params) -> [Global<u8>; BATCH] {
         let (mut hops, mut carries) = ([p.hop; BATCH], [false; BATCH]);
         for axis in 0..AXES - 1 {
@@ -313,7 +303,6 @@ impl Cursor {
     }
 }
 
-#[inline(always)]
 fn cell<R>(index: u32) -> Shared {
     Shared::base() + index * size_of::<R>() as u32
 }

@@ -109,49 +109,41 @@ pub struct Spec {
 
 impl Spec {
     /// The rows of a tile.
-    #[inline(always)]
     pub const fn rows(&self) -> u32 {
         self.warps[0] * self.warp_tile[0]
     }
 
     /// The columns of a tile.
-    #[inline(always)]
     pub const fn columns(&self) -> u32 {
         self.warps[1] * self.warp_tile[1]
     }
 
     /// The warps of a block.
-    #[inline(always)]
     pub const fn warp_count(&self) -> u32 {
         self.warps[0] * self.warps[1]
     }
 
     /// The size of an operand's element.
-    #[inline(always)]
     pub const fn element_bytes(&self) -> u32 {
         if matches!(self.format, Format::Tf32) { 4 } else { 2 }
     }
 
     /// The elements of a run.
-    #[inline(always)]
     pub const fn run_elements(&self) -> u32 {
         RUN_BYTES / self.element_bytes()
     }
 
     /// The products that a step adds to each sum.
-    #[inline(always)]
     pub const fn step_elements(&self) -> u32 {
         self.step_bytes / self.element_bytes()
     }
 
     /// The positions, or the terms, of a step.
-    #[inline(always)]
     pub const fn step_length(&self) -> u32 {
         if self.sums_positions { self.step_elements() } else { self.step_bytes / RUN_BYTES }
     }
 
     /// The size of a stage.
-    #[inline(always)]
     pub const fn stage_bytes(&self) -> u32 {
         (self.rows() + self.columns()) * self.step_bytes
     }
@@ -212,7 +204,6 @@ impl<P: Product + Copy, const S: bool, const D: u32, const A: u32, const R: u32,
     const THREADS: u32 = D * A * LANES;
     const RESIDENT_BLOCKS: u32 = Self::SPEC.resident_blocks();
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         if S {
             work::<Self, AlongPositions<Self>>(&p);
@@ -227,7 +218,6 @@ impl<P: Product + Copy, const S: bool, const D: u32, const A: u32, const R: u32,
 /// # Safety
 ///
 /// As [`Kernel::run`].
-#[inline(always)]
 unsafe fn work<K: Variant, F: NewFeed>(p: &Params) {
     let (mut index, mut sums, mut finished) = (thread::block_idx_x(), ZEROS, None);
     loop {
@@ -270,7 +260,6 @@ impl Seat {
     /// # Safety
     ///
     /// Collective over the warp.
-    #[inline(always)]
     unsafe fn new() -> Self {
         Self {
             warp: warp::warp_id(),
@@ -280,14 +269,12 @@ impl Seat {
     }
 
     /// The row and the column of a tile at which the warp's share starts.
-    #[inline(always)]
     fn corner(self, spec: &Spec) -> [u32; 2] {
         [self.warp / spec.warps[1] * spec.warp_tile[0], self.warp % spec.warps[1] * spec.warp_tile[1]]
     }
 }
 
 /// Whether there is a filter, and its runs go along the product's columns.
-#[inline(always)]
 fn is_transposed<K: Variant>(p: &Params) -> bool {
     !K::SPEC.sums_positions && p.dense_steps.transposed != 0
 }

@@ -101,7 +101,6 @@ impl<T: Element, const CHANNELS: usize> Kernel for Direct<T, CHANNELS> {
     const TIER: Tier = Tier::Sm70;
     const THREADS: u32 = 128;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let threads = u64::from(Self::THREADS);
         let mut item = u64::from(thread::block_idx_x()) * threads + u64::from(thread::thread_idx_x());
@@ -116,7 +115,6 @@ impl<T: Element, const CHANNELS: usize> Direct<T, CHANNELS> {
     /// # Safety
     ///
     /// The contract of [`Params`] holds, and no other thread has this `item`.
-    #[inline(always)]
     unsafe fn compute(p: &Params, item: u64) {
         let (outer, inner) = p.inner.div_rem(item);
         let (mut pixel, run) = if p.across_channels != 0 { (outer, inner) } else { (inner, outer) };
@@ -161,7 +159,6 @@ impl<T: Element, const CHANNELS: usize> Direct<T, CHANNELS> {
     /// # Safety
     ///
     /// `input` is the first channel of a group in an image, and `filters` are output channels of that group.
-    #[inline(always)]
     unsafe fn sum_window(
         p: &Params,
         input: Global<T>,
@@ -202,7 +199,6 @@ struct Tap {
 
 impl Tap {
     /// Tap `index` along `axis` of a window that starts at `corner`, unless it falls in the padding.
-    #[inline(always)]
     fn along(self, p: &Params, axis: &Axis, corner: u64, index: u64) -> Option<Self> {
         // A position before the input has wrapped, so one comparison finds both sides.
         let position = if p.backward == 0 {

@@ -83,7 +83,6 @@ impl<T: Element, V: Element<Sum = T::Sum>> Kernel for FilterGradient<T, V> {
     const TIER: Tier = Tier::Sm70;
     const THREADS: u32 = 128;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let warps = u64::from(Self::THREADS / LANES);
         let mut weight = u64::from(thread::block_idx_x()) * warps + u64::from(warp::warp_id());
@@ -115,7 +114,6 @@ impl<T: Element, V> FilterGradient<T, V> {
     /// # Safety
     ///
     /// The contract of [`Params`] holds, and the weight exists.
-    #[inline(always)]
     unsafe fn sum_pixels(p: &Params, input_channel: u64, output_channel: u64, taps: [u64; 3]) -> T::Sum {
         let mut sum = LongSums::<T::Sum, 1>::ZERO;
         let mut pixel = u64::from(warp::lane_id());

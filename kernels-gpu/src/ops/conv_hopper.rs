@@ -88,7 +88,6 @@ impl<P: Product, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for
     const TIER: Tier = Tier::Sm90a;
     const THREADS: u32 = (CONSUMERS + 1) * WARPGROUP;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let maps = Maps {
             windowed: p.tensor_map(offset_of!(Params, windowed)),

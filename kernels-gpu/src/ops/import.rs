@@ -27,7 +27,6 @@ impl Indices {
     /// # Safety
     ///
     /// The array has such an element.
-    #[inline(always)]
     unsafe fn get(&self, index: u32) -> u64 {
         if self.bytes == 8 {
             return self.data.cast::<u64>().offset(index.into()).load_constant();
@@ -88,7 +87,6 @@ impl Kernel for Import {
     const TIER: Tier = Tier::Sm70;
     const THREADS: u32 = 256;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let index = thread::block_idx_x() * Self::THREADS + thread::thread_idx_x();
         let finding = |field: usize| p.findings.cast::<u8>().offset(field as u64).cast::<u32>();
@@ -143,7 +141,6 @@ impl RowSearch {
     /// # Safety
     ///
     /// The pattern is compressed.
-    #[inline(always)]
     unsafe fn row_of(&mut self, p: &Params, block: u32) -> u32 {
         if u64::from(block) >= self.end {
             let mut beyond = p.shape[0];

@@ -61,7 +61,6 @@ impl<T: Pod, const OVERLAPS: bool> Kernel for Interleave<T, OVERLAPS> {
     const THREADS: u32 = 256;
     const RESIDENT_BLOCKS: u32 = 6;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let (chunk, block) = p.pixel_blocks.div_rem(thread::block_idx_x());
         let (pixel, channel) = (block * Self::THREADS + thread::thread_idx_x(), chunk * CHANNELS);

@@ -92,17 +92,14 @@ impl Tile {
     }
 
     /// A run's first cell holds its destination. That makes the count odd, so that a column covers all banks.
-    #[inline(always)]
     const fn cells_per_run(self) -> u32 {
         1 + TURNS as u32 * self.across.get()
     }
 
-    #[inline(always)]
     fn head(self, run: u32) -> Shared {
         Shared::base() + run * self.cells_per_run() * VECTOR_BYTES
     }
 
-    #[inline(always)]
     fn cell(self, run: u32, turn: u32, place: u32) -> Shared {
         self.head(run) + (1 + turn * self.across.get() + place) * VECTOR_BYTES
     }
@@ -120,7 +117,6 @@ impl<const OVERLAPS: bool> Kernel for Repack<OVERLAPS> {
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 4;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         // Each job has code of its own, as an argument that is indexed at run time would move to local memory.
         let block = thread::block_idx_x();
@@ -136,7 +132,6 @@ impl<const OVERLAPS: bool> Repack<OVERLAPS> {
     /// # Safety
     ///
     /// As [`Kernel::run`], for one of the job's blocks.
-    #[inline(always)]
     unsafe fn copy(job: &Job, block: u32) {
         if job.run_rows == 0 { Self::copy_along(job, block) } else { Self::copy_down(job, block) }
     }
@@ -144,7 +139,6 @@ impl<const OVERLAPS: bool> Repack<OVERLAPS> {
     /// # Safety
     ///
     /// As [`Self::copy`].
-    #[inline(always)]
     unsafe fn copy_along(job: &Job, block: u32) {
         let (top, left) = job.wide_vectors.div_rem(u64::from(block) * u64::from(THREADS) * TURNS as u64);
         let (mut sources, mut targets) = ([Source::NONE; TURNS], [Global::<Vector>::new(0); TURNS]);
@@ -172,7 +166,6 @@ impl<const OVERLAPS: bool> Repack<OVERLAPS> {
     /// # Safety
     ///
     /// As [`Self::copy`].
-    #[inline(always)]
     unsafe fn copy_down(job: &Job, block: u32) {
         let (tile, across) = (job.tile, job.tile.across.get());
         let (tile_row, tile_column) = tile.count_across.div_rem(block);
@@ -230,7 +223,6 @@ impl Source {
 
 impl Job {
     /// Where a run starts, in the source and in the destination.
-    #[inline(always)]
     fn locate(&self, run: u32) -> [Global<u8>; 2] {
         /// Most copies have no more axes.
         const USUAL: usize = 2;
@@ -247,7 +239,6 @@ impl Job {
         [from, to]
     }
 
-    #[inline(always)]
     fn source(&self, row: Global<u8>, vector: u32) -> Source {
         let piece = vector * self.vector_pieces;
         Source {
@@ -261,7 +252,6 @@ impl Job {
     /// # Safety
     ///
     /// The source is one of this job's, and a `P` is a piece of each row of a run.
-    #[inline(always)]
     unsafe fn read<P: Pod, const N: usize, const OVERLAPS: bool>(
         &self,
         reader: Reader<OVERLAPS>,
@@ -282,7 +272,6 @@ impl Job {
     /// # Safety
     ///
     /// As [`Self::read`].
-    #[inline(always)]
     unsafe fn read_vectors<P: Pod, const N: usize, const OVERLAPS: bool>(
         &self,
         reader: Reader<OVERLAPS>,
@@ -300,7 +289,6 @@ impl Job {
     /// # Safety
     ///
     /// As [`Self::read`].
-    #[inline(always)]
     unsafe fn read_run<T: Pod, const N: usize, const OVERLAPS: bool>(
         &self,
         reader: Reader<OVERLAPS>,

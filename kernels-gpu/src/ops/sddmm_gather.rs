@@ -74,7 +74,6 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Gather<T, N, O
     const THREADS: u32 = 128;
     const RESIDENT_BLOCKS: u32 = if OVERLAPS { 6 } else { 5 };
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let (team, lanes) = (thread::thread_idx_x() >> p.team_bits, 1 << p.team_bits);
         let lane = thread::thread_idx_x() & (lanes - 1);
@@ -130,7 +129,6 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Gather<T, N, OVERLAPS> {
     /// # Safety
     ///
     /// The contract of [`Params`] holds, and the tops are this lane's first runs of A and B.
-    #[inline(always)]
     unsafe fn multiply<const ROWS: usize>(
         p: &Params,
         reader: Reader<OVERLAPS>,
@@ -180,7 +178,6 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Gather<T, N, OVERLAPS> {
     /// # Safety
     ///
     /// Collective over the warp.
-    #[inline(always)]
     unsafe fn add_lanes(mut sums: [T::Sum; QUAD], lanes: u32) -> ([T::Sum; QUAD], u32, u32) {
         let (mut skipped, mut count) = (0, QUAD as u32);
         for round in 0..2 {

@@ -99,7 +99,6 @@ impl Stages {
         self.barriers(2)
     }
 
-    #[inline(always)]
     const fn barriers(&self, ring: u32) -> u32 {
         self.patches + PRODUCERS_WARP * PATCH_BYTES + ring * self.count.get() * ring::STAGE_BYTES
     }
@@ -114,7 +113,6 @@ struct Cursor {
 }
 
 impl Cursor {
-    #[inline(always)]
     fn at(stages: &Stages, step: u32) -> Self {
         let ring = |index| {
             Ring::at(Shared::base() + stages.barriers(index), Slots::new(stages.count, ring::STAGE_BYTES), step)
@@ -122,12 +120,10 @@ impl Cursor {
         Self { copied: ring(0), converted: ring(1), slot: Slots::new(stages.count, stages.bytes).at(step) }
     }
 
-    #[inline(always)]
     fn stage(&self) -> Shared {
         Shared::base() + self.slot.offset
     }
 
-    #[inline(always)]
     fn advance(&mut self) {
         self.copied.advance();
         self.converted.advance();
@@ -151,7 +147,6 @@ impl<P: Product, W: Width, const BLOCKS: usize, const CHAIN: u32> Kernel for Hop
     const TIER: Tier = Tier::Sm90a;
     const THREADS: u32 = (CONSUMERS + 1) * WARPGROUP;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let maps = [p.tensor_map(offset_of!(Params, a)), p.tensor_map(offset_of!(Params, b))];
         let warp = warp::warp_id();

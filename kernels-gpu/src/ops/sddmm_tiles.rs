@@ -67,7 +67,6 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Kernel fo
     const TIER: Tier = if ASYNC { Tier::Sm80 } else { Tier::Sm70 };
     const THREADS: u32 = SIDE / WARP_ROWS * Self::WARPS_ACROSS * LANES;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let (batch, corner) = p.tiles.item(thread::block_idx_x());
         let warp = warp::warp_id();
@@ -105,7 +104,6 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Tiled<P, 
     const STAGES: u32 = stages(Self::TIER);
     const OPERAND_BYTES: u32 = SIDE * STEP_BYTES;
 
-    #[inline(always)]
     fn stage(step: u32) -> Shared {
         Shared::base() + step % Self::STAGES * 2 * Self::OPERAND_BYTES
     }
@@ -115,7 +113,6 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Tiled<P, 
     /// # Safety
     ///
     /// Collective over the block.
-    #[inline(always)]
     unsafe fn multiply(p: &Params, batch: u32, corner: Corner, row: u32, column: u32) -> Sums<P> {
         let ahead = Self::STAGES - 1;
         for step in 0..ahead {
@@ -151,7 +148,6 @@ impl<P: Product, const SIDE: u32, const CHAIN: u32, const ASYNC: bool> Tiled<P, 
     /// # Safety
     ///
     /// The step's stage is free.
-    #[inline(always)]
     unsafe fn copy(p: &Params, batch: u32, corner: Corner, step: u32) {
         let rows_at_once = Self::THREADS / STEP_VECTORS;
         let thread = thread::thread_idx_x();

@@ -63,7 +63,6 @@ impl<T: Packed, const OVERLAPS: bool> Kernel for SplitSum<T, OVERLAPS> {
     const THREADS: u32 = WARPS * LANES;
     const RESIDENT_BLOCKS: u32 = 3;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         const FRAGMENTS: usize = ITEM_FRAGMENTS as usize;
         if OVERLAPS {
@@ -105,7 +104,6 @@ struct Item {
 }
 
 impl Item {
-    #[inline(always)]
     fn new(p: &Params, index: u32, columns: u32) -> Self {
         let (rest, tap) = p.taps.div_rem(index / 4);
         let lane = rest % 8 * 4 + index % 4;
@@ -121,7 +119,6 @@ impl Item {
     /// # Safety
     ///
     /// The parts are written.
-    #[inline(always)]
     unsafe fn add_parts<const FRAGMENTS: usize, const BATCH: usize>(
         &self,
         p: &Params,
@@ -152,7 +149,6 @@ impl Item {
     /// # Safety
     ///
     /// The destination's operands hold `T`, and no other thread finishes this item.
-    #[inline(always)]
     unsafe fn finish<T: Packed, const N: usize>(&self, destination: &Destination, sums: [f32; N]) {
         let (row, column) = (self.row + self.lane / 4, self.column.after(self.lane % 4 * 2));
         let rows = [destination.row_offset(row), destination.row_offset(row + 8)];
@@ -161,7 +157,6 @@ impl Item {
     }
 }
 
-#[inline(always)]
 fn add(sums: &mut [f32; 4], terms: [f32; 4]) {
     for i in 0..4 {
         sums[i] += terms[i];

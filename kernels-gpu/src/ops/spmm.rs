@@ -79,7 +79,6 @@ impl Params {
     /// # Safety
     ///
     /// The contract of [`Params`] holds, and every thread of a grid with blocks of `threads` calls this.
-    #[inline(always)]
     unsafe fn each_item<const OVERLAPS: bool>(&self, threads: u32, compute: impl Fn(Reader<OVERLAPS>, Item)) {
         let reader = Reader::<OVERLAPS>::begin();
         let mut item = u64::from(thread::block_idx_x()) * u64::from(threads) + u64::from(thread::thread_idx_x());
@@ -91,7 +90,6 @@ impl Params {
         }
     }
 
-    #[inline(always)]
     fn partial<R: Real, const N: usize>(&self, slot: u32, item: &Item) -> Global<R> {
         let run = (u64::from(slot) * self.batches.get() + item.batch) * self.runs.get() + u64::from(item.run);
         self.partials.cast::<R>().offset(run * N as u64)
@@ -100,7 +98,6 @@ impl Params {
     /// # Safety
     ///
     /// The operands hold `T`, and no other thread finishes this run.
-    #[inline(always)]
     unsafe fn finish<T: Element, const N: usize>(&self, sums: [T::Sum; N], item: &Item) {
         let (alpha, beta) = (T::Sum::from_scalar(self.alpha), T::Sum::from_scalar(self.beta));
         let step = self.output.depth_step;
@@ -151,7 +148,6 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Kernel for Multiply<T, N,
     const THREADS: u32 = 128;
     const RESIDENT_BLOCKS: u32 = 7;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         p.each_item::<OVERLAPS>(Self::THREADS, |reader, item| {
             let sums = Self::sum(&p, reader, &item);
@@ -177,7 +173,6 @@ impl<T: Element, const N: usize, const OVERLAPS: bool> Multiply<T, N, OVERLAPS> 
     /// # Safety
     ///
     /// The contract of [`Params`] holds.
-    #[inline(always)]
     unsafe fn sum(p: &Params, reader: Reader<OVERLAPS>, item: &Item) -> [T::Sum; N] {
         let Piece { start, end, .. } = item.piece;
         let mut sums = [T::Sum::ZERO; N];
@@ -225,7 +220,6 @@ impl<T: Element, const OVERLAPS: bool> Kernel for AddPartials<T, OVERLAPS> {
     const TIER: Tier = Reader::<OVERLAPS>::TIER;
     const THREADS: u32 = 128;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         /// Slots that are loaded together, and added up first.
         const BATCH: usize = 16;

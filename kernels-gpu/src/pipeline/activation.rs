@@ -18,9 +18,7 @@ pub enum Activation {
 }
 
 /// Applies the [`Activation`] whose discriminant is `code` to each value.
-#[inline(always)]
 pub fn activate<R: Real, const N: usize>(code: u32, values: &mut [R; N]) {
-    #[inline(always)]
     fn each<R: Real, const N: usize>(values: &mut [R; N], function: impl Fn(R) -> R) {
         for i in 0..N {
             values[i] = function(values[i]);
@@ -36,12 +34,10 @@ pub fn activate<R: Real, const N: usize>(code: u32, values: &mut [R; N]) {
     }
 }
 
-#[inline(always)]
 fn relu<R: Real>(x: R) -> R {
     if x < R::ZERO { R::ZERO } else { x }
 }
 
-#[inline(always)]
 fn silu<R: Real>(x: R) -> R {
     let negative = x < R::ZERO;
     let decay = if negative { x } else { -x }.exp_of_negative();
@@ -50,7 +46,6 @@ fn silu<R: Real>(x: R) -> R {
 
 /// For `a ≥ 0`, `Φ(-a) = exp(-a² / 2) t P(2t - 1)` with `t = 1 / (1 + a / 4)`, where `P` is smooth on [-1, 1]. Unlike
 /// `1 + erf`, this keeps its relative accuracy far into the negative tail.
-#[inline(always)]
 fn gelu<R: Real>(x: R) -> R {
     /// The Chebyshev interpolant of `P` on 10 nodes, within 1.1e-8.
     #[rustfmt::skip]

@@ -27,43 +27,36 @@ pub struct Turns<const CONSUMERS: u32> {
 
 impl<const CONSUMERS: u32> Turns<CONSUMERS> {
     /// The view of the consumer that `warp` belongs to, at the block's first tile. Unless `taken`, tiles are shared.
-    #[inline(always)]
     pub fn new(warp: u32, taken: bool) -> Self {
         Self { consumer: warp / GROUP_WARPS, taken, turn: 0, first: true }
     }
 
     /// The warps that read each stage.
-    #[inline(always)]
     pub fn readers(taken: bool) -> u32 {
         if taken { GROUP_WARPS } else { CONSUMERS * GROUP_WARPS }
     }
 
     /// The consumers above this one in a tile.
-    #[inline(always)]
     pub fn above(&self) -> u32 {
         if self.taken { 0 } else { self.consumer }
     }
 
     /// Whether this consumer works on the tile.
-    #[inline(always)]
     pub fn is_mine(&self) -> bool {
         !self.taken || self.turn == self.consumer
     }
 
     /// The turn at this tile, which may be the block's `last`.
-    #[inline(always)]
     pub fn current(&self, last: bool) -> Turn {
         let barrier_if = |wanted: bool, turn: u32| if self.taken && wanted { 1 + turn } else { 0 };
         Turn { awaited: barrier_if(!self.first, self.turn), passed: barrier_if(!last, self.next()) }
     }
 
     /// Moves to the block's next tile.
-    #[inline(always)]
     pub fn advance(&mut self) {
         (self.turn, self.first) = (self.next(), false);
     }
 
-    #[inline(always)]
     fn next(&self) -> u32 {
         if self.turn + 1 == CONSUMERS { 0 } else { self.turn + 1 }
     }
@@ -82,7 +75,6 @@ impl Turn {
     /// # Safety
     ///
     /// Collective over the warpgroup, once for each of its tiles.
-    #[inline(always)]
     pub unsafe fn wait(self) {
         if self.awaited != 0 {
             thread::barrier_sync(self.awaited, 2 * WARPGROUP);
@@ -94,7 +86,6 @@ impl Turn {
     /// # Safety
     ///
     /// As [`Self::wait`], and after it.
-    #[inline(always)]
     pub unsafe fn pass(self) {
         if self.passed != 0 {
             thread::barrier_arrive(self.passed, 2 * WARPGROUP);
@@ -110,7 +101,6 @@ impl Turn {
 /// # Safety
 ///
 /// As [`Accumulator::multiply_add`].
-#[inline(always)]
 pub unsafe fn multiply_slices<T: Operand, W: Width, B: Matrix, const USED: u32>(
     sums: &mut [Accumulator<W>],
     a: Descriptor,
@@ -130,7 +120,6 @@ pub unsafe fn multiply_slices<T: Operand, W: Width, B: Matrix, const USED: u32>(
 /// # Safety
 ///
 /// As [`Mbarrier::arrive`], and all lanes are done with what it guards.
-#[inline(always)]
 pub unsafe fn arrive_as_warp(barrier: Mbarrier) {
     if warp::lane_id() == 0 {
         barrier.arrive();

@@ -34,13 +34,11 @@ pub struct Pixels {
 
 impl Pixels {
     /// The position along the width, height, depth and images of a row of one phase.
-    #[inline(always)]
     pub fn position(&self, row: u32) -> [u32; 4] {
         digits(&self.extents, row)
     }
 
     /// The remainders of a phase along the width, height and depth.
-    #[inline(always)]
     pub fn remainders(&self, phase: u32) -> [u32; 3] {
         let (rest, w) = self.phases[0].div_rem(phase);
         let (d, h) = self.phases[1].div_rem(rest);
@@ -57,7 +55,6 @@ impl RowOffset {
     pub const DROPPED: Self = Self(u64::MAX);
 
     /// Whether the row has a pixel.
-    #[inline(always)]
     pub fn is_kept(self) -> bool {
         self.0 as i64 >= 0
     }
@@ -74,7 +71,6 @@ pub struct Column {
 
 impl Column {
     /// The column `count` further on.
-    #[inline(always)]
     #[must_use]
     pub fn after(self, count: u32) -> Self {
         Self { index: self.index + count, ..self }
@@ -120,7 +116,6 @@ pub struct Destination {
 
 impl Destination {
     /// Where a row goes.
-    #[inline(always)]
     pub fn row_offset(&self, row: u32) -> RowOffset {
         if self.is_matrix != 0 {
             return RowOffset(row.into());
@@ -139,13 +134,11 @@ impl Destination {
     }
 
     /// A column's channel in the result.
-    #[inline(always)]
     pub fn channel(&self, column: Column) -> u64 {
         u64::from(column.group * self.group_outputs + column.index)
     }
 
     /// Where a sum goes, unless it is dropped.
-    #[inline(always)]
     pub fn place(&self, row: RowOffset, column: Column) -> Option<Place> {
         let channel = self.channel(column);
         let offset = row.0.wrapping_add(channel.wrapping_mul(self.channel_step));
@@ -157,7 +150,6 @@ impl Destination {
     /// # Safety
     ///
     /// As [`Self::finish`].
-    #[inline(always)]
     pub unsafe fn addends<T: Packed>(&self, row: RowOffset, column: Column) -> Addends<T> {
         let channel = self.channel(column);
         if self.vectors == Vectors::OF_COLUMNS {
@@ -173,7 +165,6 @@ impl Destination {
     ///
     /// The operands hold `T`, the row is kept, the column is a multiple of [`VECTOR`] and lies in its group, and no
     /// other thread finishes these sums.
-    #[inline(always)]
     pub unsafe fn finish<T: Packed>(&self, sums: [f32; VECTOR], addends: Addends<T>, row: RowOffset, column: Column) {
         let (channel, count) = (self.channel(column), self.group_outputs - column.index);
         let vector = (self.vectors == Vectors::OF_COLUMNS).then_some(row.0 + channel);

@@ -39,7 +39,6 @@ pub struct Drain<'a, T, W, const BLOCKS: usize> {
 
 impl<'a, T: Packed, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     /// For warp number `warp` of the block. The first accumulator starts at `row` and `column`.
-    #[inline(always)]
     pub fn new(destination: &'a Destination, patches: Shared, warp: u32, row: u32, column: Column) -> Self {
         Self { destination, patches, warp, row, column, types: PhantomData }
     }
@@ -49,7 +48,6 @@ impl<'a, T: Packed, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     /// # Safety
     ///
     /// The destination's operands hold `T`.
-    #[inline(always)]
     pub unsafe fn prefetch_residual(&self) {
         let line_columns = LINE_BYTES / size_of::<T>() as u32;
         let Destination { epilogue, vectors, .. } = self.destination;
@@ -73,7 +71,6 @@ impl<'a, T: Packed, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     ///
     /// Collective over the warpgroup, which alone uses its patches, and named barrier
     /// 8 plus its index. The destination's operands hold `T`, and no other warpgroup drains these sums of this part.
-    #[inline(always)]
     pub unsafe fn run(&self, sums: &[W::Registers; BLOCKS], partials: &Partials, part: u32) {
         // The shuffle keeps addresses in the patch from being worked out early, and held in registers over the main
         // loop.
@@ -95,7 +92,6 @@ impl<'a, T: Packed, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
     /// # Safety
     ///
     /// As [`Self::run`].
-    #[inline(always)]
     unsafe fn store_partial(&self, sums: &[W::Registers; BLOCKS], partials: &Partials, part: u32, lane: u32) {
         const FRAGMENTS: u32 = CHUNK_COLUMNS / FRAGMENT_COLUMNS;
         for block in 0..BLOCKS {
@@ -117,32 +113,27 @@ impl<'a, T: Packed, W: Width, const BLOCKS: usize> Drain<'a, T, W, BLOCKS> {
         }
     }
 
-    #[inline(always)]
     fn patch(&self) -> Shared {
         self.patches + self.warp * PATCH_BYTES
     }
 
     /// The first row of the warp's share of an accumulator.
-    #[inline(always)]
     fn warps_row(&self, block: u32) -> u32 {
         self.row + block * BLOCK_ROWS + self.warp % GROUP_WARPS * WARP_ROWS
     }
 
     /// Lane `l` gets the offset of row `l % 16` of the warp's share of an accumulator.
-    #[inline(always)]
     fn offset_of_lanes_row(&self, block: u32) -> RowOffset {
         self.destination.row_offset(self.warps_row(block) + warp::lane_id() % WARP_ROWS)
     }
 
     /// Whether the column `skip` after the first lies in both the accumulator and the group.
-    #[inline(always)]
     fn has_column(&self, skip: u32) -> bool {
         skip < W::COLUMNS && self.column.index + skip < self.destination.group_outputs
     }
 }
 
 /// The registers that hold 16 columns from `skip` on, as the four matrices of a `stmatrix`.
-#[inline(always)]
 fn matrices<T: Packed>(sums: &[f32], skip: u32) -> [u32; 4] {
     let mut words = [0; 4];
     for i in 0..4 {
@@ -156,7 +147,6 @@ fn matrices<T: Packed>(sums: &[f32], skip: u32) -> [u32; 4] {
 /// # Safety
 ///
 /// Collective over the warp.
-#[inline(always)]
 unsafe fn rolled(count: u32) -> u32 {
     warp::shuffle(count, 0)
 }

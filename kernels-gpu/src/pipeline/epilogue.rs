@@ -61,7 +61,6 @@ impl<T> Addends<T> {
 type Words = [[u32; 4]; 2];
 
 impl Epilogue {
-    #[inline(always)]
     fn apply<R: Real, const N: usize>(&self, mut sums: [R; N], residual: [R; N], bias: [R; N]) -> [R; N] {
         let (alpha, beta) = (R::from_scalar(self.alpha), R::from_scalar(self.beta));
         for i in 0..N {
@@ -76,7 +75,6 @@ impl Epilogue {
     /// # Safety
     ///
     /// The operands hold `T`, `place` is in bounds, and no other thread finishes it.
-    #[inline(always)]
     pub unsafe fn finish<T: Element>(&self, sum: T::Sum, place: Place) {
         let residual: T = load_or_zero::<T, T>(self.residual, place.offset);
         let bias: T = load_or_zero::<T, T>(self.bias, place.channel);
@@ -89,7 +87,6 @@ impl Epilogue {
     /// # Safety
     ///
     /// As [`Self::finish`], for each of those.
-    #[inline(always)]
     pub unsafe fn finish_each<T: Packed, const N: usize>(&self, sums: [f32; N], place: impl Places) {
         let [residual, bias] = self.gather::<T, N>(place);
         self.scatter::<T, N>(self.apply(sums, residual, bias), place);
@@ -100,7 +97,6 @@ impl Epilogue {
     /// # Safety
     ///
     /// As [`Self::finish_each`].
-    #[inline(always)]
     unsafe fn gather<T: Packed, const N: usize>(&self, place: impl Places) -> [[f32; N]; 2] {
         let load = |operand: Global<u8>, index: fn(Place) -> u64| {
             let (mut values, mut place) = ([0.0; N], place);
@@ -118,7 +114,6 @@ impl Epilogue {
     /// # Safety
     ///
     /// As [`Self::finish_each`].
-    #[inline(always)]
     unsafe fn scatter<T: Packed, const N: usize>(&self, results: [f32; N], mut place: impl Places) {
         for i in 0..N {
             let place = place(i);
@@ -132,7 +127,6 @@ impl Epilogue {
     /// # Safety
     ///
     /// As [`Self::finish_vector`].
-    #[inline(always)]
     pub unsafe fn addends<T: Packed>(&self, place: Place) -> Addends<T> {
         let mut addends = Addends::NONE;
         for i in 0..size_of::<T>() / 2 {
@@ -150,7 +144,6 @@ impl Epilogue {
     ///
     /// As [`Self::finish`] for each of them. A vector is contiguous, and starts at a multiple of 16 bytes in every
     /// operand.
-    #[inline(always)]
     pub unsafe fn finish_vector<T: Packed>(
         &self,
         sums: [f32; VECTOR],
@@ -179,12 +172,10 @@ impl Epilogue {
 /// # Safety
 ///
 /// Unless `operand` is null, as [`Global::load`].
-#[inline(always)]
 unsafe fn load_or_zero<T: Pod, V: Pod>(operand: Global<u8>, offset: u64) -> V {
     if operand.is_null() { V::zeroed() } else { operand.cast::<T>().offset(offset).cast::<V>().load() }
 }
 
-#[inline(always)]
 fn unpack<T: Packed>(words: Words) -> [f32; VECTOR] {
     let mut values = [0.0; VECTOR];
     for i in 0..VECTOR {

@@ -35,13 +35,11 @@ pub struct Partials {
 
 impl Partials {
     /// Whether there is room for the fragment that starts at `row` and `column`.
-    #[inline(always)]
     pub fn holds(&self, row: u32, column: Column) -> bool {
         row < self.rows && column.index < self.group_fragments * FRAGMENT_COLUMNS
     }
 
     /// A lane's sums in the fragment that holds `row` and `column`. Those of the next columns are [`LANES`] further on.
-    #[inline(always)]
     pub fn sums(&self, part: u32, row: u32, column: Column, lane: u32) -> Global<[f32; 4]> {
         let in_row = column.group * self.group_fragments + column.index / FRAGMENT_COLUMNS;
         let in_part = row / FRAGMENT_ROWS * self.row_fragments + in_row;

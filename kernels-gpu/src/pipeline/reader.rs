@@ -18,7 +18,6 @@ impl<const OVERLAPS: bool> Reader<OVERLAPS> {
     /// # Safety
     ///
     /// Called from a running kernel of that tier.
-    #[inline(always)]
     pub unsafe fn begin() -> Self {
         if OVERLAPS {
             thread::launch_dependents();
@@ -32,7 +31,6 @@ impl<const OVERLAPS: bool> Reader<OVERLAPS> {
     /// # Safety
     ///
     /// As [`Global::load_constant`].
-    #[inline(always)]
     pub unsafe fn read<T: Pod>(self, from: Global<T>) -> T {
         if OVERLAPS { from.load() } else { from.load_constant() }
     }

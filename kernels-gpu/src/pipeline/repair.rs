@@ -25,7 +25,6 @@ pub struct Origin<'a> {
 /// # Safety
 ///
 /// Collective over the warp, within [`Patch::sample`], and `word` is this lane's.
-#[inline(always)]
 pub unsafe fn repair(patch: Patch, probe: f32, Word { mut mask, .. }: Word, origin: Origin<'_>) {
     if warp::ballot(probe.is_nan()) == 0 {
         return;

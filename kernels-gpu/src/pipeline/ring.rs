@@ -22,7 +22,6 @@ impl Ring {
     /// # Safety
     ///
     /// As [`Mbarrier::init`], for `depth * STAGE_BYTES` bytes from `barriers` on.
-    #[inline(always)]
     pub unsafe fn init(barriers: Shared, depth: u32, fills: u32, releases: u32) {
         for stage in 0..depth {
             Mbarrier(barriers + stage * STAGE_BYTES).init(fills);
@@ -31,25 +30,21 @@ impl Ring {
     }
 
     /// The place of step number `step`, in a ring whose `stages` are [`STAGE_BYTES`] each.
-    #[inline(always)]
     pub fn at(barriers: Shared, stages: Slots, step: u32) -> Self {
         Self { barriers, stage: stages.at(step), parity: stages.count.div_rem(step).0 & 1 }
     }
 
     /// Moves to the next step.
-    #[inline(always)]
     pub fn advance(&mut self) {
         self.parity ^= u32::from(self.stage.advance());
     }
 
     /// The barrier that the stage's copies complete on.
-    #[inline(always)]
     pub fn full(self) -> Mbarrier {
         Mbarrier(self.barriers + self.stage.offset)
     }
 
     /// The barrier at which consumers release the stage.
-    #[inline(always)]
     pub fn empty(self) -> Mbarrier {
         Mbarrier(self.barriers + self.stage.offset + Mbarrier::BYTES)
     }
@@ -59,7 +54,6 @@ impl Ring {
     /// # Safety
     ///
     /// The producer calls this for every step, in order.
-    #[inline(always)]
     pub unsafe fn wait_empty(self) {
         self.empty().wait(self.parity ^ 1);
     }
@@ -69,7 +63,6 @@ impl Ring {
     /// # Safety
     ///
     /// The step one round earlier is known to have landed, and this one has not been released by the caller's warp.
-    #[inline(always)]
     pub unsafe fn wait_full(self) {
         self.full().wait(self.parity);
     }
@@ -87,25 +80,21 @@ pub struct Slots {
 
 impl Slots {
     /// So many buffers of `size` bytes.
-    #[inline(always)]
     pub fn new(count: Divisor, size: u32) -> Self {
         Self { count, size, end: count.get() * size }
     }
 
     /// Their number.
-    #[inline(always)]
     pub fn count(self) -> u32 {
         self.count.get()
     }
 
     /// The bytes of each.
-    #[inline(always)]
     pub fn size(self) -> u32 {
         self.size
     }
 
     /// The buffer for use number `index`.
-    #[inline(always)]
     pub fn at(self, index: u32) -> Slot {
         Slot { offset: self.count.div_rem(index).1 * self.size, size: self.size, end: self.end }
     }
@@ -122,7 +111,6 @@ pub struct Slot {
 
 impl Slot {
     /// Moves to the next buffer, and tells whether that is the first again.
-    #[inline(always)]
     pub fn advance(&mut self) -> bool {
         let next = self.offset + self.size;
         self.offset = if next == self.end { 0 } else { next };

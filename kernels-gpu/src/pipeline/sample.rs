@@ -69,7 +69,6 @@ impl Tiles {
     /// # Safety
     ///
     /// The item exists.
-    #[inline(always)]
     pub unsafe fn item(&self, item: u32) -> (u32, Corner) {
         let (batch, tile) = self.count.div_rem(item);
         (batch, self.corners.offset(tile.into()).load())
@@ -80,7 +79,6 @@ impl Tiles {
     /// # Safety
     ///
     /// The tile has such a patch.
-    #[inline(always)]
     pub unsafe fn word(&self, corner: Corner, patch: u32) -> Word {
         self.words.offset(corner.words + u64::from(patch * LANES + warp::lane_id())).load()
     }
@@ -114,7 +112,6 @@ pub struct Patch(pub Shared);
 
 impl Patch {
     /// The address of a sum. Four rows of eight columns, which is how fragments are written, cover all banks.
-    #[inline(always)]
     pub fn cell(self, row: u32, column: u32) -> Shared {
         self.0 + row * LINE_BYTES + 4 * (column ^ (row % 4 * 8))
     }
@@ -127,7 +124,6 @@ impl Patch {
     /// # Safety
     ///
     /// Collective over the warp, within [`Self::sample`].
-    #[inline(always)]
     pub unsafe fn write_fragments(self, sum: impl Fn(usize) -> f32) -> f32 {
         let mut total = 0.0;
         let (row, pair) = (warp::lane_id() / 4, warp::lane_id() % 4);
@@ -144,7 +140,6 @@ impl Patch {
     /// # Safety
     ///
     /// Collective over the warp, which alone samples this patch in this batch. The operands hold `T`.
-    #[inline(always)]
     pub unsafe fn sample<T: Element<Sum = f32>>(
         self,
         word: Word,
@@ -183,7 +178,6 @@ impl Patch {
         }
     }
 
-    #[inline(always)]
     fn words(self) -> Shared {
         self.0 + PATCH_ROWS * LINE_BYTES
     }
@@ -194,7 +188,6 @@ impl Patch {
     /// # Safety
     ///
     /// The sums and the words are written.
-    #[inline(always)]
     unsafe fn each_by_row<const ROWS: usize>(self, visit: impl Fn(bool, f32, u32)) {
         let lane = warp::lane_id();
         let turns = PATCH_ROWS / ROWS as u32;
@@ -218,7 +211,6 @@ impl Patch {
     /// # Safety
     ///
     /// The sums are written.
-    #[inline(always)]
     unsafe fn each_by_lane<const AT_ONCE: usize>(
         self,
         Word { mut mask, mut first }: Word,

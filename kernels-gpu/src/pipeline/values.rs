@@ -22,7 +22,6 @@ pub struct Values {
 
 impl Values {
     /// The values from the first to that of an entry.
-    #[inline(always)]
     pub fn index(&self, batch: u64, position: u32) -> u64 {
         batch * self.batch_step + u64::from(position) * self.entry_step
     }
@@ -32,7 +31,6 @@ impl Values {
     /// # Safety
     ///
     /// As [`Global::load`].
-    #[inline(always)]
     pub unsafe fn load<T: Element>(&self, index: u64) -> T::Sum {
         if self.is_wide::<T>() {
             self.data.cast::<T::Sum>().offset(index).load()
@@ -41,7 +39,6 @@ impl Values {
         }
     }
 
-    #[inline(always)]
     fn is_wide<T: Element>(&self) -> bool {
         size_of::<T>() == size_of::<T::Sum>() || self.wide != 0
     }
@@ -68,7 +65,6 @@ pub struct Results {
 
 impl Results {
     /// What takes an entry's sum and position to its result and address, if results are plain.
-    #[inline(always)]
     pub fn plain<T: Element>(&self, batch: u64) -> impl Fn(T::Sum, u32) -> (T::Sum, Global<T>) + use<T> {
         let first = self.values.data.offset(batch * self.values.batch_step * size_of::<T>() as u64);
         let (alpha, step) = (T::Sum::from_scalar(self.alpha), u64::from(self.plain_step));
@@ -80,7 +76,6 @@ impl Results {
     /// # Safety
     ///
     /// The operands hold `T`, the entry exists, and no other thread finishes it.
-    #[inline(always)]
     pub unsafe fn finish<T: Element>(&self, sum: T::Sum, batch: u64, position: u32) {
         let (values, index) = (&self.values, self.values.index(batch, position));
         let mut result = T::Sum::from_scalar(self.alpha) * sum;

@@ -23,7 +23,6 @@ pub struct Window {
 
 impl Window {
     /// The taps along each axis of the phase with these remainders.
-    #[inline(always)]
     pub fn taps_of(&self, remainders: [u32; 3]) -> [Taps; 3] {
         let all = |i: usize| Taps { first: 0, count: self.axes[i].taps, offset: 0 };
         let some = |i: usize| self.axes[i].taps_of(remainders[i]);
@@ -70,13 +69,11 @@ pub struct Taps {
 
 impl Axis {
     /// The corner of a position's window.
-    #[inline(always)]
     pub fn corner(&self, position: u32) -> i32 {
         self.lower.wrapping_add_unsigned(position.wrapping_mul(self.stride))
     }
 
     /// The taps of the phase with this remainder.
-    #[inline(always)]
     pub fn taps_of(&self, remainder: u32) -> Taps {
         let shortfall = self.skew + if remainder > self.skew { self.phases.get() } else { 0 } - remainder;
         let (multiple, excess) = self.common.div_rem(shortfall);

@@ -30,7 +30,6 @@ pub struct Dense {
 
 impl Dense {
     /// The first element of a row.
-    #[inline(always)]
     pub fn row<T: Pod>(&self, batch: u64, row: u32) -> Global<T> {
         self.data.cast::<T>().offset(batch * self.batch_step).offset(u64::from(row) * self.row_step)
     }
@@ -39,13 +38,11 @@ impl Dense {
     ///
     /// Runs of more than one element need rows that are packed, start at multiples of 16 bytes, and are under 4 GiB
     /// apart.
-    #[inline(always)]
     pub fn run<T: Pod, const N: usize>(&self, batch: u64, index: u32) -> Global<[T; N]> {
         self.row::<T>(batch, 0).offset(u64::from(index) * if N == 1 { self.depth_step } else { N as u64 }).cast()
     }
 
     /// The same run as `top`, which is in a first row, in another row.
-    #[inline(always)]
     pub fn below<T: Pod, const N: usize>(&self, top: Global<[T; N]>, row: u32) -> Global<[T; N]> {
         let bytes = self.row_step * size_of::<T>() as u64;
         // A stride of 32 bits makes it one multiplication.

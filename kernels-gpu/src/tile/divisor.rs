@@ -35,13 +35,11 @@ macro_rules! divisor {
             }
 
             /// The divisor.
-            #[inline(always)]
             pub const fn get(self) -> $word {
                 self.value
             }
 
             /// `if first { a } else { b }`, word by word. Choosing a whole struct would put both in local memory.
-            #[inline(always)]
             pub fn select(first: bool, a: &Self, b: &Self) -> Self {
                 let word = |a: $word, b: $word| if first { a } else { b };
                 Self {
@@ -52,7 +50,6 @@ macro_rules! divisor {
             }
 
             /// The quotient and the remainder of a `dividend` up to [`Self::MAX`].
-            #[inline(always)]
             pub fn div_rem(self, dividend: $word) -> ($word, $word) {
                 debug_assert!(dividend <= Self::MAX);
                 let quotient = $shifted_high_product(dividend << 1, self.multiplier, self.shift);
@@ -73,7 +70,6 @@ divisor! {
 }
 
 /// The position of element number `index` along axes of these `extents`, innermost first, and along one more.
-#[inline(always)]
 pub fn digits(extents: &[Divisor; 3], index: u32) -> [u32; 4] {
     let (rest, first) = extents[0].div_rem(index);
     let (rest, second) = extents[1].div_rem(rest);

@@ -57,7 +57,6 @@ pub trait Element: Pod {
     fn narrow(sum: Self::Sum) -> Self;
 
     /// As [`Self::narrow`], with the instructions of `sm_80`.
-    #[inline(always)]
     fn narrow_natively(sum: Self::Sum) -> Self {
         Self::narrow(sum)
     }
@@ -76,14 +75,12 @@ pub trait Packed: Element<Sum = f32> {
 }
 
 impl<T: Half> Packed for T {
-    #[inline(always)]
     fn word(sums: &[f32], index: usize) -> u32 {
         T::pack(sums[2 * index], sums[2 * index + 1])
     }
 }
 
 impl Packed for f32 {
-    #[inline(always)]
     fn word(sums: &[f32], index: usize) -> u32 {
         sums[index].to_bits()
     }
@@ -93,25 +90,21 @@ impl Element for bf16 {
     const DTYPE: DType = DType::Bf16;
     type Sum = f32;
 
-    #[inline(always)]
     fn widen(self) -> f32 {
         f32::from_bits(u32::from(self.to_bits()) << 16)
     }
 
-    #[inline(always)]
     fn narrow(sum: f32) -> Self {
         // In integers, as `sm_70` has no such conversion.
         bf16::from_f32_const(sum)
     }
 
-    #[inline(always)]
     fn narrow_natively(sum: f32) -> Self {
         bf16::from_bits(float::pack_bf16(sum, 0.0) as u16)
     }
 }
 
 impl Half for bf16 {
-    #[inline(always)]
     fn pack(low: f32, high: f32) -> u32 {
         float::pack_bf16(low, high)
     }
@@ -121,19 +114,16 @@ impl Element for f16 {
     const DTYPE: DType = DType::F16;
     type Sum = f32;
 
-    #[inline(always)]
     fn widen(self) -> f32 {
         float::f16_to_f32(self.to_bits())
     }
 
-    #[inline(always)]
     fn narrow(sum: f32) -> Self {
         f16::from_bits(float::f32_to_f16(sum))
     }
 }
 
 impl Half for f16 {
-    #[inline(always)]
     fn pack(low: f32, high: f32) -> u32 {
         float::pack_f16(low, high)
     }
@@ -145,12 +135,10 @@ macro_rules! summed_as_itself {
             const DTYPE: DType = DType::$dtype;
             type Sum = Self;
 
-            #[inline(always)]
             fn widen(self) -> Self {
                 self
             }
 
-            #[inline(always)]
             fn narrow(sum: Self) -> Self {
                 sum
             }

@@ -16,7 +16,6 @@ impl<R: Real, const N: usize> LongSums<R, N> {
     const RECENT_LIMIT: u32 = 512;
 
     /// Adds `value` times each weight.
-    #[inline(always)]
     pub fn add(&mut self, value: R, weights: [R; N]) {
         for i in 0..N {
             self.recent[i] = value.fma(weights[i], self.recent[i]);
@@ -28,7 +27,6 @@ impl<R: Real, const N: usize> LongSums<R, N> {
     }
 
     /// The sums.
-    #[inline(always)]
     pub fn total(&self) -> [R; N] {
         let mut total = self.settled;
         for i in 0..N {

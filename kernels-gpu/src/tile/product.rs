@@ -51,7 +51,6 @@ products! {
 }
 
 /// The bits of what tensor cores drop from an f32 when they read it as TF32. The value itself serves as the high half.
-#[inline(always)]
 pub fn low_half(bits: u32) -> u32 {
     (f32::from_bits(bits) - f32::from_bits(bits & !0x1fff)).to_bits()
 }

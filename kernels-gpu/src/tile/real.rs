@@ -30,7 +30,6 @@ pub trait Real:
     /// # Safety
     ///
     /// Collective over the warp.
-    #[inline(always)]
     unsafe fn shuffle_xor(self, mask: u32) -> Self {
         let mut value = [self];
         for word in bytemuck::cast_slice_mut(&mut value) {
@@ -40,7 +39,6 @@ pub trait Real:
     }
 
     /// The polynomial with these coefficients, from the highest power down, at `self`.
-    #[inline(always)]
     fn polynomial<const N: usize>(self, coefficients: [f64; N]) -> Self {
         let mut value = Self::of(coefficients[0]);
         for i in 1..N {
@@ -65,27 +63,22 @@ impl Scalar {
 impl Real for f32 {
     const ZERO: Self = 0.0;
 
-    #[inline(always)]
     fn of(constant: f64) -> Self {
         constant as f32
     }
 
-    #[inline(always)]
     fn from_scalar(scalar: Scalar) -> Self {
         Self::from_bits(scalar.0 as u32)
     }
 
-    #[inline(always)]
     fn fma(self, factor: Self, addend: Self) -> Self {
         float::fma_f32(self, factor, addend)
     }
 
-    #[inline(always)]
     fn reciprocal(self) -> Self {
         float::reciprocal_approx(self)
     }
 
-    #[inline(always)]
     fn exp_of_negative(self) -> Self {
         float::exp2_approx(self * core::f32::consts::LOG2_E)
     }
@@ -94,28 +87,23 @@ impl Real for f32 {
 impl Real for f64 {
     const ZERO: Self = 0.0;
 
-    #[inline(always)]
     fn of(constant: f64) -> Self {
         constant
     }
 
-    #[inline(always)]
     fn from_scalar(scalar: Scalar) -> Self {
         Self::from_bits(scalar.0)
     }
 
-    #[inline(always)]
     fn fma(self, factor: Self, addend: Self) -> Self {
         float::fma_f64(self, factor, addend)
     }
 
-    #[inline(always)]
     fn reciprocal(self) -> Self {
         1.0 / self
     }
 
     /// Splits the argument as `n ln 2 + r`, with `|r| ≤ ln 2 / 2`, and sums the Taylor series of `e^r`.
-    #[inline(always)]
     fn exp_of_negative(self) -> Self {
         use core::f64::consts::{LN_2, LOG2_E};
         /// What `LN_2` lacks of ln 2.

@@ -22,7 +22,6 @@ pub struct Widths;
 impl Kernel for Widths {
     probe!(Sm70);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         reverse::<[u32; 4]>(&p, 0);
         reverse::<[u32; 2]>(&p, 16 * THREADS);
@@ -34,7 +33,6 @@ impl Kernel for Widths {
 /// # Safety
 ///
 /// Collective over the block. Both buffers and shared memory hold a `T` a thread from byte `start` on.
-#[inline(always)]
 unsafe fn reverse<T: Pod>(p: &Params, start: u32) {
     let (thread, size) = (thread_idx_x(), size_of::<T>() as u32);
     let index = u64::from(start / size + thread);
@@ -52,7 +50,6 @@ pub struct CpAsync;
 impl Kernel for CpAsync {
     probe!(Sm80);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         copy_part::<[u32; 4]>(&p, 0, [!0; 4]);
         copy_part::<[u32; 2]>(&p, 16 * THREADS, [!0; 2]);
@@ -69,7 +66,6 @@ impl Kernel for CpAsync {
 /// # Safety
 ///
 /// Collective over the block. The input and shared memory hold a `T` a thread from byte `start` on.
-#[inline(always)]
 unsafe fn copy_part<T: Pod>(p: &Params, start: u32, ones: T) {
     let (thread, size) = (thread_idx_x(), size_of::<T>() as u32);
     let to = Shared::base() + start + size * thread;
@@ -103,7 +99,6 @@ pub struct BoxLoad;
 impl Kernel for BoxLoad {
     probe!(Sm90a);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let [offset, bytes, mode, a, b, c, d, e, w, h, depth, _] = p.args;
         let (a, b, c, d, e) = (a as i32, b as i32, c as i32, d as i32, e as i32);
@@ -145,7 +140,6 @@ pub struct BoxStore;
 impl Kernel for BoxStore {
     probe!(Sm90a);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let [offset, bytes, channel, w, image, ..] = p.args;
         p.fill(Shared::base() + offset, bytes);

@@ -23,7 +23,6 @@ pub struct Lanes;
 impl Kernel for Lanes {
     probe!(Sm70);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let ([value, operand], thread) = (p.record(), thread_idx_x());
         (Shared::base() + 4 * thread).store(value);
@@ -60,7 +59,6 @@ pub struct Atomics;
 impl Kernel for Atomics {
     probe!(Sm70);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let ([value], block_sum) = (p.record(), Shared::base());
         let word = |index: u32| p.output.offset(index.into());
@@ -94,7 +92,6 @@ pub struct Floats;
 impl Kernel for Floats {
     probe!(Sm80);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let [a, b, c] = p.record();
         let (a, b, c) = (f32::from_bits(a), f32::from_bits(b), f32::from_bits(c));
@@ -122,7 +119,6 @@ pub struct Handoff;
 impl Kernel for Handoff {
     probe!(Sm90a, 3 * WARPGROUP, None);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         const PHASES: u32 = 3;
         let (barrier, elected, rank) = (Mbarrier(Shared::base()), Shared::base() + 8, cluster::block_rank());

@@ -44,7 +44,6 @@ impl Params {
     /// # Safety
     ///
     /// The input holds `N` words for each thread of the grid.
-    #[inline(always)]
     unsafe fn record<const N: usize>(&self) -> [u32; N] {
         let mut words = [0; N];
         for i in 0..N {
@@ -58,7 +57,6 @@ impl Params {
     /// # Safety
     ///
     /// The output holds `N` words for each thread of the grid.
-    #[inline(always)]
     unsafe fn report<const N: usize>(&self, words: [u32; N]) {
         for i in 0..N {
             self.output.offset(grid_thread() * N as u64 + i as u64).store(words[i]);
@@ -70,7 +68,6 @@ impl Params {
     /// # Safety
     ///
     /// Both hold that much.
-    #[inline(always)]
     unsafe fn fill(&self, to: Shared, bytes: u32) {
         for word in (thread_idx_x()..bytes / 4).step_by(THREADS as usize) {
             (to + 4 * word).store(self.input.offset(word.into()).load());
@@ -82,7 +79,6 @@ impl Params {
     /// # Safety
     ///
     /// Collective over the block. The output holds that much for each block.
-    #[inline(always)]
     unsafe fn dump(&self, from: Shared, bytes: u32) {
         sync_threads();
         for word in (thread_idx_x()..bytes / 4).step_by(THREADS as usize) {
@@ -91,7 +87,6 @@ impl Params {
     }
 }
 
-#[inline(always)]
 fn grid_thread() -> u64 {
     (block_idx_x() * THREADS + thread_idx_x()).into()
 }

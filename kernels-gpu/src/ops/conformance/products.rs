@@ -29,7 +29,6 @@ impl<const STORE: bool> Kernel for Fragments<STORE> {
     const TIER: Tier = if STORE { Tier::Sm90a } else { Tier::Sm80 };
     const THREADS: u32 = THREADS;
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let row = Shared::base() + 16 * (THREADS - 1 - thread_idx_x());
         if STORE {
@@ -56,7 +55,6 @@ pub struct Mma;
 impl Kernel for Mma {
     probe!(Sm80);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let [a0, a1, a2, a3, b0, b1, c0, c1, c2, c3] = p.record();
         let (a, b, mut sums) = ([a0, a1, a2, a3], [b0, b1], bytemuck::cast([c0, c1, c2, c3]));
@@ -103,7 +101,6 @@ pub trait Layout: Matrix {
 impl<const SPAN: u32> Layout for Descriptor<SPAN> {
     const LINES: Lines = Lines { span: SPAN, transposed: false };
 
-    #[inline(always)]
     fn at(start: Shared, _: u32, advance: u32) -> Self {
         Self::rows(start).advanced(advance)
     }
@@ -112,7 +109,6 @@ impl<const SPAN: u32> Layout for Descriptor<SPAN> {
 impl<const SPAN: u32> Layout for Descriptor<SPAN, true> {
     const LINES: Lines = Lines { span: SPAN, transposed: true };
 
-    #[inline(always)]
     fn at(start: Shared, panel_bytes: u32, advance: u32) -> Self {
         Self::panels(start, panel_bytes).advanced(advance)
     }
@@ -127,7 +123,6 @@ pub struct Wgmma<T, W, A, B>(PhantomData<(T, W, A, B)>);
 impl<T: Operand, W: Width, A: Layout, B: Layout> Kernel for Wgmma<T, W, A, B> {
     probe!(Sm90a, THREADS, Some(Product { format: T::FORMAT, columns: W::COLUMNS, operands: [A::LINES, B::LINES] }));
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         let [bytes, a_offset, a_panel, a_step, b_offset, b_panel, b_step, ..] = p.args;
         p.fill(Shared::base(), bytes);
@@ -159,7 +154,6 @@ pub struct WgmmaFragment;
 impl Kernel for WgmmaFragment {
     probe!(Sm90a);
 
-    #[inline(always)]
     unsafe fn run(p: Arguments<'_, Params>) {
         const A_BYTES: u32 = 16 * THREADS;
         p.fill(Shared::base(), A_BYTES + 32 * 128);

@@ -73,7 +73,6 @@ impl<K: Variant> Source<K> {
     const WINDOWED: Panel = Panel::windowed(&K::SPEC);
     const TRANSPOSED: Panel = Panel::dense(&K::SPEC, true);
 
-    #[inline(always)]
     fn new(p: &Params, tile: &Tile, seat: Seat) -> Self {
         let (steps, group) = (&p.dense_steps, tile.column.group);
         let matrix = Matrix::new(&p.gather, group, (!K::SPEC.sums_positions).then_some(tile.remainders));
@@ -83,7 +82,6 @@ impl<K: Variant> Source<K> {
         Self { matrix, seat, range, dense_origin, column: tile.column.index, variant: PhantomData }
     }
 
-    #[inline(always)]
     fn steps(&self) -> u32 {
         (self.range[1] - self.range[0]).div_ceil(K::SPEC.step_length())
     }
@@ -91,7 +89,6 @@ impl<K: Variant> Source<K> {
     /// # Safety
     ///
     /// The stage is free.
-    #[inline(always)]
     unsafe fn copy_windowed(&self, p: &Params, stage: Shared, which: [u32; 2], position: Key, term: Key) {
         let (offset, exists) = p.gather.run(position, term);
         Self::WINDOWED.copy(stage, self.seat, which, p.windowed.offset(offset.into()), exists);
@@ -102,7 +99,6 @@ impl<K: Variant> Source<K> {
     /// # Safety
     ///
     /// The stage is free.
-    #[inline(always)]
     unsafe fn copy_columns(&self, p: &Params, stage: Shared, lap: u32, offset: u32, exists: bool) {
         let (panel, run_elements) = (Self::TRANSPOSED, K::SPEC.run_elements());
         let first = self.column / run_elements + panel.lanes_run(self.seat.lane, 0);
@@ -117,7 +113,6 @@ impl<K: Variant> Source<K> {
 }
 
 /// The columns from `first` up to `end` if a row `exists`, and otherwise none. One comparison then decides each copy.
-#[inline(always)]
 fn left_if(exists: bool, end: u32, first: u32) -> i32 {
     opaque(if exists { end.wrapping_sub(first) } else { 0 }) as i32
 }
@@ -139,7 +134,6 @@ pub(super) struct TermStep {
 }
 
 impl<K: Variant> NewFeed for AlongTerms<K, false> {
-    #[inline(always)]
     unsafe fn new(p: &Params, tile: &Tile, seat: Seat) -> Self {
         let (source, panel) = (Source::new(p, tile, seat), Source::<K>::WINDOWED);
         let (mut positions, mut own) = ([Key::default(); MAX_KEYS], Key::default());
@@ -154,7 +148,6 @@ impl<K: Variant> NewFeed for AlongTerms<K, false> {
         Self { source, positions }
     }
 
-    #[inline(always)]
     fn transposed(&self) -> impl Feed {
         AlongTerms::<K, true> { source: self.source, positions: self.positions }
     }
@@ -164,12 +157,10 @@ impl<K: Variant, const TRANSPOSED: bool> Feed for AlongTerms<K, TRANSPOSED> {
     const PANELS: [Panel; 2] = [Source::<K>::WINDOWED, Panel::dense(&K::SPEC, TRANSPOSED)];
     type Step = TermStep;
 
-    #[inline(always)]
     fn steps(&self) -> u32 {
         self.source.steps()
     }
 
-    #[inline(always)]
     fn step(&self, p: &Params, index: u32) -> TermStep {
         let Source { matrix, seat, range: [start, end], dense_origin, .. } = &self.source;
         let first = opaque(start + index * K::SPEC.step_length());
@@ -178,12 +169,10 @@ impl<K: Variant, const TRANSPOSED: bool> Feed for AlongTerms<K, TRANSPOSED> {
         TermStep { key: term.key, filter, left: end.wrapping_sub(first) as i32 }
     }
 
-    #[inline(always)]
     unsafe fn copy_windowed(&self, p: &Params, step: &TermStep, stage: Shared, lap: u32) {
         self.source.copy_windowed(p, stage, [lap, 0], self.positions[lap as usize], step.key);
     }
 
-    #[inline(always)]
     unsafe fn copy_dense(&self, p: &Params, step: &TermStep, stage: Shared, lap: u32) {
         let (Source { seat, column, .. }, panel) = (&self.source, Self::PANELS[1]);
         let (row, skip) = (seat.warp * panel.warp_rows + panel.lanes_row(seat.lane, 0), lap * panel.lap_rows());
@@ -219,7 +208,6 @@ pub(super) struct PositionStep {
 }
 
 impl<K: Variant> NewFeed for AlongPositions<K> {
-    #[inline(always)]
     unsafe fn new(p: &Params, tile: &Tile, seat: Seat) -> Self {
         let (source, panel) = (Source::new(p, tile, seat), Source::<K>::WINDOWED);
         let mut terms = [Key::default(); MAX_KEYS];
@@ -230,7 +218,6 @@ impl<K: Variant> NewFeed for AlongPositions<K> {
         Self { source, terms }
     }
 
-    #[inline(always)]
     fn transposed(&self) -> impl Feed {
         *self
     }
@@ -240,12 +227,10 @@ impl<K: Variant> Feed for AlongPositions<K> {
     const PANELS: [Panel; 2] = [Source::<K>::WINDOWED, Source::<K>::TRANSPOSED];
     type Step = PositionStep;
 
-    #[inline(always)]
     fn steps(&self) -> u32 {
         self.source.steps()
     }
 
-    #[inline(always)]
     fn step(&self, p: &Params, index: u32) -> PositionStep {
         let Source { matrix, seat, range: [start, end], dense_origin, .. } = &self.source;
         let first = opaque(start + index * K::SPEC.step_length() + seat.warp * Self::PANELS[0].warp_rows);
@@ -255,7 +240,6 @@ impl<K: Variant> Feed for AlongPositions<K> {
         PositionStep { key: position.key, gradient, left: end.wrapping_sub(first) as i32 }
     }
 
-    #[inline(always)]
     unsafe fn copy_windowed(&self, p: &Params, step: &PositionStep, stage: Shared, lap: u32) {
         let position = step.key.of_lane(Self::PANELS[0].lanes_row(self.source.seat.lane, lap));
         for sweep in 0..Self::PANELS[0].sweeps() {
@@ -263,7 +247,6 @@ impl<K: Variant> Feed for AlongPositions<K> {
         }
     }
 
-    #[inline(always)]
     unsafe fn copy_dense(&self, p: &Params, step: &PositionStep, stage: Shared, lap: u32) {
         let row = Self::PANELS[1].lanes_row(self.source.seat.lane, lap);
         self.source.copy_columns(p, stage, lap, warp::shuffle(step.gradient, row), (row as i32) < step.left);

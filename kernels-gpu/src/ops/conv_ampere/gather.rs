@@ -78,7 +78,6 @@ impl Key {
     /// # Safety
     ///
     /// Collective over the warp.
-    #[inline(always)]
     pub(super) unsafe fn of_lane(self, lane: u32) -> Self {
         Self { offset: warp::shuffle(self.offset, lane), bounds: warp::shuffle(self.bounds, lane) }
     }
@@ -112,7 +111,6 @@ pub(super) struct Matrix {
 
 impl Matrix {
     /// For the phase with these remainders, or for a window that has only one.
-    #[inline(always)]
     pub fn new(gather: &Gather, group: u32, remainders: Option<[u32; 3]>) -> Self {
         let mut matrix = Self {
             taps: [gather.axes[0].taps[0], gather.axes[1].taps[0], gather.axes[2].taps[0]],
@@ -135,7 +133,6 @@ impl Matrix {
     }
 
     /// Position number `index`, all of whose runs are zeros unless it is below `end`.
-    #[inline(always)]
     pub fn position(&self, gather: &Gather, index: u32, end: u32) -> Position {
         let (mut place, mut key) = ([0, 0, 0, index], Key { offset: self.origin, bounds: gather.empty_bounds });
         for i in 0..3 {
@@ -156,7 +153,6 @@ impl Matrix {
     }
 
     /// Term number `index`, all of whose runs are zeros unless it is below `end` and its channels exist.
-    #[inline(always)]
     pub fn term(&self, gather: &Gather, index: u32, end: u32) -> Term {
         let (rest, run) = gather.tap_terms.div_rem(index);
         let (rest, w) = self.taps[0].div_rem(rest);
@@ -175,7 +171,6 @@ impl Matrix {
 
 impl Gather {
     /// The offset of a run, and whether it is there to be read.
-    #[inline(always)]
     pub(super) fn run(&self, position: Key, term: Key) -> (u32, bool) {
         let cleared = !position.bounds.wrapping_add(term.bounds) & self.guards;
         (position.offset.wrapping_add(term.offset), cleared == 0)
@@ -183,7 +178,6 @@ impl Gather {
 }
 
 /// `start` plus each count of its steps, modulo 2³².
-#[inline(always)]
 pub(super) fn dot<const N: usize>(mut start: u32, counts: [u32; N], steps: [u32; N]) -> u32 {
     for i in 0..N {
         start = start.wrapping_add(counts[i].wrapping_mul(steps[i]));

@@ -23,7 +23,6 @@ pub(super) const ZEROS: Sums = [[[0.0; 4]; 2 * MAX_FRAGMENTS]; MAX_FRAGMENTS];
 /// # Safety
 ///
 /// Collective over the warp, and those stages are free.
-#[inline(always)]
 pub(super) unsafe fn fill_ring<K: Variant>(p: &Params, feed: &impl Feed, seat: Seat) {
     for step in 0..if feed.steps() == 0 { 0 } else { p.stages - 1 } {
         copy_share(p, feed, &feed.step(p, step), seat.shared + step * K::SPEC.stage_bytes(), 0, 1);
@@ -35,7 +34,6 @@ pub(super) unsafe fn fill_ring<K: Variant>(p: &Params, feed: &impl Feed, seat: S
 /// # Safety
 ///
 /// Collective over the block, which has called [`fill_ring`]. This warp has done with the last stage.
-#[inline(always)]
 pub(super) unsafe fn multiply<K: Variant, F: Feed>(p: &Params, feed: &F, seat: Seat) -> Sums {
     let mut sums = ZEROS;
     let (steps, slices, stage_bytes) = (feed.steps(), K::SPEC.step_bytes / SLICE_BYTES, K::SPEC.stage_bytes());
@@ -72,7 +70,6 @@ pub(super) unsafe fn multiply<K: Variant, F: Feed>(p: &Params, feed: &F, seat: S
 /// # Safety
 ///
 /// Collective over the warp, and the stage is free.
-#[inline(always)]
 unsafe fn copy_share<F: Feed>(p: &Params, feed: &F, step: &F::Step, stage: Shared, share: u32, shares: u32) {
     let [windowed, dense] = [F::PANELS[0].laps(), F::PANELS[1].laps()];
     for lap in 0..windowed {
@@ -95,7 +92,6 @@ unsafe fn copy_share<F: Feed>(p: &Params, feed: &F, step: &F::Step, stage: Share
 /// # Safety
 ///
 /// Collective over the block.
-#[inline(always)]
 unsafe fn wait_for_oldest(stages: u32) {
     const { assert!(MIN_STAGES == 2 && MAX_STAGES == 4) };
     cp_async::wait::<2>();
@@ -118,7 +114,6 @@ impl Slice {
     /// # Safety
     ///
     /// Collective over the warp, and the stage has landed.
-    #[inline(always)]
     unsafe fn load<K: Variant, F: Feed>(stage: Shared, seat: Seat, index: u32) -> Self {
         let ([row, column], lane) = (seat.corner(&K::SPEC), seat.lane);
         let mut slice = Self { rows: [[0; 4]; MAX_FRAGMENTS], columns: [[0; 4]; MAX_FRAGMENTS] };
@@ -135,7 +130,6 @@ impl Slice {
     /// # Safety
     ///
     /// Collective over the warp.
-    #[inline(always)]
     unsafe fn add_to<K: Variant>(mut self, sums: &mut Sums) {
         let [down, across] = [K::SPEC.warp_tile[0] / FRAGMENT, K::SPEC.warp_tile[1] / FRAGMENT];
         if K::Product::ARITHMETIC == Arithmetic::Tf32 {
@@ -153,7 +147,6 @@ impl Slice {
     }
 }
 
-#[inline(always)]
 fn round(fragments: &mut [[u32; 4]; MAX_FRAGMENTS], count: u32) {
     for i in 0..4 * count as usize {
         fragments[i / 4][i % 4] = float::round_tf32(f32::from_bits(fragments[i / 4][i % 4]));

@@ -52,41 +52,34 @@ impl Panel {
         panel
     }
 
-    #[inline(always)]
     pub const fn sweep_runs(&self) -> u32 {
         if self.runs.is_multiple_of(LINE_RUNS) { LINE_RUNS } else { LINE_RUNS / 2 }
     }
 
-    #[inline(always)]
     pub const fn sweeps(&self) -> u32 {
         self.runs / self.sweep_runs()
     }
 
-    #[inline(always)]
     pub const fn lap_rows(&self) -> u32 {
         LANES / self.sweep_runs()
     }
 
-    #[inline(always)]
     pub const fn laps(&self) -> u32 {
         self.warp_rows / self.lap_rows()
     }
 
     /// A lane's row in a lap, among those of its warp.
-    #[inline(always)]
     pub fn lanes_row(&self, lane: u32, lap: u32) -> u32 {
         lap * self.lap_rows() + lane / self.sweep_runs()
     }
 
     /// A lane's run in a sweep.
-    #[inline(always)]
     pub fn lanes_run(&self, lane: u32, sweep: u32) -> u32 {
         sweep * self.sweep_runs() + lane % self.sweep_runs()
     }
 
     /// The address of a run that is `below` and `beyond` a lane's own. Those are constants, and all but their
     /// remainders in the swizzle's period end up in the instruction.
-    #[inline(always)]
     fn address(&self, stage: Shared, [row, run]: [u32; 2], [below, beyond]: [u32; 2]) -> Shared {
         let (row_period, run_period) = (if self.is_read_by_words() { 4 } else { 8 }, self.sweep_runs());
         let (added, flipped) = if self.aligned { (0, beyond % run_period) } else { (beyond % run_period, 0) };
@@ -103,7 +96,6 @@ impl Panel {
     }
 
     /// `ldmatrix` transposes only 16-bit elements.
-    #[inline(always)]
     fn is_read_by_words(&self) -> bool {
         self.transposed && self.element_bytes == 4
     }
@@ -113,7 +105,6 @@ impl Panel {
     /// # Safety
     ///
     /// The stage is free, and a run that exists lies in an operand.
-    #[inline(always)]
     pub unsafe fn copy(&self, stage: Shared, seat: Seat, [lap, sweep]: [u32; 2], from: Global<Run>, exists: bool) {
         let own = [seat.warp * self.warp_rows + self.lanes_row(seat.lane, 0), self.lanes_run(seat.lane, 0)];
         let to = self.address(stage, own, [lap * self.lap_rows(), sweep * self.sweep_runs()]);
@@ -127,7 +118,6 @@ impl Panel {
     /// # Safety
     ///
     /// Collective over the warp, and the stage has landed.
-    #[inline(always)]
     pub unsafe fn fragment(
         &self,
         stage: Shared,

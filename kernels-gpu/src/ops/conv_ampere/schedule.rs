@@ -46,7 +46,6 @@ pub(super) struct Tile {
 }
 
 impl Schedule {
-    #[inline(always)]
     pub(super) fn tile(&self, index: u32, spec: &Spec, pixels: &Pixels) -> Tile {
         let (part, rest) = self.part_tiles.div_rem(index);
         let (batch, rest) = self.batch_tiles.div_rem(rest);
@@ -69,7 +68,6 @@ impl Schedule {
     }
 
     /// The start and the end of a tile's part of a reduction of `length`.
-    #[inline(always)]
     pub(super) fn part_of(&self, tile: &Tile, length: u32) -> [u32; 2] {
         let start = tile.part * self.part_length;
         [start.min(length), (start + self.part_length).min(length)]

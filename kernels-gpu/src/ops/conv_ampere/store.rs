@@ -21,7 +21,6 @@ const MAX_ROUNDS: usize = 3;
 type Stored<K> = <<K as Variant>::Product as Product>::Element;
 
 /// The size of a patch: a round of f32 in either direction, with the padding that spreads it over all banks.
-#[inline(always)]
 pub(super) const fn patch_bytes(spec: &Spec) -> u32 {
     let columns = spec.warp_tile[1];
     let (of_rows, of_columns) = (LANES * (columns * 4 + 2 * RUN_BYTES), columns * (LANES * 4 + RUN_BYTES));
@@ -33,7 +32,6 @@ pub(super) const fn patch_bytes(spec: &Spec) -> u32 {
 /// # Safety
 ///
 /// Collective over the warp, and its patch is free.
-#[inline(always)]
 pub(super) unsafe fn store<K: Variant>(sums: &Sums, p: &Params, tile: &Tile, seat: Seat) {
     let (destination, corner) = (&p.destination, seat.corner(&K::SPEC));
     let (row, column) = (tile.row + corner[0], tile.column.after(corner[1]));
@@ -65,7 +63,6 @@ pub(super) unsafe fn store<K: Variant>(sums: &Sums, p: &Params, tile: &Tile, sea
 /// # Safety
 ///
 /// No other warp stores these sums of this part.
-#[inline(always)]
 unsafe fn store_part(sums: &Sums, spec: &Spec, partials: &Partials, part: u32, (top, left): (u32, Column), lane: u32) {
     for i in 0..spec.warp_tile[0] / FRAGMENT_ROWS {
         let row = top + i * FRAGMENT_ROWS;
@@ -101,7 +98,6 @@ impl<K: Variant> Share<'_, K> {
     /// # Safety
     ///
     /// Collective over the warp.
-    #[inline(always)]
     unsafe fn fill_patch(&self, round: u32, write: impl Fn(u32, u32, [f32; 2])) {
         warp::sync_warp();
         for eighth in 0..(Self::ROWS - round * LANES).min(LANES) / 8 {
@@ -115,13 +111,11 @@ impl<K: Variant> Share<'_, K> {
     }
 
     /// The address of the warp's first column in this lane's row of a round, or null.
-    #[inline(always)]
     fn row_address(&self, round: u32) -> Global<Stored<K>> {
         let place = self.destination.place(self.rows[round as usize], self.column);
         place.map_or(Global::new(0), |place| self.destination.epilogue.output.cast().offset(place.offset))
     }
 
-    #[inline(always)]
     fn has_column(&self, skip: u32) -> bool {
         self.column.index + skip < self.destination.group_outputs
     }
@@ -129,7 +123,6 @@ impl<K: Variant> Share<'_, K> {
     /// # Safety
     ///
     /// Collective over the warp. The destination is plain, and has vectors of columns.
-    #[inline(always)]
     unsafe fn store_runs_of_columns(&self, round: u32) {
         let runs = Self::COLUMNS * Self::SIZE / RUN_BYTES;
         let pitch = (Self::COLUMNS + FRAGMENT_COLUMNS) * Self::SIZE;
@@ -151,7 +144,6 @@ impl<K: Variant> Share<'_, K> {
     /// # Safety
     ///
     /// Collective over the warp. The destination is plain, and has vectors of rows.
-    #[inline(always)]
     unsafe fn store_runs_of_rows(&self, round: u32) {
         let runs = LANES * Self::SIZE / RUN_BYTES;
         let pitch = LANES * Self::SIZE + RUN_BYTES;
@@ -180,7 +172,6 @@ impl<K: Variant> Share<'_, K> {
     /// # Safety
     ///
     /// Collective over the warp.
-    #[inline(always)]
     unsafe fn store_through_epilogue(&self, columns_left: u32) {
         let (destination, vectors) = (self.destination, Self::COLUMNS / VECTOR as u32);
         let pitch = Self::COLUMNS * 4 + RUN_BYTES;
@@ -227,7 +218,6 @@ impl<K: Variant> Share<'_, K> {
     /// # Safety
     ///
     /// Called from a running kernel.
-    #[inline(always)]
     unsafe fn prefetch_residual(&self) {
         const LINE_BYTES: u32 = 128;
         let (destination, residual) = (self.destination, self.destination.epilogue.residual.cast::<Stored<K>>());
@@ -250,7 +240,6 @@ impl<K: Variant> Share<'_, K> {
 /// # Safety
 ///
 /// Collective over the warp.
-#[inline(always)]
 unsafe fn shuffle_wide(value: u64, lane: u32) -> u64 {
     u64::from(warp::shuffle((value >> 32) as u32, lane)) << 32 | u64::from(warp::shuffle(value as u32, lane))
 }

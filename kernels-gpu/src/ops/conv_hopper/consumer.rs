@@ -17,7 +17,6 @@ use crate::tile::product::Product;
 /// # Safety
 ///
 /// Collective over the consumers, once the ring is ready. `warp` is the caller's index.
-#[inline(always)]
 pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CONSUMERS: u32>(p: &Params, warp: u32) {
     let mut turns = Turns::<CONSUMERS>::new(warp, p.schedule.take_turns != 0);
     let first_row = turns.above() * BLOCKS as u32 * BLOCK_ROWS;

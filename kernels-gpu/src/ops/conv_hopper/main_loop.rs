@@ -31,7 +31,6 @@ impl Lines for Along {
     type Matrix = Descriptor;
     const SLICE_STEP: u32 = SLICE_BYTES;
 
-    #[inline(always)]
     fn at(start: Shared) -> Self::Matrix {
         Descriptor::rows(start)
     }
@@ -44,7 +43,6 @@ impl Lines for Across {
     type Matrix = Descriptor<ROW_BYTES, true>;
     const SLICE_STEP: u32 = SLICE_BYTES / 2 * ROW_BYTES;
 
-    #[inline(always)]
     fn at(start: Shared) -> Self::Matrix {
         Descriptor::panels(start, SLICES * Self::SLICE_STEP)
     }
@@ -64,7 +62,6 @@ pub(super) struct MainLoop<'a, P, W, const BLOCKS: usize> {
 
 impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
     /// For a tile after others of this block that have `strips_before` strips.
-    #[inline(always)]
     pub fn new(p: &'a Params, tile: &'a Tile, strips_before: u32) -> Self {
         let (buffers, steps_before) = (&p.buffers, strips_before * p.reduction.strip_steps);
         let ring = Ring::at(Shared::base() + buffers.barriers, buffers.stages, steps_before);
@@ -85,7 +82,6 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
     /// # Safety
     ///
     /// Collective over the warpgroup, once for each of its tiles that has strips.
-    #[inline(always)]
     pub unsafe fn run<S: Strips<BLOCKS>, L: Lines>(mut self, strips: S, turn: Turn) -> [W::Registers; BLOCKS] {
         let mut sums = [const { Accumulator::<W>::ZERO }; BLOCKS];
         for block in 0..BLOCKS {
@@ -129,7 +125,6 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
     /// # Safety
     ///
     /// As [`Self::run`].
-    #[inline(always)]
     unsafe fn multiply_strip<S: Strips<BLOCKS>, L: Lines, const USED: u32>(
         &mut self,
         strips: &S,

@@ -22,7 +22,6 @@ impl Run {
     /// # Safety
     ///
     /// As [`TensorMapRef::load_im2col_3d`], and the map has `rank` spatial axes.
-    #[inline(always)]
     pub unsafe fn load(self, map: TensorMapRef, rank: u32, to: Shared, done: Mbarrier) {
         let (channel, [w, h, d, image]) = (self.channel as i32, self.corner);
         let tap = |i: usize| self.offsets[i] as u16;

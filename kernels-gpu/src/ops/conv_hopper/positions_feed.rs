@@ -15,7 +15,6 @@ use crate::tile::divisor::digits;
 /// # Safety
 ///
 /// Collective over one warpgroup of each block, once the ring is ready. `warp` is the caller's index in it.
-#[inline(always)]
 pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32, warp: u32) {
     let (base, buffers, sources) = (Shared::base(), &p.buffers, &p.sources);
     let mut ring = Ring::at(base + buffers.barriers, buffers.stages, 0);
@@ -68,7 +67,6 @@ struct Step {
 }
 
 impl Step {
-    #[inline(always)]
     fn new(p: &Params, index: u32, line: u32) -> Self {
         let (segment, in_segment) = p.reduction.segment_strips.div_rem(index);
         let skip = in_segment * line;
@@ -76,7 +74,6 @@ impl Step {
     }
 
     /// The coordinates of a channel in a tiled map.
-    #[inline(always)]
     fn in_segment(&self, p: &Params, channel: u32) -> [i32; 4] {
         let (image, segment) = p.sources.image_segments.div_rem(self.segment);
         [self.skip as i32, segment as i32, channel as i32, image as i32]
@@ -87,7 +84,6 @@ impl Step {
     /// # Safety
     ///
     /// As [`TensorMapRef::load_4d`].
-    #[inline(always)]
     unsafe fn load_strip(
         &self,
         p: &Params,
@@ -115,7 +111,6 @@ impl Step {
     /// # Safety
     ///
     /// As [`TensorMapRef::load_4d`].
-    #[inline(always)]
     unsafe fn load_panel(&self, p: &Params, map: TensorMapRef, tile: &Tile, skip: u32, (to, done): (Shared, Mbarrier)) {
         let channel = tile.column.group * p.sources.group_channels[1] + tile.column.index + skip;
         if p.sources.transposed[1] == 0 {

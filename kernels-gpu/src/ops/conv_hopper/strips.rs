@@ -37,7 +37,6 @@ pub(super) trait Strips<const BLOCKS: usize> {
 /// # Safety
 ///
 /// As [`Strips::multiply`].
-#[inline(always)]
 unsafe fn multiply_in_place<P: Product, W: Width, A: Lines, B: Lines, const USED: u32>(
     sums: &mut [Accumulator<W>],
     rows: impl Fn(usize) -> A::Matrix,
@@ -60,7 +59,6 @@ pub(super) struct Rows(<Along as Lines>::Matrix);
 
 impl Rows {
     /// From row `first` of the tile on.
-    #[inline(always)]
     pub fn new(first: u32) -> Self {
         Self(Along::at(Shared::base() + first * ROW_BYTES))
     }
@@ -69,7 +67,6 @@ impl Rows {
 impl<const BLOCKS: usize> Strips<BLOCKS> for Rows {
     const SERVES_STEPS: bool = true;
 
-    #[inline(always)]
     unsafe fn multiply<P: Product, W: Width, L: Lines, const USED: u32>(
         &self,
         sums: &mut [Accumulator<W>; BLOCKS],
@@ -83,7 +80,6 @@ impl<const BLOCKS: usize> Strips<BLOCKS> for Rows {
 }
 
 /// Where the band that holds row `row` of the tile at `tile_row` starts in a transposed strip.
-#[inline(always)]
 fn band_offset(p: &Params, tile_row: u32, row: u32, band_rows: u32) -> u32 {
     let taps = p.sources.shared_taps;
     let (copy, tap) = taps.div_rem((tile_row + row) / band_rows);
@@ -95,7 +91,6 @@ pub(super) struct Bands<const BLOCKS: usize>([<Across as Lines>::Matrix; BLOCKS]
 
 impl<const BLOCKS: usize> Bands<BLOCKS> {
     /// From row `first` on of the tile at `tile_row`.
-    #[inline(always)]
     pub fn new(p: &Params, tile_row: u32, first: u32) -> Self {
         let mut bands = [Across::at(Shared::base()); BLOCKS];
         for block in 0..BLOCKS {
@@ -109,7 +104,6 @@ impl<const BLOCKS: usize> Bands<BLOCKS> {
 impl<const BLOCKS: usize> Strips<BLOCKS> for Bands<BLOCKS> {
     const SKIPS_SLICES: bool = false;
 
-    #[inline(always)]
     unsafe fn multiply<P: Product, W: Width, L: Lines, const USED: u32>(
         &self,
         sums: &mut [Accumulator<W>; BLOCKS],
@@ -134,7 +128,6 @@ impl<const BLOCKS: usize> Fragments<BLOCKS> {
     const BAND_ROWS: u32 = ROW_BYTES / 4;
 
     /// From row `first` on of the tile at `tile_row`, for warp number `warp` of the block.
-    #[inline(always)]
     pub fn new(p: &Params, tile_row: u32, first: u32, warp: u32) -> Self {
         let (row, line) = (warp % GROUP_WARPS * WARP_ROWS + warp::lane_id() / 4, warp::lane_id() % 4);
         let swizzled = |offset: u32| offset ^ (offset / ROW_BYTES % 8 * 16);
@@ -153,7 +146,6 @@ impl<const BLOCKS: usize> Fragments<BLOCKS> {
 impl<const BLOCKS: usize> Strips<BLOCKS> for Fragments<BLOCKS> {
     const STAYS_IN_FLIGHT: bool = false;
 
-    #[inline(always)]
     unsafe fn multiply<P: Product, W: Width, L: Lines, const USED: u32>(
         &self,
         sums: &mut [Accumulator<W>; BLOCKS],

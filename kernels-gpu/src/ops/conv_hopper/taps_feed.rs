@@ -17,7 +17,6 @@ use crate::tile::divisor::digits;
 /// # Safety
 ///
 /// Collective over one warp of each block, once the ring is ready.
-#[inline(always)]
 pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32) {
     let (base, buffers) = (Shared::base(), &p.buffers);
     let mut ring = Ring::at(base + buffers.barriers, buffers.stages, 0);
@@ -77,7 +76,6 @@ struct Strip {
 }
 
 impl Strip {
-    #[inline(always)]
     fn first_of(p: &Params, tile: &Tile, line: u32) -> Self {
         let position = digits(&p.sources.positions, tile.row);
         let phase = p.window.taps_of(p.destination.pixels.remainders(tile.phase));
@@ -106,7 +104,6 @@ impl Strip {
         strip
     }
 
-    #[inline(always)]
     fn advance(&mut self, line: u32) {
         let mut carry = true;
         for i in 0..3 {
@@ -117,7 +114,6 @@ impl Strip {
         self.channel += u32::from(carry) * line;
     }
 
-    #[inline(always)]
     fn run(&self, p: &Params, tile: &Tile) -> Run {
         let offset = |i: usize| self.offsets[i] + self.index[i] * p.window.axes[i].dilation;
         let channel = tile.column.group * p.sources.group_channels[0] + self.channel;
@@ -129,7 +125,6 @@ impl Strip {
     /// # Safety
     ///
     /// As [`TensorMapRef::load_4d`].
-    #[inline(always)]
     unsafe fn load_bands(&self, p: &Params, map: TensorMapRef, tile: &Tile, line: u32, (to, done): (Shared, Mbarrier)) {
         let mut row = 0;
         while row < p.schedule.tile_rows {
@@ -145,7 +140,6 @@ impl Strip {
     /// # Safety
     ///
     /// As [`TensorMapRef::load_4d`].
-    #[inline(always)]
     unsafe fn load_panel(
         &self,
         p: &Params,

@@ -27,24 +27,20 @@ pub(super) struct Tiles {
 }
 
 impl Tiles {
-    #[inline(always)]
     pub fn new() -> Self {
         Self { next: thread::block_idx_x(), phase_in_run: 0 }
     }
 
-    #[inline(always)]
     pub fn are_left(&self, p: &Params) -> bool {
         self.next < p.schedule.tiles
     }
 
     /// Whether the last one taken ended its run of phases.
-    #[inline(always)]
     pub fn ended_run(&self) -> bool {
         self.phase_in_run == 0
     }
 
     /// The next tile of so many `columns`. Some must be left.
-    #[inline(always)]
     pub fn take(&mut self, p: &Params, columns: u32) -> Tile {
         let (schedule, reduction) = (&p.schedule, &p.reduction);
         let (rest, column_tile) = schedule.column_tiles.div_rem(self.next);
@@ -73,7 +69,6 @@ impl Tiles {
     }
 }
 
-#[inline(always)]
 fn strips_of_phase(p: &Params, phase: u32) -> u32 {
     let [w, h, d] = p.window.taps_of(p.destination.pixels.remainders(phase));
     p.sources.shared_taps.div_rem(w.count * h.count * d.count).0

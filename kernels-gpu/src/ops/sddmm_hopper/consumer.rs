@@ -20,7 +20,6 @@ const MAX_PATCHES: usize = 4;
 /// # Safety
 ///
 /// Collective over the consumers, once the rings are ready. `warp` is the caller's index.
-#[inline(always)]
 pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN: u32>(p: &Params, warp: u32) {
     let across = (W::COLUMNS / PATCH_COLUMNS) as usize;
     let patch = Patch(Shared::base() + p.stages.patches + warp * PATCH_BYTES);
@@ -92,7 +91,6 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CHAIN:
 /// # Safety
 ///
 /// Collective over the warpgroup. The steps before the cursor have landed.
-#[inline(always)]
 unsafe fn multiply<P: Product, W: Width>(
     p: &Params,
     cursor: &mut Cursor,

@@ -11,7 +11,6 @@ use crate::tile::product::{Arithmetic, Product, low_half};
 /// # Safety
 ///
 /// Collective over one warp of each block, once the rings are ready.
-#[inline(always)]
 pub(super) unsafe fn copy<P: Product>(p: &Params, [a, b]: [TensorMapRef; 2]) {
     let mut cursor = Cursor::at(&p.stages, 0);
     let mut item = thread::block_idx_x();
@@ -45,7 +44,6 @@ pub(super) unsafe fn copy<P: Product>(p: &Params, [a, b]: [TensorMapRef; 2]) {
 /// # Safety
 ///
 /// Collective over the warps after the producer's, once the rings are ready.
-#[inline(always)]
 pub(super) unsafe fn convert<P: Product>(p: &Params) {
     /// Vectors whose loads are in flight together. A warp takes so many rounds of them, which divide any stage.
     const BATCH: usize = 8;

@@ -10,7 +10,6 @@ use crate::tile::product::{Arithmetic, Product, low_half};
 pub(super) const WARP_ROWS: u32 = 2 * PATCH_ROWS;
 
 /// The address of a row's 16-byte cell. The same cell of eight rows covers all banks.
-#[inline(always)]
 pub(super) fn swizzled(rows: Shared, row: u32, cell: u32) -> Shared {
     rows + row * STEP_BYTES + (cell ^ (row % 8)) * 16
 }
@@ -30,7 +29,6 @@ pub(super) struct Sums<P>([[[f32; 4]; 8]; 2], PhantomData<P>);
 impl<P: Product> Sums<P> {
     pub const ZERO: Self = Self([[[0.0; 4]; 8]; 2], PhantomData);
 
-    #[inline(always)]
     pub fn add(&mut self, other: &Self) {
         for i in 0..64 {
             self.0[i / 32][i / 4 % 8][i % 4] += other.0[i / 32][i / 4 % 8][i % 4];
@@ -40,7 +38,6 @@ impl<P: Product> Sums<P> {
     /// # Safety
     ///
     /// Collective over the warp, and the stage has landed.
-    #[inline(always)]
     pub unsafe fn add_step(&mut self, operands: Operands) {
         if matches!(P::ARITHMETIC, Arithmetic::Fma) {
             // The shuffle hides the count, so that the loop stays within the instruction cache.
@@ -59,7 +56,6 @@ impl<P: Product> Sums<P> {
     /// # Safety
     ///
     /// As [`Self::add_step`].
-    #[inline(always)]
     unsafe fn add_with_fma(&mut self, Operands { a, b }: Operands, cell: u32) {
         let lane = warp::lane_id();
         let mut rows = [[0.0; 4]; 8];
@@ -82,7 +78,6 @@ impl<P: Product> Sums<P> {
     /// # Safety
     ///
     /// As [`Self::add_step`].
-    #[inline(always)]
     unsafe fn add_with_mma(&mut self, Operands { a, b }: Operands, cell: u32) {
         let lane = warp::lane_id();
         let rows = |half: u32| Fragment::load::<P>(swizzled(a, half * PATCH_ROWS + lane % 16, cell + lane / 16));
@@ -110,7 +105,6 @@ impl<P: Product> Sums<P> {
     /// # Safety
     ///
     /// As [`Patch::write_fragments`].
-    #[inline(always)]
     pub unsafe fn write(&self, patch: Patch, half: usize) -> f32 {
         if matches!(P::ARITHMETIC, Arithmetic::Fma) {
             let lane = warp::lane_id();
@@ -137,7 +131,6 @@ impl Fragment {
     /// # Safety
     ///
     /// As [`Shared::load_matrices`].
-    #[inline(always)]
     unsafe fn load<P: Product>(from: Shared) -> Self {
         let mut fragment = Self { high: from.load_matrices(), low: [0; 4] };
         for i in 0..4 {

@@ -23,7 +23,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     /// # Safety
     ///
     /// As [`Self::run`], and the destination is plain.
-    #[inline(always)]
     pub(super) unsafe fn store_by_columns(&self, sums: &[W::Registers; BLOCKS], lane: u32) {
         let chunks = W::COLUMNS.div_ceil(Self::CHUNK_COLUMNS);
         let barrier = 8 + self.warp / GROUP_WARPS;
@@ -54,7 +53,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     }
 
     /// Where the pooled patches hold a sum of the chunk. The swizzle spreads each write over all banks.
-    #[inline(always)]
     fn pooled(&self, row: u32, column: u32) -> Shared {
         let spread = if Self::SIZE == 2 { column % 8 } else { column & 6 };
         let pool = self.patches + self.warp / GROUP_WARPS * GROUP_WARPS * PATCH_BYTES;
@@ -64,7 +62,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     /// # Safety
     ///
     /// Collective over the warp, and nothing is reading the pool.
-    #[inline(always)]
     unsafe fn transpose(&self, sums: &[f32], skip: u32, lane: u32) {
         let top = self.warp % GROUP_WARPS * WARP_ROWS;
         if Self::SIZE == 2 {
@@ -83,7 +80,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     }
 
     /// The element of the result at a row, and at the column `skip` after the first.
-    #[inline(always)]
     fn element(&self, row: RowOffset, skip: u32) -> Global<T> {
         let across = self.destination.channel(self.column.after(skip)).wrapping_mul(self.destination.channel_step);
         self.destination.epilogue.output.cast::<T>().offset(row.0).offset(across)
@@ -92,7 +88,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     /// # Safety
     ///
     /// The pool holds the chunk from column `skip` on, and `row` starts the lane's vector.
-    #[inline(always)]
     unsafe fn store_vectors(&self, row: RowOffset, skip: u32, lane: u32) {
         let at_once = LANES / Self::CELLS;
         let first = self.warp % GROUP_WARPS * Self::WARP_COLUMNS + lane / Self::CELLS;
@@ -115,7 +110,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     /// # Safety
     ///
     /// The pool holds the chunk from column `skip` on, and `rows` are the lane's and the one 32 below.
-    #[inline(always)]
     unsafe fn store_elements(&self, rows: [RowOffset; 2], skip: u32, lane: u32) {
         const BATCH: usize = 8;
         for batch in 0..Self::WARP_COLUMNS / BATCH as u32 {

@@ -12,7 +12,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     /// # Safety
     ///
     /// As [`Self::run`], and the destination is plain and has vectors of columns.
-    #[inline(always)]
     pub(super) unsafe fn store_by_rows(&self, sums: &W::Registers, block: u32, lane: u32) {
         const ROWS_AT_ONCE: u32 = LANES / 8;
         let (sums, size) = (sums.as_ref(), size_of::<T>() as u32);

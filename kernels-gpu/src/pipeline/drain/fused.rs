@@ -12,7 +12,6 @@ impl<T: Packed, W: Width, const BLOCKS: usize> Drain<'_, T, W, BLOCKS> {
     /// # Safety
     ///
     /// As [`Self::run`].
-    #[inline(always)]
     pub(super) unsafe fn store_through_epilogue(&self, sums: &[W::Registers; BLOCKS], lane: u32) {
         const COLUMNS: u32 = 32;
         let chunks = W::COLUMNS / COLUMNS;
