@@ -187,6 +187,11 @@ impl Product {
         self.slides.iter().zip(self.phases_by_axis()).all(|(slide, phases)| slide.phases_with_taps() <= phases)
     }
 
+    /// Whether it is a filter's gradient whose channels are not contiguous, as in a channels-first one of several taps.
+    pub(super) fn has_taps_closest(&self) -> bool {
+        self.pass == Pass::Filter && self.result.strides[CHANNEL] > 1
+    }
+
     /// The phases that it holds.
     pub fn phases(&self) -> u64 {
         self.phases_by_axis().iter().product()

@@ -33,15 +33,17 @@ enum Then {
 impl Sink {
     /// For a kernel with rows as in [`Product::rows`], in tiles of `tile_rows`, whose reduction has so many `parts`.
     ///
-    /// A kernel writes only its operands' type, so a wider result has partial sums even if there is one part. A filter
+    /// A kernel writes only its operands' type, so a wider result has partial sums even if there is one part. So has a
+    /// filter gradient whose taps are closest in memory, which the second launch writes in whole sectors. A filter
     /// gradient's `line` and all tiles are whole fragments. None if a count passes 32 bits, a filter's taps have three
     /// strides, or a woven product has parts.
     pub fn new(product: &Product, line: u64, tile_rows: u32, parts: u32, target: &Target) -> Option<Self> {
         let straight = destination(product, line, tile_rows)?;
+        let widens = product.result.element_bytes != product.windowed.element_bytes;
         let (then, destination) = if product.is_woven {
             let (weave, matrix) = Weave::new(product, &straight, target).filter(|_| parts == 1)?;
             (Then::Weave(weave), matrix)
-        } else if parts > 1 || product.result.element_bytes != product.windowed.element_bytes {
+        } else if parts > 1 || widens || product.has_taps_closest() {
             (Then::Add(Split::new(product, &straight.pixels, parts, target)?), straight)
         } else {
             (Then::Nothing, straight)
@@ -108,7 +110,7 @@ impl fmt::Display for Sink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.then {
             Then::Nothing => Ok(()),
-            Then::Add(split) if split.parts() == 1 => f.write_str(", widened afterwards"),
+            Then::Add(split) if split.parts() == 1 => f.write_str(", stored afterwards"),
             Then::Add(split) => write!(f, ", {} parts", split.parts()),
             Then::Weave(_) => f.write_str(", woven afterwards"),
         }

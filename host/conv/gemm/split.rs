@@ -9,11 +9,10 @@ use warpweft_kernels::table::{Entry, split_sum::ROWS};
 use warpweft_kernels::tile::divisor::Divisor;
 
 use super::{MAX_COUNT, Product, Run};
+use crate::Result;
 use crate::arch::Target;
-use crate::conv::problem::CHANNEL;
 use crate::kernels::{grid_of, newest};
 use crate::launch::{Grid, Queue};
-use crate::{Pass, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Split {
@@ -40,9 +39,11 @@ impl Split {
             1 << (wanted.div_ceil(lanes) as u32).next_power_of_two().max(2).min(parts).min(WARPS).ilog2()
         };
         let item_fragments = if sharers == 1 { ITEM_FRAGMENTS } else { 1 };
-        let taps_are_closest = product.pass == Pass::Filter && product.result.strides[CHANNEL] > 1;
-        let (taps, band_fragments) =
-            if taps_are_closest { (product.taps() as u32, pixels.image_width / FRAGMENT_ROWS) } else { (1, 1) };
+        let (taps, band_fragments) = if product.has_taps_closest() {
+            (product.taps() as u32, pixels.image_width / FRAGMENT_ROWS)
+        } else {
+            (1, 1)
+        };
         let params = Params {
             partials: Partials {
                 sums: Global::new(0),
@@ -79,9 +80,9 @@ impl Split {
 
     /// The constants were measured on an H100.
     pub fn estimate_us(&self) -> f64 {
-        const LAUNCH_US: f64 = 1.5;
-        const READ_BYTES_PER_US: f64 = 3.5e6;
-        const STORED_SUMS_PER_US: f64 = 1.0e6;
+        const LAUNCH_US: f64 = 1.45;
+        const READ_BYTES_PER_US: f64 = 3.41e6;
+        const STORED_SUMS_PER_US: f64 = 0.544e6;
         let bytes = self.workspace_bytes() as f64;
         let sums = bytes / 4.0 / f64::from(self.params.parts);
         LAUNCH_US + bytes / READ_BYTES_PER_US + sums / STORED_SUMS_PER_US

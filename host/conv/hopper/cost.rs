@@ -5,7 +5,8 @@
 //! times. So they are effective values, which hold only together.
 
 use warpweft_kernels::ops::conv_hopper::ROW_BYTES;
-use warpweft_kernels::pipeline::{destination::Vectors, drain::BLOCK_ROWS};
+use warpweft_kernels::pipeline::destination::{Destination, Vectors};
+use warpweft_kernels::pipeline::drain::BLOCK_ROWS;
 
 use super::lowering::Lowering;
 use super::tiling::{Panels, Tiling, strip_copies};
@@ -13,45 +14,55 @@ use crate::arch::Target;
 use crate::conv::gemm::Sink;
 use crate::overlap::soft_max;
 
-const LAUNCH_US: f64 = 1.88;
-const CYCLES_PER_US: f64 = 2050.0;
+const LAUNCH_US: f64 = 1.93;
+const CYCLES_PER_US: f64 = 2060.0;
 
 /// What a `wgmma` spends reading its 64 rows of a strip, which narrow tiles cannot hide.
-const STRIP_READ_CYCLES: f64 = 14.5;
+const STRIP_READ_CYCLES: f64 = 17.9;
 /// What TMA brings one multiprocessor.
-const COPY_BYTES_PER_CYCLE: f64 = 59.0;
-/// The least time of a step, however small.
-const STEP_CYCLES: f64 = 233.0;
+const COPY_BYTES_PER_CYCLE: f64 = 60.5;
+/// The least time of a step, however small, when it sums over taps and when over positions.
+const STEP_CYCLES: [f64; 2] = [326.0, 443.0];
+/// What each of a step's copies adds to that.
+const ISSUE_CYCLES: f64 = 22.5;
 /// The latency of a copy, which the stages that are not being multiplied must cover.
-const COPY_LATENCY_CYCLES: f64 = 1400.0;
-/// The extra cost of copying pixels whose channels are not whole cache lines.
-const RAGGED_COPY_COST: f64 = 0.599;
+const COPY_LATENCY_CYCLES: f64 = 1900.0;
+/// The extra cost of copying strips, and panels, whose lines straddle cache lines.
+const RAGGED_COPY_COSTS: [f64; 2] = [0.521, 0.338];
 /// What all blocks together lose to each other for every hundred bytes that each copies.
-const CONTENTION_CYCLES: f64 = 0.393;
+const CONTENTION_CYCLES: f64 = 0.455;
 /// The time until the first step has landed, in copies of a step.
-const FILL_STEPS: f64 = 2.56;
+const FILL_STEPS: f64 = 4.5;
 
 /// What one consumer stores, by [`Drain`].
-const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [40.0, 25.0, 12.0, 40.0, 5.0];
-/// The extra cost of products whose rows pass through registers.
-const FRAGMENT_COST: f64 = 0.1;
+const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [64.9, 32.1, 16.4, 26.4, 5.0];
+/// The extra cost of products whose rows pass through registers, when consumers share a tile and when they take turns.
+const FRAGMENT_COSTS: [f64; 2] = [0.0878, 1.18];
 /// What a consumer spends on a tile besides multiplying and draining, when consumers take turns.
-const TURN_CYCLES: f64 = 400.0;
+const TURN_CYCLES: f64 = 317.0;
 /// The gap on the tensor cores between two consumers' turns.
-const HANDOVER_CYCLES: f64 = 509.0;
+const HANDOVER_CYCLES: f64 = 1270.0;
 /// The extra cost of products when consumers share a tile, and so stall together.
-const LOCKSTEP_COST: f64 = 0.0849;
+const LOCKSTEP_COST: f64 = 0.0831;
 /// The gap between shared tiles, besides the drain.
-const SHARED_GAP_CYCLES: f64 = 1020.0;
+const SHARED_GAP_CYCLES: f64 = 1760.0;
 
 const READ_BYTES_PER_US: f64 = 3.91e6;
-const WRITTEN_BYTES_PER_US: f64 = 3.62e6;
+/// The extra cost of reads in a filter's gradient, whose blocks stream apart from each other.
+const POSITIONS_READ_COST: f64 = 0.207;
+const WRITTEN_BYTES_PER_US: f64 = 3.45e6;
 /// The extra cost of writes when neighbouring tiles share cache lines.
-const SHARED_LINE_COST: f64 = 0.204;
+const SHARED_LINE_COST: f64 = 0.199;
+/// The extra cost of writing single elements.
+const ELEMENT_COST: f64 = 0.596;
+/// What each further element of a gap between them adds.
+const SCATTER_COST: f64 = 2.38;
+/// The cost of writing partial sums, which mostly stay in L2, against that of a result.
+const PARTIAL_SHARE: f64 = 0.383;
 /// The extra cost of memory for every 256 rows of a tile, as tall tiles come and go in bursts.
-const BURST_COST: f64 = 0.192;
+const BURST_COST: f64 = 0.302;
 /// How sharply the slower of memory and the multiprocessors hides the other.
-const OVERLAP: f64 = 1.68;
+const OVERLAP: f64 = 2.4;
 
 /// The way in which sums leave the kernel.
 #[derive(Clone, Copy, Debug)]
@@ -79,8 +90,13 @@ pub(super) struct Work {
     /// The size of a strip, and the steps that it serves.
     strip: [f64; 2],
     panel_bytes: f64,
-    /// Whether copies read parts of cache lines.
-    ragged: bool,
+    /// Whether the lines of strips, and of panels, straddle cache lines.
+    ragged: [bool; 2],
+    /// The copies that a step issues.
+    copies: f64,
+    sums_positions: bool,
+    /// How long a phase is on average, against the longest, where blocks take them one by one.
+    evenness: f64,
     /// What one consumer stores in a turn.
     drained_bytes: f64,
     drain: Drain,
@@ -88,8 +104,8 @@ pub(super) struct Work {
     busy: f64,
     read_bytes: f64,
     written_bytes: f64,
-    /// Whether neighbouring tiles write the same cache lines.
-    shares_lines: bool,
+    /// The cost of a written byte, against one in whole cache lines.
+    write_factor: f64,
     tile_rows: f64,
 }
 
@@ -124,23 +140,29 @@ impl Work {
             through_registers: lowering.transposed[0] && product.windowed.element_bytes > 2,
             strip: [f64::from(copies * buffers.copy_bytes) / f64::from(tile_kinds), lowering.strip_steps().into()],
             panel_bytes: buffers.panel_slots.size().into(),
-            ragged: !whole_lines(product.channels()),
+            ragged: [product.windowed, product.dense]
+                .map(|view| !view.strides.into_iter().filter(|&stride| stride > 1).all(whole_lines)),
+            copies: f64::from(copies) / f64::from(tile_kinds * lowering.strip_steps())
+                + if lowering.transposed[1] { spec.columns.div_ceil(lowering.step()).into() } else { 1.0 },
+            sums_positions: lowering.sums_positions(),
+            evenness: (f64::from(lowering.steps()) / f64::from(schedule.phase_runs.get() * tile_steps)).min(1.0),
             drained_bytes: f64::from(spec.consumer_rows) * kept_columns * sum_bytes as f64,
             drain,
             busy: f64::from(schedule.tiles) / f64::from(tiles) / f64::from(target.multiprocessors),
             read_bytes,
             written_bytes: if sink.workspace_bytes() > 0 { sink.workspace_bytes() as f64 } else { result_bytes },
-            shares_lines: matches!(drain, Drain::ByRows)
-                && schedule.column_tiles.get() > 1
-                && !whole_lines(product.columns()),
+            write_factor: write_factor(drain, &sink.destination, sum_bytes, schedule.column_tiles.get()),
             tile_rows: schedule.tile_rows.into(),
         }
     }
 
     pub fn estimate_us(&self) -> f64 {
-        let write_cost = if self.shares_lines { 1.0 + SHARED_LINE_COST } else { 1.0 };
-        let memory_us = (self.read_bytes / READ_BYTES_PER_US + self.written_bytes * write_cost / WRITTEN_BYTES_PER_US)
-            * (1.0 + BURST_COST * self.tile_rows / 256.0);
+        let (read_factor, burst) = match self.sums_positions {
+            true => (1.0 + POSITIONS_READ_COST, 1.0),
+            false => (1.0, 1.0 + BURST_COST * self.tile_rows / 256.0),
+        };
+        let read_us = self.read_bytes * read_factor / READ_BYTES_PER_US;
+        let memory_us = burst * (read_us + self.written_bytes * self.write_factor / WRITTEN_BYTES_PER_US);
         let ends = FILL_STEPS * (self.strip[0] + self.panel_bytes) / COPY_BYTES_PER_CYCLE + self.drain_cycles();
         LAUNCH_US + soft_max(OVERLAP, [self.cycles() / CYCLES_PER_US, memory_us]) + ends / CYCLES_PER_US
     }
@@ -154,29 +176,40 @@ impl Work {
         } else {
             later + self.drain_cycles() + SHARED_GAP_CYCLES
         };
-        first + (self.turns - 1.0) * period
+        (first + (self.turns - 1.0) * period) * if self.turns > 1.0 { self.evenness } else { 1.0 }
     }
 
     fn main_loop_cycles(&self, panel_bytes: f64) -> f64 {
         const SHARPNESS: f64 = 8.0;
         let lockstep = if self.takes_turns { 1.0 } else { 1.0 + LOCKSTEP_COST };
-        let fragments = match (self.through_registers, self.takes_turns) {
-            (false, _) => 1.0,
-            (true, false) => 1.0 + FRAGMENT_COST,
-            (true, true) => 1.0 + 5.0 * FRAGMENT_COST,
-        };
+        let fragments = if self.through_registers { 1.0 + FRAGMENT_COSTS[usize::from(self.takes_turns)] } else { 1.0 };
         // A product takes the tensor cores a cycle for two columns, and shared memory a cycle for four.
         let product = soft_max(SHARPNESS, [self.columns / 2.0, STRIP_READ_CYCLES + self.columns / 4.0]);
         let multiply = self.products * lockstep * fragments * product;
-        let ragged = if self.ragged { 1.0 + RAGGED_COPY_COST } else { 1.0 };
-        let copied = ragged * (self.strip[0] / self.strip[1] + panel_bytes);
+        let ragged = [0, 1].map(|i| if self.ragged[i] { 1.0 + RAGGED_COPY_COSTS[i] } else { 1.0 });
+        let copied = ragged[0] * self.strip[0] / self.strip[1] + ragged[1] * panel_bytes;
+        let issue = STEP_CYCLES[usize::from(self.sums_positions)] + ISSUE_CYCLES * self.copies;
         let latency = COPY_LATENCY_CYCLES / (self.stages - 2.0);
-        let step = soft_max(SHARPNESS, [multiply, copied / COPY_BYTES_PER_CYCLE, STEP_CYCLES, latency]);
+        let step = soft_max(SHARPNESS, [multiply, copied / COPY_BYTES_PER_CYCLE, issue, latency]);
         self.turn_steps * (step + CONTENTION_CYCLES * self.busy * copied / 100.0)
     }
 
     fn drain_cycles(&self) -> f64 {
         let rivals = if self.takes_turns { 1.0 } else { self.consumers.sqrt() };
         self.drained_bytes * rivals / DRAINED_BYTES_PER_CYCLE[self.drain as usize]
+    }
+}
+
+fn write_factor(drain: Drain, destination: &Destination, sum_bytes: u64, column_tiles: u32) -> f64 {
+    const SECTOR_BYTES: u64 = 32;
+    let row_bytes = u64::from(destination.group_outputs) * sum_bytes;
+    match drain {
+        Drain::ByRows if column_tiles > 1 && !row_bytes.is_multiple_of(ROW_BYTES.into()) => 1.0 + SHARED_LINE_COST,
+        Drain::ColumnElements => {
+            let spacing = destination.pixel_steps[0].saturating_mul(destination.pixels.phases[0].get().into());
+            1.0 + ELEMENT_COST + SCATTER_COST * (spacing.clamp(1, SECTOR_BYTES / sum_bytes) - 1) as f64
+        }
+        Drain::Partial => PARTIAL_SHARE,
+        _ => 1.0,
     }
 }

@@ -1,9 +1,9 @@
 //! Problems past the limits of 16-bit grids and 32-bit offsets. They are planned everywhere, and run on a GPU.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use warpweft::reference::Convolution;
-use warpweft::{Conv, Device, Element, Layout, Operand, Tier, bf16, f16};
+use warpweft::{Conv, DType, Device, Element, Layout, Operand, Pass, Ranking, Tier, bf16, f16};
 
 use crate::tensor::{Fill, repeated};
 
@@ -117,5 +117,31 @@ fn there_is_no_cliff_at_two_to_the_31_elements() {
         let below = Large { input: &[63, 128, 513, 513], ..HUGE_BATCH }.check::<bf16>(&device);
         let above = HUGE_BATCH.check::<bf16>(&device);
         assert!(above.div_duration_f64(below) < 1.15, "63 images take {below:?}, and 64 take {above:?}");
+    }
+}
+
+/// Only ten of its taps reach any one output, and a kernel that tries them all takes long.
+fn sparse_taps(dtype: DType, device: &Device) -> Ranking {
+    let conv = Conv::new([16, 1000, 100], [1000, 1, 10_000]).transposed().stride(1000);
+    conv.rank(Pass::Forward, dtype, dtype, device).unwrap()
+}
+
+#[test]
+#[cfg(feature = "emulator")]
+fn a_huge_stride_is_planned_by_the_taps_that_count() {
+    let ranking = sparse_taps(DType::Bf16, &Device::emulated(warpweft::Arch::Sm90));
+    assert!(ranking.best().unwrap().estimated_time() < Duration::from_millis(100), "{ranking:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU and the `cuda` feature"]
+fn tuning_keeps_to_its_budget() {
+    const BUDGET: Duration = Duration::from_secs(1);
+    /// The last candidate to start may have to be compiled by the driver.
+    const GRACE: Duration = Duration::from_secs(10);
+    for dtype in [DType::Bf16, DType::F32] {
+        let (mut ranking, start) = (sparse_taps(dtype, &Device::cuda(0).unwrap()), Instant::now());
+        ranking.tune(BUDGET, |_, _| ()).unwrap();
+        assert!(start.elapsed() < BUDGET + GRACE, "tuning {dtype} took {:?}", start.elapsed());
     }
 }

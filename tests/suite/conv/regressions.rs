@@ -16,6 +16,7 @@ on_both_back_ends!(
     a_filter_may_be_a_slice_of_channels,
     an_input_may_be_broadcast,
     thousands_of_groups_run,
+    unaligned_channels_stay_on_tensor_cores,
     empty_tensors_are_legal,
     a_million_terms_meet_the_tolerance,
     a_nan_reaches_only_the_windows_that_hold_it,
@@ -85,6 +86,13 @@ fn an_input_may_be_broadcast(device: &Device) {
     let mut random = Rng::with_seed(1);
     let (image, filter) = (Fill::Noise.values::<bf16>(40, &mut random), Fill::Noise.values(128, &mut random));
     given(conv, image.repeat(3), filter, Fill::Noise).check_best(device);
+}
+
+fn unaligned_channels_stay_on_tensor_cores(device: &Device) {
+    let [height, width] = if device.ordinal().is_some() { [256, 480] } else { [10, 18] };
+    let conv = Conv::new([1, 90, height, width], [45, 90, 2, 2]).stride(2).padding(1).layout(Layout::ChannelsLast);
+    let conv = conv.algorithm(Algorithm::ImplicitGemm);
+    Case::<f16>::of_pass(conv, Pass::Data, Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1)).check_best(device);
 }
 
 fn thousands_of_groups_run(device: &Device) {
