@@ -44,14 +44,16 @@ const PARTIAL_BYTES_PER_CYCLE: f64 = 23.5;
 /// What it stores as vectors.
 const VECTOR_BYTES_PER_CYCLE: f64 = 47.1;
 /// What it stores one by one.
-const ELEMENT_BYTES_PER_CYCLE: f64 = 1.89;
+const ELEMENT_BYTES_PER_CYCLE: f64 = 1.3;
 /// How sharply blocks hide each other's waits.
 const BLOCK_OVERLAP: f64 = 4.03;
 
-const READ_BYTES_PER_US: f64 = 4.02e6;
+const READ_BYTES_PER_US: f64 = 3.2e6;
 const WRITTEN_BYTES_PER_US: f64 = 1.99e6;
 /// The extra cost of writes when neighbouring groups share cache lines, and when they even share sectors.
 const SHARED_LINE_COSTS: [(u64, f64); 2] = [(LINE_BYTES, 1.79), (SECTOR_BYTES, 2.3)];
+/// The extra cost of writing single elements between those of other phases.
+const INTERLEAVED_PHASES_COST: f64 = 3.3;
 /// How sharply the slower of memory and the multiprocessors hides the other.
 const MEMORY_OVERLAP: f64 = 1.74;
 
@@ -107,7 +109,9 @@ fn further_lines(lowering: &Lowering) -> f64 {
 fn write_factor(product: &Product, sink: &Sink) -> f64 {
     let interleaved = product.groups > 1 && sink.destination.channel_step == 1;
     let shares = |bytes| interleaved && !(product.columns() * product.result.element_bytes).is_multiple_of(bytes);
-    1.0 + SHARED_LINE_COSTS.iter().filter(|&&(bytes, _)| shares(bytes)).map(|(_, cost)| cost).sum::<f64>()
+    let shared: f64 = SHARED_LINE_COSTS.iter().filter(|&&(bytes, _)| shares(bytes)).map(|(_, cost)| cost).sum();
+    let alternates = product.slides[0].phases > 1 && sink.destination.pixel_steps[0] == 1;
+    1.0 + shared + if alternates { INTERLEAVED_PHASES_COST } else { 0.0 }
 }
 
 /// What a multiprocessor does with `mma.sync` on 16-bit operands. Only Hopper's rate is measured.

@@ -82,7 +82,7 @@ impl Split {
     pub fn estimate_us(&self) -> f64 {
         const LAUNCH_US: f64 = 1.45;
         const READ_BYTES_PER_US: f64 = 3.41e6;
-        const STORED_SUMS_PER_US: f64 = 0.544e6;
+        const STORED_SUMS_PER_US: f64 = 0.547e6;
         let bytes = self.workspace_bytes() as f64;
         let sums = bytes / 4.0 / f64::from(self.params.parts);
         LAUNCH_US + bytes / READ_BYTES_PER_US + sums / STORED_SUMS_PER_US

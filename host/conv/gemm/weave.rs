@@ -62,7 +62,7 @@ impl Weave {
     /// The constants were measured on an H100.
     pub fn estimate_us(&self) -> f64 {
         const LAUNCH_US: f64 = 1.5;
-        const BYTES_PER_US: f64 = 2.9e6;
+        const BYTES_PER_US: f64 = 3.54e6;
         let written = f64::from(self.params.pixels) * f64::from(self.params.channels) * self.element_bytes as f64;
         LAUNCH_US + (self.workspace_bytes() as f64 + written) / BYTES_PER_US
     }

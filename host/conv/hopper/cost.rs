@@ -14,55 +14,59 @@ use crate::arch::Target;
 use crate::conv::gemm::Sink;
 use crate::overlap::soft_max;
 
+const SECTOR_BYTES: u64 = 32;
+
 const LAUNCH_US: f64 = 1.93;
-const CYCLES_PER_US: f64 = 2060.0;
+const CYCLES_PER_US: f64 = 2010.0;
 
 /// What a `wgmma` spends reading its 64 rows of a strip, which narrow tiles cannot hide.
-const STRIP_READ_CYCLES: f64 = 17.9;
+const STRIP_READ_CYCLES: f64 = 18.5;
 /// What TMA brings one multiprocessor.
-const COPY_BYTES_PER_CYCLE: f64 = 60.5;
+const COPY_BYTES_PER_CYCLE: f64 = 47.0;
 /// The least time of a step, however small, when it sums over taps and when over positions.
-const STEP_CYCLES: [f64; 2] = [326.0, 443.0];
+const STEP_CYCLES: [f64; 2] = [334.0, 474.0];
 /// What each of a step's copies adds to that.
-const ISSUE_CYCLES: f64 = 22.5;
+const ISSUE_CYCLES: f64 = 23.6;
 /// The latency of a copy, which the stages that are not being multiplied must cover.
-const COPY_LATENCY_CYCLES: f64 = 1900.0;
+const COPY_LATENCY_CYCLES: f64 = 1730.0;
 /// The extra cost of copying strips, and panels, whose lines straddle cache lines.
-const RAGGED_COPY_COSTS: [f64; 2] = [0.521, 0.338];
+const RAGGED_COPY_COSTS: [f64; 2] = [0.728, 0.211];
 /// What all blocks together lose to each other for every hundred bytes that each copies.
-const CONTENTION_CYCLES: f64 = 0.455;
+const CONTENTION_CYCLES: f64 = 0.386;
 /// The time until the first step has landed, in copies of a step.
-const FILL_STEPS: f64 = 4.5;
+const FILL_STEPS: f64 = 5.27;
 
 /// What one consumer stores, by [`Drain`].
-const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [64.9, 32.1, 16.4, 26.4, 5.0];
+const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [59.9, 42.8, 10.2, 16.7, 5.0];
+/// What each element of a gap between single elements adds to the time of storing them.
+const SPACED_DRAIN_COST: f64 = 0.521;
 /// The extra cost of products whose rows pass through registers, when consumers share a tile and when they take turns.
-const FRAGMENT_COSTS: [f64; 2] = [0.0878, 1.18];
+const FRAGMENT_COSTS: [f64; 2] = [0.0801, 1.32];
 /// What a consumer spends on a tile besides multiplying and draining, when consumers take turns.
 const TURN_CYCLES: f64 = 317.0;
 /// The gap on the tensor cores between two consumers' turns.
-const HANDOVER_CYCLES: f64 = 1270.0;
+const HANDOVER_CYCLES: f64 = 1170.0;
 /// The extra cost of products when consumers share a tile, and so stall together.
-const LOCKSTEP_COST: f64 = 0.0831;
+const LOCKSTEP_COST: f64 = 0.0962;
 /// The gap between shared tiles, besides the drain.
-const SHARED_GAP_CYCLES: f64 = 1760.0;
+const SHARED_GAP_CYCLES: f64 = 2030.0;
 
 const READ_BYTES_PER_US: f64 = 3.91e6;
 /// The extra cost of reads in a filter's gradient, whose blocks stream apart from each other.
-const POSITIONS_READ_COST: f64 = 0.207;
+const POSITIONS_READ_COST: f64 = 0.19;
 const WRITTEN_BYTES_PER_US: f64 = 3.45e6;
 /// The extra cost of writes when neighbouring tiles share cache lines.
 const SHARED_LINE_COST: f64 = 0.199;
 /// The extra cost of writing single elements.
-const ELEMENT_COST: f64 = 0.596;
+const ELEMENT_COST: f64 = 0.462;
 /// What each further element of a gap between them adds.
-const SCATTER_COST: f64 = 2.38;
+const SCATTER_COST: f64 = 3.48;
 /// The cost of writing partial sums, which mostly stay in L2, against that of a result.
-const PARTIAL_SHARE: f64 = 0.383;
+const PARTIAL_SHARE: f64 = 0.403;
 /// The extra cost of memory for every 256 rows of a tile, as tall tiles come and go in bursts.
-const BURST_COST: f64 = 0.302;
+const BURST_COST: f64 = 0.485;
 /// How sharply the slower of memory and the multiprocessors hides the other.
-const OVERLAP: f64 = 2.4;
+const OVERLAP: f64 = 2.63;
 
 /// The way in which sums leave the kernel.
 #[derive(Clone, Copy, Debug)]
@@ -104,8 +108,10 @@ pub(super) struct Work {
     busy: f64,
     read_bytes: f64,
     written_bytes: f64,
-    /// The cost of a written byte, against one in whole cache lines.
-    write_factor: f64,
+    /// Whether neighbouring tiles write the same cache lines.
+    shares_lines: bool,
+    /// The elements of other phases between two that are stored, within a sector.
+    gap: f64,
     tile_rows: f64,
 }
 
@@ -128,6 +134,8 @@ impl Work {
         let kept_columns = product.columns() as f64 / f64::from(schedule.column_tiles.get());
         let [read_bytes, result_bytes] = product.bytes_read_and_written();
         let whole_lines = |count: u64| (count * product.windowed.element_bytes).is_multiple_of(ROW_BYTES.into());
+        let Destination { pixel_steps, pixels, .. } = sink.destination;
+        let spacing = pixel_steps[0].saturating_mul(pixels.phases[0].get().into()).clamp(1, SECTOR_BYTES / sum_bytes);
         Self {
             turns: f64::from(tiles) * f64::from(schedule.run_phases),
             turn_steps: f64::from(tile_strips * lowering.strip_steps()) / f64::from(schedule.run_phases),
@@ -151,7 +159,8 @@ impl Work {
             busy: f64::from(schedule.tiles) / f64::from(tiles) / f64::from(target.multiprocessors),
             read_bytes,
             written_bytes: if sink.workspace_bytes() > 0 { sink.workspace_bytes() as f64 } else { result_bytes },
-            write_factor: write_factor(drain, &sink.destination, sum_bytes, schedule.column_tiles.get()),
+            shares_lines: schedule.column_tiles.get() > 1 && !whole_lines(product.columns()),
+            gap: if matches!(drain, Drain::ColumnElements) { (spacing - 1) as f64 } else { 0.0 },
             tile_rows: schedule.tile_rows.into(),
         }
     }
@@ -162,7 +171,7 @@ impl Work {
             false => (1.0, 1.0 + BURST_COST * self.tile_rows / 256.0),
         };
         let read_us = self.read_bytes * read_factor / READ_BYTES_PER_US;
-        let memory_us = burst * (read_us + self.written_bytes * self.write_factor / WRITTEN_BYTES_PER_US);
+        let memory_us = burst * (read_us + self.written_bytes * self.write_factor() / WRITTEN_BYTES_PER_US);
         let ends = FILL_STEPS * (self.strip[0] + self.panel_bytes) / COPY_BYTES_PER_CYCLE + self.drain_cycles();
         LAUNCH_US + soft_max(OVERLAP, [self.cycles() / CYCLES_PER_US, memory_us]) + ends / CYCLES_PER_US
     }
@@ -196,20 +205,17 @@ impl Work {
 
     fn drain_cycles(&self) -> f64 {
         let rivals = if self.takes_turns { 1.0 } else { self.consumers.sqrt() };
-        self.drained_bytes * rivals / DRAINED_BYTES_PER_CYCLE[self.drain as usize]
+        self.drained_bytes * rivals * (1.0 + SPACED_DRAIN_COST * self.gap)
+            / DRAINED_BYTES_PER_CYCLE[self.drain as usize]
     }
-}
 
-fn write_factor(drain: Drain, destination: &Destination, sum_bytes: u64, column_tiles: u32) -> f64 {
-    const SECTOR_BYTES: u64 = 32;
-    let row_bytes = u64::from(destination.group_outputs) * sum_bytes;
-    match drain {
-        Drain::ByRows if column_tiles > 1 && !row_bytes.is_multiple_of(ROW_BYTES.into()) => 1.0 + SHARED_LINE_COST,
-        Drain::ColumnElements => {
-            let spacing = destination.pixel_steps[0].saturating_mul(destination.pixels.phases[0].get().into());
-            1.0 + ELEMENT_COST + SCATTER_COST * (spacing.clamp(1, SECTOR_BYTES / sum_bytes) - 1) as f64
+    /// The cost of a written byte, against one in whole cache lines.
+    fn write_factor(&self) -> f64 {
+        match self.drain {
+            Drain::ByRows if self.shares_lines => 1.0 + SHARED_LINE_COST,
+            Drain::ColumnElements => 1.0 + ELEMENT_COST + SCATTER_COST * self.gap,
+            Drain::Partial => PARTIAL_SHARE,
+            _ => 1.0,
         }
-        Drain::Partial => PARTIAL_SHARE,
-        _ => 1.0,
     }
 }
