@@ -45,7 +45,7 @@ impl Weave {
             rows: product.phases() as u32 * phase_rows,
             pixels: count,
             channels,
-            pixel_blocks: Divisor::new(pixel_blocks),
+            chunks: Divisor::new(channels.div_ceil(CHANNELS)),
             ..Params::zeroed()
         };
         let matrix =

@@ -14,7 +14,7 @@ use crate::tile::divisor::{Divisor, digits};
 /// The channels of a pixel that one thread moves.
 pub const CHANNELS: u32 = 16;
 
-/// The argument of [`Interleave`]. The grid has `pixel_blocks` for every [`CHANNELS`] channels.
+/// The argument of [`Interleave`]. The grid has a thread for each chunk of each pixel, in whole blocks of pixels.
 ///
 /// Arrays go along the width, height, depth and, if they are longer, images. Steps are in elements.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -44,8 +44,8 @@ pub struct Params {
     pub pixels: u32,
     /// Its channels.
     pub channels: u32,
-    /// The blocks that cover the pixels.
-    pub pixel_blocks: Divisor,
+    /// The chunks of [`CHANNELS`] that cover them.
+    pub chunks: Divisor,
 }
 
 /// The kernel for elements of `T`'s size, which is its [`Kernel::Spec`]. If `OVERLAPS`, it may start before its
@@ -62,7 +62,8 @@ impl<T: Pod, const OVERLAPS: bool> Kernel for Interleave<T, OVERLAPS> {
     const RESIDENT_BLOCKS: u32 = 6;
 
     unsafe fn run(p: Arguments<'_, Params>) {
-        let (chunk, block) = p.pixel_blocks.div_rem(thread::block_idx_x());
+        // Backwards, as what the product wrote last is still in L2.
+        let (block, chunk) = p.chunks.div_rem(thread::grid_dim_x() - 1 - thread::block_idx_x());
         let (pixel, channel) = (block * Self::THREADS + thread::thread_idx_x(), chunk * CHANNELS);
         let at = digits(&p.sizes, pixel);
         let (mut row, mut offset, mut held) =

@@ -27,7 +27,7 @@ pub const VECTOR_BYTES: u32 = 16;
 
 type Vector = [u32; 4];
 
-/// The argument of [`Repack`]. The grid has the first job's blocks, then the second's.
+/// The argument of [`Repack`]. The grid has the second job's blocks, then the first's.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
@@ -118,8 +118,9 @@ impl<const OVERLAPS: bool> Kernel for Repack<OVERLAPS> {
     const RESIDENT_BLOCKS: u32 = 4;
 
     unsafe fn run(p: Arguments<'_, Params>) {
+        // Backwards, so that what the next kernel reads first is still in L2.
+        let block = thread::grid_dim_x() - 1 - thread::block_idx_x();
         // Each job has code of its own, as an argument that is indexed at run time would move to local memory.
-        let block = thread::block_idx_x();
         if block < p.first_blocks[1] {
             Self::copy(&p.jobs[0], block - p.first_blocks[0]);
         } else {
