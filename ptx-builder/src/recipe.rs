@@ -6,7 +6,7 @@ pub(crate) const TARGET: &str = "nvptx64-nvidia-cuda";
 pub(crate) const RUSTFLAGS: &[&str] = &[
     // Newer instructions are inside `asm!`, which LLVM does not read, so one build of `core` serves every tier.
     "-Ctarget-cpu=sm_70",
-    // A kernel is one function. In the source this would bind the emulator too, whose build would take ten times as long.
+    // A kernel is one function. Said in the source, that would bind the emulator too, and slow its build tenfold.
     "-Cllvm-args=-force-attribute=alwaysinline",
     // An array stays in registers only if every loop over it is unrolled.
     "-Cllvm-args=-unroll-threshold=4000",
@@ -23,10 +23,11 @@ pub(crate) const RUSTFLAGS: &[&str] = &[
 
 /// Further flags for the kernel crate, when it is compiled for one family.
 pub(crate) fn family_flags(family: &str) -> &'static [&'static str] {
+    // Two passes of LLVM move all that they can out of a loop, however many registers that holds. Kernels with none to
+    // spare leave that to ptxas, which counts them.
     match family {
-        // LLVM moves all that it can out of a loop, however many registers that holds. These kernels have none to spare,
-        // so that is left to ptxas, which counts them.
-        "conv_hopper" | "sddmm_gather" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
+        "conv_hopper" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
+        "sddmm_gather" => &["-Cllvm-args=-disable-machine-licm"],
         _ => &[],
     }
 }
