@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use warpweft_kernels::kernel::target_number;
+use warpweft_kernels::{kernel::target_number, table::Entry};
 
 use crate::error::require;
 use crate::{Error, Result, Tier};
@@ -53,6 +53,15 @@ impl Arch {
     #[cfg(feature = "emulator")]
     pub(crate) fn number(self) -> u32 {
         self.0
+    }
+
+    /// What a multiprocessor does with `mma.sync` on 16-bit operands. Only Hopper's rate is measured.
+    pub(crate) fn mma_operations_per_cycle(self) -> f64 {
+        match self.capability() {
+            (8, 0) => 2048.0,
+            (9 | 10, _) => 2730.0,
+            _ => 1024.0,
+        }
     }
 
     /// The highest tier that it runs. It runs every lower one too.
@@ -109,6 +118,14 @@ impl Target {
             _ => (170, 99, 96),
         };
         Self { arch, tier: arch.best_tier(), multiprocessors, shared_bytes: shared_kib << 10, l2_bytes: l2_mib << 20 }
+    }
+
+    /// The blocks of a kernel that fit a multiprocessor together, if each has so many `bytes` of shared memory.
+    pub fn resident_blocks(&self, entry: &Entry, bytes: u64) -> u32 {
+        /// What the driver keeps for each block.
+        const RESERVED_BYTES: u64 = 1024;
+        let fitting = (u64::from(self.shared_bytes) + RESERVED_BYTES) / (bytes + RESERVED_BYTES);
+        entry.resident_blocks.min(fitting as u32)
     }
 
     /// Says why kernels of `tier` cannot run here, if they cannot.

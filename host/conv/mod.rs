@@ -2,13 +2,16 @@
 
 mod ampere;
 mod bias;
+mod depthwise;
 mod description;
 mod direct;
 mod epilogue;
 mod filter;
+mod filter_sum;
 mod gemm;
 mod geometry;
 mod hopper;
+mod patch;
 mod plan;
 mod planner;
 mod problem;

@@ -52,6 +52,14 @@ impl Offer {
     }
 }
 
+/// Of one kernel's many ways to run a problem, the few with the least `estimate_us`.
+pub(super) fn shortlist<T>(mut ways: Vec<T>, estimate_us: impl Fn(&T) -> f64) -> Vec<T> {
+    const LENGTH: usize = 12;
+    ways.sort_by(|a, b| estimate_us(a).total_cmp(&estimate_us(b)));
+    ways.truncate(LENGTH);
+    ways
+}
+
 /// A family of kernels.
 pub(super) struct Family {
     pub name: &'static str,

@@ -90,7 +90,7 @@ fn step_cycles(Tiling { spec, .. }: &Tiling, lowering: &Lowering, arch: Arch) ->
     let operations = f64::from(spec.rows() * spec.columns() * spec.step_bytes);
     let copied = f64::from(spec.stage_bytes());
     let loaded = f64::from(spec.warp_count() * (spec.warp_tile[0] + spec.warp_tile[1]) * spec.step_bytes);
-    let multiply = operations / operations_per_cycle(arch);
+    let multiply = operations / arch.mma_operations_per_cycle();
     let scatter = SCATTERED_COPY_COST * further_lines(lowering) * f64::from(spec.rows() * spec.step_bytes);
     let (shared, copy) = ((copied + loaded) / SHARED_BYTES_PER_CYCLE, (copied + scatter) / COPY_BYTES_PER_CYCLE);
     soft_max(STEP_OVERLAP, [multiply, shared, copy])
@@ -112,15 +112,6 @@ fn write_factor(product: &Product, sink: &Sink) -> f64 {
     let shared: f64 = SHARED_LINE_COSTS.iter().filter(|&&(bytes, _)| shares(bytes)).map(|(_, cost)| cost).sum();
     let alternates = product.slides[0].phases > 1 && sink.destination.pixel_steps[0] == 1;
     1.0 + shared + if alternates { INTERLEAVED_PHASES_COST } else { 0.0 }
-}
-
-/// What a multiprocessor does with `mma.sync` on 16-bit operands. Only Hopper's rate is measured.
-fn operations_per_cycle(arch: Arch) -> f64 {
-    match arch.capability() {
-        (8, 0) => 2048.0,
-        (9 | 10, _) => 2730.0,
-        _ => 1024.0,
-    }
 }
 
 fn store_cycles(Tiling { spec, .. }: &Tiling, sink: &Sink) -> f64 {

@@ -32,7 +32,7 @@ impl Lowering {
         let stays = [in_place(&product.windowed), transposed || in_place(&product.dense)];
         let product = product.staged(stays.map(|stays| (!stays).then_some(Runs::OfChannels(RUN_BYTES))), target)?;
         for view in [&product.windowed, &product.dense] {
-            let bytes = span_bytes(view, product.groups);
+            let bytes = view.span(product.groups) * view.element_bytes;
             decline_unless!(bytes <= RUN_BYTES << 32, "an operand spans {bytes} bytes, and it reaches 64 GiB");
         }
 
@@ -77,11 +77,6 @@ fn run_elements(view: &View) -> u64 {
 /// A run that went past the end of an axis would bring in whatever lies there.
 fn is_whole_runs(view: &View, axis: usize) -> bool {
     view.sizes[axis].is_multiple_of(run_elements(view))
-}
-
-fn span_bytes(view: &View, groups: u64) -> u64 {
-    let last: u64 = view.sizes.iter().zip(view.strides).map(|(size, stride)| (size - 1) * stride).sum();
-    (last + (groups - 1) * view.group_step + 1) * view.element_bytes
 }
 
 fn in_runs(view: &View, elements: u64) -> u32 {

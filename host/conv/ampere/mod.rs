@@ -35,7 +35,7 @@ fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
 fn offers_for(product: &Product, target: &Target) -> Result<Vec<Offer>, String> {
     let lowering = Arc::new(Lowering::new(product, target)?);
     let product = &lowering.product;
-    let suits = |spec: &Spec| spec.format == product.format && spec.sums_positions == (product.pass == Pass::Filter);
+    let suits = |spec: &Spec| spec.format == product.format() && spec.sums_positions == (product.pass == Pass::Filter);
 
     let mut offers = Vec::new();
     for row in table::conv_ampere::ROWS.iter().filter(|row| suits(&row.spec)) {

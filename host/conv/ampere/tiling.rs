@@ -9,8 +9,6 @@ use super::lowering::Lowering;
 use crate::arch::{MAX_CHAIN_TERMS, Target};
 use crate::conv::gemm::MAX_COUNT;
 
-/// What the driver keeps of a multiprocessor's shared memory for each block.
-const RESERVED_BYTES: u32 = 1024;
 /// A part of fewer steps is not worth its partial sums.
 const MIN_PART_STEPS: u64 = 2;
 /// The most parts that are tried just to even out the multiprocessors' work.
@@ -63,10 +61,7 @@ impl Tiling {
 /// The numbers of stages that are worth trying for so many `steps`, each with the blocks that then fit a
 /// multiprocessor.
 fn rings(row: &Row<Spec>, steps: u64, persistent: bool, target: &Target) -> impl Iterator<Item = (u32, u32)> {
-    let resident = move |stages| {
-        let bytes = row.spec.shared_bytes(stages, persistent) + RESERVED_BYTES;
-        ((target.shared_bytes + RESERVED_BYTES) / bytes).min(row.entry.resident_blocks)
-    };
+    let resident = move |stages| target.resident_blocks(&row.entry, row.spec.shared_bytes(stages, persistent).into());
     let deepest = (steps + 1).min(MAX_STAGES.into()) as u32;
     // The shallowest ring hides little latency, so it must at least make room for another block.
     let to_beat = move |stages| if stages == MIN_STAGES && stages < deepest { resident(stages + 1) } else { 0 };

@@ -2,6 +2,7 @@
 //! cannot read in place, and the way from its sums to the result.
 
 mod destination;
+mod fold;
 mod product;
 mod sink;
 mod slide;
@@ -19,13 +20,13 @@ use warpweft_kernels::tile::divisor::Divisor;
 
 pub(super) use self::product::Product;
 pub(super) use self::sink::Sink;
-pub(super) use self::slide::Slide;
+pub(super) use self::slide::{Slide, greatest_common_divisor};
 pub(super) use self::staging::Runs;
-pub(super) use self::view::{RUN_BYTES, View};
+pub(super) use self::view::{RUN_BYTES, SPATIAL, View};
 use super::problem::Problem;
-use super::recipe::{Offer, Recipe};
+use super::recipe::{Offer, Recipe, decline_unless};
 use crate::launch::Queue;
-use crate::{RawOperands, Result};
+use crate::{DType, Precision, RawOperands, Result};
 
 /// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
 pub(super) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
@@ -58,8 +59,10 @@ pub(super) fn offers(
     problem: &Problem,
     of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
 ) -> Result<Vec<Offer>, String> {
+    let rounds = problem.dtype == DType::F32 && problem.precision != Precision::Tf32;
+    decline_unless!(!rounds, "it rounds f32 to TF32, which the precision does not allow");
     let product = Product::new(problem)?;
-    let mut offers = of_product(&product)?;
+    let mut offers = product.offers_in_each_form(&of_product)?;
     let straight = offers.iter().filter_map(Offer::recipe).min_by(|a, b| a.estimate_us().total_cmp(&b.estimate_us()));
     if let Some((woven, fused)) = product.woven().zip(straight.cloned()) {
         let either =
@@ -85,7 +88,7 @@ struct Gemm<M> {
 
 impl<M: MainLaunch> Display for Gemm<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.main, self.sink, self.product.staging)
+        write!(f, "{}{}{}{}", self.main, self.product.form(), self.sink, self.product.staging)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A pass of a convolution as a matrix product, or the reason why the tensor cores cannot take it.
+//! A pass of a convolution as a matrix product.
 
 use warpweft_kernels::instr::mma::Format;
 use warpweft_kernels::pipeline::window::Window;
@@ -9,7 +9,7 @@ use super::{MAX_COUNT, Slide, View};
 use crate::arch::Target;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, WIDTH};
 use crate::conv::recipe::decline_unless;
-use crate::{DType, Pass, Precision, RawOperands};
+use crate::{DType, Pass, RawOperands};
 
 /// For each group, the product of a `windowed` operand, gathered tap by tap, and a `dense` one.
 ///
@@ -24,8 +24,8 @@ use crate::{DType, Pass, Precision, RawOperands};
 pub(in crate::conv) struct Product {
     /// The pass of the ordinary convolution.
     pub pass: Pass,
-    /// What the tensor cores multiply.
-    pub format: Format,
+    /// The operands' type.
+    pub dtype: DType,
     pub groups: u64,
     /// Width, height and depth. Where nothing but the order of the pixels matters, they are all along the width.
     pub slides: [Slide; 3],
@@ -33,24 +33,20 @@ pub(in crate::conv) struct Product {
     /// A filter has the product's columns as its outer axis.
     pub dense: View,
     pub result: View,
-    pub(super) result_dtype: DType,
-    pub(super) staging: Staging,
+    pub result_dtype: DType,
+    pub staging: Staging,
     /// Whether it holds only the phases up to the last with taps, which a second launch weaves into the result.
     pub(super) is_woven: bool,
+    /// Whether the taps along the width count as channels.
+    pub(super) is_folded: bool,
     /// Whether a run's `filter` is the windowed operand.
-    swapped: bool,
+    pub(super) swapped: bool,
 }
 
 impl Product {
     /// The product of the operands where they are.
     pub fn new(problem: &Problem) -> Result<Self, String> {
-        let format = match (problem.dtype, problem.precision) {
-            (DType::Bf16, _) => Format::Bf16,
-            (DType::F16, _) => Format::F16,
-            (DType::F32, Precision::Tf32) => Format::Tf32,
-            (DType::F32, _) => return Err("it rounds f32 to TF32, which the precision does not allow".into()),
-            (dtype, _) => return Err(format!("it does not take {dtype}")),
-        };
+        decline_unless!(problem.dtype != DType::F64, "it does not take f64");
         decline_unless!(problem.operands().iter().all(|tensor| tensor.span > 0), "an operand is empty");
 
         let (pass, groups, size) = (problem.ordinary_pass(), problem.groups, problem.element_bytes());
@@ -66,7 +62,7 @@ impl Product {
         let swapped = pass == Pass::Filter && problem.transposed;
         let product = Self {
             pass,
-            format,
+            dtype: problem.dtype,
             groups,
             slides: problem.axes.each_ref().map(if pass == Pass::Data { Slide::backward } else { Slide::forward }),
             windowed,
@@ -75,6 +71,7 @@ impl Product {
             result_dtype: problem.result_dtype,
             staging: Staging::none(if swapped { [names[1], names[0]] } else { [names[0], names[1]] }),
             is_woven: false,
+            is_folded: false,
             swapped,
         };
         product.check_counts().map(|()| product.without_skipped_pixels().merged())
@@ -143,8 +140,22 @@ impl Product {
     }
 
     /// The addresses of the windowed and the dense operand, before any staging.
-    pub(super) fn addresses(&self, operands: &RawOperands) -> [u64; 2] {
+    pub fn addresses(&self, operands: &RawOperands) -> [u64; 2] {
         if self.swapped { [operands.filter, operands.input] } else { [operands.input, operands.filter] }
+    }
+
+    /// A clause for a recipe's description that tells a folded product from the other.
+    pub fn form(&self) -> &'static str {
+        if self.is_folded { ", width folded" } else { "" }
+    }
+
+    /// What the tensor cores see.
+    pub fn format(&self) -> Format {
+        match self.dtype {
+            DType::Bf16 => Format::Bf16,
+            DType::F16 => Format::F16,
+            _ => Format::Tf32,
+        }
     }
 
     /// The spatial axes up to the last that does anything.
@@ -210,6 +221,18 @@ impl Product {
     pub fn bytes_read_and_written(&self) -> [f64; 2] {
         let bytes = |view: &View| (self.groups * view.elements() * view.element_bytes) as f64;
         [bytes(&self.windowed) + bytes(&self.dense), bytes(&self.result)]
+    }
+
+    /// The elements from a filter's start to its first tap in the window's order, and from each to the next.
+    pub fn tap_steps(&self) -> (u64, [i64; 3]) {
+        let steps = SPATIAL.map(|axis| self.dense.strides[axis] as i64);
+        if self.pass != Pass::Data {
+            return (0, steps);
+        }
+        (
+            SPATIAL.iter().map(|&axis| (self.dense.sizes[axis] - 1) * self.dense.strides[axis]).sum(),
+            steps.map(|step| -step),
+        )
     }
 
     /// The kernels' form of the slides. It counts a filter's taps as [`View::flattened`] does.

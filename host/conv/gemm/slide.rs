@@ -19,7 +19,7 @@ pub(in crate::conv) struct Slide {
     pub dilation: u64,
     /// A data gradient's stride, else 1.
     pub phases: u64,
-    skew: u64,
+    pub skew: u64,
 }
 
 impl Slide {
@@ -29,6 +29,11 @@ impl Slide {
     /// An axis along which each of so many positions has its own pixel.
     pub fn pointwise(pixels: u64) -> Self {
         Self { pixels, positions: pixels, taps: 1, lower: 0, stride: 1, dilation: 1, phases: 1, skew: 0 }
+    }
+
+    /// An axis of so many pixels that one window covers.
+    pub(super) fn whole(pixels: u64) -> Self {
+        Self { positions: 1, taps: pixels, ..Self::pointwise(pixels) }
     }
 
     /// The window over the input.
@@ -62,7 +67,7 @@ impl Slide {
     }
 
     /// The kernels' form, given the step in the filter's index from one tap to the next.
-    pub(super) fn for_kernel(&self, tap_step: i32) -> window::Axis {
+    pub fn for_kernel(&self, tap_step: i32) -> window::Axis {
         let common = greatest_common_divisor(self.phases, self.dilation);
         let (period, dilation) = (self.phases / common, self.dilation / common);
         window::Axis {
@@ -80,7 +85,7 @@ impl Slide {
     }
 }
 
-fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+pub(in crate::conv) fn greatest_common_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 

@@ -18,11 +18,13 @@ pub(in crate::conv) enum Runs {
     OfChannels(u64),
     /// Rows along the width. The channels of all groups are evenly spaced.
     OfPixels(u64),
+    /// Rows along the groups.
+    OfGroups(u64),
 }
 
 /// The copies of the windowed and the dense operand. It prints as a clause that names them.
 #[derive(Clone, Debug)]
-pub(super) struct Staging {
+pub(in crate::conv) struct Staging {
     names: [&'static str; 2],
     /// Where each copy starts in the workspace.
     offsets: [Option<u64>; 2],
@@ -103,21 +105,24 @@ fn packed(source: &View, runs: Runs, groups: u64) -> Option<(Job, View, u64)> {
     let (inner, grain_bytes, outer) = match runs {
         Runs::OfChannels(grain) => (CHANNEL, grain, [GROUP, WIDTH, height, depth, OUTER]),
         Runs::OfPixels(grain) => (WIDTH, grain, [height, depth, CHANNEL, GROUP, OUTER]),
+        Runs::OfGroups(grain) => (GROUP, grain, [WIDTH, height, depth, CHANNEL, OUTER]),
     };
-    let length = source.sizes[inner];
+    let along =
+        |axis| if axis == GROUP { (groups, source.group_step) } else { (source.sizes[axis], source.strides[axis]) };
+    let (length, step) = along(inner);
     let padded = length.next_multiple_of(grain_bytes / source.element_bytes);
     let (mut copy, mut elements, mut axes) = (View { alignment: RUN_BYTES, ..*source }, padded, Vec::new());
-    copy.strides[inner] = (length > 1).into();
+    let mut set_stride =
+        |axis, stride| *if axis == GROUP { &mut copy.group_step } else { &mut copy.strides[axis] } = stride;
+    set_stride(inner, (length > 1).into());
     for axis in outer {
-        let (size, from, to) = match axis {
-            GROUP => (groups, source.group_step, &mut copy.group_step),
-            _ => (source.sizes[axis], source.strides[axis], &mut copy.strides[axis]),
-        };
-        *to = if size > 1 { elements } else { 0 };
-        axes.push(Axis { size, from, to: *to });
+        let (size, from) = along(axis);
+        let to = if size > 1 { elements } else { 0 };
+        set_stride(axis, to);
+        axes.push(Axis { size, from, to });
         elements = elements.checked_mul(size).filter(|&elements| elements < MAX_ELEMENTS)?;
     }
-    let row = Row { length, step: source.strides[inner], padded };
+    let row = Row { length, step, padded };
     let job = Job::new(source.element_bytes as u32, source.alignment, row, &axes)?;
     Some((job, copy, elements * source.element_bytes))
 }

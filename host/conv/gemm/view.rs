@@ -5,7 +5,7 @@ use crate::conv::problem::{CHANNEL, OUTER, Tensor, WIDTH};
 /// The unit in which the tensor cores' operands are copied.
 pub(in crate::conv) const RUN_BYTES: u64 = 16;
 /// The axes of a view's pixels or taps.
-pub(super) const SPATIAL: [usize; 3] = [WIDTH, WIDTH + 1, WIDTH + 2];
+pub(in crate::conv) const SPATIAL: [usize; 3] = [WIDTH, WIDTH + 1, WIDTH + 2];
 
 /// One group of a tensor that is not empty. Its axes are a [`Tensor`]'s, and a stride that is never taken is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,31 @@ impl View {
             element_bytes,
             alignment: tensor.alignment,
         }
+    }
+
+    /// The stride along an axis that goes on from one group into the next.
+    pub fn stride_across_groups(&self, axis: usize) -> u64 {
+        if self.sizes[axis] > 1 { self.strides[axis] } else { self.group_step }
+    }
+
+    /// The elements from the first of the first group to the last of the last, inclusive.
+    pub fn span(&self, groups: u64) -> u64 {
+        let last: u64 = self.sizes.iter().zip(self.strides).map(|(size, stride)| (size - 1) * stride).sum();
+        last + (groups - 1) * self.group_step + 1
+    }
+
+    /// Whether the channels of all groups are contiguous, and each pixel's start at a multiple of `count` elements.
+    pub fn has_channel_runs(&self, count: u64) -> bool {
+        let steps = SPATIAL.into_iter().chain([OUTER]).map(|axis| self.strides[axis]);
+        self.stride_across_groups(CHANNEL) == 1
+            && self.alignment >= count * self.element_bytes
+            && steps.into_iter().all(|step| step.is_multiple_of(count))
+    }
+
+    /// Whether channels lie closer together than pixels do.
+    pub fn is_channels_last(&self) -> bool {
+        let step = self.stride_across_groups(CHANNEL);
+        step > 0 && SPATIAL.iter().all(|&axis| self.sizes[axis] == 1 || step < self.strides[axis])
     }
 
     pub fn elements(&self) -> u64 {

@@ -48,7 +48,7 @@ fn over_taps(product: &Product) -> Vec<[Form; 2]> {
     let filters = match product.dense.flattened() {
         Some(flat) if is_mappable(&flat, CHANNEL, groups) => vec![Form::in_place(flat, false)],
         // Transposed panels are whole bands, so for narrow tiles a copy can be better.
-        Some(flat) if is_mappable(&flat, OUTER, groups) && product.format != Format::Tf32 => {
+        Some(flat) if is_mappable(&flat, OUTER, groups) && product.format() != Format::Tf32 => {
             vec![Form::in_place(flat, true), copy]
         }
         _ => vec![copy],
@@ -73,7 +73,7 @@ fn over_positions(product: &Product) -> Vec<[Form; 2]> {
         Form { view, copy: (!in_place).then_some(Runs::OfChannels(RUN_BYTES)), transposed: true }
     };
     let (input, gradient) = (by_channels(product.windowed), product.dense);
-    let transposes = product.format != Format::Tf32;
+    let transposes = product.format() != Format::Tf32;
     if transposes && by_channels(gradient).copy.is_none() {
         return vec![[input, by_channels(gradient)]];
     }

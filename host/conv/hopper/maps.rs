@@ -106,7 +106,7 @@ fn im2col(lowering: &Lowering, view: &View, slides: [Slide; 3], pixels: u32) -> 
 fn segments(lowering: &Lowering, view: &View, channels: u32) -> MapLayout {
     let product = &lowering.product;
     let view = view.merged(&[WIDTH + 1, WIDTH + 2]).expect("its lines are evenly spaced, or it is a packed copy");
-    let channel_step = if view.sizes[CHANNEL] > 1 { view.strides[CHANNEL] } else { view.group_step };
+    let channel_step = view.stride_across_groups(CHANNEL);
     let outer = [axis(&view, WIDTH + 1), (product.groups * view.sizes[CHANNEL], channel_step), axis(&view, OUTER)];
     layout(product, view.sizes[WIDTH], &outer, MapCopy::Tiled(vec![lowering.step(), 1, channels, 1]))
 }
@@ -127,7 +127,7 @@ fn layout(product: &Product, length: u64, outer: &[(u64, u64)], copy: MapCopy) -
             .map(|&(size, step)| if size > 1 { step * element_bytes } else { RUN_BYTES })
             .collect(),
         swizzle_bytes: ROW_BYTES,
-        rounds_to_tf32: product.format == Format::Tf32,
+        rounds_to_tf32: product.format() == Format::Tf32,
         copy,
     }
 }

@@ -38,7 +38,7 @@ fn offers_for(product: &Product, target: &Target) -> Result<Vec<Offer>, String> 
     let lowerings: Vec<_> = forms::lowerings(product, target)?.into_iter().map(Arc::new).collect();
 
     let mut offers = Vec::new();
-    for row in ROWS.iter().filter(|row| row.spec.format == product.format) {
+    for row in ROWS.iter().filter(|row| row.spec.format == product.format()) {
         let before = offers.len();
         for lowering in &lowerings {
             offers.extend(Tiling::all(row.spec, lowering, target).into_iter().filter_map(|tiling| {

@@ -96,6 +96,23 @@ impl<T: Pod> Global<T> {
         Self::new(self.address.wrapping_add(count.wrapping_mul(size_of::<T>() as u64)))
     }
 
+    /// The address `count` steps of so many `bytes` on. It wraps like [`Self::offset`].
+    ///
+    /// ptxas makes it one instruction, which it does not of `mad.wide`. Written with operators, each multiple of a step
+    /// would be held in two registers.
+    #[inline(always)]
+    #[must_use]
+    pub fn stepped(self, count: i32, bytes: i32) -> Self {
+        Self::new(cfg_select! {
+            // SAFETY: arithmetic on registers.
+            target_arch = "nvptx64" => unsafe {
+                asm_value!(reg64: u64, "{{ .reg .b64 t; mul.wide.s32 t, {b}, {c}; add.s64 {out}, {a}, t; }}",
+                    a = in(reg64) self.address, b = in(reg32) bytes, c = in(reg32) count, options(pure, nomem))
+            },
+            _ => self.address.wrapping_add_signed(i64::from(count) * i64::from(bytes)),
+        })
+    }
+
     /// The same address, as one of a `U`.
     #[inline(always)]
     pub const fn cast<U: Pod>(self) -> Global<U> {
@@ -144,6 +161,34 @@ impl<T: Pod> Global<T> {
                     w = in(reg32) u32::from(wanted), a = in(reg64) self.address))
             },
             emulator: if wanted { isa::load_global(self.address) } else { T::zeroed() },
+        }
+    }
+
+    /// If `wanted` has a bit set, reads `count` values in one access, into as many of `words` as they need. Two bytes are
+    /// extended with zeros.
+    ///
+    /// # Safety
+    ///
+    /// Together they have 2, 4, 8 or 16 bytes. If `wanted`, as [`Self::load`] of them all.
+    #[inline(always)]
+    pub unsafe fn load_words_if(self, wanted: u32, count: usize, words: &mut [u32; 4]) {
+        macro_rules! load {
+            ($ty:ty, $instruction:literal, $($i:literal),+) => {
+                instruction! {
+                    gpu: asm!(concat!("{{ .reg .pred p; setp.ne.b32 p, {w}, 0; @p ld.global.", $instruction, ", [{a}]; }}"),
+                        $(inout(reg32) words[$i],)+ w = in(reg32) wanted, a = in(reg64) self.address),
+                    emulator: if wanted != 0 {
+                        let value: $ty = isa::load_global(self.address);
+                        $(words[$i] = value[$i].into();)+
+                    },
+                }
+            };
+        }
+        match count * size_of::<T>() {
+            2 => load!([u16; 1], "u16 {}", 0),
+            4 => load!([u32; 1], "b32 {}", 0),
+            8 => load!([u32; 2], "v2.b32 {{{}, {}}}", 0, 1),
+            _ => load!([u32; 4], "v4.b32 {{{}, {}, {}, {}}}", 0, 1, 2, 3),
         }
     }
 

@@ -10,7 +10,12 @@
 //! A collective is written with `collective!`, and is never `pure` or `nomem`, or the optimiser could copy or move it.
 #![cfg_attr(
     not(any(target_arch = "nvptx64", feature = "emulator")),
-    allow(unused, reason = "with neither back end, instructions have no body")
+    allow(
+        unused,
+        clippy::never_loop,
+        clippy::diverging_sub_expression,
+        reason = "with neither back end, instructions have no body"
+    )
 )]
 
 /// Chooses an instruction's body by what the crate is compiled for.

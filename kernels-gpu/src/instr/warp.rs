@@ -42,6 +42,16 @@ pub unsafe fn shuffle(value: u32, source: u32) -> u32 {
     }
 }
 
+/// As [`shuffle`], for 64 bits.
+///
+/// # Safety
+///
+/// Collective over the warp.
+#[inline(always)]
+pub unsafe fn shuffle_wide(value: u64, source: u32) -> u64 {
+    u64::from(shuffle((value >> 32) as u32, source)) << 32 | u64::from(shuffle(value as u32, source))
+}
+
 /// The `value` of the lane whose index differs from this one's in the bits of `mask % 32`.
 ///
 /// # Safety

@@ -6,12 +6,18 @@ pub mod channel_sum;
 pub mod conformance;
 #[cfg(any(not(one_family), family = "conv_ampere"))]
 pub mod conv_ampere;
+#[cfg(any(not(one_family), family = "conv_depthwise"))]
+pub mod conv_depthwise;
 #[cfg(any(not(one_family), family = "conv_direct"))]
 pub mod conv_direct;
 #[cfg(any(not(one_family), family = "conv_filter"))]
 pub mod conv_filter;
 #[cfg(any(not(one_family), family = "conv_hopper"))]
 pub mod conv_hopper;
+#[cfg(any(not(one_family), family = "conv_patch"))]
+pub mod conv_patch;
+#[cfg(any(not(one_family), family = "filter_sum"))]
+pub mod filter_sum;
 #[cfg(any(not(one_family), family = "import"))]
 pub mod import;
 #[cfg(any(not(one_family), family = "interleave"))]

@@ -3,10 +3,11 @@
 use core::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
+use half::f16;
 
 use super::activation::activate;
 use crate::instr::global::Global;
-use crate::tile::element::{Element, Packed};
+use crate::tile::element::{DType, Element, Packed};
 use crate::tile::real::{Real, Scalar};
 
 /// The neighbouring channels that are finished together: one 16-byte access of 16-bit elements, or two of f32.
@@ -122,6 +123,40 @@ impl Epilogue {
         }
     }
 
+    /// Finishes and stores each *run* of `V` sums that has a `place`. All loads are in flight together.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::finish`] for each of those, and as [`store_run`]. A run is neighbouring channels, which are
+    /// contiguous and aligned to their size in every operand.
+    pub unsafe fn finish_runs<T: Packed, const V: usize, const N: usize>(
+        &self,
+        sums: [f32; N],
+        place: impl Fn(usize) -> Option<Place>,
+    ) {
+        let load = |operand: Global<u8>, index: fn(Place) -> u64| {
+            let mut values = [0.0; N];
+            if !operand.is_null() {
+                for run in 0..N / V {
+                    let (place, mut words) = (place(run), [0; 4]);
+                    let from = operand.cast::<T>().offset(place.map_or(0, index));
+                    from.load_words_if(place.is_some().into(), V, &mut words);
+                    for i in 0..V {
+                        values[run * V + i] = T::element(&words, i);
+                    }
+                }
+            }
+            values
+        };
+        let (residual, bias) = (load(self.residual, |place| place.offset), load(self.bias, |place| place.channel));
+        let results = self.apply(sums, residual, bias);
+        for run in 0..N / V {
+            let place = place(run);
+            let to = self.output.cast::<T>().offset(place.map_or(0, |place| place.offset));
+            store_run::<T, V>(to, place.is_some(), &results[run * V..]);
+        }
+    }
+
     /// Loads what [`Self::finish_vector`] adds at `place`.
     ///
     /// # Safety
@@ -167,6 +202,26 @@ impl Epilogue {
     }
 }
 
+/// If `wanted`, rounds the first `V` of `results`, and stores them in one access. Only bf16 needs `sm_80`.
+///
+/// # Safety
+///
+/// If `wanted`, as [`Global::store`] of that many elements.
+pub unsafe fn store_run<T: Packed, const V: usize>(to: Global<T>, wanted: bool, results: &[f32]) {
+    if V == 1 {
+        return to.store_if(wanted, T::narrow_natively(results[0]));
+    }
+    let half = |i: usize| u32::from(f16::narrow(results[i]).to_bits());
+    let word =
+        |i: usize| if T::DTYPE == DType::F16 { half(2 * i) | half(2 * i + 1) << 16 } else { T::word(results, i) };
+    match V * size_of::<T>() {
+        4 => to.cast().store_if(wanted, word(0)),
+        8 if wanted => to.cast().store([word(0), word(1)]),
+        16 if wanted => to.cast().store([word(0), word(1), word(2), word(3)]),
+        _ => (),
+    }
+}
+
 /// The `V` that starts `offset` elements into an optional operand of `T`.
 ///
 /// # Safety
@@ -179,11 +234,7 @@ unsafe fn load_or_zero<T: Pod, V: Pod>(operand: Global<u8>, offset: u64) -> V {
 fn unpack<T: Packed>(words: Words) -> [f32; VECTOR] {
     let mut values = [0.0; VECTOR];
     for i in 0..VECTOR {
-        values[i] = if size_of::<T>() == 2 {
-            bytemuck::cast::<u16, T>((words[0][i / 2] >> (i % 2 * 16)) as u16).widen()
-        } else {
-            f32::from_bits(words[i / 4][i % 4])
-        };
+        values[i] = T::element(words.as_flattened(), i);
     }
     values
 }

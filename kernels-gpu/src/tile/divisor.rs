@@ -50,7 +50,9 @@ macro_rules! divisor {
             }
 
             /// The quotient and the remainder of a `dividend` up to [`Self::MAX`].
-            pub fn div_rem(self, dividend: $word) -> ($word, $word) {
+            ///
+            /// It borrows, as LLVM may leave a copy of a kernel's argument in local memory.
+            pub fn div_rem(&self, dividend: $word) -> ($word, $word) {
                 debug_assert!(dividend <= Self::MAX);
                 let quotient = $shifted_high_product(dividend << 1, self.multiplier, self.shift);
                 (quotient, dividend - quotient * self.value)

@@ -72,17 +72,27 @@ pub trait Half: Element<Sum = f32> + wgmma::Operand {
 pub trait Packed: Element<Sum = f32> {
     /// Word number `index` of `sums` as they are stored.
     fn word(sums: &[f32], index: usize) -> u32;
+    /// Element number `index` of those that are stored in `words`.
+    fn element(words: &[u32], index: usize) -> f32;
 }
 
 impl<T: Half> Packed for T {
     fn word(sums: &[f32], index: usize) -> u32 {
         T::pack(sums[2 * index], sums[2 * index + 1])
     }
+
+    fn element(words: &[u32], index: usize) -> f32 {
+        bytemuck::cast::<u16, T>((words[index / 2] >> (index % 2 * 16)) as u16).widen()
+    }
 }
 
 impl Packed for f32 {
     fn word(sums: &[f32], index: usize) -> u32 {
         sums[index].to_bits()
+    }
+
+    fn element(words: &[u32], index: usize) -> f32 {
+        f32::from_bits(words[index])
     }
 }
 

@@ -70,7 +70,8 @@ fn any_problem_runs_on_each_direct_row(device: &Device) {
         let case =
             Case::<T>::any(conv.algorithm(Algorithm::Direct), Pass::Forward, random).aligned_to(1 << random.u8(1..5));
         let ranking = case.ranking(device);
-        ranking.candidates().iter().inspect(|candidate| drop(case.check(candidate))).map(ToString::to_string).collect()
+        let general = ranking.candidates().iter().filter(|candidate| candidate.to_string().starts_with("conv_direct"));
+        general.inspect(|candidate| drop(case.check(candidate))).map(ToString::to_string).collect()
     }
 
     let runs = [run::<bf16>, run::<f16>, run::<f32>, run::<f64>];

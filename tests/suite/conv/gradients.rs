@@ -51,8 +51,16 @@ fn any_conv(random: &mut Rng) -> Conv {
     if random.u8(..3) == 0 && len(&conv, operand) > 0 { with_gaps(conv, operand, &order, 1, random) } else { conv }
 }
 
-fn check<T: Element, V: Element>(device: &Device, conv: &Conv, pass: Pass, random: &mut Rng) -> [String; 2] {
-    Case::<T, V>::any(conv.clone(), pass, random).check_two(device, random)
+/// Checks the planner's choice, and one of the general kernels, whose name it returns.
+fn check<T: Element, V: Element>(device: &Device, conv: &Conv, pass: Pass, random: &mut Rng) -> String {
+    let case = Case::<T, V>::any(conv.clone(), pass, random);
+    case.check_best(device);
+    let ranking = case.ranking(device);
+    let general: Vec<_> =
+        ranking.candidates().iter().filter(|candidate| !candidate.to_string().contains(':')).collect();
+    let candidate = random.choice(general).unwrap();
+    case.check(candidate);
+    candidate.to_string()
 }
 
 fn each_pass_matches_the_reference(device: &Device) {
@@ -63,9 +71,9 @@ fn each_pass_matches_the_reference(device: &Device) {
         let mut random = Rng::with_seed(seed);
         let conv = any_conv(&mut random);
         let conv = if seed % 3 == 0 { conv } else { conv.algorithm(Algorithm::Direct) };
-        used.extend(PASSES.into_iter().flat_map(|pass| checks[seed as usize % 4](device, &conv, pass, &mut random)));
+        used.extend(PASSES.map(|pass| checks[seed as usize % 4](device, &conv, pass, &mut random)));
         if let Some(check) = widening.get(seed as usize % 8) {
-            used.extend(check(device, &conv, Pass::Filter, &mut random));
+            used.insert(check(device, &conv, Pass::Filter, &mut random));
         }
     }
     assert!(kernel_names(&["conv_direct", "conv_filter"]).is_subset(&used), "{used:?}");

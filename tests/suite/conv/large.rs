@@ -94,7 +94,7 @@ fn tensor_core_tiers() -> [Device; 2] {
 fn size_alone_never_rules_the_tensor_cores_out() {
     for large in [MANY_TILES, MANY_BYTES, HUGE_BATCH] {
         let plan = large.conv().forward::<bf16>(&Device::emulated(warpweft::Arch::Sm90)).unwrap();
-        assert_eq!(plan.candidate().algorithm(), warpweft::Algorithm::ImplicitGemm);
+        assert!(!plan.candidate().to_string().starts_with("conv_direct"));
     }
     let plan = ONE_HUGE_IMAGE.conv().forward::<f16>(&Device::emulated(warpweft::Arch::Sm90)).unwrap();
     assert_eq!(plan.input_len(), 514 << 22);

@@ -8,6 +8,7 @@ mod gradients;
 mod hopper;
 mod illegal;
 mod large;
+mod narrow;
 mod planning;
 mod regressions;
 mod tensor_cores;

@@ -133,7 +133,7 @@ impl<K: Variant> Share<'_, K> {
         let own = self.row_address(round).address();
         for turn in 0..runs * (Self::ROWS - round * LANES).min(LANES) / LANES {
             let (row, run) = ((turn * LANES + self.lane) / runs, (turn * LANES + self.lane) % runs);
-            let to = Global::<Run>::new(shuffle_wide(own, row));
+            let to = Global::<Run>::new(warp::shuffle_wide(own, row));
             let values = (self.patch + row * pitch + run * RUN_BYTES).load();
             if !to.is_null() & self.has_column(run * K::SPEC.run_elements()) {
                 to.offset(run.into()).store(values);
@@ -154,7 +154,7 @@ impl<K: Variant> Share<'_, K> {
             }
         });
         let (run, columns_at_once) = (self.lane % runs, LANES / runs);
-        let first = shuffle_wide(self.row_address(round).address(), run * K::SPEC.run_elements());
+        let first = warp::shuffle_wide(self.row_address(round).address(), run * K::SPEC.run_elements());
         let first = Global::<Stored<K>>::new(first);
         for turn in 0..Self::COLUMNS / columns_at_once {
             let column = self.lane / runs + turn * columns_at_once;
@@ -190,7 +190,7 @@ impl<K: Variant> Share<'_, K> {
                 let index = turn * LANES + self.lane;
                 let (row, vector) = if lanes_go_down { (self.lane, turn) } else { (index / vectors, index % vectors) };
                 let skip = vector * VECTOR as u32;
-                let (offset, column) = (RowOffset(shuffle_wide(own.0, row)), self.column.after(skip));
+                let (offset, column) = (RowOffset(warp::shuffle_wide(own.0, row)), self.column.after(skip));
                 let kept = offset.is_kept() & self.has_column(skip) & (turn < turns);
                 let addends = if kept { destination.addends::<Stored<K>>(offset, column) } else { Addends::NONE };
                 (kept, self.patch + row * pitch + skip * 4, addends, offset, column)
@@ -233,13 +233,4 @@ impl<K: Variant> Share<'_, K> {
             }
         }
     }
-}
-
-/// The `value` of another lane.
-///
-/// # Safety
-///
-/// Collective over the warp.
-unsafe fn shuffle_wide(value: u64, lane: u32) -> u64 {
-    u64::from(warp::shuffle((value >> 32) as u32, lane)) << 32 | u64::from(warp::shuffle(value as u32, lane))
 }

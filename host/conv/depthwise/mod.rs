@@ -1,0 +1,58 @@
+//! Recipes for the depthwise kernels.
+
+mod cost;
+mod filter;
+mod forward;
+mod stripes;
+
+use std::sync::Arc;
+
+use warpweft_kernels::table::conv_depthwise::ROWS;
+
+use self::stripes::Stripes;
+use super::gemm::{Product, RUN_BYTES, Runs};
+use super::problem::Problem;
+use super::recipe::{Family, Offer, decline_unless, shortlist};
+use crate::arch::Target;
+use crate::kernels::newest;
+use crate::{Algorithm, Pass};
+
+/// The most products that a thread adds in one chain.
+const MAX_CHAIN: u64 = 4096;
+/// With more channels than this on both sides of a group, loads would be shared too little.
+const MAX_NARROW_CHANNELS: u64 = 32;
+
+pub(super) const FAMILY: Family = Family {
+    name: "conv_depthwise",
+    algorithm: Algorithm::Direct,
+    passes: &[Pass::Forward, Pass::Data, Pass::Filter],
+    offers,
+};
+
+fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
+    let product = Product::new(problem)?;
+    let (narrow, is_filter) = (product.channels().min(product.columns()), product.pass == Pass::Filter);
+    decline_unless!(narrow <= MAX_NARROW_CHANNELS, "a group has over {MAX_NARROW_CHANNELS} channels on each side");
+    let terms = product.channels().saturating_mul(product.taps());
+    decline_unless!(is_filter || terms <= MAX_CHAIN, "a sum has {terms} terms, and it takes {MAX_CHAIN}");
+
+    // Lanes that run along the groups want their weights side by side too.
+    let repacks =
+        !is_filter && product.groups > 1 && product.result.is_channels_last() && product.dense.group_step != 1;
+    let repacked = repacks.then(|| product.staged([None, Some(Runs::OfGroups(RUN_BYTES))], target)).transpose()?;
+    let rows = ROWS.iter().filter(|row| {
+        row.spec.dtype == product.dtype && (row.spec.chunks > 0) == is_filter && target.admit(row.entry.tier).is_ok()
+    });
+    let rows = rows.filter(|row| newest(ROWS, target, |spec| *spec == row.spec).name == row.entry.name);
+    decline_unless!(rows.clone().count() > 0, "it rounds to bf16 with an instruction of sm_80");
+
+    let products: Vec<_> = repacked.into_iter().chain([product.clone()]).map(Arc::new).collect();
+    let recipes = if is_filter { filter::recipes } else { forward::recipes };
+    let of_row = |row| {
+        let stripes = products.iter().flat_map(|product| Stripes::all(row, product));
+        shortlist(stripes.flat_map(|stripes| recipes(stripes, target)).collect(), |recipe| recipe.estimate_us())
+    };
+    let offers: Vec<_> = rows.flat_map(of_row).map(Offer::Recipe).collect();
+    decline_unless!(!offers.is_empty(), "its strides or its counts pass 31 bits");
+    Ok(offers)
+}

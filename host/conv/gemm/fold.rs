@@ -1,0 +1,57 @@
+//! A patch embedding as a product with many channels.
+//!
+//! Where windows tile the width without overlap or padding, the taps along it can count as channels. That is only
+//! another view of the same memory, in which a few channels have become enough to fill the tensor cores.
+
+use super::{MAX_COUNT, Product, SPATIAL, Slide, View};
+use crate::Pass;
+use crate::conv::problem::{CHANNEL, WIDTH};
+use crate::conv::recipe::Offer;
+
+impl Product {
+    /// The offers for this product and for its folded form, or the reason why there are none for either.
+    pub fn offers_in_each_form(&self, of: impl Fn(&Self) -> Result<Vec<Offer>, String>) -> Result<Vec<Offer>, String> {
+        match (of(self), self.folded().and_then(|folded| of(&folded).ok())) {
+            (Ok(offers), Some(folded)) => Ok(offers.into_iter().chain(folded).collect()),
+            (offers, folded) => folded.map_or(offers, Ok),
+        }
+    }
+
+    /// The same product with its width's taps folded into its channels, if that is possible and fills more of a run.
+    fn folded(&self) -> Option<Self> {
+        let ([width, _, depth], channels) = (self.slides, self.channels());
+        let tiles_width = (width.stride == width.taps || width.positions == 1)
+            && (width.dilation, width.lower) == (1, 0)
+            && width.taps > 1
+            && width.positions * width.taps <= width.pixels;
+        if !tiles_width || self.pass == Pass::Data || self.groups > 1 || channels * width.taps > MAX_COUNT {
+            return None;
+        }
+        let mut folded = Self { is_folded: true, ..self.clone() };
+        let filter = if self.pass == Pass::Filter { &mut folded.result } else { &mut folded.dense };
+        let mut window = self.windowed;
+        window.sizes[WIDTH] = width.taps;
+
+        if let Some(merged) = window.merged(&[CHANNEL, WIDTH]).zip(filter.merged(&[CHANNEL, WIDTH])) {
+            (window, *filter) = merged;
+        } else if depth == Slide::pointwise(1) && width.taps > channels {
+            (window, *filter) = (rotated(window), rotated(*filter));
+            folded.slides[2] = Slide::whole(channels);
+        } else {
+            return None;
+        }
+        window.sizes[WIDTH] = width.positions;
+        window.strides[WIDTH] = if width.positions > 1 { self.windowed.strides[WIDTH] * width.taps } else { 0 };
+        (folded.windowed, folded.slides[0]) = (window, Slide::pointwise(width.positions));
+        Some(folded)
+    }
+}
+
+/// A view without depth, whose width has become its channels, and whose channels its depth.
+fn rotated(mut view: View) -> View {
+    for values in [&mut view.sizes, &mut view.strides] {
+        values.swap(CHANNEL, SPATIAL[2]);
+        values.swap(CHANNEL, WIDTH);
+    }
+    view
+}

@@ -1,0 +1,62 @@
+//! Depthwise convolution on the FMA units. It takes wider groups too, one channel at a time.
+//!
+//! A thread works on a *stripe*: evenly spaced positions along one axis, of one channel or a few neighbouring ones. Taps
+//! that lie as far apart as the stripe's windows do meet the same pixels, shifted by one. So a thread loads those pixels
+//! once, into *slots* in its registers, and slides a *chunk* of such taps over them. Lanes run along whatever is
+//! contiguous in memory, and find the pixels that they share in L1.
+//!
+//! Only the lengths of a stripe and a chunk are compiled in. Strides, dilations, longer filters and the other axes are
+//! loops over chunks.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`walk`] | Which thread has which stripe, and which taps and pixels it meets |
+//! | `slots` | The pixels in registers |
+//! | [`forward`] | The forward pass and the data gradient |
+//! | [`filter`] | The filter's gradient |
+
+pub mod filter;
+pub mod forward;
+mod slots;
+pub mod walk;
+
+use crate::kernel::Tier;
+use crate::tile::element::DType;
+
+/// Threads in a block.
+pub const THREADS: u32 = 128;
+
+/// What the planner knows of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spec {
+    /// The operands' type.
+    pub dtype: DType,
+    /// The channels of a stripe. If there are several, each is a group of its own, and one access moves them all.
+    pub channels: u32,
+    /// The positions of a stripe.
+    pub length: u32,
+    /// The taps of a chunk.
+    pub taps: u32,
+    /// The chunks whose sums a filter's gradient holds, or 0 for the other passes.
+    pub chunks: u32,
+}
+
+impl Spec {
+    /// The pixels that a chunk meets.
+    pub const fn slots(&self) -> u32 {
+        self.length + self.taps - 1
+    }
+
+    /// Rounding to bf16 takes several instructions before `sm_80`, and a filter's gradient leaves it to the next launch.
+    const fn tier(&self) -> Tier {
+        if matches!(self.dtype, DType::Bf16) && self.chunks == 0 { Tier::Sm80 } else { Tier::Sm70 }
+    }
+
+    /// The blocks that fit a multiprocessor's registers, given the stripe, the slots, the taps, and addresses.
+    const fn resident_blocks(&self) -> u32 {
+        const REGISTERS: u32 = 1 << 16;
+        let for_addresses = if self.channels == 1 { 46 } else { 42 };
+        let taps = self.taps * if self.chunks == 0 { 1 } else { self.chunks };
+        REGISTERS / THREADS / ((self.length + self.slots() + taps) * self.channels + for_addresses)
+    }
+}

@@ -1,0 +1,305 @@
+//! From a warp's sums to the result.
+//!
+//! Each warp turns its sums around in its own *tray* of shared memory, as many rows at a time as it has lanes, so that
+//! lanes store in the order of memory. An *item* is what one store moves: an element, or a cell where channels allow.
+//!
+//! A row has *room* for so many phases along each axis and so many channels, and a column *needs* so many. The four
+//! counts share a word, each under a guard bit, so that one subtraction tells whether their sum is in the result.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::columns::Columns;
+use super::patch::tabulate;
+use super::sums::Sums;
+use super::tiles::Tiles;
+use super::{CELL_BYTES, FRAGMENT_COLUMNS};
+use crate::instr::warp::{self, LANES};
+use crate::instr::{hint::opaque, shared::Shared};
+use crate::pipeline::epilogue::{Epilogue, Place, store_run};
+use crate::tile::divisor::{Divisor, digits};
+use crate::tile::{element::Packed, product::Product};
+
+const PHASE_BITS: u32 = 6;
+const CHANNEL_SHIFT: u32 = 3 * PHASE_BITS;
+const GUARDS: u32 = 1 << 31 | 1 << (3 * PHASE_BITS - 1) | 1 << (2 * PHASE_BITS - 1) | 1 << (PHASE_BITS - 1);
+/// The most phases along an axis.
+pub const MAX_PHASES: u32 = (1 << (PHASE_BITS - 1)) - 1;
+/// The most channels of the result in a bundle. A column that needs one more is dropped.
+pub const MAX_CHANNELS: u32 = (1 << (31 - CHANNEL_SHIFT)) - 2;
+/// The size of a row's or a column's entry in its table.
+pub const ENTRY_BYTES: u32 = size_of::<Entry>() as u32;
+/// The bytes from one column of a tray to the next, if items are elements. It spreads a fragment over all banks.
+const COLUMN_PITCH: u32 = (LANES + 4) * 4;
+
+/// The size of a tray for sums of so many columns.
+pub const fn tray_bytes(columns: u32) -> u32 {
+    LANES * row_pitch(columns)
+}
+
+/// The bytes from one row of a tray to the next, if items are cells.
+const fn row_pitch(columns: u32) -> u32 {
+    (columns + 4) * 4
+}
+
+/// A result, and the way to it. Arrays go along the width, height, depth and images.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Drain {
+    /// The operands and factors.
+    pub epilogue: Epilogue,
+    /// The elements from one image to the next.
+    pub image_step: u64,
+    /// The elements from one pixel to the next.
+    pub steps: [u32; 3],
+    /// The elements from one channel to the next. The sums of a tile's bundle span less than 2 GiB.
+    pub channel_step: u32,
+    /// The result's sizes.
+    pub sizes: [u32; 4],
+    /// The phases.
+    pub phases: [u32; 3],
+    /// The result's channels.
+    pub channels: u32,
+    /// Those of a bundle.
+    pub bundle_channels: u32,
+    /// Nonzero if items are cells: each is then aligned, and in one phase.
+    pub has_cells: u32,
+    /// The items of a row that neighbouring lanes store.
+    pub neighbours: Divisor,
+    /// Nonzero if the epilogue changes nothing.
+    pub plain: u32,
+    /// Nonzero if it is plain, and there are neither phases nor neighbours.
+    pub has_planes: u32,
+    /// The starts of the tables in shared memory, which have an entry for each row of all jobs, and each column.
+    pub tables: [u32; 2],
+    /// The start of the warps' trays.
+    pub trays: u32,
+}
+
+/// A warp's share of a tile.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Job {
+    /// Its first position in the tile.
+    pub row: u32,
+    pub bundle: u32,
+    /// Its first column in the slab.
+    pub column: u32,
+}
+
+/// A row's or a column's part of a sum's place.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Entry {
+    /// In elements.
+    offset: u32,
+    /// A column's need, or a row's room for phases under its guard bits.
+    counts: u32,
+}
+
+/// A tray that is full.
+struct Tray {
+    sums: Shared,
+    /// The entries of its first row and column.
+    entries: [Shared; 2],
+    columns: u32,
+    /// The place that their offsets start from.
+    first: Place,
+    /// The channels of its bundle.
+    channels: u32,
+}
+
+impl Drain {
+    /// Fills the table of rows, for the tile at this `corner`.
+    ///
+    /// # Safety
+    ///
+    /// As [`tabulate`].
+    pub(super) unsafe fn tabulate_rows(&self, tiles: &Tiles, corner: [u32; 4], rows: u32) {
+        tabulate(Shared::base() + self.tables[0], rows, |position| {
+            let at = digits(&tiles.extents, position);
+            let mut entry = Entry { offset: at[3].wrapping_mul(self.image_step as u32), counts: 0 };
+            for i in 0..3 {
+                let room = self.sizes[i].saturating_sub((corner[i] + at[i]) * self.phases[i]).min(self.phases[i]);
+                entry.offset = entry.offset.wrapping_add(at[i] * self.phases[i] * self.steps[i]);
+                entry.counts |= room << (i as u32 * PHASE_BITS);
+            }
+            let exists = (position < tiles.positions) & (corner[3] + at[3] < self.sizes[3]);
+            Entry { counts: GUARDS | if exists { entry.counts } else { 0 }, ..entry }
+        });
+    }
+
+    /// Fills the table of columns, with so many from the `first` on.
+    ///
+    /// # Safety
+    ///
+    /// As [`tabulate`].
+    pub(super) unsafe fn tabulate_columns(&self, columns: &Columns, first: u32, count: u32) {
+        tabulate(Shared::base() + self.tables[1], count, |index| {
+            let column = columns.get(first + index);
+            let channels = if column.exists { column.channel } else { MAX_CHANNELS } + 1;
+            let mut entry = Entry { offset: column.channel * self.channel_step, counts: channels << CHANNEL_SHIFT };
+            for i in 0..3 {
+                entry.offset += column.remainders[i] * self.steps[i];
+                entry.counts |= (column.remainders[i] + 1) << (i as u32 * PHASE_BITS);
+            }
+            entry
+        });
+    }
+
+    /// Finishes and stores a job's sums, given the corner of its tile.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp, and the tables have landed. No other warp has the job.
+    pub(super) unsafe fn store<P: Product, const DOWN: usize, const ACROSS: usize>(
+        &self,
+        sums: &Sums<P, DOWN, ACROSS>,
+        corner: [u32; 4],
+        job: Job,
+        warp: u32,
+    ) {
+        let (lane, columns) = (warp::lane_id(), ACROSS as u32 * FRAGMENT_COLUMNS);
+        let channel = job.bundle * self.bundle_channels;
+        let mut offset = u64::from(corner[3]) * self.image_step + u64::from(channel) * u64::from(self.channel_step);
+        for i in 0..3 {
+            offset += u64::from(corner[i] * self.phases[i]) * u64::from(self.steps[i]);
+        }
+        let entry = |table: usize, index: u32| Shared::base() + self.tables[table] + index * ENTRY_BYTES;
+        let mut tray = Tray {
+            sums: Shared::base() + self.trays + warp * tray_bytes(columns),
+            entries: [entry(0, job.row), entry(1, job.column)],
+            columns,
+            first: Place { offset, channel: channel.into() },
+            channels: self.bundle_channels.min(self.channels - channel),
+        };
+        // The count is hidden, so that the loop stays rolled.
+        for round in 0..opaque(DOWN as u32 / 2) {
+            warp::sync_warp();
+            // Registers can only be named by constants, so every round has its own stores.
+            for constant in 0..DOWN / 2 {
+                if round == constant as u32 {
+                    self.fill_tray(sums, 2 * constant, tray.sums, lane);
+                }
+            }
+            warp::sync_warp();
+            match (self.has_cells != 0, size_of::<P::Element>()) {
+                (true, 2) => self.empty::<P::Element, 8, 8>(&tray),
+                (true, _) => self.empty::<P::Element, 4, 4>(&tray),
+                _ if self.has_planes != 0 => self.empty_planes::<P::Element>(&tray),
+                _ => self.empty::<P::Element, 1, 4>(&tray),
+            }
+            tray.entries[0] = tray.entries[0] + LANES * ENTRY_BYTES;
+        }
+    }
+
+    /// Puts two rows of fragments, from `first` on, into the tray.
+    ///
+    /// # Safety
+    ///
+    /// No lane is reading the tray.
+    unsafe fn fill_tray<P: Product, const DOWN: usize, const ACROSS: usize>(
+        &self,
+        sums: &Sums<P, DOWN, ACROSS>,
+        first: usize,
+        tray: Shared,
+        lane: u32,
+    ) {
+        let each_pair = |store: &dyn Fn(u32, u32, [f32; 2])| {
+            for eighth in 0..4 {
+                for j in 0..ACROSS {
+                    let sum = |e| sums.get(first + eighth / 2, j, eighth % 2 * 2 + e);
+                    store(8 * eighth as u32, j as u32 * FRAGMENT_COLUMNS, [sum(0), sum(1)]);
+                }
+            }
+        };
+        if self.has_cells != 0 {
+            let pitch = row_pitch(ACROSS as u32 * FRAGMENT_COLUMNS);
+            let own = tray + lane / 4 * pitch + lane % 4 * 8;
+            each_pair(&|row, column, pair| (own + row * pitch + column * 4).store(pair));
+        } else {
+            let own = tray + lane / 4 * 4 + lane % 4 * 2 * COLUMN_PITCH;
+            each_pair(&|row, column, pair| {
+                (own + row * 4 + column * COLUMN_PITCH).store(pair[0]);
+                (own + row * 4 + (column + 1) * COLUMN_PITCH).store(pair[1]);
+            });
+        }
+    }
+
+    /// Stores each lane's row, whose columns are evenly spaced channels.
+    ///
+    /// # Safety
+    ///
+    /// The operands hold `T`, and the result has planes.
+    unsafe fn empty_planes<T: Packed>(&self, tray: &Tray) {
+        const ONE_PHASE: u32 = 1 | 1 << PHASE_BITS | 1 << (2 * PHASE_BITS);
+        let lane = warp::lane_id();
+        let row: Entry = (tray.entries[0] + lane * ENTRY_BYTES).load();
+        let skip = (tray.entries[1].load::<Entry>().counts >> CHANNEL_SHIFT) - 1;
+        let columns = if row.counts == GUARDS | ONE_PHASE { tray.channels.saturating_sub(skip) } else { 0 };
+        let to = self.epilogue.output.cast::<T>().offset(tray.first.offset);
+        let to =
+            to.stepped(row.offset.wrapping_add(skip.wrapping_mul(self.channel_step)) as i32, size_of::<T>() as i32);
+        for first in (0..tray.columns).step_by(FRAGMENT_COLUMNS as usize) {
+            let mut sums = [0.0; FRAGMENT_COLUMNS as usize];
+            for i in 0..FRAGMENT_COLUMNS {
+                sums[i as usize] = (tray.sums + lane * 4 + (first + i) * COLUMN_PITCH).load();
+            }
+            for i in 0..FRAGMENT_COLUMNS {
+                let to = to.stepped((first + i) as i32, (self.channel_step * size_of::<T>() as u32) as i32);
+                to.store_if(first + i < columns, T::narrow_natively(sums[i as usize]));
+            }
+        }
+    }
+
+    /// Stores a tray's items of `V` sums, `N` sums at a time.
+    ///
+    /// # Safety
+    ///
+    /// The operands hold `T`, and the items are of that size.
+    unsafe fn empty<T: Packed, const V: usize, const N: usize>(&self, tray: &Tray) {
+        let (output, hop) =
+            (self.epilogue.output.cast::<T>().offset(tray.first.offset), self.neighbours.get() * V as u32);
+        for turn in 0..self.neighbours.get() {
+            let (index, item) = self.neighbours.div_rem(turn * LANES + warp::lane_id());
+            let row: Entry = (tray.entries[0] + index * ENTRY_BYTES).load();
+            let (room, mut column) = (row.counts | tray.channels << CHANNEL_SHIFT, item * V as u32);
+            loop {
+                let (mut sums, mut entries) = ([0.0; N], [row; N]);
+                for i in 0..N / V {
+                    // Past the tray's end, the first item is repeated and dropped.
+                    let own = if column + i as u32 * hop < tray.columns { column + i as u32 * hop } else { column };
+                    entries[i] = (tray.entries[1] + own * ENTRY_BYTES).load();
+                    if V == 1 {
+                        sums[i] = (tray.sums + own * COLUMN_PITCH + index * 4).load();
+                    }
+                }
+                for quad in 0..V / 4 {
+                    let at = tray.sums + index * row_pitch(tray.columns) + column * 4 + quad as u32 * CELL_BYTES;
+                    sums[4 * quad..][..4].copy_from_slice(&at.load::<[f32; 4]>());
+                }
+                let is_kept = |i: usize| {
+                    (i == 0 || column + i as u32 * hop < tray.columns) & ((room - entries[i].counts) & GUARDS == GUARDS)
+                };
+                let offset = |i: usize| row.offset.wrapping_add(entries[i].offset);
+                if self.plain != 0 {
+                    for i in 0..N / V {
+                        store_run::<T, V>(
+                            output.stepped(offset(i) as i32, size_of::<T>() as i32),
+                            is_kept(i),
+                            &sums[i * V..],
+                        );
+                    }
+                } else {
+                    self.epilogue.finish_runs::<T, V, N>(sums, |i| {
+                        let channel = tray.first.channel + u64::from(entries[i].counts >> CHANNEL_SHIFT) - 1;
+                        is_kept(i).then_some(Place { offset: tray.first.offset + u64::from(offset(i)), channel })
+                    });
+                }
+                column += (N / V) as u32 * hop;
+                // Neighbouring lanes take all cells of a row.
+                if V > 1 || column >= tray.columns {
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Convolution with few channels in a group, by type, and by the fragments down and across a warp's sums.
+
+use half::{bf16, f16};
+
+use crate::instr::mma::Tf32;
+use crate::ops::conv_patch::{Spec, filter::Filter, forward::Forward, pack::Pack};
+use crate::tile::product::SplitTf32;
+
+rows! { Spec;
+    conv_patch_pack = Pack;
+
+    conv_patch_bf16_64x8 = Forward<bf16, 4, 1>;
+    conv_patch_bf16_64x16 = Forward<bf16, 4, 2>;
+    conv_patch_bf16_64x24 = Forward<bf16, 4, 3>;
+    conv_patch_bf16_64x32 = Forward<bf16, 4, 4>;
+    conv_patch_filter_bf16_80x8 = Filter<bf16, 5, 1>;
+    conv_patch_filter_bf16_80x16 = Filter<bf16, 5, 2>;
+    conv_patch_filter_bf16_112x24 = Filter<bf16, 7, 3>;
+    conv_patch_filter_bf16_80x32 = Filter<bf16, 5, 4>;
+    conv_patch_filter_bf16_64x32 = Filter<bf16, 4, 4>;
+    conv_patch_filter_bf16_144x16 = Filter<bf16, 9, 2>;
+
+    conv_patch_f16_64x8 = Forward<f16, 4, 1>;
+    conv_patch_f16_64x16 = Forward<f16, 4, 2>;
+    conv_patch_f16_64x24 = Forward<f16, 4, 3>;
+    conv_patch_f16_64x32 = Forward<f16, 4, 4>;
+    conv_patch_filter_f16_80x8 = Filter<f16, 5, 1>;
+    conv_patch_filter_f16_80x16 = Filter<f16, 5, 2>;
+    conv_patch_filter_f16_112x24 = Filter<f16, 7, 3>;
+    conv_patch_filter_f16_80x32 = Filter<f16, 5, 4>;
+    conv_patch_filter_f16_64x32 = Filter<f16, 4, 4>;
+    conv_patch_filter_f16_144x16 = Filter<f16, 9, 2>;
+
+    conv_patch_tf32_64x8 = Forward<Tf32, 4, 1>;
+    conv_patch_tf32_64x16 = Forward<Tf32, 4, 2>;
+    conv_patch_tf32_64x24 = Forward<Tf32, 4, 3>;
+    conv_patch_tf32_64x32 = Forward<Tf32, 4, 4>;
+    conv_patch_filter_tf32_80x8 = Filter<Tf32, 5, 1>;
+    conv_patch_filter_tf32_80x16 = Filter<Tf32, 5, 2>;
+    conv_patch_filter_tf32_112x24 = Filter<Tf32, 7, 3>;
+    conv_patch_filter_tf32_80x32 = Filter<Tf32, 5, 4>;
+    conv_patch_filter_tf32_64x32 = Filter<Tf32, 4, 4>;
+    conv_patch_filter_tf32_144x16 = Filter<Tf32, 9, 2>;
+
+    conv_patch_split_64x8 = Forward<SplitTf32, 4, 1>;
+    conv_patch_split_32x16 = Forward<SplitTf32, 2, 2>;
+    conv_patch_split_32x24 = Forward<SplitTf32, 2, 3>;
+    conv_patch_split_32x32 = Forward<SplitTf32, 2, 4>;
+    conv_patch_filter_split_80x8 = Filter<SplitTf32, 5, 1>;
+    conv_patch_filter_split_80x16 = Filter<SplitTf32, 5, 2>;
+    conv_patch_filter_split_48x24 = Filter<SplitTf32, 3, 3>;
+}

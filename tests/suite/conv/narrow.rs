@@ -1,0 +1,143 @@
+//! Seeded random problems for the kernels of depthwise, grouped and thin layers.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use warpweft::{Algorithm, Conv, Device, Element, Layout, Operand, Padding, Pass, Precision, Tier, bf16, f16};
+
+use super::case::Case;
+use super::geometries::{Sizes, geometry, with_gaps};
+use super::gradients::PASSES;
+
+use crate::testing::on_both_back_ends;
+use crate::{kernel_names, narrowed, seeds};
+
+on_both_back_ends!(
+    patch_embeddings_fold_into_products,
+    depthwise_layers_run_on_each_row,
+    grouped_and_thin_layers_run_on_each_row
+);
+
+/// Checks a random candidate of each of a few of the family's rows, and returns their names.
+fn check<T: Element, V: Element>(
+    device: &Device,
+    family: &str,
+    conv: Conv,
+    pass: Pass,
+    random: &mut Rng,
+) -> Vec<String> {
+    let alignment = random.choice([2, 4, 8, 16, 16, 16, 16, 16]).unwrap();
+    let case = Case::<T, V>::any(conv.algorithm(Algorithm::Direct), pass, random);
+    let case = case.with_alignment(random.choice(Pass::Forward.operands()).unwrap(), alignment);
+    let ranking = case.ranking(device);
+    let mut candidates: Vec<_> =
+        ranking.candidates().iter().map(|candidate| (candidate.to_string(), candidate)).collect();
+    candidates.retain(|(text, _)| text.starts_with(family));
+    random.shuffle(&mut candidates);
+    let (mut rows, name) = (Vec::new(), |text: &str| text.split(':').next().unwrap().to_owned());
+    for (text, candidate) in candidates {
+        if rows.len() < 3 && !rows.contains(&name(&text)) {
+            case.check(candidate);
+            rows.push(name(&text));
+        }
+    }
+    rows
+}
+
+/// The seeds go through every pass and type, and must reach every row of the family.
+fn check_family(device: &Device, family: &str, count: u64, problem: impl Fn(&mut Rng) -> Conv) {
+    let mut used = BTreeSet::new();
+    for seed in seeds(device, count) {
+        let (mut random, pass) = (Rng::with_seed(seed), PASSES[seed as usize % 3]);
+        let layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
+        let mut conv = problem(&mut random).layout(layout);
+        if random.u8(..6) == 0 {
+            let operand = random.choice(Pass::Forward.operands()).unwrap();
+            let mut order: Vec<_> = (0..conv.shape_of(operand).unwrap().len()).collect();
+            random.shuffle(&mut order);
+            conv = with_gaps(conv, operand, &order, random.choice([1, 8]).unwrap(), &mut random);
+        }
+        let check = match (seed / 3 % 4, pass == Pass::Filter && random.u8(..3) == 0) {
+            (0, false) => check::<bf16, bf16>,
+            (0, true) => check::<bf16, f32>,
+            (1, false) => check::<f16, f16>,
+            (1, true) => check::<f16, f32>,
+            _ => check::<f32, f32>,
+        };
+        let conv = conv.precision(if seed / 3 % 4 == 2 { Precision::Tf32 } else { Precision::Full });
+        let device = narrowed(device, random.choice([1, 2, 16, 132]).unwrap())
+            .with_max_tier(random.choice([Tier::Sm80, Tier::Sm90a]).unwrap());
+        used.extend(check(&device, family, conv, pass, &mut random));
+    }
+    let unused: Vec<_> =
+        kernel_names(&[family]).difference(&used).filter(|name| !name.ends_with("pack")).cloned().collect();
+    assert_eq!(unused, [""; 0]);
+}
+
+/// A layer with long filters, whose sizes need not be equal or odd, and sometimes with causal padding.
+fn long_filters(sizes: &Sizes, random: &mut Rng) -> Conv {
+    let rank = random.usize(1..=2);
+    let (mut input, mut filter) = (
+        vec![random.usize(1..=5), sizes.groups * sizes.group_inputs],
+        vec![sizes.groups * sizes.group_outputs, sizes.group_inputs],
+    );
+    let (side, longest) = if rank == 1 { (sizes.pixels, 33) } else { (sizes.pixels.isqrt(), 11) };
+    input.extend((0..rank).map(|_| random.usize(1..=side)));
+    filter.extend((0..rank).map(|_| random.usize(2..=longest)));
+    let (stride, dilation) = (random.choice([1, 1, 2, 4]).unwrap(), random.choice([1, 1, 1, 2, 3]).unwrap());
+    let causal = Padding::asymmetric(filter[2..].iter().map(|taps| (taps - 1) * dilation).collect::<Vec<_>>(), 0);
+    let padding = if random.u8(..3) == 0 { causal } else { Padding::Same };
+    Conv::new(input, filter).groups(sizes.groups).stride(stride).dilation(dilation).padding(padding)
+}
+
+fn any_geometry(sizes: &Sizes, random: &mut Rng) -> Conv {
+    let conv = if random.u8(..3) == 0 { long_filters(sizes, random) } else { geometry(sizes, random) };
+    if random.u8(..8) > 0 {
+        return conv;
+    }
+    let [input, filter] = [Operand::Output, Operand::Filter].map(|operand| conv.shape_of(operand).unwrap());
+    Conv::new(input, filter).transposed().groups(sizes.groups).stride(random.usize(1..=2))
+}
+
+fn depthwise_layers_run_on_each_row(device: &Device) {
+    check_family(device, "conv_depthwise", 360, |random| {
+        let groups = if random.u8(..3) == 0 { random.usize(1..20) } else { 4 * random.usize(1..10) };
+        let [group_inputs, group_outputs] = [[1, 1], [1, 1], [1, 1], [1, 1], [1, 2], [3, 2]][random.usize(..6)];
+        any_geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 400 / group_outputs / group_inputs }, random)
+    });
+}
+
+fn grouped_and_thin_layers_run_on_each_row(device: &Device) {
+    check_family(device, "conv_patch", 240, |random| {
+        let (narrow, wide) =
+            (random.usize(1..=16), if random.bool() { random.usize(1..70) } else { 8 * random.usize(1..9) });
+        let even = random.choice([2, 4, 8, 16, 24]).unwrap();
+        let (group_inputs, group_outputs, groups) = match random.u8(..4) {
+            0 => (narrow, wide, 1),
+            1 => (wide, narrow, 1),
+            2 => (random.usize(1..8), random.usize(2..8), random.usize(2..8)),
+            _ => (even, even, random.usize(2..=64 / even)),
+        };
+        any_geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 220 }, random)
+    });
+}
+
+fn patch_embeddings_fold_into_products(device: &Device) {
+    fn run<T: Element>(device: &Device, conv: Conv, pass: Pass, random: &mut Rng) {
+        let case = Case::<T>::any(conv.precision(Precision::Tf32), pass, random);
+        let ranking = case.ranking(device);
+        let folded: Vec<_> = ranking.candidates().iter().filter(|found| found.to_string().contains("folded")).collect();
+        case.check(folded[0]);
+        (0..3).for_each(|_| drop(case.check(random.choice(&folded).unwrap())));
+    }
+
+    for seed in seeds(device, 24) {
+        let mut random = Rng::with_seed(seed);
+        let (channels, side) = (random.usize(1..=3), random.choice([4, 7, 8, 16]).unwrap());
+        let input = [random.usize(1..=2), channels, random.usize(side..4 * side), random.usize(side..4 * side)];
+        let layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
+        let conv = Conv::new(input, [random.usize(1..40), channels, side, side]).stride(side).layout(layout);
+        let pass = [Pass::Forward, Pass::Filter][seed as usize % 2];
+        [run::<bf16>, run::<f32>][seed as usize / 2 % 2](device, conv, pass, &mut random);
+    }
+}
