@@ -18,30 +18,30 @@ const SECTOR_BYTES: f64 = 32.0;
 const LAUNCH_US: f64 = 2.0;
 const CYCLES_PER_US: f64 = 1800.0;
 /// The instructions that a multiprocessor issues in a cycle.
-const ISSUE_RATE: f64 = 3.6;
+const ISSUE_RATE: f64 = 3.37;
 /// The instructions that find a thread's stripe, in a forward pass and in a filter's gradient.
-const STRIPE_INSTRUCTIONS: [f64; 2] = [200.0, 80.0];
+const STRIPE_INSTRUCTIONS: [f64; 2] = [303.0, 78.9];
 /// Those that start a chunk in each.
-const CHUNK_INSTRUCTIONS: [f64; 2] = [30.0, 40.0];
+const CHUNK_INSTRUCTIONS: [f64; 2] = [30.3, 34.5];
 /// Those of one access, besides widening its elements.
-const ACCESS_INSTRUCTIONS: f64 = 3.5;
+const ACCESS_INSTRUCTIONS: f64 = 1.53;
 /// Those with which a filter's gradient adds up each of a thread's sums.
-const FOLD_INSTRUCTIONS: f64 = 15.0;
+const FOLD_INSTRUCTIONS: f64 = 16.4;
 
 /// What L1 spends on a warp's access, and on each cache line that it touches.
-const ACCESS_CYCLES: [f64; 2] = [0.7, 0.7];
+const ACCESS_CYCLES: [f64; 2] = [0.509, 0.154];
 /// What a warp's store takes for each sector that it touches.
-const STORED_SECTOR_CYCLES: f64 = 2.0;
+const STORED_SECTOR_CYCLES: f64 = 0.948;
 /// A thread's wait for its first loads, and for each later chunk's.
-const WAIT_CYCLES: [f64; 2] = [1200.0, 350.0];
+const WAIT_CYCLES: [f64; 2] = [1560.0, 410.0];
 
-const BYTES_PER_US: f64 = 3.1e6;
+const BYTES_PER_US: f64 = 3.66e6;
 /// The cost of reading a byte again from L2, against the first time.
-const REREAD_COST: f64 = 0.2;
+const REREAD_COST: f64 = 0.11;
 /// The extra cost of memory for each cache line that a warp's access shares with other blocks'.
-const SPLIT_LINE_COST: f64 = 0.1;
+const SPLIT_LINE_COST: f64 = 0.129;
 /// How sharply the slowest limit hides the others.
-const OVERLAP: f64 = 3.0;
+const OVERLAP: f64 = 2.18;
 
 /// What a warp does for one stripe in each lane.
 pub(super) struct Work {

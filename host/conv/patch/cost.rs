@@ -22,43 +22,43 @@ const LAUNCH_US: f64 = 2.0;
 const PACK_US: f64 = 2.0;
 const CYCLES_PER_US: f64 = 1800.0;
 /// The instructions that a multiprocessor issues in a cycle.
-const ISSUE_RATE: f64 = 3.6;
+const ISSUE_RATE: f64 = 4.07;
 /// What a warp issues to start a block.
-const START_INSTRUCTIONS: f64 = 200.0;
+const START_INSTRUCTIONS: f64 = 135.0;
 /// What it issues to start a copy.
-const COPY_INSTRUCTIONS: f64 = 70.0;
+const COPY_INSTRUCTIONS: f64 = 58.6;
 /// What it issues to start a job.
-const JOB_INSTRUCTIONS: f64 = 130.0;
+const JOB_INSTRUCTIONS: f64 = 332.0;
 /// What it issues to tabulate a pixel, and a position.
-const TABLE_INSTRUCTIONS: [f64; 2] = [45.0, 90.0];
+const TABLE_INSTRUCTIONS: [f64; 2] = [141.0, 74.0];
 /// What it issues to copy a whole cell, to gather one, and for each element of that.
-const CELL_INSTRUCTIONS: [f64; 3] = [14.0, 28.0, 4.0];
+const CELL_INSTRUCTIONS: [f64; 3] = [61.0, 28.9, 4.29];
 /// What it issues in a step besides its loads and products.
-const STEP_INSTRUCTIONS: f64 = 10.0;
+const STEP_INSTRUCTIONS: f64 = 9.18;
 /// What it issues to store any element, a cell, and an element of a plane.
-const STORE_INSTRUCTIONS: [f64; 3] = [15.0, 35.0, 6.0];
+const STORE_INSTRUCTIONS: [f64; 3] = [28.8, 83.2, 7.64];
 
 /// What shared memory and L1 move in a cycle.
-const SHARED_BYTES_PER_CYCLE: f64 = 120.0;
+const SHARED_BYTES_PER_CYCLE: f64 = 139.0;
 /// The extra cost of reading a patch whose lines are not whole matrices.
-const CONFLICT_COST: f64 = 0.3;
+const CONFLICT_COST: f64 = 0.404;
 /// The extra cost of the tensor cores, against their best.
-const PRODUCT_COST: f64 = 0.1;
+const PRODUCT_COST: f64 = 0.085;
 
 /// The wait for one batch of a patch's loads.
-const LOAD_CYCLES: f64 = 1200.0;
+const LOAD_CYCLES: f64 = 990.0;
 /// The least time of a warp's step in a forward pass, and in a filter's gradient.
-const STEP_CYCLES: [f64; 2] = [70.0, 50.0];
+const STEP_CYCLES: [f64; 2] = [103.0, 58.7];
 /// The cycles that a warp takes for an instruction when it has no rivals.
-const LONE_CYCLES: f64 = 3.5;
+const LONE_CYCLES: f64 = 2.75;
 
-const BYTES_PER_US: f64 = 3.1e6;
+const BYTES_PER_US: f64 = 3.21e6;
 /// The cost of reading a byte again from L2, against the first time.
-const REREAD_COST: f64 = 0.25;
+const REREAD_COST: f64 = 0.215;
 /// The extra cost of reading, and of writing, for each further stretch of memory in a cache line's worth.
-const STRETCH_COSTS: [f64; 2] = [0.1, 0.15];
+const STRETCH_COSTS: [f64; 2] = [0.0894, 0.216];
 /// How sharply the slowest limit hides the others.
-const OVERLAP: f64 = 3.0;
+const OVERLAP: f64 = 2.12;
 
 /// How a forward pass stores.
 #[derive(Clone, Copy, Debug)]
