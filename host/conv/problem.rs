@@ -1,5 +1,8 @@
 //! A convolution whose sizes have been validated, in the one form that planners and kernels work with.
 
+use warpweft_kernels::tile::product::Arithmetic;
+
+use super::gemm::RUN_BYTES;
 use super::geometry::Axis;
 use crate::error::require;
 use crate::strides::{count_fits, fits, may_overlap, span};
@@ -146,6 +149,16 @@ impl Problem {
         self.dtype.size() as u64
     }
 
+    /// The fastest way in which the precision lets tensor cores multiply, or why there is none.
+    pub fn tensor_core_arithmetic(&self) -> Result<Arithmetic, String> {
+        match (self.dtype, self.precision) {
+            (DType::F32, Precision::Tf32) => Ok(Arithmetic::Tf32),
+            (DType::F32, Precision::Full) => Ok(Arithmetic::SplitTf32),
+            (DType::F32, _) => Err("it splits f32 into TF32, which the precision does not allow".into()),
+            _ => Ok(Arithmetic::Half),
+        }
+    }
+
     pub fn images(&self) -> u64 {
         self.input.sizes[OUTER]
     }
@@ -211,6 +224,12 @@ impl Tensor {
         // No kernel gains from more than a buffer has, and tuning runs on buffers.
         let alignment = alignment.clamp(dtype.size(), buffer::ALIGNMENT) as u64;
         Ok(Self { sizes, strides, span: span.unwrap_or(0), alignment })
+    }
+
+    /// One that is not empty, as it lies in a workspace.
+    pub fn packed(sizes: [u64; 5], layout: Layout) -> Self {
+        let (span, alignment) = (sizes.iter().product(), RUN_BYTES);
+        Self { sizes, strides: packed_strides(sizes, layout), span, alignment }
     }
 
     pub fn elements(&self) -> u64 {

@@ -5,6 +5,7 @@
 //! so they are effective values, which hold only together.
 
 use warpweft_kernels::pipeline::destination::Vectors;
+use warpweft_kernels::tile::product::Arithmetic;
 
 use super::lowering::Lowering;
 use super::tiling::Tiling;
@@ -18,6 +19,8 @@ const SECTOR_BYTES: u64 = 32;
 const LAUNCH_US: f64 = 1.75;
 const CYCLES_PER_US: f64 = 1750.0;
 
+/// The products that a split one is as long as: three, and the work of splitting and adding.
+const SPLIT_PRODUCTS: f64 = 4.2;
 /// What a multiprocessor's shared memory moves beside the products, counting copies in and fragments out.
 const SHARED_BYTES_PER_CYCLE: f64 = 430.0;
 /// What L2 brings one multiprocessor.
@@ -90,7 +93,8 @@ fn step_cycles(Tiling { spec, .. }: &Tiling, lowering: &Lowering, arch: Arch) ->
     let operations = f64::from(spec.rows() * spec.columns() * spec.step_bytes);
     let copied = f64::from(spec.stage_bytes());
     let loaded = f64::from(spec.warp_count() * (spec.warp_tile[0] + spec.warp_tile[1]) * spec.step_bytes);
-    let multiply = operations / arch.mma_operations_per_cycle();
+    let products = if spec.arithmetic == Arithmetic::SplitTf32 { SPLIT_PRODUCTS } else { 1.0 };
+    let multiply = products * operations / arch.mma_operations_per_cycle();
     let scatter = SCATTERED_COPY_COST * further_lines(lowering) * f64::from(spec.rows() * spec.step_bytes);
     let (shared, copy) = ((copied + loaded) / SHARED_BYTES_PER_CYCLE, (copied + scatter) / COPY_BYTES_PER_CYCLE);
     soft_max(STEP_OVERLAP, [multiply, shared, copy])

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::conv_ampere::{Params, Spec};
 use warpweft_kernels::table::{self, Entry};
+use warpweft_kernels::tile::product::Arithmetic;
 
 use self::lowering::Lowering;
 use self::tiling::Tiling;
@@ -29,13 +30,17 @@ pub(super) const FAMILY: Family = Family {
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     target.admit(Tier::Sm80)?;
-    gemm::offers(problem, |product| offers_for(product, target))
+    let arithmetic = problem.tensor_core_arithmetic()?;
+    gemm::offers(problem, target, |product| offers_for(product, arithmetic, target))
 }
 
-fn offers_for(product: &Product, target: &Target) -> Result<Vec<Offer>, String> {
+fn offers_for(product: &Product, arithmetic: Arithmetic, target: &Target) -> Result<Vec<Offer>, String> {
     let lowering = Arc::new(Lowering::new(product, target)?);
     let product = &lowering.product;
-    let suits = |spec: &Spec| spec.format == product.format() && spec.sums_positions == (product.pass == Pass::Filter);
+    let suits = |spec: &Spec| {
+        (spec.format, spec.arithmetic) == (product.format(), arithmetic)
+            && spec.sums_positions == (product.pass == Pass::Filter)
+    };
 
     let mut offers = Vec::new();
     for row in table::conv_ampere::ROWS.iter().filter(|row| suits(&row.spec)) {

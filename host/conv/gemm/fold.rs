@@ -5,7 +5,7 @@
 
 use super::{MAX_COUNT, Product, SPATIAL, Slide, View};
 use crate::Pass;
-use crate::conv::problem::{CHANNEL, WIDTH};
+use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
 use crate::conv::recipe::Offer;
 
 impl Product {
@@ -40,10 +40,38 @@ impl Product {
         } else {
             return None;
         }
-        window.sizes[WIDTH] = width.positions;
-        window.strides[WIDTH] = if width.positions > 1 { self.windowed.strides[WIDTH] * width.taps } else { 0 };
-        (folded.windowed, folded.slides[0]) = (window, Slide::pointwise(width.positions));
+        folded.windowed = self.in_windows(window, &self.windowed, width.positions);
+        folded.slides[0] = Slide::pointwise(width.positions);
         Some(folded)
+    }
+
+    /// A data gradient whose phases along the width are channels, if each has one tap and they are evenly spaced so.
+    pub(super) fn with_folded_phases(&self) -> Option<Self> {
+        let width = self.slides[0];
+        let tiles_width = (width.phases, width.dilation, width.lower, width.skew + 1) == (width.taps, 1, 0, width.taps)
+            && width.taps > 1
+            && width.pixels * width.taps == self.result.sizes[WIDTH];
+        if !tiles_width || self.groups > 1 || self.columns() * width.taps > MAX_COUNT {
+            return None;
+        }
+        let mut block = self.result;
+        block.sizes[WIDTH] = width.taps;
+        let (result, dense) = block.merged(&[CHANNEL, WIDTH]).zip(self.dense.merged(&[OUTER, WIDTH]))?;
+        let mut folded = Self {
+            is_folded: true,
+            result: self.in_windows(result, &self.result, width.pixels),
+            dense,
+            ..self.clone()
+        };
+        folded.slides[0] = Slide::pointwise(width.pixels);
+        Some(folded)
+    }
+
+    /// A `folded` view of one window, with as many of those along the width of the `whole` as there are `positions`.
+    fn in_windows(&self, mut folded: View, whole: &View, positions: u64) -> View {
+        folded.sizes[WIDTH] = positions;
+        folded.strides[WIDTH] = if positions > 1 { whole.strides[WIDTH] * self.slides[0].taps } else { 0 };
+        folded
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the implicit matrix products of all tiers share: a pass as a [`Product`], copies of the operands that a kernel
 //! cannot read in place, and the way from its sums to the result.
 
+mod bundle;
 mod destination;
 mod fold;
 mod product;
@@ -18,15 +19,17 @@ use warpweft_kernels::pipeline::{destination::Destination, partials::Partials};
 use warpweft_kernels::table::Entry;
 use warpweft_kernels::tile::divisor::Divisor;
 
+use self::bundle::Bundling;
 pub(super) use self::product::Product;
 pub(super) use self::sink::Sink;
 pub(super) use self::slide::{Slide, greatest_common_divisor};
 pub(super) use self::staging::Runs;
 pub(super) use self::view::{RUN_BYTES, SPATIAL, View};
 use super::problem::Problem;
-use super::recipe::{Offer, Recipe, decline_unless};
+use super::recipe::{Offer, Recipe};
+use crate::arch::Target;
 use crate::launch::Queue;
-use crate::{DType, Precision, RawOperands, Result};
+use crate::{RawOperands, Result};
 
 /// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
 pub(super) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
@@ -57,17 +60,29 @@ pub(super) struct Run {
 /// A family's offers for a problem, given those that it makes for any one product.
 pub(super) fn offers(
     problem: &Problem,
+    target: &Target,
     of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
 ) -> Result<Vec<Offer>, String> {
-    let rounds = problem.dtype == DType::F32 && problem.precision != Precision::Tf32;
-    decline_unless!(!rounds, "it rounds f32 to TF32, which the precision does not allow");
+    let mut offers = offers_as_grouped(problem, &of_product)?;
+    if let Some((bundling, bundles)) = Bundling::new(problem, target) {
+        let products = offers_as_grouped(&bundles, &of_product).unwrap_or_default();
+        offers.extend(products.iter().filter_map(Offer::recipe).map(|product| bundling.around(product)));
+    }
+    Ok(offers)
+}
+
+fn offers_as_grouped(
+    problem: &Problem,
+    of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
+) -> Result<Vec<Offer>, String> {
     let product = Product::new(problem)?;
     let mut offers = product.offers_in_each_form(&of_product)?;
     let straight = offers.iter().filter_map(Offer::recipe).min_by(|a, b| a.estimate_us().total_cmp(&b.estimate_us()));
-    if let Some((woven, fused)) = product.woven().zip(straight.cloned()) {
-        let either =
-            |plain: &Arc<dyn Recipe>| Offer::Recipe(Arc::new(Either { plain: plain.clone(), fused: fused.clone() }));
-        offers.extend(of_product(&woven)?.iter().filter_map(Offer::recipe).map(either));
+    let Some(fused) = straight.cloned() else { return Ok(offers) };
+    for form in [product.woven(), product.with_folded_phases()].into_iter().flatten() {
+        let either = |plain: &Arc<dyn Recipe>| Either { plain: plain.clone(), fused: fused.clone() };
+        let plain = of_product(&form).unwrap_or_default();
+        offers.extend(plain.iter().filter_map(Offer::recipe).map(|plain| Offer::Recipe(Arc::new(either(plain)))));
     }
     Ok(offers)
 }
@@ -118,7 +133,8 @@ impl<M: MainLaunch> Recipe for Gemm<M> {
     }
 }
 
-/// A woven product is rounded before it reaches the result, so a run with an epilogue goes the straight way instead.
+/// A woven product is rounded before it reaches the result, and one with folded phases has other channels than the bias.
+/// So a run with an epilogue goes the straight way instead.
 #[derive(Debug)]
 struct Either {
     plain: Arc<dyn Recipe>,

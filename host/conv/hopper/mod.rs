@@ -17,10 +17,10 @@ use self::lowering::Lowering;
 use self::tiling::Tiling;
 use super::gemm::{self, MainLaunch, Product, Run, Sink};
 use super::problem::Problem;
-use super::recipe::{Family, Offer};
+use super::recipe::{Family, Offer, decline_unless};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
-use crate::{Algorithm, Pass, Result, Tier};
+use crate::{Algorithm, DType, Pass, Precision, Result, Tier};
 
 pub(super) const FAMILY: Family = Family {
     name: "conv_hopper",
@@ -31,7 +31,9 @@ pub(super) const FAMILY: Family = Family {
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     target.admit(Tier::Sm90a)?;
-    gemm::offers(problem, |product| offers_for(product, target))
+    let rounds = problem.dtype == DType::F32 && problem.precision != Precision::Tf32;
+    decline_unless!(!rounds, "it rounds f32 to TF32, which the precision does not allow");
+    gemm::offers(problem, target, |product| offers_for(product, target))
 }
 
 fn offers_for(product: &Product, target: &Target) -> Result<Vec<Offer>, String> {

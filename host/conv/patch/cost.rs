@@ -32,11 +32,13 @@ const JOB_INSTRUCTIONS: f64 = 332.0;
 /// What it issues to tabulate a pixel, and a position.
 const TABLE_INSTRUCTIONS: [f64; 2] = [141.0, 74.0];
 /// What it issues to copy a whole cell, to gather one, and for each element of that.
-const CELL_INSTRUCTIONS: [f64; 3] = [61.0, 28.9, 4.29];
+const CELL_INSTRUCTIONS: [f64; 3] = [30.0, 28.9, 4.29];
 /// What it issues in a step besides its loads and products.
 const STEP_INSTRUCTIONS: f64 = 9.18;
 /// What it issues to store any element, a cell, and an element of a plane.
 const STORE_INSTRUCTIONS: [f64; 3] = [28.8, 83.2, 7.64];
+/// What it issues to store a lane's columns of a row at once.
+const RUN_INSTRUCTIONS: f64 = 15.0;
 
 /// What shared memory and L1 move in a cycle.
 const SHARED_BYTES_PER_CYCLE: f64 = 139.0;
@@ -118,9 +120,13 @@ impl Work {
         let waste =
             if stores.has_cells { 1.0 } else { (4.0 * stores.neighbours as f64 / f64::from(shape.columns)).max(1.0) };
         let way = usize::from(stores.has_cells) + 2 * usize::from(stores.has_planes);
-        let each = turns * (JOB_INSTRUCTIONS + items * waste * STORE_INSTRUCTIONS[way]);
+        let (stores, tray_bytes) = match stores.has_cells && shape.has_runs() {
+            true => (f64::from(shape.rows / 8) * RUN_INSTRUCTIONS, 0),
+            false => (items * waste * STORE_INSTRUCTIONS[way], 8),
+        };
+        let each = turns * (JOB_INSTRUCTIONS + stores);
         demand.instructions += self.jobs as f64 * each;
-        demand.shared_bytes += turns * self.jobs as f64 * sums * (8 + product.result.element_bytes) as f64;
+        demand.shared_bytes += turns * self.jobs as f64 * sums * (tray_bytes + product.result.element_bytes) as f64;
         demand.cycles += rounds as f64 * each * LONE_CYCLES;
 
         let (result, columns) = (&product.result, (tiling.groups * product.columns()).min(shape.columns.into()));

@@ -138,6 +138,7 @@ impl Way {
             groups: product.groups as u32,
             steps: [filter.group_step, filter.strides[OUTER], filter.strides[CHANNEL]].map(|step| (step * size) as i32),
             element_bytes: size as u32,
+            has_runs: (self.stores.has_cells && tiling.shape.has_runs()).into(),
             rounds: (tiling.shape.arithmetic == Arithmetic::Tf32).into(),
             ..Zeroable::zeroed()
         }

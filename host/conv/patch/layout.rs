@@ -32,8 +32,10 @@ pub(super) struct Layout {
     stride: u64,
     /// The pixels in a cell, those from each to the next, and those from one cell to the next.
     fold: [u64; 3],
-    /// The cells from one plane to the next.
-    plane_pitch: u64,
+    /// The cells from one of a plane's to the next, and from one plane to the next.
+    pitches: [u64; 2],
+    /// The cells that it takes in all.
+    size: u64,
 }
 
 impl Layout {
@@ -57,8 +59,18 @@ impl Layout {
             ([product.windowed, product.dense][operand], tiling.bundle_channels(product)[operand]);
         let channels = product.groups * view.sizes[CHANNEL];
         let has_cells = has_cells(&view, tiling.shape, [bundle_channels, channels]);
-        // A copy's lanes take eight planes, but a filter gradient's take four cells from each of two planes of f32.
-        let skew = if view.element_bytes == 4 && !view.is_channels_last() { BANK_CELLS / 2 } else { 1 };
+        let all_planes = tiling.bundles * planes;
+        let has_cells = has_cells && tiling.shape.arithmetic != Arithmetic::Tf32 && all_planes <= THREADS.into();
+        let cells = cells.min(u32::MAX.into());
+        // An asynchronous copy is slow unless what is contiguous stays so. An odd pitch spreads a plane over all banks.
+        let (pitches, size) = if has_cells {
+            ([all_planes | 1, 1], cells * (all_planes | 1))
+        } else {
+            // Lanes may gather eight planes, but a filter gradient's take four cells from each of two planes of f32.
+            let skew = if view.element_bytes == 4 && !view.is_channels_last() { BANK_CELLS / 2 } else { 1 };
+            let pitch = cells.saturating_sub(skew).next_multiple_of(BANK_CELLS) + skew;
+            ([1, pitch], all_planes * pitch)
+        };
         Self {
             view,
             extents,
@@ -66,13 +78,12 @@ impl Layout {
             bundle_channels,
             bundle_planes: planes,
             bundles: tiling.bundles,
-            has_cells: has_cells
-                && tiling.shape.arithmetic != Arithmetic::Tf32
-                && tiling.bundles * planes <= THREADS.into(),
+            has_cells,
             channels,
             stride: 1,
             fold: [1; 3],
-            plane_pitch: cells.min(u32::MAX.into()).saturating_sub(skew).next_multiple_of(BANK_CELLS) + skew,
+            pitches,
+            size,
         }
     }
 
@@ -87,13 +98,13 @@ impl Layout {
         if !is_compact(&self.view, extents, self.bundle_channels.min(CELL / self.view.element_bytes)) {
             return u32::MAX.into();
         }
-        self.planes() * self.plane_pitch * CELL + (self.pixels * u64::from(PIXEL_BYTES)).next_multiple_of(CELL)
+        self.size * CELL + (self.pixels * u64::from(PIXEL_BYTES)).next_multiple_of(CELL)
     }
 
     /// The patch, `start` bytes into shared memory, which it fits.
     pub fn patch(&self, start: u64) -> Patch {
         let ([width, height, depth, images], divisor) = (self.extents, |count: u64| Divisor::new(count as u32));
-        let line = width.next_multiple_of(self.stride) * CELL;
+        let line = width.next_multiple_of(self.stride) * self.pitches[0] * CELL;
         Patch {
             extents: [width, height, depth].map(divisor),
             images: images as u32,
@@ -103,9 +114,11 @@ impl Layout {
             stride: divisor(self.stride),
             remainder_pitch: (line / self.stride) as u32,
             pitches: [line, line * height, line * height * depth].map(|bytes| bytes as u32),
-            plane_pitch: (self.plane_pitch * CELL) as u32,
+            cell_pitch: (self.pitches[0] * CELL) as u32,
+            plane_pitch: (self.pitches[1] * CELL) as u32,
+            unused: 0,
             start: start as u32,
-            table: (start + self.planes() * self.plane_pitch * CELL) as u32,
+            table: (start + self.size * CELL) as u32,
             sweep: THREADS / self.planes() as u32,
         }
     }

@@ -18,7 +18,7 @@ use super::gemm::{MAX_COUNT, Product, SPATIAL, View};
 use super::problem::{CHANNEL, Problem};
 use super::recipe::{Family, Offer, decline_unless};
 use crate::arch::{MAX_CHAIN_TERMS, Target};
-use crate::{Algorithm, DType, Pass, Precision, Tier};
+use crate::{Algorithm, Pass, Precision, Tier};
 
 /// With more channels than this on both sides of a group, an implicit GEMM has enough to multiply.
 const MAX_NARROW_CHANNELS: u64 = 48;
@@ -34,12 +34,11 @@ pub(super) const FAMILY: Family = Family {
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     target.admit(Tier::Sm80)?;
-    let arithmetic = match (problem.dtype, problem.precision) {
-        (DType::F32, Precision::Tf32) => Arithmetic::Tf32,
-        (DType::F32, Precision::Full) => Arithmetic::SplitTf32,
-        (DType::F32, _) => return Err("it splits f32 into TF32, which the precision does not allow".into()),
-        _ => Arithmetic::Half,
-    };
+    let (arithmetic, is_strict) = (problem.tensor_core_arithmetic()?, problem.precision == Precision::Strict);
+    decline_unless!(
+        !is_strict || problem.pass == Pass::Filter,
+        "it multiplies by zeros, which the precision does not allow"
+    );
     Product::new(problem)?.offers_in_each_form(|product| offers_for(product, arithmetic, target))
 }
 

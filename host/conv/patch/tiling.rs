@@ -184,6 +184,12 @@ fn tiles(product: &Product) -> Vec<[u64; 4]> {
             ]);
         }
     }
+    // Where tiles share no rows anyway, one row of several images can fill them better.
+    let rows = &product.slides[1];
+    if Window::of(rows).taps <= rows.stride && height > 1 {
+        let sizes = TILE_POSITIONS.into_iter().filter(|&size| width <= size);
+        tiles.extend(sizes.map(|size| [width, 1, 1, images.min(size / width)]));
+    }
     tiles.sort_unstable();
     tiles.dedup();
     tiles

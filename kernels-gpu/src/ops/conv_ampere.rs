@@ -33,7 +33,7 @@ use crate::instr::warp::{self, LANES};
 use crate::instr::{entry::Arguments, global::Global, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
 use crate::pipeline::{destination::Destination, partials::Partials};
-use crate::tile::product::Product;
+use crate::tile::product::{Arithmetic, Product};
 
 /// What one copy moves.
 pub type Run = [u32; 4];
@@ -97,6 +97,8 @@ pub struct DenseSteps {
 pub struct Spec {
     /// What it multiplies.
     pub format: Format,
+    /// How.
+    pub arithmetic: Arithmetic,
     /// Whether it sums over positions, for a filter's gradient, and not over taps and channels.
     pub sums_positions: bool,
     /// The warps down a tile and across it.
@@ -165,7 +167,10 @@ impl Spec {
         const FOR_ADDRESSES: u32 = 56;
         const FOR_THE_EPILOGUE: u32 = 160;
         let [rows, columns] = self.warp_tile;
-        let wanted = rows * columns / LANES + (rows + columns) / 2 + FOR_ADDRESSES;
+        let sums = rows * columns / LANES;
+        let for_splitting =
+            if matches!(self.arithmetic, Arithmetic::SplitTf32) { sums + (rows + columns) / 2 } else { 0 };
+        let wanted = sums + (rows + columns) / 2 + for_splitting + FOR_ADDRESSES;
         REGISTERS / (self.warp_count() * LANES) / if wanted > FOR_THE_EPILOGUE { wanted } else { FOR_THE_EPILOGUE }
     }
 }
@@ -198,8 +203,14 @@ impl<P: Product + Copy, const S: bool, const D: u32, const A: u32, const R: u32,
 {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec =
-        Spec { format: P::Operand::FORMAT, sums_positions: S, warps: [D, A], warp_tile: [R, C], step_bytes: B };
+    const SPEC: Spec = Spec {
+        format: P::Operand::FORMAT,
+        arithmetic: P::ARITHMETIC,
+        sums_positions: S,
+        warps: [D, A],
+        warp_tile: [R, C],
+        step_bytes: B,
+    };
     const TIER: Tier = Tier::Sm80;
     const THREADS: u32 = D * A * LANES;
     const RESIDENT_BLOCKS: u32 = Self::SPEC.resident_blocks();

@@ -80,6 +80,12 @@ impl Shape {
         CELL_BYTES / self.dtype.size() as u32
     }
 
+    /// Whether a lane's columns of a row can be one access. They then neighbour each other, if the result has cells.
+    pub const fn has_runs(&self) -> bool {
+        let run = self.columns / 4;
+        run.is_power_of_two() && run <= self.cell_channels()
+    }
+
     /// The blocks that fit a multiprocessor's registers, given those that a thread needs besides its sums.
     const fn resident_blocks(&self, others: u32) -> u32 {
         const REGISTERS: u32 = 1 << 16;

@@ -4,13 +4,12 @@
 //! A filter may be tiny and have a thousand parts. So a block takes only a few weights, and its threads share the parts.
 
 use bytemuck::{Pod, Zeroable};
-use half::{bf16, f16};
 
 use crate::instr::{entry::Arguments, global::Global, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
 use crate::pipeline::epilogue::{Epilogue, Place};
 use crate::pipeline::reader::Reader;
-use crate::tile::{divisor::Divisor, element::DType, long_sums::LongSums};
+use crate::tile::{divisor::Divisor, long_sums::LongSums};
 
 /// Threads in a block.
 pub const THREADS: u32 = 256;
@@ -37,7 +36,7 @@ pub struct Params {
     pub weights: u32,
     /// The number of parts.
     pub parts: u32,
-    /// The result's [`DType`], which is not f64.
+    /// The result's [`DType`](crate::tile::element::DType), which is not f64.
     pub dtype: u32,
     /// Fills the size up to the alignment.
     pub unused: u32,
@@ -85,11 +84,6 @@ impl<const OVERLAPS: bool> Kernel for FilterSum<OVERLAPS> {
         for other in 1..sharers {
             total += (cell + other * p.width.get() * size_of::<f32>() as u32).load::<f32>();
         }
-        let place = Place { offset, channel: 0 };
-        match p.dtype {
-            code if code == DType::Bf16 as u32 => p.epilogue.finish::<bf16>(total, place),
-            code if code == DType::F16 as u32 => p.epilogue.finish::<f16>(total, place),
-            _ => p.epilogue.finish::<f32>(total, place),
-        }
+        p.epilogue.finish_as(p.dtype, total, Place { offset, channel: 0 });
     }
 }

@@ -1,5 +1,7 @@
 //! The kernels, one module per family.
 
+#[cfg(any(not(one_family), family = "block_diagonal"))]
+pub mod block_diagonal;
 #[cfg(any(not(one_family), family = "channel_sum"))]
 pub mod channel_sum;
 #[cfg(any(not(one_family), family = "conformance"))]

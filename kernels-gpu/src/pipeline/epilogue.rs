@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
-use half::f16;
+use half::{bf16, f16};
 
 use super::activation::activate;
 use crate::instr::global::Global;
@@ -81,6 +81,19 @@ impl Epilogue {
         let bias: T = load_or_zero::<T, T>(self.bias, place.channel);
         let [result] = self.apply([sum], [residual.widen()], [bias.widen()]);
         self.output.cast::<T>().offset(place.offset).store(T::narrow(result));
+    }
+
+    /// As [`Self::finish`], for the type whose [`DType`] has this `code`, and is not f64.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::finish`].
+    pub unsafe fn finish_as(&self, code: u32, sum: f32, place: Place) {
+        match code {
+            code if code == DType::Bf16 as u32 => self.finish::<bf16>(sum, place),
+            code if code == DType::F16 as u32 => self.finish::<f16>(sum, place),
+            _ => self.finish::<f32>(sum, place),
+        }
     }
 
     /// Finishes and stores each sum that has a `place`. All loads are in flight together (`sm_80`).

@@ -5,6 +5,7 @@ use half::{bf16, f16};
 
 use crate::instr::mma::Tf32;
 use crate::ops::conv_ampere::{Ampere, Spec};
+use crate::tile::product::SplitTf32;
 
 rows! { Spec;
     conv_ampere_bf16_128x128x64 = Ampere<bf16, false, 2, 2, 64, 64, 128>;
@@ -30,6 +31,8 @@ rows! { Spec;
     conv_ampere_tf32_64x64x32 = Ampere<Tf32, false, 2, 2, 32, 32, 128>;
     conv_ampere_tf32_128x32x32 = Ampere<Tf32, false, 4, 1, 32, 32, 128>;
 
+    conv_ampere_split_64x64x32 = Ampere<SplitTf32, false, 2, 2, 32, 32, 128>;
+
     conv_ampere_filter_bf16_128x128x64 = Ampere<bf16, true, 2, 2, 64, 64, 128>;
     conv_ampere_filter_bf16_192x128x64 = Ampere<bf16, true, 4, 2, 48, 64, 128>;
     conv_ampere_filter_bf16_192x160x64 = Ampere<bf16, true, 4, 2, 48, 80, 128>;
@@ -48,4 +51,6 @@ rows! { Spec;
     conv_ampere_filter_tf32_192x128x32 = Ampere<Tf32, true, 4, 2, 48, 64, 128>;
     conv_ampere_filter_tf32_192x64x32 = Ampere<Tf32, true, 4, 1, 48, 64, 128>;
     conv_ampere_filter_tf32_64x64x32 = Ampere<Tf32, true, 2, 2, 32, 32, 128>;
+
+    conv_ampere_filter_split_64x64x32 = Ampere<SplitTf32, true, 2, 2, 32, 32, 128>;
 }

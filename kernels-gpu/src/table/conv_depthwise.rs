@@ -8,7 +8,9 @@ use crate::ops::conv_depthwise::{Spec, filter::Filter, forward::Forward};
 rows! { Spec;
     conv_depthwise_bf16_1x16x3 = Forward<bf16, 1, 16, 3, false>;
     conv_depthwise_bf16_1x14x7 = Forward<bf16, 1, 14, 7, false>;
+    conv_depthwise_bf16_2x14x3 = Forward<bf16, 2, 14, 3, false>;
     conv_depthwise_bf16_2x14x5 = Forward<bf16, 2, 14, 5, false>;
+    conv_depthwise_bf16_2x14x3_early = Forward<bf16, 2, 14, 3, true>;
     conv_depthwise_bf16_2x14x5_early = Forward<bf16, 2, 14, 5, true>;
     conv_depthwise_bf16_2x14x7 = Forward<bf16, 2, 14, 7, false>;
     conv_depthwise_bf16_2x14x7_early = Forward<bf16, 2, 14, 7, true>;
@@ -22,7 +24,9 @@ rows! { Spec;
 
     conv_depthwise_f16_1x16x3 = Forward<f16, 1, 16, 3, false>;
     conv_depthwise_f16_1x14x7 = Forward<f16, 1, 14, 7, false>;
+    conv_depthwise_f16_2x14x3 = Forward<f16, 2, 14, 3, false>;
     conv_depthwise_f16_2x14x5 = Forward<f16, 2, 14, 5, false>;
+    conv_depthwise_f16_2x14x3_early = Forward<f16, 2, 14, 3, true>;
     conv_depthwise_f16_2x14x5_early = Forward<f16, 2, 14, 5, true>;
     conv_depthwise_f16_2x14x7 = Forward<f16, 2, 14, 7, false>;
     conv_depthwise_f16_2x14x7_early = Forward<f16, 2, 14, 7, true>;
@@ -36,6 +40,7 @@ rows! { Spec;
 
     conv_depthwise_f32_1x16x3 = Forward<f32, 1, 16, 3, false>;
     conv_depthwise_f32_1x14x7 = Forward<f32, 1, 14, 7, false>;
+    conv_depthwise_f32_2x14x3 = Forward<f32, 2, 14, 3, false>;
     conv_depthwise_f32_2x14x5 = Forward<f32, 2, 14, 5, false>;
     conv_depthwise_f32_2x14x7 = Forward<f32, 2, 14, 7, false>;
     conv_depthwise_f32_4x8x3 = Forward<f32, 4, 8, 3, false>;

@@ -16,9 +16,7 @@ rows! { Spec;
     conv_patch_filter_bf16_80x8 = Filter<bf16, 5, 1>;
     conv_patch_filter_bf16_80x16 = Filter<bf16, 5, 2>;
     conv_patch_filter_bf16_112x24 = Filter<bf16, 7, 3>;
-    conv_patch_filter_bf16_80x32 = Filter<bf16, 5, 4>;
     conv_patch_filter_bf16_64x32 = Filter<bf16, 4, 4>;
-    conv_patch_filter_bf16_144x16 = Filter<bf16, 9, 2>;
 
     conv_patch_f16_64x8 = Forward<f16, 4, 1>;
     conv_patch_f16_64x16 = Forward<f16, 4, 2>;
@@ -27,9 +25,7 @@ rows! { Spec;
     conv_patch_filter_f16_80x8 = Filter<f16, 5, 1>;
     conv_patch_filter_f16_80x16 = Filter<f16, 5, 2>;
     conv_patch_filter_f16_112x24 = Filter<f16, 7, 3>;
-    conv_patch_filter_f16_80x32 = Filter<f16, 5, 4>;
     conv_patch_filter_f16_64x32 = Filter<f16, 4, 4>;
-    conv_patch_filter_f16_144x16 = Filter<f16, 9, 2>;
 
     conv_patch_tf32_64x8 = Forward<Tf32, 4, 1>;
     conv_patch_tf32_64x16 = Forward<Tf32, 4, 2>;
@@ -38,9 +34,7 @@ rows! { Spec;
     conv_patch_filter_tf32_80x8 = Filter<Tf32, 5, 1>;
     conv_patch_filter_tf32_80x16 = Filter<Tf32, 5, 2>;
     conv_patch_filter_tf32_112x24 = Filter<Tf32, 7, 3>;
-    conv_patch_filter_tf32_80x32 = Filter<Tf32, 5, 4>;
     conv_patch_filter_tf32_64x32 = Filter<Tf32, 4, 4>;
-    conv_patch_filter_tf32_144x16 = Filter<Tf32, 9, 2>;
 
     conv_patch_split_64x8 = Forward<SplitTf32, 4, 1>;
     conv_patch_split_32x16 = Forward<SplitTf32, 2, 2>;

@@ -74,6 +74,7 @@ macro_rules! families {
 }
 
 families! {
+    block_diagonal = "block_diagonal",
     channel_sum = "channel_sum",
     conformance = "conformance",
     conv_ampere = "conv_ampere",

@@ -1,7 +1,7 @@
 //! Every row of the `sm_80` tier's table, with each operand layout, ring and way of storing.
 
 use fastrand::Rng;
-use warpweft::{Conv, DType, Device, Element, Layout, Pass, Tier, bf16, f16};
+use warpweft::{Conv, DType, Device, Element, Layout, Pass, Precision, Tier, bf16, f16};
 
 use super::case::{Case, Fusion};
 use super::tensor_cores::on_tensor_cores;
@@ -13,6 +13,7 @@ on_both_back_ends!(
     each_bf16_row_runs_in_each_mode,
     each_f16_row_runs_in_each_mode,
     each_tf32_row_runs_in_each_mode,
+    each_split_row_runs_in_each_mode,
     a_sum_longer_than_a_chain_has_parts,
     the_largest_windows_run_and_larger_ones_are_declined,
 );
@@ -27,6 +28,10 @@ fn each_f16_row_runs_in_each_mode(device: &Device) {
 
 fn each_tf32_row_runs_in_each_mode(device: &Device) {
     each_row_runs_in_each_mode::<f32>(device, "_tf32_");
+}
+
+fn each_split_row_runs_in_each_mode(device: &Device) {
+    each_row_runs_in_each_mode::<f32>(device, "_split_");
 }
 
 fn channels_last(conv: Conv) -> Conv {
@@ -58,7 +63,9 @@ fn each_row_runs_in_each_mode<T: Element>(device: &Device, infix: &str) {
     let (device, mut random) = (narrowed(device, 16).with_max_tier(Tier::Sm80), Rng::with_seed(1));
     for (conv, pass, [fused, split]) in modes() {
         let fusion = if fused { Fusion { alpha: -0.5, ..Fusion::random(&mut random) } } else { Fusion::NONE };
-        let case = Case::<T>::of_pass(conv, pass, Fill::Integers, fusion, &mut random);
+        let (conv, fill) =
+            if infix == "_split_" { (conv.precision(Precision::Full), Fill::Noise) } else { (conv, Fill::Integers) };
+        let case = Case::<T>::of_pass(conv, pass, fill, fusion, &mut random);
         let ranking = case.ranking(&device);
         let suits = |name: &String| name.contains(infix) && name.contains("filter") == (pass == Pass::Filter);
         for name in kernel_names(&["conv_ampere"]).into_iter().filter(suits) {
@@ -102,7 +109,10 @@ fn every_row_fits_a_consumer_card() {
     }
 
     let conv = channels_last(Conv::new([1, 48, 140], [8, 48, 3]));
-    let of_pass = |pass| [rows::<bf16>, rows::<f16>, rows::<f32>].map(|rows| rows(&conv, pass)).concat();
+    let of_pass = |pass| {
+        let split = rows::<f32>(&conv.clone().precision(Precision::Full), pass);
+        [[rows::<bf16>, rows::<f16>, rows::<f32>].map(|rows| rows(&conv, pass)).concat(), split].concat()
+    };
     let used: std::collections::BTreeSet<_> = [Pass::Forward, Pass::Filter].into_iter().flat_map(of_pass).collect();
     assert_eq!(used, kernel_names(&["conv_ampere"]));
 }

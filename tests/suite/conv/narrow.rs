@@ -5,27 +5,25 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use warpweft::{Algorithm, Conv, Device, Element, Layout, Operand, Padding, Pass, Precision, Tier, bf16, f16};
 
-use super::case::Case;
+use super::case::{Case, Fusion};
 use super::geometries::{Sizes, geometry, with_gaps};
 use super::gradients::PASSES;
 
+use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
 use crate::{kernel_names, narrowed, seeds};
 
 on_both_back_ends!(
+    every_row_runs,
+    narrow_groups_bundle_into_products,
+    split_products_treat_infinities_as_f32_does,
     patch_embeddings_fold_into_products,
-    depthwise_layers_run_on_each_row,
-    grouped_and_thin_layers_run_on_each_row
+    depthwise_layers_run,
+    grouped_and_thin_layers_run
 );
 
-/// Checks a random candidate of each of a few of the family's rows, and returns their names.
-fn check<T: Element, V: Element>(
-    device: &Device,
-    family: &str,
-    conv: Conv,
-    pass: Pass,
-    random: &mut Rng,
-) -> Vec<String> {
+/// Checks a random candidate of each of a few of the family's rows.
+fn check<T: Element, V: Element>(device: &Device, family: &str, conv: Conv, pass: Pass, random: &mut Rng) {
     let alignment = random.choice([2, 4, 8, 16, 16, 16, 16, 16]).unwrap();
     let case = Case::<T, V>::any(conv.algorithm(Algorithm::Direct), pass, random);
     let case = case.with_alignment(random.choice(Pass::Forward.operands()).unwrap(), alignment);
@@ -41,12 +39,10 @@ fn check<T: Element, V: Element>(
             rows.push(name(&text));
         }
     }
-    rows
 }
 
-/// The seeds go through every pass and type, and must reach every row of the family.
+/// The seeds go through every pass and type.
 fn check_family(device: &Device, family: &str, count: u64, problem: impl Fn(&mut Rng) -> Conv) {
-    let mut used = BTreeSet::new();
     for seed in seeds(device, count) {
         let (mut random, pass) = (Rng::with_seed(seed), PASSES[seed as usize % 3]);
         let layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
@@ -67,11 +63,8 @@ fn check_family(device: &Device, family: &str, count: u64, problem: impl Fn(&mut
         let conv = conv.precision(if seed / 3 % 4 == 2 { Precision::Tf32 } else { Precision::Full });
         let device = narrowed(device, random.choice([1, 2, 16, 132]).unwrap())
             .with_max_tier(random.choice([Tier::Sm80, Tier::Sm90a]).unwrap());
-        used.extend(check(&device, family, conv, pass, &mut random));
+        check(&device, family, conv, pass, &mut random);
     }
-    let unused: Vec<_> =
-        kernel_names(&[family]).difference(&used).filter(|name| !name.ends_with("pack")).cloned().collect();
-    assert_eq!(unused, [""; 0]);
 }
 
 /// A layer with long filters, whose sizes need not be equal or odd, and sometimes with causal padding.
@@ -99,15 +92,15 @@ fn any_geometry(sizes: &Sizes, random: &mut Rng) -> Conv {
     Conv::new(input, filter).transposed().groups(sizes.groups).stride(random.usize(1..=2))
 }
 
-fn depthwise_layers_run_on_each_row(device: &Device) {
-    check_family(device, "conv_depthwise", 360, |random| {
+fn depthwise_layers_run(device: &Device) {
+    check_family(device, "conv_depthwise", 300, |random| {
         let groups = if random.u8(..3) == 0 { random.usize(1..20) } else { 4 * random.usize(1..10) };
         let [group_inputs, group_outputs] = [[1, 1], [1, 1], [1, 1], [1, 1], [1, 2], [3, 2]][random.usize(..6)];
         any_geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 400 / group_outputs / group_inputs }, random)
     });
 }
 
-fn grouped_and_thin_layers_run_on_each_row(device: &Device) {
+fn grouped_and_thin_layers_run(device: &Device) {
     check_family(device, "conv_patch", 240, |random| {
         let (narrow, wide) =
             (random.usize(1..=16), if random.bool() { random.usize(1..70) } else { 8 * random.usize(1..9) });
@@ -122,22 +115,83 @@ fn grouped_and_thin_layers_run_on_each_row(device: &Device) {
     });
 }
 
+/// Checks the first candidate whose description has this `clause`, and some others.
+fn check_form<T: Element>(device: &Device, conv: Conv, pass: Pass, clause: &str, random: &mut Rng) {
+    let case = Case::<T>::any(conv, pass, random);
+    let ranking = case.ranking(device);
+    let found: Vec<_> = ranking.candidates().iter().filter(|found| found.to_string().contains(clause)).collect();
+    case.check(found[0]);
+    (0..2).for_each(|_| drop(case.check(random.choice(&found).unwrap())));
+}
+
 fn patch_embeddings_fold_into_products(device: &Device) {
-    fn run<T: Element>(device: &Device, conv: Conv, pass: Pass, random: &mut Rng) {
-        let case = Case::<T>::any(conv.precision(Precision::Tf32), pass, random);
-        let ranking = case.ranking(device);
-        let folded: Vec<_> = ranking.candidates().iter().filter(|found| found.to_string().contains("folded")).collect();
-        case.check(folded[0]);
-        (0..3).for_each(|_| drop(case.check(random.choice(&folded).unwrap())));
+    for seed in seeds(device, 36) {
+        let (mut random, pass) = (Rng::with_seed(seed), PASSES[seed as usize % 3]);
+        let (channels, side) = (random.usize(1..=3), random.choice([4, 7, 8, 16]).unwrap());
+        let mut input = [random.usize(1..=2), channels, random.usize(side..4 * side), random.usize(side..4 * side)];
+        let mut layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
+        if pass == Pass::Data {
+            (input[3], layout) = (random.usize(2..4) * side, Layout::ChannelsLast);
+        }
+        let conv = Conv::new(input, [random.usize(1..40), channels, side, side]).stride(side).layout(layout);
+        let conv = conv.precision(random.choice([Precision::Tf32, Precision::Full]).unwrap());
+        [check_form::<bf16>, check_form::<f32>][seed as usize % 2](device, conv, pass, "folded", &mut random);
+    }
+}
+
+fn narrow_groups_bundle_into_products(device: &Device) {
+    for seed in seeds(device, 36) {
+        let (mut random, pass) = (Rng::with_seed(seed), PASSES[seed as usize % 3]);
+        let [group_inputs, group_outputs] = [(); 2].map(|()| random.choice([2, 3, 4, 8, 16]).unwrap());
+        let conv = any_geometry(
+            &Sizes { group_inputs, group_outputs, groups: 2 * random.usize(1..5), pixels: 64 },
+            &mut random,
+        );
+        let conv = conv.layout(random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap());
+        let conv = conv.precision(random.choice([Precision::Tf32, Precision::Full]).unwrap());
+        [check_form::<f16>, check_form::<f32>][seed as usize % 2](device, conv, pass, "bundles", &mut random);
+    }
+}
+
+/// The low half of an infinity is NaN, and that of a small integer is zero.
+fn split_products_treat_infinities_as_f32_does(device: &Device) {
+    let (conv, mut random) = (Conv::new([1, 8, 24], [8, 8, 2]), Rng::with_seed(1));
+    let mut input = Fill::Noise.values::<f32>(8 * 24, &mut random);
+    (input[3], input[24 + 9], input[48 + 15], input[20]) = (f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e30);
+    let filter = (0..128).map(|i| if i % 3 == 0 { 2.0 } else { random.f32() - 0.5 }).collect();
+    let case = Case::<f32>::new(conv, Pass::Forward, [input, filter], Fill::Noise, Fusion::NONE, &mut random);
+    let ranking = case.ranking(device);
+    for family in ["conv_patch_split", "conv_ampere_split"] {
+        let results =
+            case.check(ranking.candidates().iter().find(|found| found.to_string().starts_with(family)).unwrap());
+        assert_eq!(results.iter().filter(|value| value.is_infinite()).count(), 4 * 8, "{family}");
+    }
+}
+
+fn every_row_runs(device: &Device) {
+    fn rows<T: Element>(device: &Device, conv: &Conv, pass: Pass) -> BTreeSet<String> {
+        let case = Case::<T>::of_pass(conv.clone(), pass, Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1));
+        let (ranking, mut rows) = (case.ranking(device), BTreeSet::new());
+        for candidate in ranking.candidates() {
+            if candidate.to_string().split_once(':').is_some_and(|(name, _)| rows.insert(name.to_owned())) {
+                case.check(candidate);
+            }
+        }
+        rows
     }
 
-    for seed in seeds(device, 24) {
-        let mut random = Rng::with_seed(seed);
-        let (channels, side) = (random.usize(1..=3), random.choice([4, 7, 8, 16]).unwrap());
-        let input = [random.usize(1..=2), channels, random.usize(side..4 * side), random.usize(side..4 * side)];
-        let layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
-        let conv = Conv::new(input, [random.usize(1..40), channels, side, side]).stride(side).layout(layout);
-        let pass = [Pass::Forward, Pass::Filter][seed as usize % 2];
-        [run::<bf16>, run::<f32>][seed as usize / 2 % 2](device, conv, pass, &mut random);
+    let layer =
+        |filter| Conv::new([2, 16, 9, 15], filter).padding(1).layout(Layout::ChannelsLast).algorithm(Algorithm::Direct);
+    let (depthwise, grouped) = (layer([16, 1, 3, 3]).groups(16), layer([48, 8, 3, 3]).groups(2));
+    let mut used = BTreeSet::from(["conv_patch_pack".to_owned()]);
+    for (conv, tier) in [(&depthwise, Tier::Sm80), (&depthwise, Tier::Sm90a), (&grouped, Tier::Sm80)] {
+        for pass in [Pass::Forward, Pass::Filter] {
+            let device = device.clone().with_max_tier(tier);
+            used.extend(
+                [rows::<bf16>, rows::<f16>, rows::<f32>].into_iter().flat_map(|rows| rows(&device, conv, pass)),
+            );
+            used.extend(rows::<f32>(&device, &conv.clone().precision(Precision::Tf32), pass));
+        }
     }
+    assert_eq!(used, kernel_names(&["conv_depthwise", "conv_patch"]));
 }

@@ -1,7 +1,7 @@
 //! Corners of the contract, and inputs of the kinds that have broken other libraries.
 
 use fastrand::Rng;
-use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, bf16, f16};
+use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
 
 use super::case::{Case, Fusion, Residual};
 use crate::tensor::Fill;
@@ -134,7 +134,11 @@ fn a_million_terms_meet_the_tolerance(device: &Device) {
 
 /// Tiles multiply rows and channels that are then dropped, and none of them may leak.
 fn a_nan_reaches_only_the_windows_that_hold_it(device: &Device) {
-    let conv = Conv::new([2, 32, 6, 6], [16, 16, 3, 3]).padding(1).groups(2).layout(Layout::ChannelsLast);
+    let conv = Conv::new([2, 32, 6, 6], [16, 16, 3, 3])
+        .padding(1)
+        .groups(2)
+        .layout(Layout::ChannelsLast)
+        .precision(Precision::Strict);
     let mut random = Rng::with_seed(1);
     let mut input = Fill::Noise.values::<bf16>(2 * 32 * 36, &mut random);
     input[16 * 36 + 35] = bf16::NAN;

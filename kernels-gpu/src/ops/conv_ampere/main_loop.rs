@@ -8,7 +8,7 @@ use super::feed::Feed;
 use super::panel::{FRAGMENT, SLICE_BYTES};
 use super::{MAX_STAGES, MIN_STAGES, Params, Seat, Variant};
 use crate::instr::{cp_async, float, mma, shared::Shared, thread};
-use crate::tile::product::{Arithmetic, Product};
+use crate::tile::product::{Arithmetic, Product, multiply_add_split};
 
 /// The most rows, and the most columns, of a warp in [`FRAGMENT`]s.
 const MAX_FRAGMENTS: usize = 6;
@@ -141,7 +141,11 @@ impl Slice {
             for i in 0..down as usize {
                 // Going down and up again, each product shares an operand's registers with the one before.
                 let i = if j % 2 == 0 { i } else { down as usize - 1 - i };
-                mma::multiply_add::<<K::Product as Product>::Operand>(&mut sums[i][j], self.rows[i], columns);
+                if K::Product::ARITHMETIC == Arithmetic::SplitTf32 {
+                    multiply_add_split(&mut sums[i][j], self.rows[i], columns);
+                } else {
+                    mma::multiply_add::<<K::Product as Product>::Operand>(&mut sums[i][j], self.rows[i], columns);
+                }
             }
         }
     }

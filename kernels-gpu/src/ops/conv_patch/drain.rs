@@ -2,6 +2,7 @@
 //!
 //! Each warp turns its sums around in its own *tray* of shared memory, as many rows at a time as it has lanes, so that
 //! lanes store in the order of memory. An *item* is what one store moves: an element, or a cell where channels allow.
+//! Only a plain result whose cells hold a lane's columns needs no tray.
 //!
 //! A row has *room* for so many phases along each axis and so many channels, and a column *needs* so many. The four
 //! counts share a word, each under a guard bit, so that one subtraction tells whether their sum is in the result.
@@ -12,7 +13,7 @@ use super::columns::Columns;
 use super::patch::tabulate;
 use super::sums::Sums;
 use super::tiles::Tiles;
-use super::{CELL_BYTES, FRAGMENT_COLUMNS};
+use super::{CELL_BYTES, FRAGMENT_COLUMNS, Shape};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{hint::opaque, shared::Shared};
 use crate::pipeline::epilogue::{Epilogue, Place, store_run};
@@ -171,6 +172,13 @@ impl Drain {
             first: Place { offset, channel: channel.into() },
             channels: self.bundle_channels.min(self.channels - channel),
         };
+        if Shape::of::<P>(DOWN, ACROSS).has_runs() && self.has_cells != 0 && self.plain != 0 {
+            return match ACROSS {
+                1 => self.store_runs::<P, DOWN, ACROSS, 2>(sums, &tray),
+                2 => self.store_runs::<P, DOWN, ACROSS, 4>(sums, &tray),
+                _ => self.store_runs::<P, DOWN, ACROSS, 8>(sums, &tray),
+            };
+        }
         // The count is hidden, so that the loop stays rolled.
         for round in 0..opaque(DOWN as u32 / 2) {
             warp::sync_warp();
@@ -188,6 +196,31 @@ impl Drain {
                 _ => self.empty::<P::Element, 1, 4>(&tray),
             }
             tray.entries[0] = tray.entries[0] + LANES * ENTRY_BYTES;
+        }
+    }
+
+    /// Stores each of a lane's rows as one run of `V` columns. The tray only says where.
+    ///
+    /// # Safety
+    ///
+    /// The result is plain and has cells, and the shape has runs of that length.
+    unsafe fn store_runs<P: Product, const DOWN: usize, const ACROSS: usize, const V: usize>(
+        &self,
+        sums: &Sums<P, DOWN, ACROSS>,
+        tray: &Tray,
+    ) {
+        let lane = warp::lane_id();
+        let column: Entry = (tray.entries[1] + lane % 4 * V as u32 * ENTRY_BYTES).load();
+        let output = self.epilogue.output.cast::<P::Element>().offset(tray.first.offset + u64::from(column.offset));
+        let shortfall = column.counts.wrapping_sub(tray.channels << CHANNEL_SHIFT);
+        for eighth in 0..2 * DOWN {
+            let (row, mut run) =
+                ((tray.entries[0] + (lane / 4 + 8 * eighth as u32) * ENTRY_BYTES).load::<Entry>(), [0.0; V]);
+            for i in 0..V {
+                run[i] = sums.get(eighth / 2, i / 2, eighth % 2 * 2 + i % 2);
+            }
+            let to = output.stepped(row.offset as i32, size_of::<P::Element>() as i32);
+            store_run::<P::Element, V>(to, row.counts.wrapping_sub(shortfall) & GUARDS == GUARDS, &run);
         }
     }
 
@@ -213,8 +246,11 @@ impl Drain {
         };
         if self.has_cells != 0 {
             let pitch = row_pitch(ACROSS as u32 * FRAGMENT_COLUMNS);
-            let own = tray + lane / 4 * pitch + lane % 4 * 8;
-            each_pair(&|row, column, pair| (own + row * pitch + column * 4).store(pair));
+            let has_runs = Shape::of::<P>(DOWN, ACROSS).has_runs();
+            let own = tray + lane / 4 * pitch + lane % 4 * if has_runs { ACROSS as u32 * 8 } else { 8 };
+            each_pair(&|row, column, pair| {
+                (own + row * pitch + if has_runs { column } else { column * 4 }).store(pair)
+            });
         } else {
             let own = tray + lane / 4 * 4 + lane % 4 * 2 * COLUMN_PITCH;
             each_pair(&|row, column, pair| {

@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use super::patch::{Chunk, Corner, Patch, Source, land, tabulate};
 use super::sums::Sums;
 use super::tiles::Tiles;
-use super::{CELL_BYTES, FRAGMENT_COLUMNS, FRAGMENT_ROWS, Shape, Spec, THREADS, WARPS};
+use super::{FRAGMENT_COLUMNS, FRAGMENT_ROWS, Shape, Spec, THREADS, WARPS};
 use crate::instr::{entry::Arguments, global::Global, hint::opaque, shared::Shared, thread, warp};
 use crate::kernel::{Kernel, Tier};
 use crate::tile::divisor::{Divisor, digits};
@@ -143,21 +143,22 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Filter<P, DOWN, ACROSS>
         let channels =
             gradient.plane(job.bundle, (job.corner[1] + own_channel) / Self::CELL_CHANNELS) + within(own_channel);
         let fragment_pitch = FRAGMENT_COLUMNS / Self::CELL_CHANNELS * gradient.plane_pitch;
-        let window = |position: u32| (Shared::base() + position * 4).load::<u32>();
+        let windows_from = |first: u32| {
+            let window = |position: u32| (Shared::base() + (first + position) * 4).load::<u32>();
+            if Self::IS_WIDE { [window(lane % 4), window(lane % 4 + 4)] } else { [window(lane / 16 * 8 + lane % 8); 2] }
+        };
 
-        let step = 2 * Self::CELL_CHANNELS;
+        let (step, end) = (2 * Self::CELL_CHANNELS, gradient.pixels.get());
         let mut first = job.sharer * step;
-        while first < gradient.pixels.get() {
+        let mut next = windows_from(first.min(end - step));
+        while first < end {
             let (mut columns, own) = ([[0; 2]; ACROSS], first + if Self::IS_WIDE { lane % 4 } else { lane % 16 });
-            let windows = if Self::IS_WIDE {
-                [window(own), window(own + 4)]
-            } else {
-                [window(first + lane / 16 * 8 + lane % 8); 2]
-            };
+            first += p.sharers.get() * step;
+            let windows = core::mem::replace(&mut next, windows_from(first.min(end - step)));
             for j in 0..ACROSS {
-                let at = channels + j as u32 * fragment_pitch + own * CELL_BYTES;
+                let at = channels + j as u32 * fragment_pitch + own * gradient.cell_pitch;
                 columns[j] = if Self::IS_WIDE {
-                    [at.load(), (at + 4 * CELL_BYTES).load()]
+                    [at.load(), (at + 4 * gradient.cell_pitch).load()]
                 } else {
                     at.load_matrices_transposed()
                 };
@@ -171,7 +172,6 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Filter<P, DOWN, ACROSS>
                 };
                 sums.add(i, rows, &columns);
             }
-            first += p.sharers.get() * step;
         }
     }
 

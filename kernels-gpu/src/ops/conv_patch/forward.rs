@@ -16,7 +16,10 @@ use super::{CELL_BYTES, FRAGMENT_ROWS, Shape, Spec, THREADS, WARPS};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{cp_async, entry::Arguments, global::Global, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
-use crate::tile::{divisor::Divisor, product::Product};
+use crate::tile::{
+    divisor::Divisor,
+    product::{Arithmetic, Product},
+};
 
 /// The argument of [`Forward`]. Blocks go by their first tiles, by slabs of bundles and, innermost, by slabs of columns.
 ///
@@ -69,7 +72,11 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Kernel for Forward<P, D
     const SPEC: Spec = Spec::Forward(Self::SHAPE);
     const TIER: Tier = Tier::Sm80;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = Self::SHAPE.resident_blocks(if DOWN * ACROSS <= 8 { 70 } else { 64 });
+    const RESIDENT_BLOCKS: u32 = Self::SHAPE.resident_blocks(match P::ARITHMETIC {
+        Arithmetic::SplitTf32 => 80,
+        _ if ACROSS < 4 => 70,
+        _ => 64,
+    });
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let (rest, column_slab) = p.slabs[0].div_rem(thread::block_idx_x());

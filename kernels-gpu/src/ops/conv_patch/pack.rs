@@ -69,8 +69,8 @@ pub struct Params {
     pub element_bytes: u32,
     /// Nonzero if f32 is rounded to TF32.
     pub rounds: u32,
-    /// Fills the size up to the alignment.
-    pub unused: u32,
+    /// Nonzero if the columns of a tile are shuffled, so that those of each lane's sums neighbour each other.
+    pub has_runs: u32,
 }
 
 /// The kernel.
@@ -92,7 +92,13 @@ impl Kernel for Pack {
         let (half, lane) = (index % 2, index / 2 % LANES);
         let [fragment, step, tile, rest] = digits(&p.radices, index / 2 / LANES);
         let (chunk, bundle) = p.bundles.div_rem(rest);
-        let column = p.columns.get((tile * p.radices[0].get() + fragment) * FRAGMENT_COLUMNS + lane / 4);
+        let (across, own) = (p.radices[0].get(), lane / 4);
+        let own = if p.has_runs != 0 {
+            (own / 2 * across + fragment) * 2 + own % 2
+        } else {
+            fragment * FRAGMENT_COLUMNS + own
+        };
+        let column = p.columns.get(tile * across * FRAGMENT_COLUMNS + own);
         let (own_group, output) = p.group_outputs.div_rem(column.channel);
         let group = bundle * p.bundle_groups + own_group;
         let term = digits(&p.taps, 2 * step + half);

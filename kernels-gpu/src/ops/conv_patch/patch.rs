@@ -70,6 +70,8 @@ pub struct Patch {
     pub bundle_planes: Divisor,
     /// The cells from one position's window to the next along the width.
     pub stride: Divisor,
+    /// The bytes from one cell of a plane to the next.
+    pub cell_pitch: u32,
     /// The bytes from one remainder's pixels to the next's.
     pub remainder_pitch: u32,
     /// The bytes from one line to the next, and likewise along the depth and the images.
@@ -82,6 +84,8 @@ pub struct Patch {
     pub table: u32,
     /// The pixels of which the block copies all planes at once, if it copies whole cells.
     pub sweep: u32,
+    /// Fills the size up to a multiple of 8.
+    pub unused: u32,
 }
 
 /// The first pixel of a patch, which may be padding, and its first image.
@@ -134,7 +138,7 @@ impl Patch {
     pub(super) fn offset(&self, [x, y, z, image]: [u32; 4]) -> u32 {
         let (position, remainder) = self.stride.div_rem(x);
         let [line, plane, volume] = self.pitches;
-        position * CELL_BYTES + remainder * self.remainder_pitch + y * line + z * plane + image * volume
+        position * self.cell_pitch + remainder * self.remainder_pitch + y * line + z * plane + image * volume
     }
 
     pub(super) fn plane(&self, bundle: u32, plane: u32) -> Shared {

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use crate::instr::mma::multiply_add;
-use crate::tile::product::{Arithmetic, Product, low_half};
+use crate::tile::product::{Arithmetic, Product, low_halves};
 
 /// `DOWN` × `ACROSS` fragments.
 ///
@@ -47,11 +47,4 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Sums<P, DOWN, ACROSS> {
         let (main, correction) = (self.main[i][j][e], self.corrections[i][j][e]);
         if Self::IS_SPLIT && correction.is_finite() { main + correction } else { main }
     }
-}
-
-fn low_halves<const N: usize>(mut words: [u32; N]) -> [u32; N] {
-    for i in 0..N {
-        words[i] = low_half(words[i]);
-    }
-    words
 }

@@ -1,0 +1,128 @@
+//! Narrow groups as fewer, wider ones, whose filters are block-diagonal.
+//!
+//! The tensor cores have products to spare on such layers, and what counts is that copies take whole cache lines.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::block_diagonal::Params;
+use warpweft_kernels::table::{Entry, block_diagonal::ROWS};
+use warpweft_kernels::tile::divisor::Divisor;
+
+use super::{MAX_COUNT, SPATIAL};
+use crate::arch::Target;
+use crate::conv::problem::{CHANNEL, Problem, Tensor};
+use crate::conv::recipe::{Offer, Recipe};
+use crate::kernels::{grid_of, newest};
+use crate::launch::Queue;
+use crate::{DType, Layout, Pass, Precision, RawOperands, Result, buffer};
+
+const LINE_BYTES: u64 = 128;
+
+/// The launch that makes a bundled filter in the workspace, or takes a gradient from one there.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bundling {
+    entry: &'static Entry,
+    /// Without the addresses.
+    params: Params,
+    is_gradient: bool,
+    dtype: DType,
+    workspace_bytes: u64,
+}
+
+impl Bundling {
+    /// Also returns the problem of the bundles. None unless groups are narrow, and zeros may be multiplied.
+    pub fn new(problem: &Problem, target: &Target) -> Option<(Self, Problem)> {
+        let (channels, is_gradient) = ([problem.group_inputs(), problem.group_outputs()], problem.pass == Pass::Filter);
+        let widest = Some(channels[0].max(channels[1])).filter(|&widest| widest > 1)?;
+        let most = LINE_BYTES / problem.element_bytes() / widest;
+        let groups = (2..=most).rev().find(|&groups| problem.groups.is_multiple_of(groups))?;
+        let elements = problem.filter.elements().checked_mul(groups).filter(|count| (1..=MAX_COUNT).contains(count))?;
+        if !is_gradient && problem.precision == Precision::Strict {
+            return None;
+        }
+
+        let (mut sizes, dtype) = (problem.filter.sizes, problem.result_dtype);
+        sizes[CHANNEL] *= groups;
+        let filter = Tensor::packed(sizes, Layout::ChannelsLast);
+        let result_dtype = if is_gradient { DType::F32 } else { dtype };
+        let divisor = |count: u64| Divisor::new(count as u32);
+        let params = Params {
+            steps: std::array::from_fn(|axis| problem.filter.step(axis)),
+            taps: SPATIAL.map(|axis| divisor(sizes[axis])),
+            group_channels: channels.map(divisor),
+            groups: divisor(groups),
+            elements: elements as u32,
+            dtype: dtype as u32,
+            ..Params::zeroed()
+        };
+        let workspace_bytes = (elements * result_dtype.size() as u64).next_multiple_of(buffer::ALIGNMENT as u64);
+        let bundling = Self { entry: newest(ROWS, target, |()| true), params, is_gradient, dtype, workspace_bytes };
+        Some((bundling, Problem { groups: problem.groups / groups, filter, result_dtype, ..problem.clone() }))
+    }
+
+    /// The offer for the problem, given a recipe for that of its bundles.
+    pub fn around(self, product: &Arc<dyn Recipe>) -> Offer {
+        Offer::Recipe(Arc::new(Bundled { bundling: self, product: product.clone() }))
+    }
+
+    /// # Safety
+    ///
+    /// The operands are the run's.
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let mut params = Params { bundled: Global::new(operands.workspace), ..self.params };
+        if self.is_gradient {
+            params.epilogue = operands.epilogue(self.dtype);
+        } else {
+            params.filter = Global::new(operands.filter);
+        }
+        let grid = grid_of(self.entry, params.elements.div_ceil(self.entry.threads).into());
+        // SAFETY: the caller's contract.
+        unsafe { queue.launch(self.entry, grid, &params) }
+    }
+}
+
+#[derive(Debug)]
+struct Bundled {
+    bundling: Bundling,
+    product: Arc<dyn Recipe>,
+}
+
+impl fmt::Display for Bundled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, in bundles of {} groups", self.product, self.bundling.params.groups.get())
+    }
+}
+
+impl Recipe for Bundled {
+    fn kernels(&self) -> Vec<&'static Entry> {
+        self.product.kernels().into_iter().chain([self.bundling.entry]).collect()
+    }
+
+    fn estimate_us(&self) -> f64 {
+        const LAUNCH_US: f64 = 2.0;
+        const ELEMENTS_PER_US: f64 = 3e5;
+        self.product.estimate_us() + LAUNCH_US + f64::from(self.bundling.params.elements) / ELEMENTS_PER_US
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.bundling.workspace_bytes + self.product.workspace_bytes()
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let (bundled, workspace) = (operands.workspace, operands.workspace + self.bundling.workspace_bytes);
+        // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
+        unsafe {
+            if self.bundling.is_gradient {
+                let plain = RawOperands::new(operands.input, operands.filter, bundled);
+                self.product.enqueue(queue, &RawOperands { workspace, ..plain })?;
+                self.bundling.enqueue(queue, operands)
+            } else {
+                self.bundling.enqueue(queue, operands)?;
+                self.product.enqueue(queue, &RawOperands { filter: bundled, workspace, ..*operands })
+            }
+        }
+    }
+}
