@@ -15,7 +15,7 @@ pub trait Element: bytemuck::Pod + Debug + Send + Sync + sealed::Sealed {
     fn to_f64(self) -> f64;
 }
 
-/// How products of f32 may be computed. Other types ignore it.
+/// How products may be computed. Types other than f32 heed only what [`Self::Strict`] says of zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -23,7 +23,8 @@ pub enum Precision {
     /// bits.
     #[default]
     Full,
-    /// Only with f32 multiplications.
+    /// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a
+    /// missing weight, so a NaN reaches only the windows that hold it.
     Strict,
     /// As [`Self::Full`], or with operands rounded to TF32's 11 bits.
     Tf32,

@@ -34,6 +34,11 @@ fn benchmarks(criterion: &mut Criterion, stream: &Stream) -> Result<()> {
         ("few_tiles", Conv::new([1, 1024, 8, 8], [1024, 1024, 3, 3]).padding(1)),
         ("volume", Conv::new([4, 64, 16, 32, 32], [128, 64, 3, 3, 3]).padding(1)),
         ("depthwise", Conv::new([64, 256, 28, 28], [256, 1, 3, 3]).padding(1).groups(256)),
+        ("long_depthwise", Conv::new([64, 192, 28, 28], [192, 1, 7, 7]).padding(3).groups(192)),
+        ("grouped", Conv::new([64, 256, 28, 28], [256, 8, 3, 3]).padding(1).groups(32)),
+        ("stem", Conv::new([32, 3, 320, 320], [48, 3, 6, 6]).stride(2).padding(2)),
+        ("patches", Conv::new([64, 3, 224, 224], [1024, 3, 14, 14]).stride(14)),
+        ("to_rgb", Conv::new([8, 64, 256, 256], [3, 64, 3, 3]).padding(1)),
     ];
     let thin = Conv::new([64, 64, 224, 224], [3, 64, 1, 1]);
     for (layout_name, layout) in LAYOUTS {
@@ -50,6 +55,7 @@ fn benchmarks(criterion: &mut Criterion, stream: &Stream) -> Result<()> {
             case("tf32", name, &conv.clone().precision(Precision::Tf32)).passes::<f32>(criterion)?;
         }
         let small = Conv::new([16, 64, 28, 28], [64, 64, 3, 3]).padding(1);
+        case("f32", "split", &small).passes::<f32>(criterion)?;
         case("f32", "fma", &small.precision(Precision::Strict)).passes::<f32>(criterion)?;
         for (name, conv) in [("bandwidth", &pointwise), ("odd_planes", &odd_planes), ("few_channels", &thin)] {
             case("bf16", name, conv).bias::<bf16>(criterion)?;

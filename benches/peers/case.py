@@ -27,7 +27,7 @@ class Case(ABC):
     results: list[torch.Tensor]
     """Where our result goes, for each set."""
     expected: Expected
-    """The right result for the first set."""
+    """The right result for the first set, which only `ours` needs."""
 
     @abstractmethod
     def rank(self, device: Handle) -> Choices:
@@ -55,17 +55,22 @@ class Case(ABC):
 
     def ours(self, ranking: Choices, candidate: Candidate, workspace: torch.Tensor) -> tuple[Timed, Verdict]:
         """Captures a candidate, and judges what that very graph computes. The workspace must outlive the graph."""
+        graph = self.capture(ranking, candidate, workspace)
+        with watchdog(f"{self}: {candidate.description}"):
+            self.results[0].fill_(math.nan)
+            workspace[: candidate.workspace_bytes].fill_(0xFF)
+            graph.replay()
+            return graph, self.expected.judge(self.results[0])
+
+    def capture(self, ranking: Choices, candidate: Candidate, workspace: torch.Tensor) -> Graph:
+        """As `ours`, without judging."""
         plan = ranking.plan(candidate.index)
 
         def run(index: int) -> None:
             self.run_ours(plan, index, current_queue(workspace))
 
         with watchdog(f"{self}: {candidate.description}"):
-            graph = Graph([partial(run, index) for index in range(len(self.results))])
-            self.results[0].fill_(math.nan)
-            workspace[: candidate.workspace_bytes].fill_(0xFF)
-            graph.replay()
-            return graph, self.expected.judge(self.results[0])
+            return Graph([partial(run, index) for index in range(len(self.results))])
 
 
 def current_queue(workspace: torch.Tensor) -> Queue:

@@ -18,6 +18,7 @@ from typing import TypeVar
 
 import torch
 
+import cliffs
 import conv
 import patterns
 import sddmm
@@ -35,7 +36,7 @@ ALGORITHMS = {algorithm.name.lower().replace("_", "-"): algorithm for algorithm 
 PRECISIONS = {precision.name.lower(): precision for precision in Precision}
 TIERS = {tier.name.lower().replace("sm", "sm_"): tier for tier in Tier}
 PASSES = list(dict.fromkeys([*conv.PASSES, *sddmm.PASSES]))
-CONV_OPTIONS = ("shapes", "mode", "tune")
+CONV_OPTIONS = ("shapes", "mode", "tune", "neighbours")
 SDDMM_OPTIONS = ("depth", "dtype", "precision", "heads", "once")
 
 # Each makes a case, so that only one is in memory at a time.
@@ -71,6 +72,7 @@ def command_line() -> argparse.ArgumentParser:
     add("--shapes", type=Path, metavar="FILE", help="default: conv_shapes.csv")
     add("--mode", nargs="+", action="extend", choices=conv.MODES)
     add("--tune", action="store_true", help="choose our kernel by timing, as the peer does")
+    add("--neighbours", action="store_true", help="instead of racing, time each layer against the shapes around it")
 
     add = parser.add_argument_group("SDDMM").add_argument
     add("--patterns", type=Path, metavar="DIR", help="race SDDMM, on its .mtx.gz files and on generated patterns")
@@ -100,6 +102,8 @@ def misuse(options: argparse.Namespace) -> str | None:
         return f"--pass {min(foreign)} {clash} --patterns"
     if options.once and (gradients or options.candidates or options.heads):
         return "--once does not go with gradients, --candidates or --heads"
+    if options.neighbours and (options.candidates or options.tune):
+        return "--neighbours does not go with --candidates or --tune"
     if options.no_peer and not options.candidates:
         return "--no-peer leaves nothing to do without --candidates"
     return None
@@ -116,11 +120,15 @@ def chosen(items: list[Item], options: argparse.Namespace, what: str) -> list[It
     return items
 
 
-def conv_cases(options: argparse.Namespace) -> Cases:
+def conv_passes(options: argparse.Namespace) -> list[tuple[str, Layer, str]]:
+    """The mode, the layer and the pass of each case."""
     shapes = options.shapes or HERE / "conv_shapes.csv"
     layers = chosen(read_layers(shapes), options, f"layer of {shapes}")
-    combinations = product(options.mode or conv.MODES, layers, options.passes or ["forward"])
-    return [partial(conv.Convolution, layer, mode, direction) for mode, layer, direction in combinations]
+    return list(product(options.mode or conv.MODES, layers, options.passes or ["forward"]))
+
+
+def conv_cases(options: argparse.Namespace) -> Cases:
+    return [partial(conv.Convolution, layer, mode, direction) for mode, layer, direction in conv_passes(options)]
 
 
 def sddmm_cases(options: argparse.Namespace) -> Cases:
@@ -150,12 +158,13 @@ def open_device(path: Path | None) -> Handle:
     return cuda_device(Library(path), torch.cuda.current_device())
 
 
+def open_table(path: Path | None, files: ExitStack) -> Table:
+    return Table(files.enter_context(path.open("w", newline="", encoding="utf-8")) if path else sys.stdout)
+
+
 def open_contests(options: argparse.Namespace, files: ExitStack) -> list[CandidateSweep | PeerRace]:
     """Opens the output files, so it comes after all that can be checked beforehand."""
-
-    def table(path: Path | None) -> Table:
-        return Table(files.enter_context(path.open("w", newline="", encoding="utf-8")) if path else sys.stdout)
-
+    table = partial(open_table, files=files)
     contests: list[CandidateSweep | PeerRace] = []
     if options.candidates:
         algorithm = ALGORITHMS.get(options.algorithm, None if options.patterns else Algorithm.IMPLICIT_GEMM)
@@ -185,6 +194,9 @@ def compare(options: argparse.Namespace) -> int:
     note(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {peer}")
     torch.manual_seed(0)
     with ExitStack() as files:
+        if options.neighbours:
+            cliffs.survey(conv_passes(options), device, open_table(options.out, files))
+            return 0
         contests = open_contests(options, files)
         for case in cases:
             hold(contests, case(), device)

@@ -37,7 +37,7 @@ PLACES = {Pass.FORWARD: (0, 1, 2), Pass.DATA: (2, 1, 0), Pass.FILTER: (0, 2, 1)}
 class Convolution(Case):
     """One pass of a layer. Each set of operands is an input, a filter and the output's gradient."""
 
-    def __init__(self, layer: Layer, mode: str, direction: str) -> None:
+    def __init__(self, layer: Layer, mode: str, direction: str, judged: bool = True) -> None:
         self.labels = {"suite": layer.suite, "name": layer.name, "mode": mode, "pass": direction}
         self._conv, self._mode, self._pass = layer.conv, MODES[mode], PASSES[direction]
         shapes = layer.conv.input, layer.conv.filter, layer.output
@@ -45,6 +45,8 @@ class Convolution(Case):
         self._operands = [[self._random(shape) for shape in shapes] for _ in sets]
         # Of the tensor that a pass does not read, the peer needs only the shape and the strides.
         self.results = [operands[PLACES[self._pass][2]] for operands in self._operands]
+        if not judged:
+            return
 
         torch.backends.cudnn.benchmark = False
         wide = [operand.double() for operand in self._operands[0]]

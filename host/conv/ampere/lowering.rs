@@ -30,7 +30,7 @@ impl Lowering {
             && product.dense.has_runs_along(OUTER)
             && [OUTER, CHANNEL].iter().all(|&axis| is_whole_runs(&product.dense, axis));
         let stays = [in_place(&product.windowed), transposed || in_place(&product.dense)];
-        let product = product.staged(stays.map(|stays| (!stays).then_some(Runs::OfChannels(RUN_BYTES))), target)?;
+        let product = product.staged(stays.map(|stays| (!stays).then_some(Runs::Channels(RUN_BYTES))), target)?;
         for view in [&product.windowed, &product.dense] {
             let bytes = view.span(product.groups) * view.element_bytes;
             decline_unless!(bytes <= RUN_BYTES << 32, "an operand spans {bytes} bytes, and it reaches 64 GiB");

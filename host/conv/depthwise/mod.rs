@@ -39,7 +39,7 @@ fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     // Lanes that run along the groups want their weights side by side too.
     let repacks =
         !is_filter && product.groups > 1 && product.result.is_channels_last() && product.dense.group_step != 1;
-    let repacked = repacks.then(|| product.staged([None, Some(Runs::OfGroups(RUN_BYTES))], target)).transpose()?;
+    let repacked = repacks.then(|| product.staged([None, Some(Runs::Groups(RUN_BYTES))], target)).transpose()?;
     let rows = ROWS.iter().filter(|row| {
         row.spec.dtype == product.dtype && (row.spec.chunks > 0) == is_filter && target.admit(row.entry.tier).is_ok()
     });

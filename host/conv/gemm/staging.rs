@@ -15,11 +15,11 @@ use crate::{Result, buffer};
 #[derive(Clone, Copy, Debug)]
 pub(in crate::conv) enum Runs {
     /// Rows of channels. The groups of a pixel, or of a tap, are neighbours.
-    OfChannels(u64),
+    Channels(u64),
     /// Rows along the width. The channels of all groups are evenly spaced.
-    OfPixels(u64),
+    Pixels(u64),
     /// Rows along the groups.
-    OfGroups(u64),
+    Groups(u64),
 }
 
 /// The copies of the windowed and the dense operand. It prints as a clause that names them.
@@ -103,9 +103,9 @@ fn packed(source: &View, runs: Runs, groups: u64) -> Option<(Job, View, u64)> {
     const MAX_ELEMENTS: u64 = 1 << 56;
     let [_, height, depth] = SPATIAL;
     let (inner, grain_bytes, outer) = match runs {
-        Runs::OfChannels(grain) => (CHANNEL, grain, [GROUP, WIDTH, height, depth, OUTER]),
-        Runs::OfPixels(grain) => (WIDTH, grain, [height, depth, CHANNEL, GROUP, OUTER]),
-        Runs::OfGroups(grain) => (GROUP, grain, [WIDTH, height, depth, CHANNEL, OUTER]),
+        Runs::Channels(grain) => (CHANNEL, grain, [GROUP, WIDTH, height, depth, OUTER]),
+        Runs::Pixels(grain) => (WIDTH, grain, [height, depth, CHANNEL, GROUP, OUTER]),
+        Runs::Groups(grain) => (GROUP, grain, [WIDTH, height, depth, CHANNEL, OUTER]),
     };
     let along =
         |axis| if axis == GROUP { (groups, source.group_step) } else { (source.sizes[axis], source.strides[axis]) };

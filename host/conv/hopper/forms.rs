@@ -44,7 +44,7 @@ pub(super) fn lowerings(product: &Product, target: &Target) -> Result<Vec<Loweri
 /// For a forward pass or a data gradient.
 fn over_taps(product: &Product) -> Vec<[Form; 2]> {
     let groups = product.groups;
-    let copy = Form { view: product.dense, copy: Some(Runs::OfChannels(RUN_BYTES)), transposed: false };
+    let copy = Form { view: product.dense, copy: Some(Runs::Channels(RUN_BYTES)), transposed: false };
     let filters = match product.dense.flattened() {
         Some(flat) if is_mappable(&flat, CHANNEL, groups) => vec![Form::in_place(flat, false)],
         // Transposed panels are whole bands, so for narrow tiles a copy can be better.
@@ -60,7 +60,7 @@ fn over_taps(product: &Product) -> Vec<[Form; 2]> {
     let activations = if whole_slices && maps::is_mappable_across_groups(&windowed, groups) {
         vec![Form::in_place(windowed, false)]
     } else {
-        let copy = Form { view: windowed, copy: Some(Runs::OfChannels(grain)), transposed: false };
+        let copy = Form { view: windowed, copy: Some(Runs::Channels(grain)), transposed: false };
         has_planes_in_place(product).then(|| Form::in_place(windowed, true)).into_iter().chain([copy]).collect()
     };
     activations.iter().flat_map(|&windowed| filters.iter().map(move |&filter| [windowed, filter])).collect()
@@ -70,7 +70,7 @@ fn over_taps(product: &Product) -> Vec<[Form; 2]> {
 fn over_positions(product: &Product) -> Vec<[Form; 2]> {
     let by_channels = |view: View| {
         let in_place = maps::is_mappable_across_groups(&view, product.groups);
-        Form { view, copy: (!in_place).then_some(Runs::OfChannels(RUN_BYTES)), transposed: true }
+        Form { view, copy: (!in_place).then_some(Runs::Channels(RUN_BYTES)), transposed: true }
     };
     let (input, gradient) = (by_channels(product.windowed), product.dense);
     let transposes = product.format() != Format::Tf32;
@@ -82,7 +82,7 @@ fn over_positions(product: &Product) -> Vec<[Form; 2]> {
     let by_pixels = |view: Option<View>| match view {
         Some(view) if is_mappable(&view, WIDTH, product.groups) => Some(Form::in_place(view, false)),
         _ if transposes => None,
-        _ => Some(Form { view: view.unwrap_or(gradient), copy: Some(Runs::OfPixels(RUN_BYTES)), transposed: false }),
+        _ => Some(Form { view: view.unwrap_or(gradient), copy: Some(Runs::Pixels(RUN_BYTES)), transposed: false }),
     };
     let planes = by_pixels(gradient.flattened());
     let lines = by_pixels(gradient.merged(&[WIDTH + 1, WIDTH + 2]))

@@ -36,7 +36,7 @@ const CELL_INSTRUCTIONS: [f64; 3] = [30.0, 28.9, 4.29];
 /// What it issues in a step besides its loads and products.
 const STEP_INSTRUCTIONS: f64 = 9.18;
 /// What it issues to store any element, a cell, and an element of a plane.
-const STORE_INSTRUCTIONS: [f64; 3] = [28.8, 83.2, 7.64];
+const STORE_INSTRUCTIONS: [f64; 3] = [30.0, 83.2, 7.64];
 /// What it issues to store a lane's columns of a row at once.
 const RUN_INSTRUCTIONS: f64 = 15.0;
 
@@ -66,6 +66,8 @@ const OVERLAP: f64 = 2.12;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stores {
     pub has_cells: bool,
+    /// Whether trays hold rows.
+    pub by_rows: bool,
     /// Whether each lane has a row, whose columns are evenly spaced.
     pub has_planes: bool,
     /// The items of a row that neighbouring lanes take.
@@ -116,9 +118,8 @@ impl Work {
 
         let sums = f64::from(shape.rows * shape.columns);
         let items = sums / f64::from(LANES * if stores.has_cells { shape.cell_channels() } else { 1 });
-        // Elements go four to a lane at a time.
-        let waste =
-            if stores.has_cells { 1.0 } else { (4.0 * stores.neighbours as f64 / f64::from(shape.columns)).max(1.0) };
+        // Lanes that are left over after the last whole row are idle.
+        let waste = f64::from(LANES) / (u64::from(LANES) / stores.neighbours * stores.neighbours) as f64;
         let way = usize::from(stores.has_cells) + 2 * usize::from(stores.has_planes);
         let (stores, tray_bytes) = match stores.has_cells && shape.has_runs() {
             true => (f64::from(shape.rows / 8) * RUN_INSTRUCTIONS, 0),

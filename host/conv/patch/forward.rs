@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
-use warpweft_kernels::ops::conv_patch::drain::{Drain, ENTRY_BYTES, tray_bytes};
+use warpweft_kernels::ops::conv_patch::drain::{Drain, ELEMENT_BATCH, ENTRY_BYTES, tray_bytes};
 use warpweft_kernels::ops::conv_patch::{CELL_BYTES, FRAGMENT_COLUMNS, Shape, Spec, WARPS};
 use warpweft_kernels::ops::conv_patch::{columns::Columns, forward::Params, pack};
 use warpweft_kernels::table::{Entry, conv_patch::ROWS};
@@ -138,7 +138,7 @@ impl Way {
             groups: product.groups as u32,
             steps: [filter.group_step, filter.strides[OUTER], filter.strides[CHANNEL]].map(|step| (step * size) as i32),
             element_bytes: size as u32,
-            has_runs: (self.stores.has_cells && tiling.shape.has_runs()).into(),
+            has_runs: (self.stores.by_rows && tiling.shape.has_runs()).into(),
             rounds: (tiling.shape.arithmetic == Arithmetic::Tf32).into(),
             ..Zeroable::zeroed()
         }
@@ -157,6 +157,7 @@ impl Way {
             channels: (product.groups * product.columns()) as u32,
             bundle_channels: tiling.bundle_channels(product)[1] as u32,
             has_cells: self.stores.has_cells.into(),
+            by_rows: self.stores.by_rows.into(),
             neighbours: divisor(self.stores.neighbours),
             tables: [rows as u32, columns as u32],
             trays: trays as u32,
@@ -189,6 +190,7 @@ fn stores(tiling: &Tiling, product: &Product) -> Stores {
     if layout::has_cells(result, shape, [channels, product.groups * product.columns()]) {
         return Stores {
             has_cells: true,
+            by_rows: true,
             has_planes: false,
             neighbours: (shape.columns / shape.cell_channels()).into(),
         };
@@ -199,10 +201,12 @@ fn stores(tiling: &Tiling, product: &Product) -> Stores {
         true => channels,
         false => phases,
     };
+    let neighbours = contiguous.min(shape.columns.into());
     Stores {
         has_cells: false,
+        by_rows: neighbours * ELEMENT_BATCH as u64 > shape.columns.into(),
         has_planes: contiguous * product.phases() == 1,
-        neighbours: contiguous.min(shape.columns.into()),
+        neighbours,
     }
 }
 

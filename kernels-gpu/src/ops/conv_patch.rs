@@ -80,7 +80,7 @@ impl Shape {
         CELL_BYTES / self.dtype.size() as u32
     }
 
-    /// Whether a lane's columns of a row can be one access. They then neighbour each other, if the result has cells.
+    /// Whether a lane's columns of a row can be one access. They then neighbour each other, if trays hold rows.
     pub const fn has_runs(&self) -> bool {
         let run = self.columns / 4;
         run.is_power_of_two() && run <= self.cell_channels()

@@ -35,7 +35,8 @@ const PERIOD: usize = 1_000_003;
 
 impl Large {
     fn conv(&self) -> Conv {
-        Conv::new(self.input, self.filter).stride(self.stride).padding(self.padding).layout(self.layout)
+        let conv = Conv::new(self.input, self.filter).groups(self.input[1] / self.filter[1]);
+        conv.stride(self.stride).padding(self.padding).layout(self.layout)
     }
 
     /// Runs on an input whose memory repeats a pattern, and checks the first, the last and some random outputs.
@@ -72,7 +73,8 @@ impl Large {
             }
             let spatial =
                 (2..output.len()).map(|axis| (output[axis] * self.stride + tap[axis]).wrapping_sub(self.padding));
-            let pixel: Vec<_> = [output[0], tap[1]].into_iter().chain(spatial).collect();
+            let group = output[1] / (self.filter[0] * self.filter[1] / self.input[1]);
+            let pixel: Vec<_> = [output[0], group * self.filter[1] + tap[1]].into_iter().chain(spatial).collect();
             let inside = pixel.iter().zip(self.input).all(|(position, size)| position < size);
             let value = if inside { pattern[offset_of(&pixel, &strides[0]) % PERIOD] } else { T::zeroed() };
             (value, filter[offset_of(&tap, &strides[1])])
@@ -107,6 +109,13 @@ fn offsets_past_32_bits_are_right() {
         MANY_TILES.check::<bf16>(&device);
         MANY_BYTES.check::<bf16>(&device);
         ONE_HUGE_IMAGE.check::<f16>(&device);
+        for (filter, layout) in [
+            (&[128, 1, 3, 3], LAST),
+            (&[128, 1, 3, 3], Layout::ChannelsFirst),
+            (&[128, 8, 3, 3], Layout::ChannelsFirst),
+        ] {
+            Large { filter, layout, ..HUGE_BATCH }.check::<bf16>(&device);
+        }
     }
 }
 

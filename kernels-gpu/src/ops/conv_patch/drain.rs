@@ -27,9 +27,11 @@ const GUARDS: u32 = 1 << 31 | 1 << (3 * PHASE_BITS - 1) | 1 << (2 * PHASE_BITS -
 pub const MAX_PHASES: u32 = (1 << (PHASE_BITS - 1)) - 1;
 /// The most channels of the result in a bundle. A column that needs one more is dropped.
 pub const MAX_CHANNELS: u32 = (1 << (31 - CHANNEL_SHIFT)) - 2;
+/// The elements that a lane stores together.
+pub const ELEMENT_BATCH: usize = 4;
 /// The size of a row's or a column's entry in its table.
 pub const ENTRY_BYTES: u32 = size_of::<Entry>() as u32;
-/// The bytes from one column of a tray to the next, if items are elements. It spreads a fragment over all banks.
+/// The bytes from one column of a tray of columns to the next. It spreads a fragment over all banks.
 const COLUMN_PITCH: u32 = (LANES + 4) * 4;
 
 /// The size of a tray for sums of so many columns.
@@ -37,7 +39,7 @@ pub const fn tray_bytes(columns: u32) -> u32 {
     LANES * row_pitch(columns)
 }
 
-/// The bytes from one row of a tray to the next, if items are cells.
+/// The bytes from one row of a tray of rows to the next.
 const fn row_pitch(columns: u32) -> u32 {
     (columns + 4) * 4
 }
@@ -66,6 +68,11 @@ pub struct Drain {
     pub has_cells: u32,
     /// The items of a row that neighbouring lanes store.
     pub neighbours: Divisor,
+    /// Nonzero if a tray holds rows, and otherwise columns. It must if items are cells. A lane's elements are then taken
+    /// down a column, and otherwise along a row.
+    pub by_rows: u32,
+    /// Fills the size up to the alignment.
+    pub unused: u32,
     /// Nonzero if the epilogue changes nothing.
     pub plain: u32,
     /// Nonzero if it is plain, and there are neither phases nor neighbours.
@@ -193,7 +200,7 @@ impl Drain {
                 (true, 2) => self.empty::<P::Element, 8, 8>(&tray),
                 (true, _) => self.empty::<P::Element, 4, 4>(&tray),
                 _ if self.has_planes != 0 => self.empty_planes::<P::Element>(&tray),
-                _ => self.empty::<P::Element, 1, 4>(&tray),
+                _ => self.empty::<P::Element, 1, ELEMENT_BATCH>(&tray),
             }
             tray.entries[0] = tray.entries[0] + LANES * ENTRY_BYTES;
         }
@@ -244,7 +251,7 @@ impl Drain {
                 }
             }
         };
-        if self.has_cells != 0 {
+        if self.by_rows != 0 {
             let pitch = row_pitch(ACROSS as u32 * FRAGMENT_COLUMNS);
             let has_runs = Shape::of::<P>(DOWN, ACROSS).has_runs();
             let own = tray + lane / 4 * pitch + lane % 4 * if has_runs { ACROSS as u32 * 8 } else { 8 };
@@ -292,50 +299,67 @@ impl Drain {
     ///
     /// The operands hold `T`, and the items are of that size.
     unsafe fn empty<T: Packed, const V: usize, const N: usize>(&self, tray: &Tray) {
-        let (output, hop) =
-            (self.epilogue.output.cast::<T>().offset(tray.first.offset), self.neighbours.get() * V as u32);
-        for turn in 0..self.neighbours.get() {
-            let (index, item) = self.neighbours.div_rem(turn * LANES + warp::lane_id());
-            let row: Entry = (tray.entries[0] + index * ENTRY_BYTES).load();
-            let (room, mut column) = (row.counts | tray.channels << CHANNEL_SHIFT, item * V as u32);
+        let (first_row, item) = self.neighbours.div_rem(warp::lane_id());
+        let hops = [self.neighbours.div_rem(LANES).0, self.neighbours.get() * V as u32];
+        let by_rows = V > 1 || self.by_rows != 0;
+        let (batch, pitches) =
+            if by_rows { ([hops[0], 0], [row_pitch(tray.columns), 4]) } else { ([0, hops[1]], [4, COLUMN_PITCH]) };
+        let mut row = if first_row < hops[0] { first_row } else { LANES };
+        while row < LANES {
+            let mut column = item * V as u32;
             loop {
-                let (mut sums, mut entries) = ([0.0; N], [row; N]);
-                for i in 0..N / V {
-                    // Past the tray's end, the first item is repeated and dropped.
-                    let own = if column + i as u32 * hop < tray.columns { column + i as u32 * hop } else { column };
-                    entries[i] = (tray.entries[1] + own * ENTRY_BYTES).load();
-                    if V == 1 {
-                        sums[i] = (tray.sums + own * COLUMN_PITCH + index * 4).load();
-                    }
-                }
-                for quad in 0..V / 4 {
-                    let at = tray.sums + index * row_pitch(tray.columns) + column * 4 + quad as u32 * CELL_BYTES;
-                    sums[4 * quad..][..4].copy_from_slice(&at.load::<[f32; 4]>());
-                }
-                let is_kept = |i: usize| {
-                    (i == 0 || column + i as u32 * hop < tray.columns) & ((room - entries[i].counts) & GUARDS == GUARDS)
-                };
-                let offset = |i: usize| row.offset.wrapping_add(entries[i].offset);
-                if self.plain != 0 {
-                    for i in 0..N / V {
-                        store_run::<T, V>(
-                            output.stepped(offset(i) as i32, size_of::<T>() as i32),
-                            is_kept(i),
-                            &sums[i * V..],
-                        );
-                    }
-                } else {
-                    self.epilogue.finish_runs::<T, V, N>(sums, |i| {
-                        let channel = tray.first.channel + u64::from(entries[i].counts >> CHANNEL_SHIFT) - 1;
-                        is_kept(i).then_some(Place { offset: tray.first.offset + u64::from(offset(i)), channel })
-                    });
-                }
-                column += (N / V) as u32 * hop;
+                self.store_batch::<T, V, N>(tray, [row, column], batch, pitches);
+                column += hops[1] + (N / V - 1) as u32 * batch[1];
                 // Neighbouring lanes take all cells of a row.
                 if V > 1 || column >= tray.columns {
                     break;
                 }
             }
+            row += hops[0] + (N / V - 1) as u32 * batch[0];
+        }
+    }
+
+    /// Stores the items from the `first` row and column on, at these `steps`, as far as the tray goes.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::empty`]. The first lies in the tray, whose rows and columns have these `pitches`.
+    unsafe fn store_batch<T: Packed, const V: usize, const N: usize>(
+        &self,
+        tray: &Tray,
+        first: [u32; 2],
+        steps: [u32; 2],
+        pitches: [u32; 2],
+    ) {
+        let (mut sums, mut offsets, mut channels, mut is_kept) = ([0.0; N], [0; N], [0; N], [false; N]);
+        for i in 0..N / V {
+            let own = [first[0] + i as u32 * steps[0], first[1] + i as u32 * steps[1]];
+            let exists = i == 0 || (own[0] < LANES) & (own[1] < tray.columns);
+            let own = [if exists { own[0] } else { 0 }, if exists { own[1] } else { 0 }];
+            let entry = |axis: usize| (tray.entries[axis] + own[axis] * ENTRY_BYTES).load::<Entry>();
+            let (row, column, at) = (entry(0), entry(1), tray.sums + own[0] * pitches[0] + own[1] * pitches[1]);
+            is_kept[i] = exists & (((row.counts | tray.channels << CHANNEL_SHIFT) - column.counts) & GUARDS == GUARDS);
+            (offsets[i], channels[i]) = (row.offset.wrapping_add(column.offset), (column.counts >> CHANNEL_SHIFT) - 1);
+            if V == 1 {
+                sums[i] = at.load();
+            }
+            for quad in 0..V / 4 {
+                sums[4 * quad..][..4].copy_from_slice(&(at + quad as u32 * CELL_BYTES).load::<[f32; 4]>());
+            }
+        }
+        let Place { offset, channel } = tray.first;
+        if self.plain != 0 {
+            let output = self.epilogue.output.cast::<T>().offset(offset);
+            for i in 0..N / V {
+                store_run::<T, V>(output.stepped(offsets[i] as i32, size_of::<T>() as i32), is_kept[i], &sums[i * V..]);
+            }
+        } else {
+            self.epilogue.finish_runs::<T, V, N>(sums, |i| {
+                is_kept[i].then_some(Place {
+                    offset: offset + u64::from(offsets[i]),
+                    channel: channel + u64::from(channels[i]),
+                })
+            });
         }
     }
 }

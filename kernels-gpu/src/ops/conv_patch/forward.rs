@@ -72,11 +72,8 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Kernel for Forward<P, D
     const SPEC: Spec = Spec::Forward(Self::SHAPE);
     const TIER: Tier = Tier::Sm80;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = Self::SHAPE.resident_blocks(match P::ARITHMETIC {
-        Arithmetic::SplitTf32 => 80,
-        _ if ACROSS < 4 => 70,
-        _ => 64,
-    });
+    const RESIDENT_BLOCKS: u32 =
+        Self::SHAPE.resident_blocks(if matches!(P::ARITHMETIC, Arithmetic::SplitTf32) { 80 } else { 70 });
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let (rest, column_slab) = p.slabs[0].div_rem(thread::block_idx_x());
