@@ -60,7 +60,7 @@ typedef int32_t ww_layout;
 // One of an operation's tensors.
 typedef int32_t ww_operand;
 
-// How products of f32 may be computed. Other types ignore it.
+// How products may be computed. Types other than f32 heed only what `WW_PRECISION_STRICT` says of zeros.
 typedef int32_t ww_precision;
 
 // A way to compute an operation. Later versions may report more.
@@ -182,10 +182,11 @@ typedef struct ww_candidate {
 // In the device's memory.
 #define WW_MEMORY_DEVICE 2
 
-// In any way that meets f32's tolerance, such as three TF32 products for each. An infinite operand may then give NaN.
+// In any way that meets f32's tolerance, such as three TF32 products for each.
 #define WW_PRECISION_FULL 0
 
-// Only with f32 multiplications.
+// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a missing
+// weight, so a NaN reaches only the windows that hold it.
 #define WW_PRECISION_STRICT 1
 
 // As `WW_PRECISION_FULL`, or with operands rounded to TF32's 11 bits.

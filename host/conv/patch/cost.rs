@@ -36,7 +36,7 @@ const CELL_INSTRUCTIONS: [f64; 3] = [30.0, 28.9, 4.29];
 /// What it issues in a step besides its loads and products.
 const STEP_INSTRUCTIONS: f64 = 9.18;
 /// What it issues to store any element, a cell, and an element of a plane.
-const STORE_INSTRUCTIONS: [f64; 3] = [30.0, 83.2, 7.64];
+const STORE_INSTRUCTIONS: [f64; 3] = [21.0, 83.2, 7.64];
 /// What it issues to store a lane's columns of a row at once.
 const RUN_INSTRUCTIONS: f64 = 15.0;
 
@@ -72,6 +72,12 @@ pub(super) struct Stores {
     pub has_planes: bool,
     /// The items of a row that neighbouring lanes take.
     pub neighbours: u64,
+}
+
+impl Stores {
+    pub fn rows_at_once(&self) -> u64 {
+        1 << (u64::from(LANES) / self.neighbours).ilog2()
+    }
 }
 
 pub(super) struct Work {
@@ -119,7 +125,7 @@ impl Work {
         let sums = f64::from(shape.rows * shape.columns);
         let items = sums / f64::from(LANES * if stores.has_cells { shape.cell_channels() } else { 1 });
         // Lanes that are left over after the last whole row are idle.
-        let waste = f64::from(LANES) / (u64::from(LANES) / stores.neighbours * stores.neighbours) as f64;
+        let waste = f64::from(LANES) / (stores.rows_at_once() * stores.neighbours) as f64;
         let way = usize::from(stores.has_cells) + 2 * usize::from(stores.has_planes);
         let (stores, tray_bytes) = match stores.has_cells && shape.has_runs() {
             true => (f64::from(shape.rows / 8) * RUN_INSTRUCTIONS, 0),

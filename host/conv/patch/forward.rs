@@ -158,6 +158,7 @@ impl Way {
             bundle_channels: tiling.bundle_channels(product)[1] as u32,
             has_cells: self.stores.has_cells.into(),
             by_rows: self.stores.by_rows.into(),
+            rows_at_once: self.stores.rows_at_once() as u32,
             neighbours: divisor(self.stores.neighbours),
             tables: [rows as u32, columns as u32],
             trays: trays as u32,
@@ -179,7 +180,7 @@ impl Way {
             windows: windows as u32,
             chunks: tiling.chunks(product) as u32,
             steps: self.steps as u32,
-            unused: 0,
+            filter_cells: (start - fragments) as u32 / CELL_BYTES,
         }
     }
 }
@@ -204,7 +205,7 @@ fn stores(tiling: &Tiling, product: &Product) -> Stores {
     let neighbours = contiguous.min(shape.columns.into());
     Stores {
         has_cells: false,
-        by_rows: neighbours * ELEMENT_BATCH as u64 > shape.columns.into(),
+        by_rows: !u64::from(shape.columns).is_multiple_of(neighbours * ELEMENT_BATCH as u64),
         has_planes: contiguous * product.phases() == 1,
         neighbours,
     }

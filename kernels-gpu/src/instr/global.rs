@@ -225,6 +225,29 @@ impl<T: Pod> Global<T> {
         }
     }
 
+    /// If `wanted`, writes `count` values in one access, from as many of `words` as they fill.
+    ///
+    /// # Safety
+    ///
+    /// Together they have 4, 8 or 16 bytes. If `wanted`, as [`Self::store`] of them all.
+    #[inline(always)]
+    pub unsafe fn store_words_if(self, wanted: bool, count: usize, words: [u32; 4]) {
+        macro_rules! store {
+            ($width:literal, $values:literal, $($i:literal),+) => {
+                instruction! {
+                    gpu: asm!(concat!("{{ .reg .pred p; setp.ne.b32 p, {w}, 0; @p st.global.", $width, " [{a}], ", $values, "; }}"),
+                        $(in(reg32) words[$i],)+ w = in(reg32) u32::from(wanted), a = in(reg64) self.address),
+                    emulator: if wanted { isa::store_global(self.address, [$(words[$i]),+]) },
+                }
+            };
+        }
+        match count * size_of::<T>() {
+            4 => store!("b32", "{}", 0),
+            8 => store!("v2.b32", "{{{}, {}}}", 0, 1),
+            _ => store!("v4.b32", "{{{}, {}, {}, {}}}", 0, 1, 2, 3),
+        }
+    }
+
     /// Starts fetching the value's cache line into L2.
     ///
     /// # Safety

@@ -225,14 +225,11 @@ pub unsafe fn store_run<T: Packed, const V: usize>(to: Global<T>, wanted: bool, 
         return to.store_if(wanted, T::narrow_natively(results[0]));
     }
     let half = |i: usize| u32::from(f16::narrow(results[i]).to_bits());
-    let word =
-        |i: usize| if T::DTYPE == DType::F16 { half(2 * i) | half(2 * i + 1) << 16 } else { T::word(results, i) };
-    match V * size_of::<T>() {
-        4 => to.cast().store_if(wanted, word(0)),
-        8 if wanted => to.cast().store([word(0), word(1)]),
-        16 if wanted => to.cast().store([word(0), word(1), word(2), word(3)]),
-        _ => (),
+    let mut words = [0; 4];
+    for i in 0..(V * size_of::<T>() / 4).min(4) {
+        words[i] = if T::DTYPE == DType::F16 { half(2 * i) | half(2 * i + 1) << 16 } else { T::word(results, i) };
     }
+    to.store_words_if(wanted, V, words);
 }
 
 /// The `V` that starts `offset` elements into an optional operand of `T`.

@@ -58,8 +58,8 @@ pub struct Params {
     pub chunks: u32,
     /// The steps of a chunk, of two terms each.
     pub steps: u32,
-    /// Fills the size up to the alignment.
-    pub unused: u32,
+    /// The cells of a chunk of a slab's filter.
+    pub filter_cells: u32,
 }
 
 /// The kernel whose warps have `DOWN` × `ACROSS` fragments of sums.
@@ -155,10 +155,9 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Forward<P, DOWN, ACROSS
     ///
     /// Nothing is accessing them in shared memory.
     unsafe fn copy_filter(p: &Params, slab: Slab, chunk: u32) {
-        let cells = p.slab[0].get() * p.slab[1].get() * p.steps * (Self::STEP_BYTES / CELL_BYTES);
-        let first = (chunk * p.slabs[0].get() * p.slabs[1].get() + slab.index) * cells;
+        let first = (chunk * p.slabs[0].get() * p.slabs[1].get() + slab.index) * p.filter_cells;
         let mut cell = thread::thread_idx_x();
-        while cell < cells {
+        while cell < p.filter_cells {
             let to = Shared::base() + p.fragments + cell * CELL_BYTES;
             cp_async::copy(to, p.filter.offset((first + cell).into()), CELL_BYTES);
             cell += THREADS;
