@@ -3,11 +3,10 @@
 use warpweft_kernels::ops::conv_ampere::schedule::Schedule;
 use warpweft_kernels::ops::conv_ampere::{MAX_STAGES, MIN_STAGES, Spec};
 use warpweft_kernels::table::Row;
-use warpweft_kernels::tile::divisor::Divisor;
 
 use super::lowering::Lowering;
 use crate::arch::{MAX_CHAIN_TERMS, Target};
-use crate::conv::gemm::MAX_COUNT;
+use crate::conv::gemm::{MAX_COUNT, divisor};
 
 /// A part of fewer steps is not worth its partial sums.
 const MIN_PART_STEPS: u64 = 2;
@@ -101,7 +100,6 @@ fn schedule(spec: &Spec, lowering: &Lowering, slots: u32, parts: u64, part_steps
     let batch_down = (u64::from(slots) / (across * product.groups)).max(MIN_BATCH_TILES).min(down);
     let each_down = across * product.groups * product.phases();
     let tiles = each_down.checked_mul(down)?.checked_mul(parts).filter(|&tiles| tiles <= MAX_COUNT)?;
-    let divisor = |count: u64| Divisor::new(count as u32);
     Some(Schedule {
         tiles: tiles as u32,
         part_length: part_steps as u32 * spec.step_length(),

@@ -10,11 +10,8 @@ use warpweft_kernels::table::Row;
 use warpweft_kernels::tile::divisor::Divisor;
 
 use crate::Pass;
-use crate::conv::gemm::{Product, SPATIAL, View, greatest_common_divisor};
+use crate::conv::gemm::{MAX_REACH, Product, SPATIAL, View, greatest_common_divisor};
 use crate::conv::problem::{CHANNEL, OUTER};
-
-/// Coordinates, and their differences, stay well within an `i32`.
-const MAX_REACH: u64 = 1 << 29;
 
 #[derive(Clone, Debug)]
 pub(super) struct Stripes {

@@ -9,9 +9,8 @@ use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::block_diagonal::Params;
 use warpweft_kernels::table::{Entry, block_diagonal::ROWS};
-use warpweft_kernels::tile::divisor::Divisor;
 
-use super::{MAX_COUNT, SPATIAL};
+use super::{MAX_COUNT, SPATIAL, divisor};
 use crate::arch::Target;
 use crate::conv::problem::{CHANNEL, Problem, Tensor};
 use crate::conv::recipe::{Offer, Recipe};
@@ -48,7 +47,6 @@ impl Bundling {
         sizes[CHANNEL] *= groups;
         let filter = Tensor::packed(sizes, Layout::ChannelsLast);
         let result_dtype = if is_gradient { DType::F32 } else { dtype };
-        let divisor = |count: u64| Divisor::new(count as u32);
         let params = Params {
             steps: std::array::from_fn(|axis| problem.filter.step(axis)),
             taps: SPATIAL.map(|axis| divisor(sizes[axis])),

@@ -34,6 +34,14 @@ use crate::{RawOperands, Result};
 /// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
 pub(super) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
 
+/// The most pixels along a padded axis of a direct kernel, whose coordinates and their differences are `i32`s.
+pub(super) const MAX_REACH: u64 = 1 << 29;
+
+/// The kernels' form of a count from 1 to [`Divisor::MAX`].
+pub(super) fn divisor(count: u64) -> Divisor {
+    Divisor::new(count.try_into().expect("the count was checked"))
+}
+
 /// The launch that multiplies. It prints as the kernel's name and the choices made for it.
 pub(super) trait MainLaunch: Debug + Display + Send + Sync + 'static {
     fn entry(&self) -> &'static Entry;
@@ -76,6 +84,7 @@ fn offers_as_grouped(
     of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
 ) -> Result<Vec<Offer>, String> {
     let product = Product::new(problem)?;
+    product.check_rows()?;
     let mut offers = product.offers_in_each_form(&of_product)?;
     let straight = offers.iter().filter_map(Offer::recipe).min_by(|a, b| a.estimate_us().total_cmp(&b.estimate_us()));
     let Some(fused) = straight.cloned() else { return Ok(offers) };

@@ -97,18 +97,26 @@ impl Product {
         let along_axes = |count: fn(&Slide) -> u64| self.slides.iter().map(count).max().unwrap_or(0);
         let phases = along_axes(|slide| slide.phases);
         decline_unless!(phases <= Slide::MAX_PHASES, "the stride is {phases}, and it allows {}", Slide::MAX_PHASES);
-        let pixels = |view: &View| view.elements() / view.sizes[CHANNEL];
+
         let span = |slide: &Slide| {
             let walked = slide.positions.saturating_mul(slide.stride).saturating_add(slide.taps * slide.dilation);
             walked.max(slide.pixels).saturating_add(slide.lower.unsigned_abs())
         };
         for (what, count) in [
-            ("positions", self.positions().saturating_mul(self.phases())),
-            ("pixels", pixels(&self.windowed)),
+            ("images", self.images()),
             ("channels", self.groups * self.channels().max(self.columns())),
             ("taps", self.taps()),
             ("pixels along a padded axis", along_axes(span)),
         ] {
+            decline_unless!(count <= MAX_COUNT, "there are {count} {what}, and it counts to {MAX_COUNT}");
+        }
+        Ok(())
+    }
+
+    /// Checks the counts that run over all images, as the rows of a matrix do.
+    pub(super) fn check_rows(&self) -> Result<(), String> {
+        let pixels = self.windowed.elements() / self.channels();
+        for (what, count) in [("positions", self.positions().saturating_mul(self.phases())), ("pixels", pixels)] {
             decline_unless!(count <= MAX_COUNT, "there are {count} {what}, and it counts to {MAX_COUNT}");
         }
         Ok(())
@@ -132,7 +140,8 @@ impl Product {
         }
         for axes in [&SPATIAL[..], &[WIDTH, OUTER]] {
             let other = if self.pass == Pass::Filter { &mut self.dense } else { &mut self.result };
-            let Some(both) = self.windowed.merged(axes).zip(other.merged(axes)) else { break };
+            let windowed = self.windowed.merged(axes).filter(|view| view.sizes[WIDTH] <= MAX_COUNT);
+            let Some(both) = windowed.zip(other.merged(axes)) else { break };
             (self.windowed, *other) = both;
             self.slides = SPATIAL.map(|axis| Slide::pointwise(self.windowed.sizes[axis]));
         }

@@ -7,14 +7,13 @@ use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::conv_patch::{Shape, WARPS, filter::Params};
 use warpweft_kernels::table::Entry;
-use warpweft_kernels::tile::divisor::Divisor;
 
 use super::cost::Work;
 use super::layout::{self, Layout};
 use super::tiling::{Share, Tiling, evened};
 use crate::arch::{MAX_CHAIN_TERMS, Target};
 use crate::conv::filter_sum::FilterSum;
-use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL};
+use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL, divisor};
 use crate::conv::problem::{CHANNEL, OUTER};
 use crate::conv::recipe::{Recipe, shortlist};
 use crate::launch::{Grid, Queue};
@@ -27,13 +26,8 @@ pub(super) fn recipes(
     target: &Target,
 ) -> Vec<Arc<dyn Recipe>> {
     let ways = Tiling::all(shape, product).into_iter().filter_map(|tiling| Way::new(entry, tiling, product, target));
-    let recipe = |way: Way| {
-        let [width, height, depth] = SPATIAL;
-        let sum =
-            FilterSum::new(product, [CHANNEL, width, height, depth, OUTER], way.share.blocks * way.sharers, target)?;
-        Some(Arc::new(Filter { entry, product: product.clone(), params: way.params(product), way, sum }) as _)
-    };
-    shortlist(ways.collect(), |way| way.estimate_us).into_iter().filter_map(recipe).collect()
+    let recipe = |way: Way| Arc::new(Filter { entry, product: product.clone(), params: way.params(product), way }) as _;
+    shortlist(ways.collect(), |way| way.estimate_us).into_iter().map(recipe).collect()
 }
 
 /// A tiling that fits.
@@ -41,11 +35,14 @@ pub(super) fn recipes(
 struct Way {
     tiling: Tiling,
     patches: [Layout; 2],
+    /// Where each starts in shared memory, after the table of positions, and where the second ends.
+    bounds: [u64; 3],
     /// As in [`Params`].
     radices: [u64; 4],
     job_radices: [u64; 3],
     sharers: u64,
     share: Share,
+    sum: FilterSum,
     estimate_us: f64,
 }
 
@@ -58,14 +55,17 @@ impl Way {
         let column_tiles = evened(all_column_tiles, warps / (row_tiles * tiling.bundles));
         let gradient = Layout::gradient(&tiling, product, column_tiles * u64::from(shape.columns) / cell);
         let patches = [Layout::windowed(&tiling, product), gradient];
-        let resident = Some(target.resident_blocks(entry, bounds(&patches)[2])).filter(|&blocks| blocks > 0)?;
+        let table = gradient.pixels * size_of::<u32>() as u64;
+        let second = table + patches[0].bytes()?;
+        let bounds = [table, second, second + gradient.bytes()?];
+        let resident = Some(target.resident_blocks(entry, bounds[2])).filter(|&blocks| blocks > 0)?;
 
         let jobs = row_tiles * column_tiles * tiling.bundles;
         let (rounds, sharers) = (jobs.div_ceil(warps), (warps / jobs).max(1));
         let radices = [tiling.slabs(product), tiling.chunks(product), all_column_tiles.div_ceil(column_tiles), rounds];
         let kinds = radices.into_iter().fold(1, u64::saturating_mul);
         let tiles = tiling.counts(product).iter().product::<u64>();
-        // The share may make the longest chain a tenth longer.
+        // Half of the longest chain leaves room for an uneven share.
         let fewest = tiles.div_ceil(u64::from(MAX_CHAIN_TERMS) / gradient.pixels / 2);
         let share = tiling.share(product, (u64::from(target.multiprocessors * resident) / kinds).max(fewest));
         let blocks = kinds.checked_mul(share.blocks).filter(|&blocks| blocks.max(2 * tiles) <= MAX_COUNT)?;
@@ -76,15 +76,16 @@ impl Way {
         let estimate_us =
             work.filter_us(product, &patches, share, target) + FilterSum::estimate_us(weights, share.blocks * sharers);
         let job_radices = [row_tiles, column_tiles, tiling.bundles];
-        Some(Self { tiling, patches, radices, job_radices, sharers, share, estimate_us })
+        let [width, height, depth] = SPATIAL;
+        let sum = FilterSum::new(product, [CHANNEL, width, height, depth, OUTER], share.blocks * sharers, target)?;
+        Some(Self { tiling, patches, bounds, radices, job_radices, sharers, share, sum, estimate_us })
     }
 
     /// Without the addresses.
     fn params(&self, product: &Product) -> Params {
-        let (divisor, bounds) = (|count: u64| Divisor::new(count as u32), bounds(&self.patches));
         Params {
             sources: self.patches.map(|patch| patch.source()),
-            patches: [0, 1].map(|i| self.patches[i].patch(bounds[i])),
+            patches: [0, 1].map(|i| self.patches[i].patch(self.bounds[i])),
             tiles: layout::tiles(&self.tiling, self.share, product),
             radices: self.radices.map(divisor),
             job_radices: self.job_radices.map(divisor),
@@ -97,30 +98,23 @@ impl Way {
     }
 }
 
-/// Where each patch starts in shared memory, after the table of positions, and where the second ends.
-fn bounds([input, gradient]: &[Layout; 2]) -> [u64; 3] {
-    let table = gradient.pixels * size_of::<u32>() as u64;
-    [table, table + input.bytes(), table + input.bytes() + gradient.bytes()]
-}
-
 #[derive(Debug)]
 struct Filter {
     entry: &'static Entry,
     product: Arc<Product>,
     way: Way,
     params: Params,
-    sum: FilterSum,
 }
 
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}{}, {}", self.entry.name, self.way.tiling, self.product.form(), self.sum)
+        write!(f, "{}: {}{}, {}", self.entry.name, self.way.tiling, self.product.form(), self.way.sum)
     }
 }
 
 impl Recipe for Filter {
     fn kernels(&self) -> Vec<&'static Entry> {
-        vec![self.entry, self.sum.entry]
+        vec![self.entry, self.way.sum.entry]
     }
 
     fn estimate_us(&self) -> f64 {
@@ -128,18 +122,18 @@ impl Recipe for Filter {
     }
 
     fn workspace_bytes(&self) -> u64 {
-        self.sum.workspace_bytes()
+        self.way.sum.workspace_bytes()
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
         let (way, mut params) = (&self.way, Params { partials: Global::new(operands.workspace), ..self.params });
         [params.sources[0].data, params.sources[1].data] = self.product.addresses(operands).map(Global::new);
         let blocks = way.radices.iter().product::<u64>() * way.share.blocks;
-        let grid = Grid { shared_bytes: bounds(&way.patches)[2] as u32, ..Grid::of(blocks as u32) };
+        let grid = Grid { shared_bytes: way.bounds[2] as u32, ..Grid::of(blocks as u32) };
         // SAFETY: the way meets the kernel's contract, which writes every part, and the caller vouches for the rest.
         unsafe {
             queue.launch(self.entry, grid, &params)?;
-            self.sum.enqueue(queue, operands)
+            self.way.sum.enqueue(queue, operands)
         }
     }
 }

@@ -9,13 +9,13 @@ use warpweft_kernels::ops::conv_patch::drain::{Drain, ELEMENT_BATCH, ENTRY_BYTES
 use warpweft_kernels::ops::conv_patch::{CELL_BYTES, FRAGMENT_COLUMNS, Shape, Spec, WARPS};
 use warpweft_kernels::ops::conv_patch::{columns::Columns, forward::Params, pack};
 use warpweft_kernels::table::{Entry, conv_patch::ROWS};
-use warpweft_kernels::tile::{divisor::Divisor, product::Arithmetic};
+use warpweft_kernels::tile::product::Arithmetic;
 
 use super::cost::{Stores, Work};
 use super::layout::{self, Layout};
 use super::tiling::{Share, Tiling, Window, evened};
 use crate::arch::Target;
-use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL};
+use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL, divisor};
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
 use crate::conv::recipe::{Recipe, shortlist};
 use crate::kernels::newest;
@@ -51,6 +51,7 @@ struct Way {
     filter_bytes: u64,
     /// Where the tables of windows, rows and columns, the trays, the filter and the patch start in shared memory.
     starts: [u64; 6],
+    shared_bytes: u64,
     stores: Stores,
     estimate_us: f64,
 }
@@ -76,7 +77,8 @@ impl Way {
                 start += bytes.next_multiple_of(CELL_BYTES.into());
                 start
             });
-        let resident = Some(target.resident_blocks(entry, start + patch.bytes())).filter(|&blocks| blocks > 0)?;
+        let shared_bytes = start + patch.bytes()?;
+        let resident = Some(target.resident_blocks(entry, shared_bytes)).filter(|&blocks| blocks > 0)?;
 
         let (slabs, phases) = (tiling.slabs(product) * column_slabs[0], product.phases_by_axis());
         let filter_bytes = (fragments * chunks).checked_mul(slabs).filter(|&bytes| bytes <= MAX_COUNT)?;
@@ -90,7 +92,19 @@ impl Way {
             let share = tiling.share(product, blocks.min(tiles));
             let work = Work { shape, blocks: slabs * share.blocks, resident, jobs, steps: chunks * steps };
             let estimate_us = work.forward_us(&tiling, product, (&patch, fragments), share, stores, target);
-            Self { tiling, patch, share, column_slabs, steps, jobs, filter_bytes, starts, stores, estimate_us }
+            Self {
+                tiling,
+                patch,
+                share,
+                column_slabs,
+                steps,
+                jobs,
+                filter_bytes,
+                starts,
+                shared_bytes,
+                stores,
+                estimate_us,
+            }
         };
         let slots = u64::from(target.multiprocessors * resident);
         [slots / slabs, 4 * slots / slabs, tiles]
@@ -211,10 +225,6 @@ fn stores(tiling: &Tiling, product: &Product) -> Stores {
     }
 }
 
-fn divisor(count: u64) -> Divisor {
-    Divisor::new(count as u32)
-}
-
 #[derive(Debug)]
 struct Forward {
     entries: [&'static Entry; 2],
@@ -259,7 +269,7 @@ impl Recipe for Forward {
         (params.drain.epilogue, params.drain.plain) = (operands.epilogue(product.dtype), operands.is_plain().into());
         params.drain.has_planes = (operands.is_plain() && way.stores.has_planes).into();
         let blocks = way.share.blocks * way.column_slabs[0] * way.tiling.slabs(product);
-        let grid = Grid { shared_bytes: (way.starts[5] + way.patch.bytes()) as u32, ..Grid::of(blocks as u32) };
+        let grid = Grid { shared_bytes: way.shared_bytes as u32, ..Grid::of(blocks as u32) };
         // SAFETY: the way meets both kernels' contracts, and the caller vouches for the operands and the workspace.
         unsafe {
             queue.launch(pack, Grid::of(packing.count.div_ceil(pack.threads)), &packing)?;

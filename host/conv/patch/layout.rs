@@ -3,11 +3,11 @@
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::conv_patch::patch::{PIXEL_BYTES, Patch, Source};
 use warpweft_kernels::ops::conv_patch::{CELL_BYTES, Shape, THREADS, tiles::Tiles};
-use warpweft_kernels::tile::divisor::Divisor;
+
 use warpweft_kernels::tile::product::Arithmetic;
 
 use super::tiling::{Share, Tiling};
-use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL, View};
+use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL, View, divisor};
 use crate::conv::problem::{CHANNEL, OUTER};
 
 const AXES: [usize; 4] = [SPATIAL[0], SPATIAL[1], SPATIAL[2], OUTER];
@@ -91,19 +91,17 @@ impl Layout {
         self.bundles * self.bundle_planes
     }
 
-    /// Its size in shared memory, with its table. That is more than any device has if it spans too much of the tensor.
-    pub fn bytes(&self) -> u64 {
+    /// Its size in shared memory, with its table. None if it spans 2 GiB of the tensor.
+    pub fn bytes(&self) -> Option<u64> {
         let ([fold, spacing, step], mut extents) = (self.fold, self.extents);
         extents[0] = extents[0].saturating_mul(step).saturating_add((fold - 1) * spacing);
-        if !is_compact(&self.view, extents, self.bundle_channels.min(CELL / self.view.element_bytes)) {
-            return u32::MAX.into();
-        }
-        self.size * CELL + (self.pixels * u64::from(PIXEL_BYTES)).next_multiple_of(CELL)
+        let bytes = self.size * CELL + (self.pixels * u64::from(PIXEL_BYTES)).next_multiple_of(CELL);
+        is_compact(&self.view, extents, self.bundle_channels.min(CELL / self.view.element_bytes)).then_some(bytes)
     }
 
     /// The patch, `start` bytes into shared memory, which it fits.
     pub fn patch(&self, start: u64) -> Patch {
-        let ([width, height, depth, images], divisor) = (self.extents, |count: u64| Divisor::new(count as u32));
+        let [width, height, depth, images] = self.extents;
         let line = width.next_multiple_of(self.stride) * self.pitches[0] * CELL;
         Patch {
             extents: [width, height, depth].map(divisor),
@@ -172,7 +170,7 @@ pub(super) fn sizes(view: &View) -> [u32; 4] {
 }
 
 pub(super) fn tiles(tiling: &Tiling, share: Share, product: &Product) -> Tiles {
-    let divisors = |counts: [u64; 4]| [0, 1, 2].map(|i| Divisor::new(counts[i] as u32));
+    let divisors = |counts: [u64; 4]| [0, 1, 2].map(|i| divisor(counts[i]));
     let windows = tiling.windows(product);
     Tiles {
         count: share.count as u32,
@@ -184,7 +182,7 @@ pub(super) fn tiles(tiling: &Tiling, share: Share, product: &Product) -> Tiles {
         counts: divisors(tiling.counts(product)),
         lower: product.slides.map(|slide| slide.lower as i32),
         strides: product.slides.map(|slide| slide.stride as u32),
-        taps: windows.map(|window| Divisor::new(window.taps as u32)),
+        taps: windows.map(|window| divisor(window.taps)),
         spacings: windows.map(|window| window.spacing as u32),
     }
 }

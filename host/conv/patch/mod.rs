@@ -14,7 +14,7 @@ use warpweft_kernels::table::conv_patch::ROWS;
 use warpweft_kernels::tile::product::Arithmetic;
 
 use self::tiling::Window;
-use super::gemm::{MAX_COUNT, Product, SPATIAL, View};
+use super::gemm::{MAX_COUNT, MAX_REACH, Product, SPATIAL, View};
 use super::problem::{CHANNEL, Problem};
 use super::recipe::{Family, Offer, decline_unless};
 use crate::arch::{MAX_CHAIN_TERMS, Target};
@@ -22,8 +22,6 @@ use crate::{Algorithm, Pass, Precision, Tier};
 
 /// With more channels than this on both sides of a group, an implicit GEMM has enough to multiply.
 const MAX_NARROW_CHANNELS: u64 = 48;
-/// Coordinates, and their differences, stay well within an `i32`.
-const MAX_REACH: u64 = 1 << 29;
 
 pub(super) const FAMILY: Family = Family {
     name: "conv_patch",
@@ -52,7 +50,7 @@ fn offers_for(product: &Product, arithmetic: Arithmetic, target: &Target) -> Res
         _ => Vec::new(),
     });
     let offers: Vec<_> = recipes.map(Offer::Recipe).collect();
-    decline_unless!(!offers.is_empty(), "its patches fit neither shared memory nor its 32-bit counts");
+    decline_unless!(!offers.is_empty(), "its patches overflow shared memory, or a tile's channels span over 2 GiB");
     Ok(offers)
 }
 

@@ -63,7 +63,8 @@ pub fn low_halves<const N: usize>(mut words: [u32; N]) -> [u32; N] {
     words
 }
 
-/// As [`multiply_add`], for f32 as a split product. Infinities and NaN behave as in f32.
+/// As [`multiply_add`], for f32 as a split product. Infinities and NaN behave as in f32, except where an operand
+/// has all its bits in the low half: such a NaN counts as infinite, and such a subnormal makes NaN of an infinity.
 ///
 /// The tensor cores truncate as they add, so they sum only this step.
 ///

@@ -154,3 +154,16 @@ fn tuning_keeps_to_its_budget() {
         assert!(start.elapsed() < BUDGET + GRACE, "tuning {dtype} took {:?}", start.elapsed());
     }
 }
+
+#[test]
+#[cfg(feature = "emulator")]
+fn a_thin_layer_has_no_cliff_at_two_to_the_31_pixels() {
+    let device = Device::emulated(warpweft::Arch::Sm90);
+    for pass in super::gradients::PASSES {
+        let [below, above] = [2047, 2049].map(|images| {
+            let conv = Conv::new([images, 1, 1024, 1024], [8, 1, 3, 3]).padding(1);
+            conv.rank(pass, DType::Bf16, DType::Bf16, &device).unwrap().best().unwrap().estimated_time()
+        });
+        assert!(above.div_duration_f64(below) < 1.15, "{pass:?} takes {below:?}, and then {above:?}");
+    }
+}

@@ -49,7 +49,8 @@ pub struct Walk {
     pub pitch: Divisor,
     /// The same in bytes.
     pub pitch_step: i32,
-    /// The taps from one of a chunk's to the next, which is the pitch over the dilation.
+    /// The taps from one of a chunk's to the next, which is the pitch over the dilation. Where that is no whole
+    /// number, or too many, it is all the taps, and each is a chunk.
     pub tap_hop: u32,
     /// Nonzero if some axis has several phases.
     pub has_phases: u32,

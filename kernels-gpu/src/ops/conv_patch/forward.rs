@@ -73,12 +73,12 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Kernel for Forward<P, D
     const TIER: Tier = Tier::Sm80;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 =
-        Self::SHAPE.resident_blocks(if matches!(P::ARITHMETIC, Arithmetic::SplitTf32) { 80 } else { 70 });
+        Self::SHAPE.resident_blocks(if matches!(P::ARITHMETIC, Arithmetic::SplitTf32) { 80 } else { 72 });
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let (rest, column_slab) = p.slabs[0].div_rem(thread::block_idx_x());
         let (first_tile, bundle_slab) = p.slabs[1].div_rem(rest);
-        let slab = Slab { index: bundle_slab * p.slabs[0].get() + column_slab, bundle: bundle_slab * p.slab[1].get() };
+
         let columns = p.slab[0].get() * Self::SHAPE.columns;
         tabulate(Shared::base(), 2 * (p.steps + 1), |term| p.tiles.term_offset(&p.patch, term));
         tabulate(Shared::base() + p.windows, p.rows, |position| p.tiles.window_offset(&p.patch, position));
@@ -94,19 +94,11 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Kernel for Forward<P, D
                 p.drain.tabulate_rows(&p.tiles, corner, p.rows);
             }
             for round in 0..p.jobs.div_ceil(WARPS) {
-                Self::run_round(&p, slab, tile, round);
+                Self::run_round(&p, bundle_slab * p.slab[1].get(), tile, round);
             }
             tile += p.tiles.hop;
         }
     }
-}
-
-/// What a block has of the filter.
-#[derive(Clone, Copy)]
-struct Slab {
-    index: u32,
-    /// Its first bundle.
-    bundle: u32,
 }
 
 impl<P: Product, const DOWN: usize, const ACROSS: usize> Forward<P, DOWN, ACROSS> {
@@ -119,13 +111,13 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Forward<P, DOWN, ACROSS
     /// # Safety
     ///
     /// Collective over the block, which has filled the tile's tables.
-    unsafe fn run_round(p: &Params, slab: Slab, tile: u32, round: u32) {
+    unsafe fn run_round(p: &Params, first_bundle: u32, tile: u32, round: u32) {
         let (warp, mut sums) = (warp::warp_id(), Sums::<P, DOWN, ACROSS>::ZEROS);
         let (rest, column_tile) = p.slab[0].div_rem(round * WARPS + warp);
         let (row_tile, own_bundle) = p.slab[1].div_rem(rest);
         let job = Job {
             row: row_tile * Self::SHAPE.rows,
-            bundle: slab.bundle + own_bundle,
+            bundle: first_bundle + own_bundle,
             column: column_tile * Self::SHAPE.columns,
         };
         let exists = job.row < p.tiles.positions && job.bundle < p.bundles;
@@ -133,9 +125,9 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Forward<P, DOWN, ACROSS
             if round == 0 || p.chunks > 1 {
                 thread::sync_threads();
                 if tile < p.tiles.hop || p.chunks > 1 {
-                    Self::copy_filter(p, slab, chunk);
+                    Self::copy_filter(p, chunk);
                 }
-                let chunk = Chunk { bundle: slab.bundle, plane: chunk * p.patch.bundle_planes.get() };
+                let chunk = Chunk { bundle: first_bundle, plane: chunk * p.patch.bundle_planes.get() };
                 p.patch.fill::<P>(&p.source, p.tiles.patch_corner(p.tiles.corner(tile)), chunk);
                 land();
             }
@@ -149,13 +141,15 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Forward<P, DOWN, ACROSS
         }
     }
 
-    /// Starts copying a chunk of a slab's fragments.
+    /// Starts copying a chunk of the block's fragments.
     ///
     /// # Safety
     ///
     /// Nothing is accessing them in shared memory.
-    unsafe fn copy_filter(p: &Params, slab: Slab, chunk: u32) {
-        let first = (chunk * p.slabs[0].get() * p.slabs[1].get() + slab.index) * p.filter_cells;
+    unsafe fn copy_filter(p: &Params, chunk: u32) {
+        let (rest, column_slab) = p.slabs[0].div_rem(thread::block_idx_x());
+        let bundle_slab = chunk * p.slabs[1].get() + p.slabs[1].div_rem(rest).1;
+        let first = (bundle_slab * p.slabs[0].get() + column_slab) * p.filter_cells;
         let mut cell = thread::thread_idx_x();
         while cell < p.filter_cells {
             let to = Shared::base() + p.fragments + cell * CELL_BYTES;

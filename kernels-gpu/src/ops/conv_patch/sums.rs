@@ -9,7 +9,7 @@ use crate::tile::product::{Arithmetic, Product, low_halves};
 ///
 /// A split product keeps the products of its high halves apart from the two small *corrections*. Only those are chained
 /// on the tensor cores, which truncate as they add. An operand that is not finite makes them NaN, and they are then
-/// dropped, so that the sum is what f32 would give.
+/// dropped, which gives what [`multiply_add_split`](crate::tile::product::multiply_add_split) does.
 pub(super) struct Sums<P, const DOWN: usize, const ACROSS: usize> {
     main: [[[f32; 4]; ACROSS]; DOWN],
     corrections: [[[f32; 4]; ACROSS]; DOWN],

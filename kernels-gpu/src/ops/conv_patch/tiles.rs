@@ -21,8 +21,7 @@ pub struct Tiles {
     pub count: u32,
     /// The tiles from one of a block's to its next.
     pub hop: u32,
-    /// Nonzero unless a block's tiles differ in nothing but their images, and have as many of those. Only then must
-    /// each have tables of its own.
+    /// Nonzero if each of a block's tiles needs tables of its own. Otherwise they differ only in which images they have.
     pub vary: u32,
     /// The corner of the first position's window.
     pub lower: [i32; 3],
