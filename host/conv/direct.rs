@@ -80,16 +80,20 @@ impl Direct {
     }
 }
 
-/// The kernel is bound by its loads or, with few items, by the latency of one thread's chain of them.
+/// The kernel is bound by its loads or, with few items, by the latency of one thread's chain of them. With few terms,
+/// most of its time goes on finding each item and storing its channels.
 fn estimate_us(row: &Row<Spec>, items: u64, terms: f64, target: &Target) -> f64 {
     const LAUNCH_US: f64 = 3.0;
     const LOADS_PER_US_AND_MULTIPROCESSOR: f64 = 20e3;
+    const ITEM_US: f64 = 2.8e-3;
+    const CHANNEL_US: f64 = 0.6e-3;
     const TERM_LATENCY_US: f64 = 0.02;
     const LOAD_ISSUE_US: f64 = 0.004;
     let loads_per_term = f64::from(row.spec.channels + 1);
     let rate = LOADS_PER_US_AND_MULTIPROCESSOR * f64::from(target.multiprocessors);
     let per_term = (items as f64 * loads_per_term / rate).max(TERM_LATENCY_US + loads_per_term * LOAD_ISSUE_US);
-    LAUNCH_US + (terms + 1.0) * per_term
+    let per_item = (ITEM_US + CHANNEL_US * f64::from(row.spec.channels)) / f64::from(target.multiprocessors);
+    LAUNCH_US + (terms + 1.0) * per_term + items as f64 * per_item
 }
 
 impl fmt::Display for Direct {

@@ -37,7 +37,7 @@ const CONTENTION_CYCLES: f64 = 0.386;
 const FILL_STEPS: f64 = 5.27;
 
 /// What one consumer stores, by [`Drain`].
-const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [59.9, 42.8, 10.2, 16.7, 5.0];
+const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [59.9, 42.8, 10.2, 16.7, 0.45];
 /// What each element of a gap between single elements adds to the time of storing them.
 const SPACED_DRAIN_COST: f64 = 0.521;
 /// The extra cost of products whose rows pass through registers, when consumers share a tile and when they take turns.
