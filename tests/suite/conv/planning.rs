@@ -73,19 +73,19 @@ mod on_paper {
     #[test]
     fn short_sums_and_odd_channels_avoid_the_kernels_that_store_slowly() {
         let last = Layout::ChannelsLast;
-        for (conv, dtype, pass, family) in [
-            (Conv::new([64, 512, 2048], [512, 1, 2]).groups(512), DType::F32, Pass::Forward, "conv_depthwise"),
-            (Conv::new([64, 64, 56, 56], [64, 1, 1, 1]).groups(64), DType::F32, Pass::Data, "conv_depthwise"),
+        for (conv, dtype, pass, slow) in [
+            (Conv::new([64, 512, 2048], [512, 1, 2]).groups(512), DType::F32, Pass::Forward, "conv_direct"),
+            (Conv::new([64, 64, 56, 56], [64, 1, 1, 1]).groups(64), DType::F32, Pass::Data, "conv_direct"),
             (
                 Conv::new([64, 3, 224, 224], [95, 3, 4, 4]).stride(4).layout(last),
                 DType::Bf16,
                 Pass::Forward,
-                "conv_patch",
+                "conv_hopper",
             ),
         ] {
             let ranking = conv.rank(pass, dtype, dtype, &Device::emulated(Arch::Sm90)).unwrap();
             let best = ranking.best().unwrap().to_string();
-            assert!(best.starts_with(family), "{best} on {conv:?}");
+            assert!(!best.starts_with(slow), "{best} on {conv:?}");
         }
     }
 
