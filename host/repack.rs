@@ -57,8 +57,8 @@ impl Job {
     /// Copies rows, and fills them up with zeros.
     ///
     /// `outer` has at most five axes, in any order. Sizes are at least 1, and the source's steps may be anything. The
-    /// padded length and the destination's steps are multiples of 16 bytes, as is its address. `alignment` is that of the
-    /// source's address, in bytes.
+    /// padded length and the destination's steps are multiples of 16 bytes, as is its address. `alignment` is that of
+    /// the source's address, in bytes.
     ///
     /// None if it has too many rows, too long ones, or too many blocks for the kernel's 32-bit counts.
     pub fn new(element_bytes: u32, alignment: u64, row: Row, outer: &[Axis]) -> Option<Self> {

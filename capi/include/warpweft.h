@@ -185,8 +185,8 @@ typedef struct ww_candidate {
 // In any way that meets f32's tolerance, such as three TF32 products for each.
 #define WW_PRECISION_FULL 0
 
-// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a missing
-// weight, so a NaN reaches only the windows that hold it.
+// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a
+// missing weight, so a NaN reaches only the windows that hold it.
 #define WW_PRECISION_STRICT 1
 
 // As `WW_PRECISION_FULL`, or with operands rounded to TF32's 11 bits.
@@ -471,7 +471,8 @@ void ww_pattern_destroy(struct ww_pattern *pattern);
 ww_status ww_plan_get_workspace_bytes(const struct ww_plan *plan, size_t *bytes);
 
 // Frees a plan. The runs that it has enqueued, and graphs that captured them, stay valid unless it is a sparse
-// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched again.
+// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched
+// again.
 void ww_plan_destroy(struct ww_plan *plan);
 
 // Writes the number of candidates. It is 0 only if a forced algorithm cannot take the problem.

@@ -70,8 +70,8 @@ pub const WW_MEMORY_DEVICE: ww_memory = 2;
 pub type ww_precision = i32;
 /// In any way that meets f32's tolerance, such as three TF32 products for each.
 pub const WW_PRECISION_FULL: ww_precision = 0;
-/// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a missing
-/// weight, so a NaN reaches only the windows that hold it.
+/// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a
+/// missing weight, so a NaN reaches only the windows that hold it.
 pub const WW_PRECISION_STRICT: ww_precision = 1;
 /// As `WW_PRECISION_FULL`, or with operands rounded to TF32's 11 bits.
 pub const WW_PRECISION_TF32: ww_precision = 2;

@@ -60,7 +60,8 @@ pub extern "C" fn ww_plan_get_workspace_bytes(
 }
 
 /// Frees a plan. The runs that it has enqueued, and graphs that captured them, stay valid unless it is a sparse
-/// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched again.
+/// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched
+/// again.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_plan_destroy(plan: Option<Box<ww_plan>>) {
     drop(plan);

@@ -182,7 +182,8 @@ struct Footprint {
 }
 
 impl Footprint {
-    /// For lanes that each access so many `bytes`, and go along these axes, innermost first, each with a size and a step.
+    /// For lanes that each access so many `bytes`, and go along these axes, innermost first, each with a size and a
+    /// step.
     fn of(bytes: f64, axes: impl Iterator<Item = (f64, f64)>) -> Self {
         let (mut footprint, mut lanes) = (Self { count: 1.0, bytes }, f64::from(LANES));
         for (size, step) in axes {

@@ -142,8 +142,8 @@ impl<M: MainLaunch> Recipe for Gemm<M> {
     }
 }
 
-/// A woven product is rounded before it reaches the result, and one with folded phases has other channels than the bias.
-/// So a run with an epilogue goes the straight way instead.
+/// A woven product is rounded before it reaches the result, and one with folded phases has other channels than the
+/// bias. So a run with an epilogue goes the straight way instead.
 #[derive(Debug)]
 struct Either {
     plain: Arc<dyn Recipe>,

@@ -164,8 +164,8 @@ impl<T: Pod> Global<T> {
         }
     }
 
-    /// If `wanted` has a bit set, reads `count` values in one access, into as many of `words` as they need. Two bytes are
-    /// extended with zeros.
+    /// If `wanted` has a bit set, reads `count` values in one access, into as many of `words` as they need. Two bytes
+    /// are extended with zeros.
     ///
     /// # Safety
     ///

@@ -1,8 +1,8 @@
 //! Sums a tensor over all axes but one, whole or in parts: the bias gradient.
 //!
-//! The tensor is a table of *pieces*, each one element or 16 bytes of them, with a column for each sum and a row for each
-//! term. A block takes a few columns and one part of the rows. Its threads add up their shares in registers, and then
-//! each other's in shared memory, always in the same order.
+//! The tensor is a table of *pieces*, each one element or 16 bytes of them, with a column for each sum and a row for
+//! each term. A block takes a few columns and one part of the rows. Its threads add up their shares in registers, and
+//! then each other's in shared memory, always in the same order.
 //!
 //! Types are run-time values that all threads share, so the next launch can add up the parts with the same kernel.
 
@@ -41,8 +41,8 @@ pub struct Axis {
     pub wrap: u64,
 }
 
-/// The argument of [`ChannelSum`]. Steps are in bytes, and every piece is aligned. The grid has a block for each part of
-/// each tile, with [`SHARED_BYTES`].
+/// The argument of [`ChannelSum`]. Steps are in bytes, and every piece is aligned. The grid has a block for each part
+/// of each tile, with [`SHARED_BYTES`].
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {

@@ -1,8 +1,8 @@
 //! Depthwise convolution on the FMA units. It takes wider groups too, one channel at a time.
 //!
-//! A thread works on a *stripe*: evenly spaced positions along one axis, of one channel or a few neighbouring ones. Taps
-//! that lie as far apart as the stripe's windows do meet the same pixels, shifted by one. So a thread loads those pixels
-//! once, into *slots* in its registers, and slides a *chunk* of such taps over them. Lanes run along whatever is
+//! A thread works on a *stripe*: evenly spaced positions along one axis, of one channel or a few neighbouring ones.
+//! Taps that lie as far apart as the stripe's windows do meet the same pixels, shifted by one. So a thread loads those
+//! pixels once, into *slots* in its registers, and slides a *chunk* of such taps over them. Lanes run along whatever is
 //! contiguous in memory, and find the pixels that they share in L1.
 //!
 //! Only the lengths of a stripe and a chunk are compiled in. Strides, dilations, longer filters and the other axes are
@@ -47,7 +47,8 @@ impl Spec {
         self.length + self.taps - 1
     }
 
-    /// Rounding to bf16 takes several instructions before `sm_80`, and a filter's gradient leaves it to the next launch.
+    /// Rounding to bf16 takes several instructions before `sm_80`, and a filter's gradient leaves it to the next
+    /// launch.
     const fn tier(&self) -> Tier {
         if matches!(self.dtype, DType::Bf16) && self.chunks == 0 { Tier::Sm80 } else { Tier::Sm70 }
     }

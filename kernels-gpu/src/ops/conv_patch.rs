@@ -1,12 +1,12 @@
 //! Convolution with few channels in a group, on `mma.sync`: grouped layers, stems and the like.
 //!
 //! An implicit GEMM copies each pixel once for every tap, and with so few channels there is little else to do. Here a
-//! block copies the *patch* of pixels under a *tile* of positions into shared memory once, and every tap reads it there.
-//! Blocks are small, so that some of a multiprocessor's copy while others multiply.
+//! block copies the *patch* of pixels under a *tile* of positions into shared memory once, and every tap reads it
+//! there. Blocks are small, so that some of a multiprocessor's copy while others multiply.
 //!
 //! A patch is made of *cells*: 16 bytes of one pixel's channels. The cells with the same channels form a *plane*, and a
-//! *term* is one plane under one tap. Groups that are narrower than the tensor cores are multiplied in *bundles*, with a
-//! block-diagonal filter. A block takes a *slab* of neighbouring bundles, and if one has too many planes for shared
+//! *term* is one plane under one tap. Groups that are narrower than the tensor cores are multiplied in *bundles*, with
+//! a block-diagonal filter. A block takes a *slab* of neighbouring bundles, and if one has too many planes for shared
 //! memory, a *chunk* of them at a time. Where a whole pixel is half a cell or less, the width is *folded*: a cell holds
 //! the pixels under several neighbouring taps.
 //!

@@ -1,7 +1,8 @@
 //! The second launch of a direct kernel's filter gradient: adds the parts, always in the same order, and runs the
 //! epilogue.
 //!
-//! A filter may be tiny and have a thousand parts. So a block takes only a few weights, and its threads share the parts.
+//! A filter may be tiny and have a thousand parts. So a block takes only a few weights, and its threads share the
+//! parts.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -138,8 +138,8 @@ impl<T: Packed, const V: usize, const LENGTH: usize, const TAPS: usize, const OV
         sums
     }
 
-    /// Adds a chunk's products for so many taps along each other axis, and for every channel of the group. They all have
-    /// the same padding, so slots are zeroed only once.
+    /// Adds a chunk's products for so many taps along each other axis, and for every channel of the group. They all
+    /// have the same padding, so slots are zeroed only once.
     ///
     /// # Safety
     ///

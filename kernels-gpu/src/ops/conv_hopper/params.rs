@@ -45,7 +45,8 @@ impl Feed {
     /// Blocks of channels and, within each, taps by depth, height and width. So each pixel is read again soon, from L2.
     ///
     /// Strips are transposed only in a pointwise product, whose map is tiled, as pixels × groups × channels × images.
-    /// The filter's is tiled, as channels × taps × columns × groups or, transposed, with columns and channels exchanged.
+    /// The filter's is tiled, as channels × taps × columns × groups or, transposed, with columns and channels
+    /// exchanged.
     pub const TAPS: Self = Self(0);
     /// Positions, in *segments* that each start a step. This is a filter's gradient.
     ///

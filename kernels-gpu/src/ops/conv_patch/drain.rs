@@ -54,8 +54,8 @@ pub struct Drain {
     pub has_cells: u32,
     /// The items of a row that neighbouring lanes store.
     pub neighbours: Divisor,
-    /// Nonzero if a tray holds rows, and otherwise columns. It must if items are cells. A lane's elements are then taken
-    /// down a column, and otherwise along a row.
+    /// Nonzero if a tray holds rows, and otherwise columns. It must if items are cells. A lane's elements are then
+    /// taken down a column, and otherwise along a row.
     pub by_rows: u32,
     /// The rows that a warp stores at once: a power of two. A lane's batches fill a tray's columns, or else its rows.
     pub rows_at_once: u32,

@@ -1,8 +1,8 @@
 //! The filter's gradient, in parts that the next launch adds up.
 //!
 //! A warp has one *job* for its whole life: some terms of one bundle as rows, and one tile of its output channels as
-//! columns. The block walks its part of the tiles, and copies the input's patch and the output's gradient for each. If it
-//! has fewer jobs than warps, those share out each tile's positions, and each leaves a part of its own.
+//! columns. The block walks its part of the tiles, and copies the input's patch and the output's gradient for each. If
+//! it has fewer jobs than warps, those share out each tile's positions, and each leaves a part of its own.
 
 use core::marker::PhantomData;
 

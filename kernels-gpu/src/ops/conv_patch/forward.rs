@@ -1,7 +1,7 @@
 //! The forward pass and the data gradient.
 //!
-//! A block has one slab, whose filter it keeps in shared memory, and a few tiles, one after another. Its warps take *jobs*
-//! in rounds: some of the tile's positions as rows, and one tile of one bundle's columns.
+//! A block has one slab, whose filter it keeps in shared memory, and a few tiles, one after another. Its warps take
+//! *jobs* in rounds: some of the tile's positions as rows, and one tile of one bundle's columns.
 
 use core::marker::PhantomData;
 
@@ -21,7 +21,8 @@ use crate::tile::{
     product::{Arithmetic, Product},
 };
 
-/// The argument of [`Forward`]. Blocks go by their first tiles, by slabs of bundles and, innermost, by slabs of columns.
+/// The argument of [`Forward`]. Blocks go by their first tiles, by slabs of bundles and, innermost, by slabs of
+/// columns.
 ///
 /// A slab has one bundle, or else all their columns. Shared memory starts with a word for each term of a chunk's steps,
 /// and of one more.

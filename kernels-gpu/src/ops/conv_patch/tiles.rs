@@ -21,7 +21,8 @@ pub struct Tiles {
     pub count: u32,
     /// The tiles from one of a block's to its next.
     pub hop: u32,
-    /// Nonzero if each of a block's tiles needs tables of its own. Otherwise they differ only in which images they have.
+    /// Nonzero if each of a block's tiles needs tables of its own. Otherwise they differ only in which images they
+    /// have.
     pub vary: u32,
     /// The corner of the first position's window.
     pub lower: [i32; 3],

@@ -1,7 +1,7 @@
 //! The way to a result through shared memory.
 //!
-//! Each warp turns its sums around in its own *tray*, as many rows at a time as it has lanes, so that lanes store in the
-//! order of memory. An *item* is what one store moves: an element, or a cell where channels allow.
+//! Each warp turns its sums around in its own *tray*, as many rows at a time as it has lanes, so that lanes store in
+//! the order of memory. An *item* is what one store moves: an element, or a cell where channels allow.
 
 use super::super::{CELL_BYTES, FRAGMENT_COLUMNS, Shape, sums::Sums};
 use super::{CHANNEL_SHIFT, Drain, ENTRY_BYTES, Entry, GUARDS, PHASE_BITS, Share};
