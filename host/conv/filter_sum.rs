@@ -6,9 +6,8 @@ use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::filter_sum::{BATCH, Params, SHARED_BYTES, THREADS};
 use warpweft_kernels::table::{Entry, filter_sum::ROWS};
-use warpweft_kernels::tile::divisor::Divisor;
 
-use super::gemm::{MAX_COUNT, Product};
+use super::gemm::{MAX_COUNT, Product, divisor};
 use super::problem::OUTER;
 use crate::arch::Target;
 use crate::kernels::{grid_of, newest};
@@ -38,8 +37,8 @@ impl FilterSum {
         });
         let params = Params {
             steps: axes.map(|(_, step)| step),
-            sizes: axes.map(|(size, _)| Divisor::new(size as u32)),
-            width: Divisor::new((u64::from(THREADS) / sharers).max(LEAST_WIDTH) as u32),
+            sizes: axes.map(|(size, _)| divisor(size)),
+            width: divisor((u64::from(THREADS) / sharers).max(LEAST_WIDTH)),
             weights: weights as u32,
             parts: parts as u32,
             dtype: product.result_dtype as u32,
@@ -54,10 +53,10 @@ impl FilterSum {
     }
 
     /// With the time of writing the parts. The constants were measured on an H100.
-    pub fn estimate_us(weights: u64, parts: u64) -> f64 {
+    pub fn estimate_us(&self) -> f64 {
         const SUM_LAUNCH_US: f64 = 2.5;
         const SUMS_PER_US: f64 = 0.4e6;
-        SUM_LAUNCH_US + weights as f64 * parts as f64 / SUMS_PER_US
+        SUM_LAUNCH_US + f64::from(self.params.weights * self.params.parts) / SUMS_PER_US
     }
 
     /// # Safety

@@ -66,7 +66,7 @@ impl Work {
         let (spec, product, walk) = (stripes.row.spec, &stripes.product, &stripes.walk);
         let ([classes, chunks], taps) = (stripes.classes_and_chunks().map(f64::from), stripes.taps().map(f64::from));
         let (rows, striped) = (classes * taps[1], striped(product));
-        let bytes = |view: &View| (product.groups * view.elements() * view.element_bytes) as f64;
+        let [windowed_bytes, striped_bytes] = [&product.windowed, striped].map(|view| view.bytes(product.groups));
         let (chunks, products, readers) = match spec.chunks {
             0 => {
                 let others = taps[1] * taps[2] * product.channels() as f64;
@@ -111,10 +111,7 @@ impl Work {
             products,
             lines: [windowed, filter, own].map(|footprint| footprint.units(LINE_BYTES)),
             sectors: own.units(SECTOR_BYTES),
-            bytes: [
-                bytes(&product.windowed) + bytes(striped),
-                bytes(&product.windowed) * (rereads - 1.0) + bytes(striped) * (readers - 1.0),
-            ],
+            bytes: [windowed_bytes + striped_bytes, windowed_bytes * (rereads - 1.0) + striped_bytes * (readers - 1.0)],
             split_lines: if is_split { (LINE_BYTES / (stripes.lanes as f64 * access) - 1.0).max(0.0) } else { 0.0 },
         }
     }

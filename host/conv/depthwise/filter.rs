@@ -43,8 +43,7 @@ pub(super) fn recipes(stripes: Stripes, target: &Target) -> Vec<Arc<dyn Recipe>>
         let parts = count.div_ceil(turns * depth);
         let sum = FilterSum::new(product, [OUTER, along, second, third, CHANNEL], parts, target)?;
         let blocks = Some(kinds * parts).filter(|&blocks| blocks <= MAX_COUNT)?;
-        let weights = product.result.elements() * product.groups;
-        let estimate_us = work.filter_us(blocks, turns, target) + FilterSum::estimate_us(weights, parts);
+        let estimate_us = work.filter_us(blocks, turns, target) + sum.estimate_us();
         let (blocks, part_stripes) = (blocks as u32, (turns * depth) as u32);
         Some(Arc::new(Filter { stripes: stripes.clone(), radices, blocks, part_stripes, sum, estimate_us }) as _)
     };

@@ -228,8 +228,7 @@ impl Product {
 
     /// The bytes of the two operands, and of the result.
     pub fn bytes_read_and_written(&self) -> [f64; 2] {
-        let bytes = |view: &View| (self.groups * view.elements() * view.element_bytes) as f64;
-        [bytes(&self.windowed) + bytes(&self.dense), bytes(&self.result)]
+        [self.windowed.bytes(self.groups) + self.dense.bytes(self.groups), self.result.bytes(self.groups)]
     }
 
     /// The elements from a filter's start to its first tap in the window's order, and from each to the next.

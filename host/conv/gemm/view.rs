@@ -63,6 +63,11 @@ impl View {
         self.sizes.iter().product()
     }
 
+    /// The size of this many groups' elements, for the cost models.
+    pub fn bytes(&self, groups: u64) -> f64 {
+        (groups * self.elements() * self.element_bytes) as f64
+    }
+
     /// Whether it is contiguous along `axis`, and each such row of each group starts at a multiple of [`RUN_BYTES`].
     pub fn has_runs_along(&self, axis: usize) -> bool {
         let others = (0..self.sizes.len()).filter(|&i| i != axis).map(|i| self.strides[i]);

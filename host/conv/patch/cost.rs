@@ -138,7 +138,7 @@ impl Work {
 
         let (result, columns) = (&product.result, (tiling.groups * product.columns()).min(shape.columns.into()));
         let stretch = stretch_bytes(result, product.groups, tiling.tile[0] * product.phases_by_axis()[0], columns);
-        let written = bytes(result, product.groups) * (1.0 + STRETCH_COSTS[1] * (LINE_BYTES / stretch - 1.0).max(0.0));
+        let written = result.bytes(product.groups) * (1.0 + STRETCH_COSTS[1] * (LINE_BYTES / stretch - 1.0).max(0.0));
         PACK_US
             + self.estimate_us(
                 &demand,
@@ -231,18 +231,14 @@ fn copied_channels(patch: &Layout) -> u64 {
     patch.bundles * patch.bundle_channels.min(patch.bundle_planes * u64::from(CELL_BYTES) / patch.view.element_bytes)
 }
 
-fn bytes(view: &View, groups: u64) -> f64 {
-    (groups * view.elements() * view.element_bytes) as f64
-}
-
 fn bytes_once(patches: &[&Layout], product: &Product) -> f64 {
-    patches.iter().map(|patch| bytes(&patch.view, product.groups)).sum()
+    patches.iter().map(|patch| patch.view.bytes(product.groups)).sum()
 }
 
 /// The cost of reading a tensor once, patch by patch.
 fn read_bytes(patch: &Layout, groups: u64) -> f64 {
     let stretch = stretch_bytes(&patch.view, groups, patch.extents[0], copied_channels(patch));
-    bytes(&patch.view, groups) * (1.0 + STRETCH_COSTS[0] * (LINE_BYTES / stretch - 1.0).max(0.0))
+    patch.view.bytes(groups) * (1.0 + STRETCH_COSTS[0] * (LINE_BYTES / stretch - 1.0).max(0.0))
 }
 
 /// What is contiguous of a box of this `width` and so many `channels`, as far as a cache line.

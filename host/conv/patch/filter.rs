@@ -72,12 +72,10 @@ impl Way {
 
         let steps = (gradient.pixels / (2 * cell)).div_ceil(sharers);
         let work = Work { shape, blocks, resident, jobs: jobs.div_ceil(rounds) * sharers, steps };
-        let weights = product.result.elements() * product.groups;
-        let estimate_us =
-            work.filter_us(product, &patches, share, target) + FilterSum::estimate_us(weights, share.blocks * sharers);
         let job_radices = [row_tiles, column_tiles, tiling.bundles];
         let [width, height, depth] = SPATIAL;
         let sum = FilterSum::new(product, [CHANNEL, width, height, depth, OUTER], share.blocks * sharers, target)?;
+        let estimate_us = work.filter_us(product, &patches, share, target) + sum.estimate_us();
         Some(Self { tiling, patches, bounds, radices, job_radices, sharers, share, sum, estimate_us })
     }
 
