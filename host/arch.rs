@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use warpweft_kernels::{kernel::target_number, table::Entry};
 
 use crate::error::require;
-use crate::{Error, Result, Tier};
+use crate::{DType, Error, Result, Tier};
 
 /// The most terms that kernels add in one chain on the tensor cores, which truncate as they accumulate. Longer sums are
 /// kept in two levels, and the reference's bound counts on it.
@@ -61,6 +61,17 @@ impl Arch {
             (8, 0) => 2048.0,
             (9 | 10, _) => 2730.0,
             _ => 1024.0,
+        }
+    }
+
+    /// The fused multiply-adds that a multiprocessor completes in a cycle, when it sums products of `dtype`.
+    pub(crate) fn fmas_per_cycle(self, dtype: DType) -> f64 {
+        match (dtype, self.capability()) {
+            (DType::F64, (7 | 8, 0)) => 32.0,
+            (DType::F64, (9 | 10, 0)) => 64.0,
+            (DType::F64, _) => 2.0,
+            (_, (7, _) | (8, 0)) => 64.0,
+            _ => 128.0,
         }
     }
 

@@ -15,18 +15,17 @@ pub trait Element: bytemuck::Pod + Debug + Send + Sync + sealed::Sealed {
     fn to_f64(self) -> f64;
 }
 
-/// How products may be computed. Types other than f32 heed only what [`Self::Strict`] says of zeros.
+/// How products may be computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// In any way that meets f32's tolerance, such as three TF32 products for each. Operands under 2⁻¹¹⁴ then lose
-    /// bits.
+    /// In any way that meets the type's tolerance, such as Winograd's, or three TF32 products for each of f32.
     #[default]
     Full,
-    /// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a
-    /// missing weight, so a NaN reaches only the windows that hold it.
+    /// Only as the sum of the products themselves, in the type's own arithmetic. A convolution also multiplies no pixel
+    /// by a zero that stands for a missing weight, so a NaN reaches only the windows that hold it.
     Strict,
-    /// As [`Self::Full`], or with operands rounded to TF32's 11 bits.
+    /// As [`Self::Full`], or with f32 operands rounded to TF32's 11 bits.
     Tf32,
 }
 
@@ -63,6 +62,11 @@ elements! {
     f16: F16, |value| f16::from_f64(round_to_odd(value));
     f32: F32, |value| value as f32;
     f64: F64, std::convert::identity;
+}
+
+/// The type in which products of `dtype` are summed.
+pub(crate) fn sum_type(dtype: DType) -> DType {
+    if dtype == DType::F64 { dtype } else { DType::F32 }
 }
 
 /// Folds the low word into one sticky bit. `half` ignores that word, and so would take a value just past a tie for one.

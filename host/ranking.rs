@@ -8,10 +8,13 @@ use crate::{Candidate, Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
-    /// A convolution that sums each output's window on the FMA units. It takes every legal problem.
+    /// A convolution that sums each output's window where it lies. It takes every legal problem.
     Direct,
-    /// A convolution as a matrix product on the tensor cores, whose operand is gathered from the input as it is loaded.
+    /// A convolution as a matrix product, whose operand is gathered from the input as it is loaded.
     ImplicitGemm,
+    /// A 3×3 convolution of stride 1 in fewer products, by Winograd's F(2×2, 3×3) or F(4×4, 3×3). It can blur exact
+    /// zeros, and spread a NaN across a tile.
+    Winograd,
     /// An SDDMM that fetches the two rows of each entry. It takes every legal problem, and needs no analysis.
     Gather,
     /// An SDDMM that multiplies the pattern's denser tiles whole, and gathers the rest.
@@ -23,6 +26,7 @@ impl fmt::Display for Algorithm {
         f.pad(match self {
             Self::Direct => "direct",
             Self::ImplicitGemm => "implicit GEMM",
+            Self::Winograd => "Winograd",
             Self::Gather => "gather",
             Self::Tiles => "tiles",
         })

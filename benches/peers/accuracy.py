@@ -19,6 +19,7 @@ BF16 = Tolerance(norm=2.5e-3, arithmetic=1e-5)
 F16 = Tolerance(norm=3.2e-4, arithmetic=1e-5)
 TF32 = Tolerance(norm=1e-3, arithmetic=1e-3)
 F32 = Tolerance(norm=1e-5, arithmetic=1e-5)
+F64 = Tolerance(norm=1e-13, arithmetic=1e-13)
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Expected:
     def __init__(self, exact: torch.Tensor, magnitudes: torch.Tensor, like: torch.Tensor, tolerance: Tolerance) -> None:
         limits = torch.finfo(like.dtype)
         bounds = exact.abs().clamp_(min=limits.tiny) * (limits.eps / 2) + magnitudes * tolerance.arithmetic
-        # float32 is far finer than any tolerance, and with the result's own strides a comparison is one quick pass.
-        self._values = torch.empty_like(like, dtype=torch.float32).copy_(exact)
+        # float32 is far finer than the other types' tolerances. With the result's strides, comparing is one quick pass.
+        self._values = torch.empty_like(like, dtype=torch.promote_types(like.dtype, torch.float32)).copy_(exact)
         self._bounds = torch.empty_like(self._values).copy_(bounds)
         self._norm = float(torch.linalg.vector_norm(exact))
         self._tolerance = tolerance

@@ -27,6 +27,7 @@ class Algorithm(IntEnum):
     IMPLICIT_GEMM = 2
     GATHER = 3
     TILES = 4
+    WINOGRAD = 5
 
 
 class Operand(IntEnum):

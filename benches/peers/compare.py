@@ -70,7 +70,7 @@ def command_line() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("convolution").add_argument
     add("--shapes", type=Path, metavar="FILE", help="default: conv_shapes.csv")
-    add("--mode", nargs="+", action="extend", choices=conv.MODES)
+    add("--mode", nargs="+", action="extend", choices=conv.MODES, help=f"default: {' '.join(conv.DEFAULT_MODES)}")
     add("--tune", action="store_true", help="choose our kernel by timing, as the peer does")
     add("--neighbours", action="store_true", help="instead of racing, time each layer against the shapes around it")
 
@@ -124,7 +124,7 @@ def conv_passes(options: argparse.Namespace) -> list[tuple[str, Layer, str]]:
     """The mode, the layer and the pass of each case."""
     shapes = options.shapes or HERE / "conv_shapes.csv"
     layers = chosen(read_layers(shapes), options, f"layer of {shapes}")
-    return list(product(options.mode or conv.MODES, layers, options.passes or ["forward"]))
+    return list(product(options.mode or conv.DEFAULT_MODES, layers, options.passes or ["forward"]))
 
 
 def conv_cases(options: argparse.Namespace) -> Cases:

@@ -27,8 +27,12 @@ MODES = {
     "bf16-nchw": Mode(torch.bfloat16, Layout.CHANNELS_FIRST, accuracy.BF16),
     "tf32-nchw": Mode(torch.float32, Layout.CHANNELS_FIRST, accuracy.TF32, Precision.TF32),
     "f32-nchw": Mode(torch.float32, Layout.CHANNELS_FIRST, accuracy.F32),
+    "f32-nhwc": Mode(torch.float32, Layout.CHANNELS_LAST, accuracy.F32),
+    "strict-nchw": Mode(torch.float32, Layout.CHANNELS_FIRST, accuracy.F32, Precision.STRICT),
+    "f64-nchw": Mode(torch.float64, Layout.CHANNELS_FIRST, accuracy.F64),
 }
-DTYPES = {torch.bfloat16: DType.BF16, torch.float32: DType.F32}
+DEFAULT_MODES = ("bf16-nhwc", "bf16-nchw", "tf32-nchw", "f32-nchw")
+DTYPES = {torch.bfloat16: DType.BF16, torch.float32: DType.F32, torch.float64: DType.F64}
 PASSES = {direction.name.lower(): direction for direction in Pass}
 # Which of the input, the filter and the output lie in the places of a run: the two that it reads, and its result.
 PLACES = {Pass.FORWARD: (0, 1, 2), Pass.DATA: (2, 1, 0), Pass.FILTER: (0, 2, 1)}
@@ -49,7 +53,7 @@ class Convolution(Case):
             return
 
         torch.backends.cudnn.benchmark = False
-        wide = [operand.double() for operand in self._operands[0]]
+        wide = [operand.to(torch.float64, copy=True) for operand in self._operands[0]]
         exact = self._compute(*wide)
         magnitudes = self._compute(*(operand.abs_() for operand in wide))
         self.expected = accuracy.Expected(exact, magnitudes, self.results[0], self._mode.tolerance)

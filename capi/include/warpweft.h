@@ -60,7 +60,7 @@ typedef int32_t ww_layout;
 // One of an operation's tensors.
 typedef int32_t ww_operand;
 
-// How products may be computed. Types other than f32 heed only what `WW_PRECISION_STRICT` says of zeros.
+// How products may be computed.
 typedef int32_t ww_precision;
 
 // A way to compute an operation. Later versions may report more.
@@ -182,20 +182,20 @@ typedef struct ww_candidate {
 // In the device's memory.
 #define WW_MEMORY_DEVICE 2
 
-// In any way that meets f32's tolerance, such as three TF32 products for each.
+// In any way that meets the type's tolerance, such as Winograd's, or three TF32 products for each of f32.
 #define WW_PRECISION_FULL 0
 
-// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a
-// missing weight, so a NaN reaches only the windows that hold it.
+// Only as the sum of the products themselves, in the type's own arithmetic. A convolution also multiplies no pixel by
+// a zero that stands for a missing weight, so a NaN reaches only the windows that hold it.
 #define WW_PRECISION_STRICT 1
 
-// As `WW_PRECISION_FULL`, or with operands rounded to TF32's 11 bits.
+// As `WW_PRECISION_FULL`, or with f32 operands rounded to TF32's 11 bits.
 #define WW_PRECISION_TF32 2
 
-// A convolution that sums each output's window on the FMA units. It takes every legal problem.
+// A convolution that sums each output's window where it lies. It takes every legal problem.
 #define WW_ALGORITHM_DIRECT 1
 
-// A convolution as a matrix product on the tensor cores, whose operand is gathered from the input as it is loaded.
+// A convolution as a matrix product, whose operand is gathered from the input as it is loaded.
 #define WW_ALGORITHM_IMPLICIT_GEMM 2
 
 // An SDDMM that fetches the two rows of each entry. It takes every legal problem, and needs no analysis.
@@ -203,6 +203,9 @@ typedef struct ww_candidate {
 
 // An SDDMM that multiplies the pattern's denser tiles whole, and gathers the rest.
 #define WW_ALGORITHM_TILES 4
+
+// A 3x3 convolution of stride 1 in fewer products. It can blur exact zeros, and spread a NaN across a tile.
+#define WW_ALGORITHM_WINOGRAD 5
 
 // x.
 #define WW_ACTIVATION_IDENTITY 0
@@ -341,11 +344,14 @@ ww_status ww_conv_set_memory_strides(struct ww_conv *conv, ww_operand operand, c
 // Sets the least alignment of the addresses that an operand will have. The default is 16 bytes.
 ww_status ww_conv_set_alignment(struct ww_conv *conv, ww_operand operand, size_t bytes);
 
-// Sets how f32 may be multiplied. The default is `WW_PRECISION_FULL`.
+// Sets how products may be computed. The default is `WW_PRECISION_FULL`.
 ww_status ww_conv_set_precision(struct ww_conv *conv, ww_precision precision);
 
 // Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.
 ww_status ww_conv_set_algorithm(struct ww_conv *conv, ww_algorithm algorithm);
+
+// Plans for a filter that stays the same: runs take what `ww_conv_transform_filter` has made of it once.
+ww_status ww_conv_set_transformed_filter(struct ww_conv *conv);
 
 // Writes an operand's shape.
 //
@@ -366,6 +372,17 @@ ww_status ww_conv_rank(const struct ww_conv *conv,
 
 // Frees a description. Its rankings and plans stay valid.
 void ww_conv_destroy(struct ww_conv *conv);
+
+// Writes the size of what `ww_conv_run` takes as its `filter`, transformed if the plan is for that.
+ww_status ww_conv_get_filter_bytes(const struct ww_plan *plan, size_t *bytes);
+
+// Enqueues the making of what the runs of a plan for a transformed filter take. It suits this plan alone.
+//
+// # Safety
+//
+// As `ww_conv_run`, where `transformed` is the output. It has the size that `ww_conv_get_filter_bytes` gives, and the
+// filter's alignment or 16 bytes, whichever is more.
+ww_status ww_conv_transform_filter(const struct ww_plan *plan, const void *filter, void *transformed, void *stream);
 
 // Enqueues the plan's pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for
 // nothing, so it can be captured in a CUDA graph.

@@ -66,26 +66,28 @@ pub const WW_MEMORY_HOST: ww_memory = 1;
 /// In the device's memory.
 pub const WW_MEMORY_DEVICE: ww_memory = 2;
 
-/// How products may be computed. Types other than f32 heed only what `WW_PRECISION_STRICT` says of zeros.
+/// How products may be computed.
 pub type ww_precision = i32;
-/// In any way that meets f32's tolerance, such as three TF32 products for each.
+/// In any way that meets the type's tolerance, such as Winograd's, or three TF32 products for each of f32.
 pub const WW_PRECISION_FULL: ww_precision = 0;
-/// Only with f32 multiplications. In any type, a convolution also multiplies no pixel by a zero that stands for a
-/// missing weight, so a NaN reaches only the windows that hold it.
+/// Only as the sum of the products themselves, in the type's own arithmetic. A convolution also multiplies no pixel by
+/// a zero that stands for a missing weight, so a NaN reaches only the windows that hold it.
 pub const WW_PRECISION_STRICT: ww_precision = 1;
-/// As `WW_PRECISION_FULL`, or with operands rounded to TF32's 11 bits.
+/// As `WW_PRECISION_FULL`, or with f32 operands rounded to TF32's 11 bits.
 pub const WW_PRECISION_TF32: ww_precision = 2;
 
 /// A way to compute an operation. Later versions may report more.
 pub type ww_algorithm = i32;
-/// A convolution that sums each output's window on the FMA units. It takes every legal problem.
+/// A convolution that sums each output's window where it lies. It takes every legal problem.
 pub const WW_ALGORITHM_DIRECT: ww_algorithm = 1;
-/// A convolution as a matrix product on the tensor cores, whose operand is gathered from the input as it is loaded.
+/// A convolution as a matrix product, whose operand is gathered from the input as it is loaded.
 pub const WW_ALGORITHM_IMPLICIT_GEMM: ww_algorithm = 2;
 /// An SDDMM that fetches the two rows of each entry. It takes every legal problem, and needs no analysis.
 pub const WW_ALGORITHM_GATHER: ww_algorithm = 3;
 /// An SDDMM that multiplies the pattern's denser tiles whole, and gathers the rest.
 pub const WW_ALGORITHM_TILES: ww_algorithm = 4;
+/// A 3x3 convolution of stride 1 in fewer products. It can blur exact zeros, and spread a NaN across a tile.
+pub const WW_ALGORITHM_WINOGRAD: ww_algorithm = 5;
 
 /// A function applied to each output.
 pub type ww_activation = i32;
@@ -154,6 +156,7 @@ impl Coded for Algorithm {
         (WW_ALGORITHM_IMPLICIT_GEMM, Self::ImplicitGemm),
         (WW_ALGORITHM_GATHER, Self::Gather),
         (WW_ALGORITHM_TILES, Self::Tiles),
+        (WW_ALGORITHM_WINOGRAD, Self::Winograd),
     ];
 }
 

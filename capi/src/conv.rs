@@ -3,7 +3,10 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Algorithm, Conv, DType, Layout, Operand, Padding, Pass, Precision, RawOperands, RawStream, Result};
+use warpweft::{
+    Algorithm, Conv, ConvPlan, DType, Layout, Operand, Padding, Pass, Precision, RawOperands, RawStream, Result,
+    Untyped,
+};
 
 use crate::boundary::{address, axes, create, require, required};
 use crate::codes::{Coded, ww_algorithm, ww_dtype, ww_layout, ww_operand, ww_pass, ww_precision};
@@ -157,7 +160,7 @@ pub extern "C" fn ww_conv_set_alignment(conv: Option<&mut ww_conv>, operand: ww_
     set(conv, |conv| Ok(conv.alignment(Operand::decode(operand)?, bytes)))
 }
 
-/// Sets how f32 may be multiplied. The default is `WW_PRECISION_FULL`.
+/// Sets how products may be computed. The default is `WW_PRECISION_FULL`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_set_precision(conv: Option<&mut ww_conv>, precision: ww_precision) -> ww_status {
     set(conv, |conv| Ok(conv.precision(Precision::decode(precision)?)))
@@ -167,6 +170,12 @@ pub extern "C" fn ww_conv_set_precision(conv: Option<&mut ww_conv>, precision: w
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_set_algorithm(conv: Option<&mut ww_conv>, algorithm: ww_algorithm) -> ww_status {
     set(conv, |conv| Ok(conv.algorithm(Algorithm::decode(algorithm)?)))
+}
+
+/// Plans for a filter that stays the same: runs take what `ww_conv_transform_filter` has made of it once.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_transformed_filter(conv: Option<&mut ww_conv>) -> ww_status {
+    set(conv, |conv| Ok(conv.transformed_filter()))
 }
 
 /// Writes an operand's shape.
@@ -214,6 +223,43 @@ pub extern "C" fn ww_conv_rank(
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_destroy(conv: Option<Box<ww_conv>>) {
     drop(conv);
+}
+
+/// Writes the size of what `ww_conv_run` takes as its `filter`, transformed if the plan is for that.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_get_filter_bytes(
+    plan: Option<&ww_plan>,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> ww_status {
+    guard(|| {
+        let conv = conv_plan(required(plan, "plan")?)?;
+        required(bytes, "bytes")?.write(conv.filter_len() * conv.dtype().size());
+        Ok(())
+    })
+}
+
+/// Enqueues the making of what the runs of a plan for a transformed filter take. It suits this plan alone.
+///
+/// # Safety
+///
+/// As `ww_conv_run`, where `transformed` is the output. It has the size that `ww_conv_get_filter_bytes` gives, and the
+/// filter's alignment or 16 bytes, whichever is more.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_transform_filter(
+    plan: Option<&ww_plan>,
+    filter: *const c_void,
+    transformed: *mut c_void,
+    stream: *mut c_void,
+) -> ww_status {
+    guard(|| {
+        let conv = conv_plan(required(plan, "plan")?)?;
+        // SAFETY: the caller's contract.
+        unsafe { conv.transform_filter_raw(RawStream::from_ptr(stream), address(filter), address(transformed)) }
+    })
+}
+
+fn conv_plan(plan: &ww_plan) -> Result<&ConvPlan<Untyped>> {
+    if let Plan::Conv(conv) = &plan.0 { Ok(conv) } else { Err(plan.belongs_elsewhere()) }
 }
 
 /// Enqueues the plan's pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for

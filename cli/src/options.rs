@@ -8,12 +8,17 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use warpweft::{Arch, Device};
 
+use crate::require;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running and reporting")]
 pub struct Options {
     /// The type that operands are converted to, and that the result has
     #[arg(long, value_enum, ignore_case = true, default_value_t = Precision::F32)]
     pub dtype: Precision,
+    /// Plain arithmetic only: rules out Winograd, split products and multiplying by zeros
+    #[arg(long)]
+    pub strict: bool,
     /// auto, cuda:N or emulated:sm_NN. auto is the first GPU or, where there is none, the emulator
     #[arg(long, default_value = "auto")]
     pub device: DeviceName,
@@ -30,7 +35,16 @@ pub struct Options {
 
 impl Options {
     pub fn precision(&self) -> warpweft::Precision {
-        if self.dtype == Precision::Tf32 { warpweft::Precision::Tf32 } else { warpweft::Precision::Full }
+        match self.dtype {
+            _ if self.strict => warpweft::Precision::Strict,
+            Precision::Tf32 => warpweft::Precision::Tf32,
+            _ => warpweft::Precision::Full,
+        }
+    }
+
+    pub fn refuse_contradictions(&self) -> Result<()> {
+        require!(!self.strict || self.dtype != Precision::Tf32, "--strict rules out --dtype tf32: use --dtype f32");
+        Ok(())
     }
 }
 

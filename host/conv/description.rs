@@ -105,7 +105,8 @@ pub struct Conv {
     pub(super) strides: [Option<Vec<usize>>; 3],
     pub(super) alignments: [usize; 3],
     pub(crate) precision: Precision,
-    pub(super) algorithm: Option<Algorithm>,
+    pub(crate) algorithm: Option<Algorithm>,
+    pub(super) has_transformed_filter: bool,
 }
 
 impl Conv {
@@ -127,6 +128,7 @@ impl Conv {
             alignments: [16; 3],
             precision: Precision::default(),
             algorithm: None,
+            has_transformed_filter: false,
         }
     }
 
@@ -187,7 +189,7 @@ impl Conv {
         self
     }
 
-    /// Sets how f32 may be multiplied.
+    /// Sets how products may be computed.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.precision = precision;
         self
@@ -196,6 +198,14 @@ impl Conv {
     /// Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
         self.algorithm = Some(algorithm);
+        self
+    }
+
+    /// Plans for a filter that stays the same: runs take what [`ConvPlan::transform_filter`] has made of it once.
+    ///
+    /// That saves Winograd a launch and some workspace. A filter's gradient is not affected.
+    pub fn transformed_filter(mut self) -> Self {
+        self.has_transformed_filter = true;
         self
     }
 

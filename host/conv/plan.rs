@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::gemm::RUN_BYTES;
 use super::problem::{CHANNEL, Problem};
 use crate::error::require;
 use crate::expectation::{Expectation, refuse_shared_start, workspace_region};
@@ -64,6 +65,21 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         self.run_fused(stream, input, filter, output, Epilogue::new())
     }
 
+    /// Makes what the runs of a plan for a [transformed filter](crate::Conv::transformed_filter) take as their filter.
+    /// It suits this plan alone, and its contents are not specified.
+    ///
+    /// # Errors
+    ///
+    /// If the plan is not for a transformed filter, `filter` is too short, less aligned than planned or on another
+    /// device, or the result does not fit.
+    pub fn transform_filter<'a>(&self, stream: &Stream, filter: impl Into<View<'a, T>>) -> Result<Buffer<T>> {
+        stream.device().require_same(self.device(), "plan")?;
+        let filter = self.described(1).read(filter.into(), stream)?;
+        let transformed = Buffer::uninitialized(stream, self.filter_len())?;
+        // SAFETY: the filter is long enough, the other buffer is new, and both know of this stream.
+        unsafe { self.transform_filter_raw(stream.as_raw(), filter, transformed.address()) }.map(|()| transformed)
+    }
+
     /// As [`Self::run`], with an [`Epilogue`].
     ///
     /// # Errors
@@ -119,6 +135,36 @@ impl<T, V> ConvPlan<T, V> {
         unsafe { self.candidate.recipe.enqueue(queue, operands) }
     }
 
+    /// As [`ConvPlan::transform_filter`], on a caller's memory and stream.
+    ///
+    /// # Errors
+    ///
+    /// If the plan is not for a transformed filter, an address is null or less aligned than planned, the two are the
+    /// same, or the launch fails.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::run_raw`], where `transformed` is the output. It has [`Self::filter_len`] elements, and the filter's
+    /// alignment or 16 bytes, whichever is more.
+    pub unsafe fn transform_filter_raw(&self, stream: RawStream, filter: u64, transformed: u64) -> Result<()> {
+        require!(
+            self.problem().has_transformed_filter,
+            "the plan's runs take the filter as it is: describe a forward pass or a data gradient with a transformed filter"
+        );
+        let result = Expectation { name: "transformed filter", writable: true, ..self.expectations()[2] };
+        let regions = [result.region(transformed)?, self.described(1).region(filter)?];
+        refuse_shared_start(&regions[0], &regions[1..], None)?;
+        let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
+        // SAFETY: the caller's contract, and the alignments were just checked.
+        unsafe {
+            match (self.candidate.recipe.filter_transform(), regions[1].bytes) {
+                (Some(transform), _) => transform.spread(queue, filter, transformed, 0),
+                (None, 0) => Ok(()),
+                (None, bytes) => queue.backend.copy(transformed, filter, bytes as usize, stream),
+            }
+        }
+    }
+
     /// The memory that a run touches, once each address is known to be as planned.
     fn checked_regions(&self, operands: &RawOperands) -> Result<[Region; 6]> {
         let [output, input, filter, bias, residual] = self.expectations();
@@ -137,23 +183,35 @@ impl<T, V> ConvPlan<T, V> {
 
     /// What the output, the input, the filter, a bias and a residual must be.
     fn expectations(&self) -> [Expectation; 5] {
+        let (output, mut filter) = (self.described(2), self.described(1));
+        if let Some(transform) = self.candidate.recipe.filter_transform() {
+            filter = Expectation {
+                name: "transformed filter",
+                elements: transform.bytes / filter.size,
+                alignment: RUN_BYTES,
+                ..filter
+            };
+        }
+        [
+            Expectation { writable: true, ..output },
+            self.described(0),
+            filter,
+            Expectation { name: "bias", elements: self.problem().operands()[2].sizes[CHANNEL], ..output },
+            Expectation { name: "residual", ..output },
+        ]
+    }
+
+    /// What the description says of the tensor in a run's input (0), filter (1) or output (2).
+    fn described(&self, slot: usize) -> Expectation {
         let problem = self.problem();
-        let of = |slot: usize, dtype: DType| Expectation {
+        Expectation {
             name: problem.pass.operand_names()[slot],
             planned_as: problem.pass.operands()[slot].name(),
             elements: problem.operands()[slot].span,
-            size: dtype.size() as u64,
+            size: if slot == 2 { problem.result_dtype } else { problem.dtype }.size() as u64,
             alignment: problem.operands()[slot].alignment,
             writable: false,
-        };
-        let output = of(2, problem.result_dtype);
-        [
-            Expectation { writable: true, ..output },
-            of(0, problem.dtype),
-            of(1, problem.dtype),
-            Expectation { name: "bias", elements: problem.operands()[2].sizes[CHANNEL], ..output },
-            Expectation { name: "residual", ..output },
-        ]
+        }
     }
 
     /// The elements that an input buffer must have.
@@ -161,9 +219,9 @@ impl<T, V> ConvPlan<T, V> {
         self.problem().operands()[0].span as usize
     }
 
-    /// The elements that a filter buffer must have.
+    /// The elements that a filter buffer must have, once it is transformed if the plan is for that.
     pub fn filter_len(&self) -> usize {
-        self.problem().operands()[1].span as usize
+        self.expectations()[2].elements as usize
     }
 
     /// The elements that an output buffer must have.

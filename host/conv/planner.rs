@@ -8,12 +8,20 @@ use warpweft_kernels::table::Entry;
 
 use super::problem::Problem;
 use super::recipe::{Family, Offer, Recipe};
-use super::{ampere, depthwise, direct, filter, hopper, patch};
+use super::{ampere, depthwise, direct, filter, fma, hopper, patch, winograd};
 use crate::launch::Queue;
 use crate::{Algorithm, ConvPlan, Device, Ranking, RawOperands, Refusal, Result, Untyped};
 
-const FAMILIES: &[Family] =
-    &[hopper::FAMILY, ampere::FAMILY, patch::FAMILY, depthwise::FAMILY, direct::FAMILY, filter::FAMILY];
+const FAMILIES: &[Family] = &[
+    hopper::FAMILY,
+    ampere::FAMILY,
+    fma::FAMILY,
+    winograd::FAMILY,
+    patch::FAMILY,
+    depthwise::FAMILY,
+    direct::FAMILY,
+    filter::FAMILY,
+];
 
 /// One way to run a problem. It prints as the kernel's name and the choices made for it, in a form that may change.
 #[derive(Clone, Debug)]

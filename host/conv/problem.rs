@@ -36,6 +36,10 @@ pub(super) struct Problem {
     pub dtype: DType,
     pub result_dtype: DType,
     pub precision: Precision,
+    /// How many times shorter than usual a chain of additions must be, as its rounding errors are magnified afterwards.
+    pub chain_divisor: u32,
+    /// Whether a run's filter is what the plan has transformed.
+    pub has_transformed_filter: bool,
     /// The spatial axes that the user gave.
     pub rank: usize,
     /// Width, height and depth.
@@ -64,7 +68,8 @@ impl Problem {
             problem.logical(*sizes),
             problem.logical(*strides)
         );
-        Ok(Self { pass, dtype, result_dtype, ..problem })
+        let has_transformed_filter = conv.has_transformed_filter && pass != Pass::Filter;
+        Ok(Self { pass, dtype, result_dtype, has_transformed_filter, ..problem })
     }
 
     /// Validates what all passes share, given each operand's type.
@@ -108,6 +113,8 @@ impl Problem {
             dtype,
             result_dtype: dtype,
             precision: conv.precision,
+            chain_divisor: 1,
+            has_transformed_filter: false,
             rank,
             axes,
             groups: *groups as u64,
@@ -155,6 +162,7 @@ impl Problem {
             (DType::F32, Precision::Tf32) => Ok(Arithmetic::Tf32),
             (DType::F32, Precision::Full) => Ok(Arithmetic::SplitTf32),
             (DType::F32, _) => Err("it splits f32 into TF32, which the precision does not allow".into()),
+            (DType::F64, _) => Err("it does not take f64".into()),
             _ => Ok(Arithmetic::Half),
         }
     }
@@ -210,7 +218,7 @@ impl Tensor {
                 );
                 reorder(given, 0)
             }
-            None => packed_strides(sizes, conv.layout),
+            None => packed_strides(sizes, axes_of(conv.layout)),
         };
         let span = span(&sizes, &strides);
         let given = conv.strides[operand as usize].as_deref().unwrap_or_default();
@@ -228,8 +236,12 @@ impl Tensor {
 
     /// One that is not empty, as it lies in a workspace.
     pub fn packed(sizes: [u64; 5], layout: Layout) -> Self {
-        let (span, alignment) = (sizes.iter().product(), RUN_BYTES);
-        Self { sizes, strides: packed_strides(sizes, layout), span, alignment }
+        Self::packed_in_order(sizes, axes_of(layout))
+    }
+
+    /// The same, with its axes in any order, innermost first.
+    pub fn packed_in_order(sizes: [u64; 5], order: [usize; 5]) -> Self {
+        Self { sizes, strides: packed_strides(sizes, order), span: sizes.iter().product(), alignment: RUN_BYTES }
     }
 
     pub fn elements(&self) -> u64 {
@@ -284,11 +296,15 @@ fn reorder(logical: &[usize], absent: u64) -> [u64; 5] {
     std::array::from_fn(|_| values.next().map_or(absent, |&value| value as u64))
 }
 
-fn packed_strides(sizes: [u64; 5], layout: Layout) -> [u64; 5] {
-    let innermost_first = match layout {
+/// A layout's axes, innermost first.
+pub(super) fn axes_of(layout: Layout) -> [usize; 5] {
+    match layout {
         Layout::ChannelsFirst => [WIDTH, WIDTH + 1, WIDTH + 2, CHANNEL, OUTER],
         Layout::ChannelsLast => [CHANNEL, WIDTH, WIDTH + 1, WIDTH + 2, OUTER],
-    };
+    }
+}
+
+fn packed_strides(sizes: [u64; 5], innermost_first: [usize; 5]) -> [u64; 5] {
     let (mut strides, mut step) = ([0; 5], 1);
     for axis in innermost_first {
         strides[axis] = step;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use warpweft_kernels::table::Entry;
 
 use super::problem::Problem;
+use super::winograd::Transform;
 use crate::arch::Target;
 use crate::launch::Queue;
 use crate::{Algorithm, Pass, RawOperands, Result};
@@ -20,6 +21,11 @@ pub(super) trait Recipe: Debug + Display + Send + Sync {
 
     fn workspace_bytes(&self) -> u64 {
         0
+    }
+
+    /// The launch that makes what its runs take in place of the filter, if they take anything but a copy.
+    fn filter_transform(&self) -> Option<&Transform> {
+        None
     }
 
     /// Enqueues the launches.

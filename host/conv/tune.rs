@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::problem::Problem;
 use crate::element::with_element;
-use crate::{Buffer, Candidate, Element, Ranking, Result, Stream};
+use crate::{Buffer, Candidate, ConvPlan, Element, Ranking, Result, Stream};
 
 /// How long one timed batch of runs should last.
 const BATCH: Duration = Duration::from_millis(2);
@@ -60,8 +60,12 @@ fn race<T: Element, V: Element>(
     // Enough sets of operands that L2 has forgotten one when its turn comes again.
     let enough = (2.0 * device.l2_bytes() as f64 / problem.bytes_spanned()).ceil().clamp(1.0, MAX_OPERAND_SETS);
     let sets = if device.ordinal().is_some() { enough } else { 1.0 };
-    let mut sets =
-        (0..sets as usize).map(|_| Operands::<T, V>::random(problem, &stream)).collect::<Result<Vec<_>>>()?;
+    // Noise does as well as a transformed filter.
+    let filter_len =
+        candidates.iter().map(|candidate| ConvPlan::new(candidate.clone()).filter_len()).max().unwrap_or(0);
+    let mut sets = (0..sets as usize)
+        .map(|_| Operands::<T, V>::random(problem, filter_len, &stream))
+        .collect::<Result<Vec<_>>>()?;
 
     let mut times = vec![None::<Duration>; candidates.len()];
     let (steps, mut turn) = (ROUNDS * candidates.len(), 0);
@@ -89,11 +93,11 @@ struct Operands<T, V> {
 }
 
 impl<T: Element, V: Element> Operands<T, V> {
-    fn random(problem: &Problem, stream: &Stream) -> Result<Self> {
-        let [input, filter, output] = problem.operands().map(|tensor| tensor.span as usize);
+    fn random(problem: &Problem, filter_len: usize, stream: &Stream) -> Result<Self> {
+        let [input, _, output] = problem.operands().map(|tensor| tensor.span as usize);
         Ok(Self {
             input: noise(stream, input)?,
-            filter: noise(stream, filter)?,
+            filter: noise(stream, filter_len)?,
             output: Buffer::uninitialized(stream, output)?,
         })
     }

@@ -1,9 +1,11 @@
 //! Each pass of a convolution, one result at a time.
 
+mod winograd;
+
 use super::{Expected, Total};
 use crate::conv::Axis;
 use crate::error::require;
-use crate::{Conv, Element, Operand, Pass, Precision, Result};
+use crate::{Algorithm, Conv, Element, Operand, Pass, Precision, Result};
 
 /// One pass of a convolution, computed one result at a time.
 #[derive(Debug)]
@@ -20,6 +22,7 @@ pub struct Convolution<'a, T> {
     group_outputs: usize,
     len: usize,
     precision: Precision,
+    is_winograd: bool,
 }
 
 impl<'a, T: Element> Convolution<'a, T> {
@@ -63,7 +66,14 @@ impl<'a, T: Element> Convolution<'a, T> {
             group_outputs: filter[0] / groups,
             len: conv.shape_of(result)?.iter().product(),
             precision: conv.precision,
+            is_winograd: conv.algorithm == Some(Algorithm::Winograd),
         })
+    }
+
+    /// With the bounds for a plan of this algorithm. Winograd's are wider, as it mixes the elements of a tile.
+    #[must_use]
+    pub fn computed_by(self, algorithm: Algorithm) -> Self {
+        Self { is_winograd: algorithm == Algorithm::Winograd, ..self }
     }
 
     /// The number of results.
@@ -119,6 +129,9 @@ impl<'a, T: Element> Convolution<'a, T> {
                     (0..self.images).for_each(|n| total.add(y(n, g, k, Some(pixel)) * x(n, g, c, under)));
                 }
             }
+        }
+        if self.is_winograd {
+            total.widen_for_winograd(self.tile_magnitude(index));
         }
         Expected::sum(T::DTYPE, self.precision, &total)
     }

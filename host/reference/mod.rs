@@ -61,7 +61,7 @@ pub struct Expected {
 impl Expected {
     /// A sum of products of `dtype`.
     fn sum(dtype: DType, precision: Precision, total: &Total) -> Self {
-        let Total { magnitude, terms, .. } = *total;
+        let Total { magnitude, terms, underflows, .. } = *total;
         // Tensor cores add 16 products at a time and truncate.
         let truncations = if dtype.size() == 2 { terms.min(MAX_CHAIN_TERMS as usize) / 16 } else { 0 };
         let rounds = dtype == DType::F32 && precision == Precision::Tf32;
@@ -69,7 +69,7 @@ impl Expected {
         let tolerance = arithmetic + truncations as f64 * f64::from(f32::EPSILON);
         // A product may underflow, which matters if the sum is then scaled up.
         let least = if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-        Self { dtype, value: total.value(), slack: tolerance * magnitude + least * terms as f64 }
+        Self { dtype, value: total.value(), slack: tolerance * magnitude + least * (terms as f64 + underflows) }
     }
 
     /// The sum of the products of these pairs, which are values of `dtype`: an entry of an SDDMM, or an element of a
@@ -144,6 +144,8 @@ struct Total {
     lost: f64,
     magnitude: f64,
     terms: usize,
+    /// The losses to underflow, beyond one for each term.
+    underflows: f64,
 }
 
 impl Total {
@@ -151,6 +153,14 @@ impl Total {
         let sum = self.sum + term;
         self.lost += if self.sum.abs() >= term.abs() { (self.sum - sum) + term } else { (term - sum) + self.sum };
         (self.sum, self.magnitude, self.terms) = (sum, self.magnitude + term.abs(), self.terms + 1);
+    }
+
+    /// Takes the error to be relative to this magnitude, and to be magnified as Winograd's transforms do.
+    fn widen_for_winograd(&mut self, magnitude: f64) {
+        const MAGNIFICATION: f64 = 4.0;
+        /// The transforms scale their values down against overflow, so they underflow that much sooner.
+        const SCALING: f64 = (1 << 20) as f64;
+        (self.magnitude, self.underflows) = (MAGNIFICATION * magnitude, SCALING * self.terms as f64);
     }
 
     fn value(&self) -> f64 {

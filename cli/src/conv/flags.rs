@@ -81,6 +81,7 @@ pub struct Flags {
 
 impl Flags {
     pub fn refuse_unsupported(&self) -> Result<()> {
+        self.options.refuse_contradictions()?;
         if self.pass == Pass::Forward {
             require!(
                 self.grad.is_none(),
@@ -91,10 +92,6 @@ impl Flags {
                 require!(!given, "{flag} is for the forward pass only, not for --pass {}", spelling(self.pass));
             }
         }
-        require!(
-            self.algorithm != Algorithm::Winograd,
-            "--algorithm winograd is not supported: this version has direct and implicit-gemm"
-        );
         Ok(())
     }
 
@@ -112,9 +109,10 @@ impl Flags {
         let conv = conv.precision(self.options.precision());
         let conv = if self.transposed { conv.transposed() } else { conv };
         match self.algorithm {
-            Algorithm::Auto | Algorithm::Winograd => conv,
+            Algorithm::Auto => conv,
             Algorithm::Direct => conv.algorithm(warpweft::Algorithm::Direct),
             Algorithm::ImplicitGemm => conv.algorithm(warpweft::Algorithm::ImplicitGemm),
+            Algorithm::Winograd => conv.algorithm(warpweft::Algorithm::Winograd),
         }
     }
 
@@ -167,7 +165,6 @@ pub enum Algorithm {
     Auto,
     Direct,
     ImplicitGemm,
-    #[value(hide = true)]
     Winograd,
 }
 

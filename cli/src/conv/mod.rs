@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use warpweft::reference::Convolution;
-use warpweft::{Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Ranking};
+use warpweft::{Algorithm, Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Ranking};
 
 pub use self::flags::Flags;
 use self::flags::Pass;
@@ -70,7 +70,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
         activation: flags.activation(),
     };
     let (output, speed) = job.execute(&plan)?;
-    let verdict = job.judge(&output)?;
+    let verdict = job.judge(&output, plan.candidate().algorithm())?;
     let out = out.filter(|_| verdict.passed());
     let out = out.map(|out| out.replace(|file| npy::write(file, &output))).transpose()?;
     let planned = Report::planned(&device, problem, explain(&ranking), notes);
@@ -141,9 +141,12 @@ impl<T: Element> Job<'_, T> {
         Ok((result, timing::measure(&stream, self.problem.work(), || run(&mut output))?))
     }
 
-    fn judge(&self, output: &Tensor<T>) -> Result<Verdict> {
+    fn judge(&self, output: &Tensor<T>, algorithm: Algorithm) -> Result<Verdict> {
         let reference = Convolution::new(self.conv, self.pass, self.given.each_ref().map(|tensor| &*tensor.values))?;
-        Ok(judge::judge(output, self.problem.reference_cost(), |index| {
+        let reference = reference.computed_by(algorithm);
+        // Winograd's bound looks at nine times as many elements.
+        let cost = self.problem.reference_cost().saturating_mul(if algorithm == Algorithm::Winograd { 10 } else { 1 });
+        Ok(judge::judge(output, cost, |index| {
             let bias = self.bias.as_ref().map_or(0.0, |bias| bias.values[self.problem.channel_of(index)].to_f64());
             reference.at(index).plus(bias).activated(self.activation)
         }))

@@ -27,6 +27,7 @@ use crate::{memory, require, transfer};
 const PLANNING_BYTES_AN_ENTRY: usize = 40;
 
 pub fn run(flags: &Flags) -> Result<()> {
+    flags.options.refuse_contradictions()?;
     flags.refuse_factors_out_of_range()?;
     with_element!(flags.options.dtype, run_as(flags))
 }

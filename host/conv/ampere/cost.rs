@@ -62,7 +62,7 @@ const MEMORY_OVERLAP: f64 = 1.74;
 
 pub(super) fn estimate_us(tiling: &Tiling, lowering: &Lowering, sink: &Sink, target: &Target) -> f64 {
     let Tiling { spec, schedule, stages, parts, resident, blocks } = tiling;
-    let steps = (lowering.mean_sum() / f64::from(spec.step_elements()) / f64::from(*parts)).ceil();
+    let steps = (lowering.gathering.mean_sum / f64::from(spec.step_elements()) / f64::from(*parts)).ceil();
     let turns = schedule.tiles.div_ceil(target.multiprocessors);
     let busy = f64::from(schedule.tiles) / f64::from(turns) / f64::from(target.multiprocessors);
     let step = step_cycles(tiling, lowering, target.arch) * (1.0 + CONTENTION_COST * busy);
@@ -102,7 +102,7 @@ fn step_cycles(Tiling { spec, .. }: &Tiling, lowering: &Lowering, arch: Arch) ->
 
 /// About how many cache lines beyond one a line's worth of terms lies in.
 fn further_lines(lowering: &Lowering) -> f64 {
-    match u64::from(lowering.gather.runs) * RUN_BYTES {
+    match u64::from(lowering.gathering.windowed.runs) * RUN_BYTES {
         tap_bytes @ ..LINE_BYTES => (LINE_BYTES >> tap_bytes.trailing_zeros()) as f64 - 1.0,
         tap_bytes if tap_bytes.is_multiple_of(LINE_BYTES) => 0.0,
         _ => 0.5,

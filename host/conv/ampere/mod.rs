@@ -46,7 +46,7 @@ fn offers_for(product: &Product, arithmetic: Arithmetic, target: &Target) -> Res
     for row in table::conv_ampere::ROWS.iter().filter(|row| suits(&row.spec)) {
         let before = offers.len();
         offers.extend(Tiling::all(row, &lowering, target).into_iter().filter_map(|tiling| {
-            let sink = Sink::new(product, lowering.line, row.spec.rows(), tiling.parts, target)?;
+            let sink = Sink::new(product, lowering.gathering.line, row.spec.rows(), tiling.parts, target)?;
             let estimate_us = cost::estimate_us(&tiling, &lowering, &sink, target);
             let main = Ampere { entry: &row.entry, lowering: lowering.clone(), tiling, estimate_us };
             Some(gemm::offer(product, sink, main))
@@ -91,8 +91,8 @@ impl MainLaunch for Ampere {
             partials: run.partials,
             windowed: Global::new(run.windowed),
             dense: Global::new(run.dense),
-            gather: self.lowering.gather,
-            dense_steps: self.lowering.dense_steps,
+            gather: self.lowering.gathering.windowed,
+            dense_steps: self.lowering.gathering.dense,
             schedule,
             stages,
             patches: spec.patches(stages, persistent),

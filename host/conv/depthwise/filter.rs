@@ -12,8 +12,8 @@ use super::MAX_CHAIN;
 use super::cost::Work;
 use super::stripes::{Stripes, windowed_steps};
 use crate::arch::Target;
-use crate::conv::filter_sum::FilterSum;
 use crate::conv::gemm::{MAX_COUNT, SPATIAL};
+use crate::conv::part_sum::PartSum;
 use crate::conv::problem::{CHANNEL, OUTER};
 use crate::conv::recipe::Recipe;
 use crate::launch::{Grid, Queue};
@@ -41,7 +41,7 @@ pub(super) fn recipes(stripes: Stripes, target: &Target) -> Vec<Arc<dyn Recipe>>
     let [along, second, third] = stripes.order.map(|i| SPATIAL[i]);
     let recipe = |turns: u64| {
         let parts = count.div_ceil(turns * depth);
-        let sum = FilterSum::new(product, [OUTER, along, second, third, CHANNEL], parts, target)?;
+        let sum = PartSum::new(product, [OUTER, along, second, third, CHANNEL], parts, target)?;
         let blocks = Some(kinds * parts).filter(|&blocks| blocks <= MAX_COUNT)?;
         let estimate_us = work.filter_us(blocks, turns, target) + sum.estimate_us();
         let (blocks, part_stripes) = (blocks as u32, (turns * depth) as u32);
@@ -56,7 +56,7 @@ struct Filter {
     radices: [u32; 5],
     blocks: u32,
     part_stripes: u32,
-    sum: FilterSum,
+    sum: PartSum,
     estimate_us: f64,
 }
 

@@ -30,6 +30,7 @@ pub(super) const FAMILY: Family = Family {
 };
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
+    decline_unless!(problem.dtype != DType::F64, "it does not take f64");
     let product = Product::new(problem)?;
     let (narrow, is_filter) = (product.channels().min(product.columns()), product.pass == Pass::Filter);
     decline_unless!(narrow <= MAX_NARROW_CHANNELS, "a group has over {MAX_NARROW_CHANNELS} channels on each side");

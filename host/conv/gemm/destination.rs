@@ -11,7 +11,7 @@ use crate::Pass;
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
 
 /// The result without its operands, as for [`Sink::new`](super::Sink::new).
-pub(super) fn destination(product: &Product, line: u64, tile_rows: u32) -> Option<Destination> {
+pub(in crate::conv) fn destination(product: &Product, line: u64, tile_rows: u32) -> Option<Destination> {
     let rows = Some(product.rows(line)).filter(|&rows| rows <= MAX_COUNT)?;
     let phase_rows = Some(rows.next_multiple_of(tile_rows.into())).filter(|rows| rows * product.phases() < 1 << 31)?;
     let ([_, height, depth], is_filter) = (SPATIAL, product.pass == Pass::Filter);

@@ -4,7 +4,9 @@
 mod bundle;
 mod destination;
 mod fold;
+mod gather;
 mod product;
+mod schedule;
 mod sink;
 mod slide;
 mod split;
@@ -20,7 +22,10 @@ use warpweft_kernels::table::Entry;
 use warpweft_kernels::tile::divisor::Divisor;
 
 use self::bundle::Bundling;
+pub(super) use self::destination::destination;
+pub(super) use self::gather::Gathering;
 pub(super) use self::product::Product;
+pub(super) use self::schedule::{part_counts, schedule};
 pub(super) use self::sink::Sink;
 pub(super) use self::slide::{Slide, greatest_common_divisor};
 pub(super) use self::staging::Runs;

@@ -7,7 +7,7 @@ use super::staging::{Runs, Staging};
 use super::view::SPATIAL;
 use super::{MAX_COUNT, Slide, View};
 use crate::arch::Target;
-use crate::conv::problem::{CHANNEL, OUTER, Problem, WIDTH};
+use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
 use crate::conv::recipe::decline_unless;
 use crate::{DType, Pass, RawOperands};
 
@@ -35,6 +35,8 @@ pub(in crate::conv) struct Product {
     pub result: View,
     pub result_dtype: DType,
     pub staging: Staging,
+    /// As [`Problem::chain_divisor`].
+    pub chain_divisor: u32,
     /// Whether it holds only the phases up to the last with taps, which a second launch weaves into the result.
     pub(super) is_woven: bool,
     /// Whether the taps along the width count as channels.
@@ -46,7 +48,6 @@ pub(in crate::conv) struct Product {
 impl Product {
     /// The product of the operands where they are.
     pub fn new(problem: &Problem) -> Result<Self, String> {
-        decline_unless!(problem.dtype != DType::F64, "it does not take f64");
         decline_unless!(problem.operands().iter().all(|tensor| tensor.span > 0), "an operand is empty");
 
         let (pass, groups, size) = (problem.ordinary_pass(), problem.groups, problem.element_bytes());
@@ -70,6 +71,7 @@ impl Product {
             result: View { element_bytes: problem.result_dtype.size() as u64, ..result },
             result_dtype: problem.result_dtype,
             staging: Staging::none(if swapped { [names[1], names[0]] } else { [names[0], names[1]] }),
+            chain_divisor: problem.chain_divisor,
             is_woven: false,
             is_folded: false,
             swapped,
@@ -114,7 +116,7 @@ impl Product {
     }
 
     /// Checks the counts that run over all images, as the rows of a matrix do.
-    pub(super) fn check_rows(&self) -> Result<(), String> {
+    pub fn check_rows(&self) -> Result<(), String> {
         let pixels = self.windowed.elements() / self.channels();
         for (what, count) in [("positions", self.positions().saturating_mul(self.phases())), ("pixels", pixels)] {
             decline_unless!(count <= MAX_COUNT, "there are {count} {what}, and it counts to {MAX_COUNT}");
@@ -183,7 +185,20 @@ impl Product {
 
     /// The columns of a group.
     pub fn columns(&self) -> u64 {
-        self.result.sizes[if self.pass == Pass::Filter { OUTER } else { CHANNEL }]
+        self.result.sizes[self.column_axis()]
+    }
+
+    /// The result's axis of columns, which the groups divide.
+    pub fn column_axis(&self) -> usize {
+        if self.pass == Pass::Filter { OUTER } else { CHANNEL }
+    }
+
+    /// The same product, whose result is packed with its axes in this order, innermost first.
+    pub fn with_packed_result(&self, order: [usize; 5]) -> Self {
+        let (mut sizes, axis) = (self.result.sizes, self.column_axis());
+        sizes[axis] *= self.groups;
+        let result = View::of(&Tensor::packed_in_order(sizes, order), axis, self.groups, self.result.element_bytes);
+        Self { result, ..self.clone() }
     }
 
     /// The taps of all phases.

@@ -37,13 +37,13 @@ impl Slide {
     }
 
     /// The window over the input.
-    pub(super) fn forward(axis: &Axis) -> Self {
+    pub fn forward(axis: &Axis) -> Self {
         let &Axis { input, taps, stride, dilation, before, output } = axis;
         Self { positions: output, taps, lower: -(before as i64), stride, dilation, ..Self::pointwise(input) }
     }
 
     /// The reversed window over the output's gradient.
-    pub(super) fn backward(axis: &Axis) -> Self {
+    pub fn backward(axis: &Axis) -> Self {
         let &Axis { input, taps, stride, dilation, before, output } = axis;
         let overhang = ((taps - 1) * dilation) as i64 - before as i64;
         let (lower, skew) = (-overhang.div_euclid(stride as i64), overhang.rem_euclid(stride as i64) as u64);

@@ -22,7 +22,7 @@ pub(in crate::conv) struct View {
 
 impl View {
     /// One of the `groups` that divide a tensor along `axis`.
-    pub(super) fn of(tensor: &Tensor, axis: usize, groups: u64, element_bytes: u64) -> Self {
+    pub fn of(tensor: &Tensor, axis: usize, groups: u64, element_bytes: u64) -> Self {
         let mut sizes = tensor.sizes;
         sizes[axis] /= groups;
         Self {
@@ -105,7 +105,7 @@ impl View {
     }
 
     /// A filter with its input and output channels exchanged.
-    pub(super) fn transposed(mut self) -> Self {
+    pub fn transposed(mut self) -> Self {
         self.sizes.swap(OUTER, CHANNEL);
         self.strides.swap(OUTER, CHANNEL);
         self

@@ -7,6 +7,7 @@
 use warpweft_kernels::ops::conv_hopper::ROW_BYTES;
 use warpweft_kernels::pipeline::destination::{Destination, Vectors};
 use warpweft_kernels::pipeline::drain::BLOCK_ROWS;
+use warpweft_kernels::tile::product::Arithmetic;
 
 use super::lowering::Lowering;
 use super::tiling::{Panels, Tiling, strip_copies};
@@ -42,6 +43,14 @@ const DRAINED_BYTES_PER_CYCLE: [f64; 5] = [59.9, 42.8, 10.2, 16.7, 0.45];
 const SPACED_DRAIN_COST: f64 = 0.521;
 /// The extra cost of products whose rows pass through registers, when consumers share a tile and when they take turns.
 const FRAGMENT_COSTS: [f64; 2] = [0.0801, 1.32];
+/// What the three products of a split slice take for each column.
+const SPLIT_COLUMN_CYCLES: f64 = 1.6;
+/// What loading and splitting its rows adds, when they lie along the reduction and when across it.
+const SPLIT_FRAGMENT_CYCLES: [f64; 2] = [30.0, 40.0];
+/// What splitting a column of a panel adds to a step.
+const SPLIT_PANEL_CYCLES: f64 = 1.0;
+/// The waits of one consumer in a step, which the others partly fill.
+const SPLIT_STEP_CYCLES: f64 = 300.0;
 /// What a consumer spends on a tile besides multiplying and draining, when consumers take turns.
 const TURN_CYCLES: f64 = 317.0;
 /// The gap on the tensor cores between two consumers' turns.
@@ -91,6 +100,7 @@ pub(super) struct Work {
     takes_turns: bool,
     resident: bool,
     through_registers: bool,
+    is_split: bool,
     /// The size of a strip, and the steps that it serves.
     strip: [f64; 2],
     panel_bytes: f64,
@@ -146,8 +156,9 @@ impl Work {
             takes_turns: schedule.take_turns != 0,
             resident: tiling.panels == Panels::Resident,
             through_registers: lowering.transposed[0] && product.windowed.element_bytes > 2,
+            is_split: spec.arithmetic == Arithmetic::SplitTf32,
             strip: [f64::from(copies * buffers.copy_bytes) / f64::from(tile_kinds), lowering.strip_steps().into()],
-            panel_bytes: buffers.panel_slots.size().into(),
+            panel_bytes: buffers.panel_bytes.into(),
             ragged: [product.windowed, product.dense]
                 .map(|view| !view.strides.into_iter().filter(|&stride| stride > 1).all(whole_lines)),
             copies: f64::from(copies) / f64::from(tile_kinds * lowering.strip_steps())
@@ -194,13 +205,20 @@ impl Work {
         let fragments = if self.through_registers { 1.0 + FRAGMENT_COSTS[usize::from(self.takes_turns)] } else { 1.0 };
         // A product takes the tensor cores a cycle for two columns, and shared memory a cycle for four.
         let product = soft_max(SHARPNESS, [self.columns / 2.0, STRIP_READ_CYCLES + self.columns / 4.0]);
-        let multiply = self.products * lockstep * fragments * product;
+        let multiply = if self.is_split { self.split_cycles() } else { self.products * lockstep * fragments * product };
         let ragged = [0, 1].map(|i| if self.ragged[i] { 1.0 + RAGGED_COPY_COSTS[i] } else { 1.0 });
         let copied = ragged[0] * self.strip[0] / self.strip[1] + ragged[1] * panel_bytes;
         let issue = STEP_CYCLES[usize::from(self.sums_positions)] + ISSUE_CYCLES * self.copies;
         let latency = COPY_LATENCY_CYCLES / (self.stages - 2.0);
         let step = soft_max(SHARPNESS, [multiply, copied / COPY_BYTES_PER_CYCLE, issue, latency]);
         self.turn_steps * (step + CONTENTION_CYCLES * self.busy * copied / 100.0)
+    }
+
+    /// What a step of split products takes, given its operands.
+    fn split_cycles(&self) -> f64 {
+        let fragment = SPLIT_FRAGMENT_CYCLES[usize::from(self.through_registers)];
+        let busy = self.products * (SPLIT_COLUMN_CYCLES * self.columns + fragment);
+        busy + SPLIT_STEP_CYCLES / self.consumers + SPLIT_PANEL_CYCLES * self.columns
     }
 
     fn drain_cycles(&self) -> f64 {

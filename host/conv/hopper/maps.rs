@@ -1,6 +1,5 @@
 //! What TMA can address, and the tensor maps of a lowering.
 
-use warpweft_kernels::instr::mma::Format;
 use warpweft_kernels::ops::conv_hopper::ROW_BYTES;
 
 use super::lowering::Lowering;
@@ -127,7 +126,7 @@ fn layout(product: &Product, length: u64, outer: &[(u64, u64)], copy: MapCopy) -
             .map(|&(size, step)| if size > 1 { step * element_bytes } else { RUN_BYTES })
             .collect(),
         swizzle_bytes: ROW_BYTES,
-        rounds_to_tf32: product.format() == Format::Tf32,
+        rounds_to_tf32: false,
         copy,
     }
 }

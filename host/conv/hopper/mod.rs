@@ -11,16 +11,17 @@ use std::sync::Arc;
 
 use warpweft_kernels::ops::conv_hopper::Params;
 use warpweft_kernels::table::{Entry, conv_hopper::ROWS};
+use warpweft_kernels::tile::product::Arithmetic;
 
 use self::cost::Work;
 use self::lowering::Lowering;
 use self::tiling::Tiling;
 use super::gemm::{self, MainLaunch, Product, Run, Sink};
 use super::problem::Problem;
-use super::recipe::{Family, Offer, decline_unless};
+use super::recipe::{Family, Offer};
 use crate::arch::Target;
-use crate::launch::{Grid, Queue};
-use crate::{Algorithm, DType, Pass, Precision, Result, Tier};
+use crate::launch::{Grid, MapLayout, Queue};
+use crate::{Algorithm, Pass, Result, Tier};
 
 pub(super) const FAMILY: Family = Family {
     name: "conv_hopper",
@@ -31,16 +32,15 @@ pub(super) const FAMILY: Family = Family {
 
 fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
     target.admit(Tier::Sm90a)?;
-    let rounds = problem.dtype == DType::F32 && problem.precision != Precision::Tf32;
-    decline_unless!(!rounds, "it rounds f32 to TF32, which the precision does not allow");
-    gemm::offers(problem, target, |product| offers_for(product, target))
+    let arithmetic = problem.tensor_core_arithmetic()?;
+    gemm::offers(problem, target, |product| offers_for(product, arithmetic, target))
 }
 
-fn offers_for(product: &Product, target: &Target) -> Result<Vec<Offer>, String> {
+fn offers_for(product: &Product, arithmetic: Arithmetic, target: &Target) -> Result<Vec<Offer>, String> {
     let lowerings: Vec<_> = forms::lowerings(product, target)?.into_iter().map(Arc::new).collect();
 
     let mut offers = Vec::new();
-    for row in ROWS.iter().filter(|row| row.spec.format == product.format()) {
+    for row in ROWS.iter().filter(|row| (row.spec.format, row.spec.arithmetic) == (product.format(), arithmetic)) {
         let before = offers.len();
         for lowering in &lowerings {
             offers.extend(Tiling::all(row.spec, lowering, target).into_iter().filter_map(|tiling| {
@@ -88,16 +88,19 @@ impl MainLaunch for Hopper {
 
     unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
         let Self { lowering, tiling, .. } = self;
+        let rounds_to_tf32 = tiling.spec.arithmetic == Arithmetic::Tf32;
+        let map = |layout, address| queue.tensor_map(&MapLayout { rounds_to_tf32, ..layout }, address);
         let params = Params {
-            windowed: queue.tensor_map(&maps::windowed(lowering, tiling.schedule.tile_rows), run.windowed)?,
-            dense: queue.tensor_map(&maps::dense(lowering, tiling.spec.columns), run.dense)?,
+            windowed: map(maps::windowed(lowering, tiling.schedule.tile_rows), run.windowed)?,
+            dense: map(maps::dense(lowering, tiling.spec.columns), run.dense)?,
             destination: run.destination,
             partials: run.partials,
             window: lowering.window,
-            sources: lowering.sources(),
+            sources: lowering.sources(tiling.buffers.strip_slots.count()),
             reduction: lowering.reduction(tiling.parts),
             schedule: tiling.schedule,
             buffers: tiling.buffers,
+            unused: [0; 2],
         };
         let grid = Grid {
             shared_bytes: tiling.shared_bytes(),

@@ -5,7 +5,7 @@ use std::fmt;
 use warpweft_kernels::ops::conv_hopper::{Buffers, GROUP_WARPS, ROW_BYTES, Schedule, Spec};
 use warpweft_kernels::pipeline::drain::PATCH_BYTES;
 use warpweft_kernels::pipeline::ring::{STAGE_BYTES, Slots};
-use warpweft_kernels::tile::divisor::Divisor;
+use warpweft_kernels::tile::{divisor::Divisor, product::Arithmetic};
 
 use super::lowering::Lowering;
 use crate::arch::{MAX_CHAIN_TERMS, Target};
@@ -22,6 +22,7 @@ const MIN_PART_STEPS: u32 = 4;
 /// A filter's gradient may have more tiles than multiprocessors, and still too few to share out evenly. Its parts may
 /// then fill up to so many rounds.
 const MAX_ROUNDS: u32 = 6;
+const WIDE_GROUP_BYTES: u64 = 512;
 const SWIZZLE_PERIOD_BYTES: u32 = 8 * ROW_BYTES;
 
 /// How panels reach shared memory.
@@ -58,14 +59,17 @@ impl Tiling {
     /// Every tiling that is legal and could be the best.
     pub fn all(spec: Spec, lowering: &Lowering, target: &Target) -> Vec<Self> {
         let strips = lowering.phase_steps() / lowering.strip_steps();
-        let chain_strips = (MAX_CHAIN_TERMS / lowering.step() / lowering.strip_steps()).max(1);
+        let chain_strips =
+            (MAX_CHAIN_TERMS / lowering.product.chain_divisor / lowering.step() / lowering.strip_steps()).max(1);
         let (parts, mut tilings) = (strips.div_ceil(chain_strips), Vec::new());
         let tiling = |choice| Self::new(choice, lowering, target);
-        for take_turns in [false, true] {
+        // Consumers of split products alternate within each step, and a split panel does not outlast its step.
+        let is_split = spec.arithmetic == Arithmetic::SplitTf32;
+        for take_turns in [false].into_iter().chain((!is_split).then_some(true)) {
             let choice = Choice { spec, take_turns, panels: Panels::Streamed, all_phases: true, parts };
             let Some(mut whole) = tiling(choice) else { continue };
             tilings.push(whole);
-            if !lowering.sums_positions() {
+            if !lowering.sums_positions() && !is_split {
                 tilings.extend(tiling(Choice { panels: Panels::Resident, ..choice }));
             }
 
@@ -118,11 +122,14 @@ impl Tiling {
             && lowering.strip_steps() * lowering.step() <= MAX_CHAIN_TERMS;
         // Resident panels have a slot for each step of a tile.
         let suitable = panels == Panels::Streamed || (tiles > blocks && parts == 1 && product.has_every_tap());
+        // Narrow groups share cache lines, and so go together. Wide ones go apart, so that one's filter stays in L2.
+        let is_wide = product.channels() * product.windowed.element_bytes >= WIDE_GROUP_BYTES;
+        let groups = if is_wide && panels == Panels::Streamed { [1, groups] } else { [groups, 1] };
         let schedule = Schedule {
             tiles,
             blocks,
             column_tiles: Divisor::new(column_tiles),
-            groups: Divisor::new(groups),
+            groups: groups.map(Divisor::new),
             row_tiles: Divisor::new(row_tiles),
             phase_runs: Divisor::new(phase_runs),
             run_phases,
@@ -146,7 +153,7 @@ pub(super) fn strip_copies(lowering: &Lowering, tile_rows: u32) -> impl Iterator
 }
 
 fn end_of(buffers: &Buffers) -> u32 {
-    buffers.barriers + buffers.stages.count() * STAGE_BYTES
+    buffers.barriers.max(buffers.split_barriers) + buffers.stages.count() * STAGE_BYTES
 }
 
 /// The layout with the most stages that fits.
@@ -164,21 +171,26 @@ fn deepest_buffers(
     let copy_pitch = copy_bytes.next_multiple_of(SWIZZLE_PERIOD_BYTES);
     let strip_slot_bytes = strip_copies(lowering, tile_rows).max()? * copy_pitch;
     let panel_bytes = spec.columns.next_multiple_of(if panels_transposed { step } else { 1 }) * ROW_BYTES;
+    let is_split = spec.arithmetic == Arithmetic::SplitTf32;
+    let panel_slot_bytes = if is_split { 2 * panel_bytes } else { panel_bytes };
     let layout = |stages: u32| {
         let strip_slots = (stages - 1).div_ceil(lowering.strip_steps()) + 1;
         let panel_slots = if panels == Panels::Resident { lowering.steps() } else { stages };
         let first_panel = strip_slots * strip_slot_bytes;
-        let panels_bytes = panel_slots.checked_mul(panel_bytes).filter(|&bytes| bytes < target.shared_bytes)?;
+        let panels_bytes = panel_slots.checked_mul(panel_slot_bytes).filter(|&bytes| bytes < target.shared_bytes)?;
+        let barriers = first_panel + panels_bytes + spec.consumers * GROUP_WARPS * PATCH_BYTES;
         let buffers = Buffers {
             stages: Slots::new(Divisor::new(stages), STAGE_BYTES),
             strip_slots: Slots::new(Divisor::new(strip_slots), strip_slot_bytes),
-            panel_slots: Slots::new(Divisor::new(panel_slots), panel_bytes),
+            panel_slots: Slots::new(Divisor::new(panel_slots), panel_slot_bytes),
+            panel_bytes,
             resident: (panels == Panels::Resident).into(),
             copy_bytes,
             copy_pitch,
             panels: first_panel,
             patches: first_panel + panels_bytes,
-            barriers: first_panel + panels_bytes + spec.consumers * GROUP_WARPS * PATCH_BYTES,
+            barriers,
+            split_barriers: if is_split { barriers + stages * STAGE_BYTES } else { 0 },
         };
         (strip_slots <= MAX_STRIP_SLOTS && end_of(&buffers) <= target.shared_bytes).then_some(buffers)
     };

@@ -12,8 +12,8 @@ use super::cost::Work;
 use super::layout::{self, Layout};
 use super::tiling::{Share, Tiling, evened};
 use crate::arch::{MAX_CHAIN_TERMS, Target};
-use crate::conv::filter_sum::FilterSum;
 use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL, divisor};
+use crate::conv::part_sum::PartSum;
 use crate::conv::problem::{CHANNEL, OUTER};
 use crate::conv::recipe::{Recipe, shortlist};
 use crate::launch::{Grid, Queue};
@@ -42,7 +42,7 @@ struct Way {
     job_radices: [u64; 3],
     sharers: u64,
     share: Share,
-    sum: FilterSum,
+    sum: PartSum,
     estimate_us: f64,
 }
 
@@ -74,7 +74,7 @@ impl Way {
         let work = Work { shape, blocks, resident, jobs: jobs.div_ceil(rounds) * sharers, steps };
         let job_radices = [row_tiles, column_tiles, tiling.bundles];
         let [width, height, depth] = SPATIAL;
-        let sum = FilterSum::new(product, [CHANNEL, width, height, depth, OUTER], share.blocks * sharers, target)?;
+        let sum = PartSum::new(product, [CHANNEL, width, height, depth, OUTER], share.blocks * sharers, target)?;
         let estimate_us = work.filter_us(product, &patches, share, target) + sum.estimate_us();
         Some(Self { tiling, patches, bounds, radices, job_radices, sharers, share, sum, estimate_us })
     }

@@ -142,18 +142,22 @@ impl<T: Pod> Global<T> {
         }
     }
 
-    /// Reads a value of 2 or 4 bytes if `wanted`, and otherwise yields zero. Unlike a branch, this lets loads overlap.
+    /// Reads a value of up to 8 bytes if `wanted`, and otherwise yields zero. Unlike a branch, this lets loads overlap.
     ///
     /// # Safety
     ///
     /// If `wanted`, as [`Self::load`].
     #[inline(always)]
     pub unsafe fn load_if(self, wanted: bool) -> T {
-        const { assert!(matches!(size_of::<T>(), 2 | 4), "a predicated load moves 2 or 4 bytes") };
+        const { assert!(matches!(size_of::<T>(), 2 | 4 | 8), "a predicated load moves 2, 4 or 8 bytes") };
         instruction! {
             gpu: if size_of::<T>() == 2 {
                 core::mem::transmute_copy(&asm_value!(reg16: u16,
                     "{{ .reg .pred p; setp.ne.b32 p, {w}, 0; mov.b16 {out}, 0; @p ld.global.b16 {out}, [{a}]; }}",
+                    w = in(reg32) u32::from(wanted), a = in(reg64) self.address))
+            } else if size_of::<T>() == 8 {
+                core::mem::transmute_copy(&asm_value!(reg64: u64,
+                    "{{ .reg .pred p; setp.ne.b32 p, {w}, 0; mov.b64 {out}, 0; @p ld.global.b64 {out}, [{a}]; }}",
                     w = in(reg32) u32::from(wanted), a = in(reg64) self.address))
             } else {
                 core::mem::transmute_copy(&asm_value!(reg32: u32,
@@ -205,18 +209,21 @@ impl<T: Pod> Global<T> {
         }
     }
 
-    /// Writes a value of 2 or 4 bytes if `wanted`. Unlike a branch, this lets the work for many stores overlap.
+    /// Writes a value of up to 8 bytes if `wanted`. Unlike a branch, this lets the work for many stores overlap.
     ///
     /// # Safety
     ///
     /// If `wanted`, as [`Self::store`].
     #[inline(always)]
     pub unsafe fn store_if(self, wanted: bool, value: T) {
-        const { assert!(matches!(size_of::<T>(), 2 | 4), "a predicated store moves 2 or 4 bytes") };
+        const { assert!(matches!(size_of::<T>(), 2 | 4 | 8), "a predicated store moves 2, 4 or 8 bytes") };
         instruction! {
             gpu: if size_of::<T>() == 2 {
                 asm!("{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p st.global.b16 [{}], {}; }}", in(reg32) u32::from(wanted),
                     in(reg64) self.address, in(reg16) core::mem::transmute_copy::<T, u16>(&value))
+            } else if size_of::<T>() == 8 {
+                asm!("{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p st.global.b64 [{}], {}; }}", in(reg32) u32::from(wanted),
+                    in(reg64) self.address, in(reg64) core::mem::transmute_copy::<T, u64>(&value))
             } else {
                 asm!("{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p st.global.b32 [{}], {}; }}", in(reg32) u32::from(wanted),
                     in(reg64) self.address, in(reg32) core::mem::transmute_copy::<T, u32>(&value))

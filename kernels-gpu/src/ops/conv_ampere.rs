@@ -1,23 +1,19 @@
 //! Convolution from Ampere on: an implicit matrix product on `mma.sync`.
 //!
 //! A block works on one tile of one part of the product at a time, and each warp on a rectangle of its sums. All
-//! threads gather both operands with `cp.async`, in *runs* of 16 bytes, into a ring of stages. Padding arrives as
+//! threads [gather](crate::pipeline::gather) both operands with `cp.async`, in *runs* of 16 bytes, into a ring of stages. Padding arrives as
 //! zeros. A tile's first copies start before the sums of the tile before are stored.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`schedule`] | Which block has which tile |
-//! | [`gather`] | Where a run of the windowed operand lies, and whether it is padding |
 //! | `feed` | What a step copies, in each pass |
 //! | `panel` | An operand's share of a stage, and its way into fragments |
 //! | `main_loop` | The ring of stages and the products |
 //! | `store` | From the sums to the result |
 
 mod feed;
-pub mod gather;
 mod main_loop;
 mod panel;
-pub mod schedule;
 mod store;
 
 use core::marker::PhantomData;
@@ -25,14 +21,13 @@ use core::marker::PhantomData;
 use bytemuck::{Pod, Zeroable};
 
 use self::feed::{AlongPositions, AlongTerms, NewFeed};
-use self::gather::Gather;
 use self::main_loop::{ZEROS, fill_ring, multiply};
-use self::schedule::Schedule;
 use crate::instr::mma::{Format, Operand};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{entry::Arguments, global::Global, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
-use crate::pipeline::{destination::Destination, partials::Partials};
+use crate::pipeline::gather::{DenseSteps, Gather};
+use crate::pipeline::{destination::Destination, partials::Partials, schedule::Schedule};
 use crate::tile::product::{Arithmetic, Product};
 
 /// What one copy moves.
@@ -68,28 +63,6 @@ pub struct Params {
     pub stages: u32,
     /// Where warps store their sums through: see [`Spec::patches`].
     pub patches: u32,
-}
-
-/// The strides of the dense operand.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct DenseSteps {
-    /// The offset of a filter's first tap in the window's order.
-    pub origin: u32,
-    /// From one tap of the window, or one position, to the next along each axis.
-    pub axes: [u32; 3],
-    /// From one of a phase's taps to the next along each axis.
-    pub taps: [u32; 3],
-    /// From one run of a filter's channels to the next.
-    pub run: u32,
-    /// From one image to the next.
-    pub image: u32,
-    /// From one group to the next.
-    pub group: u32,
-    /// From one of a filter's rows of runs to the next: a column or, if it is transposed, a channel.
-    pub row: u32,
-    /// Nonzero if a filter's runs go along the product's columns.
-    pub transposed: u32,
 }
 
 /// What the planner knows of a kernel.
@@ -234,7 +207,12 @@ unsafe fn work<K: Variant, F: NewFeed>(p: &Params) {
     loop {
         let (seat, mut next) = (Seat::new(), None);
         if index < p.schedule.tiles {
-            let tile = p.schedule.tile(index, &K::SPEC, &p.destination.pixels);
+            let tile = p.schedule.tile(
+                index,
+                [K::SPEC.rows(), K::SPEC.columns()],
+                &p.destination.pixels,
+                !K::SPEC.sums_positions,
+            );
             let feed = F::new(p, &tile, seat);
             if is_transposed::<K>(p) {
                 fill_ring::<K>(p, &feed.transposed(), seat);

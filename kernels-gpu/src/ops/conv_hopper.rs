@@ -22,16 +22,25 @@
 //!
 //! A filter that fits stays in shared memory for all of a block's tiles.
 //!
+//! # Split products
+//!
+//! For f32, three of the producer warps [split](crate::tile::split) each panel where it has landed, and the consumers
+//! split their rows of the strip in registers. They add up each step's products outside the tensor cores, while another
+//! consumer multiplies.
+//!
 //! # Barriers
 //!
 //! A stage is full when its copies have landed, and empty when every warp that reads it has arrived. Strips have slots
-//! of their own, enough that a stage's being empty frees the slot that it loads.
+//! of their own, enough that a stage's being empty frees the slot that it loads. Split products have a second ring,
+//! whose stage is full when the panel has been split.
 
 mod consumer;
+mod fragments;
 mod main_loop;
 mod maps;
 mod params;
 mod positions_feed;
+mod split;
 mod strips;
 mod taps_feed;
 mod tiles;
@@ -49,11 +58,15 @@ use crate::instr::{mbarrier, thread, warp};
 use crate::kernel::{Kernel, Tier};
 pub use crate::pipeline::consumers::{GROUP_WARPS, ROW_BYTES, SLICE_BYTES};
 use crate::pipeline::{consumers::Turns, drain::BLOCK_ROWS, ring::Ring};
-use crate::tile::product::Product;
+use crate::tile::product::{Arithmetic, Product};
 
 /// The elements in a line: the length of a step, and the rows of a band.
 const fn line<P: Product>() -> u32 {
     ROW_BYTES / size_of::<P::Element>() as u32
+}
+
+const fn is_split<P: Product>() -> bool {
+    matches!(P::ARITHMETIC, Arithmetic::SplitTf32)
 }
 
 /// What the planner knows of a [`Hopper`] kernel.
@@ -61,6 +74,8 @@ const fn line<P: Product>() -> u32 {
 pub struct Spec {
     /// What it multiplies.
     pub format: Format,
+    /// How.
+    pub arithmetic: Arithmetic,
     /// The columns of a tile.
     pub columns: u32,
     /// The rows that one consumer sums.
@@ -80,6 +95,7 @@ impl<P: Product, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for
         assert!(matches!(CONSUMERS, 2 | 3), "registers are divided for two or three consumers");
         Spec {
             format: P::Operand::FORMAT,
+            arithmetic: P::ARITHMETIC,
             columns: W::COLUMNS,
             consumer_rows: BLOCKS as u32 * BLOCK_ROWS,
             consumers: CONSUMERS,
@@ -95,18 +111,25 @@ impl<P: Product, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for
         };
         let (warp, first_producer) = (warp::warp_id(), CONSUMERS * GROUP_WARPS);
         let sums_positions = p.sources.feed == Feed::POSITIONS;
+        let feeders = if is_split::<P>() { GROUP_WARPS - split::WARPS } else { GROUP_WARPS };
 
         if warp == first_producer && warp::elect_one() {
             maps.windowed.prefetch();
             maps.dense.prefetch();
-            let producers = if sums_positions { GROUP_WARPS } else { 1 };
+            let producers = if sums_positions { feeders } else { 1 };
             let readers = Turns::<CONSUMERS>::readers(p.schedule.take_turns != 0);
             Ring::init(Shared::base() + p.buffers.barriers, p.buffers.stages.count(), producers, readers);
+            if is_split::<P>() {
+                Ring::init(Shared::base() + p.buffers.split_barriers, p.buffers.stages.count(), split::WARPS, 1);
+            }
             mbarrier::fence_init();
         }
         warp::sync_warp();
         thread::sync_threads();
         thread::launch_dependents();
+        if warp == first_producer && p.sources.prefetched_strips > 0 {
+            taps_feed::prefetch(&p, maps, line::<P>(), W::COLUMNS);
+        }
         thread::wait_for_predecessor();
 
         if warp >= first_producer {
@@ -115,8 +138,10 @@ impl<P: Product, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for
             } else {
                 thread::shrink_registers::<32>()
             }
-            if sums_positions {
-                positions_feed::run(&p, maps, line::<P>(), W::COLUMNS, warp - first_producer);
+            if is_split::<P>() && warp >= first_producer + feeders {
+                split::split_panels(&p, W::COLUMNS, warp - first_producer - feeders);
+            } else if sums_positions {
+                positions_feed::run(&p, maps, line::<P>(), W::COLUMNS, [warp - first_producer, feeders]);
             } else if warp == first_producer {
                 taps_feed::run(&p, maps, line::<P>(), W::COLUMNS);
             }

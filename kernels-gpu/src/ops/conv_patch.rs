@@ -16,7 +16,6 @@
 //! | [`tiles`] | Which block has which tile |
 //! | [`columns`] | Which channel and phase a column of the product is |
 //! | [`pack`] | The launch that lays a filter out as fragments |
-//! | `sums` | The products of fragments |
 //! | [`forward`] | The forward pass and the data gradient |
 //! | [`drain`] | From their sums to the result |
 //! | [`filter`] | The filter's gradient |
@@ -27,7 +26,6 @@ pub mod filter;
 pub mod forward;
 pub mod pack;
 pub mod patch;
-mod sums;
 pub mod tiles;
 
 use crate::instr::warp::LANES;

@@ -14,16 +14,18 @@ pub mod conv_depthwise;
 pub mod conv_direct;
 #[cfg(any(not(one_family), family = "conv_filter"))]
 pub mod conv_filter;
+#[cfg(any(not(one_family), family = "conv_fma"))]
+pub mod conv_fma;
 #[cfg(any(not(one_family), family = "conv_hopper"))]
 pub mod conv_hopper;
 #[cfg(any(not(one_family), family = "conv_patch"))]
 pub mod conv_patch;
-#[cfg(any(not(one_family), family = "filter_sum"))]
-pub mod filter_sum;
 #[cfg(any(not(one_family), family = "import"))]
 pub mod import;
 #[cfg(any(not(one_family), family = "interleave"))]
 pub mod interleave;
+#[cfg(any(not(one_family), family = "part_sum"))]
+pub mod part_sum;
 #[cfg(any(not(one_family), family = "repack"))]
 pub mod repack;
 #[cfg(any(not(one_family), family = "sddmm_gather"))]
@@ -36,3 +38,5 @@ pub mod sddmm_tiles;
 pub mod split_sum;
 #[cfg(any(not(one_family), family = "spmm"))]
 pub mod spmm;
+#[cfg(any(not(one_family), family = "winograd"))]
+pub mod winograd;

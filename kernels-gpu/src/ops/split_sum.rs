@@ -153,7 +153,7 @@ impl Item {
         let (row, column) = (self.row + self.lane / 4, self.column.after(self.lane % 4 * 2));
         let rows = [destination.row_offset(row), destination.row_offset(row + 8)];
         let place = |i: usize| destination.place(rows[i / 2 % 2], column.after((i / 4 * 8 + i % 2) as u32));
-        destination.epilogue.finish_each::<T, N>(sums, place);
+        destination.epilogue.finish_each(sums, place, T::narrow_natively);
     }
 }
 

@@ -3,11 +3,11 @@
 use core::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
-use half::{bf16, f16};
+use half::f16;
 
 use super::activation::activate;
 use crate::instr::global::Global;
-use crate::tile::element::{DType, Element, Packed};
+use crate::tile::element::{DType, Element, Packed, with_summed_element};
 use crate::tile::real::{Real, Scalar};
 
 /// The neighbouring channels that are finished together: one 16-byte access of 16-bit elements, or two of f32.
@@ -83,27 +83,28 @@ impl Epilogue {
         self.output.cast::<T>().offset(place.offset).store(T::narrow(result));
     }
 
-    /// As [`Self::finish`], for the type whose [`DType`] has this `code`, and is not f64.
+    /// As [`Self::finish`], for the type that is summed in `R` and whose [`DType`] has this `code`.
     ///
     /// # Safety
     ///
     /// As [`Self::finish`].
-    pub unsafe fn finish_as(&self, code: u32, sum: f32, place: Place) {
-        match code {
-            code if code == DType::Bf16 as u32 => self.finish::<bf16>(sum, place),
-            code if code == DType::F16 as u32 => self.finish::<f16>(sum, place),
-            _ => self.finish::<f32>(sum, place),
-        }
+    pub unsafe fn finish_as<R: Real>(&self, code: u32, sum: R, place: Place) {
+        with_summed_element!(R, code, T => self.finish::<T>(bytemuck::cast(sum), place));
     }
 
-    /// Finishes and stores each sum that has a `place`. All loads are in flight together (`sm_80`).
+    /// Finishes each sum that has a `place`, and stores it as `narrow` rounds it. All loads are in flight together.
     ///
     /// # Safety
     ///
     /// As [`Self::finish`], for each of those.
-    pub unsafe fn finish_each<T: Packed, const N: usize>(&self, sums: [f32; N], place: impl Places) {
+    pub unsafe fn finish_each<T: Element, const N: usize>(
+        &self,
+        sums: [T::Sum; N],
+        place: impl Places,
+        narrow: impl Fn(T::Sum) -> T,
+    ) {
         let [residual, bias] = self.gather::<T, N>(place);
-        self.scatter::<T, N>(self.apply(sums, residual, bias), place);
+        self.scatter(self.apply(sums, residual, bias), place, narrow);
     }
 
     /// The residual and the bias at each place that there is.
@@ -111,9 +112,9 @@ impl Epilogue {
     /// # Safety
     ///
     /// As [`Self::finish_each`].
-    unsafe fn gather<T: Packed, const N: usize>(&self, place: impl Places) -> [[f32; N]; 2] {
+    unsafe fn gather<T: Element, const N: usize>(&self, place: impl Places) -> [[T::Sum; N]; 2] {
         let load = |operand: Global<u8>, index: fn(Place) -> u64| {
-            let (mut values, mut place) = ([0.0; N], place);
+            let (mut values, mut place) = ([T::Sum::ZERO; N], place);
             if !operand.is_null() {
                 for i in 0..N {
                     let place = place(i);
@@ -125,14 +126,21 @@ impl Epilogue {
         [load(self.residual, |place| place.offset), load(self.bias, |place| place.channel)]
     }
 
+    /// As [`Self::finish_each`], for results that are finished already.
+    ///
     /// # Safety
     ///
     /// As [`Self::finish_each`].
-    unsafe fn scatter<T: Packed, const N: usize>(&self, results: [f32; N], mut place: impl Places) {
+    pub unsafe fn scatter<T: Element, const N: usize>(
+        &self,
+        results: [T::Sum; N],
+        mut place: impl Places,
+        narrow: impl Fn(T::Sum) -> T,
+    ) {
         for i in 0..N {
             let place = place(i);
             let to = self.output.cast::<T>().offset(place.map_or(0, |place| place.offset));
-            to.store_if(place.is_some(), T::narrow_natively(results[i]));
+            to.store_if(place.is_some(), narrow(results[i]));
         }
     }
 
@@ -204,7 +212,7 @@ impl Epilogue {
             None => self.gather::<T, VECTOR>(place),
         };
         let results = self.apply(sums, residual, bias);
-        let Some(offset) = vector else { return self.scatter::<T, VECTOR>(results, place) };
+        let Some(offset) = vector else { return self.scatter(results, place, T::narrow_natively) };
         for access in 0..size_of::<T>() / 2 {
             let mut words = [0; 4];
             for i in 0..4 {

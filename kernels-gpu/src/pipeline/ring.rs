@@ -34,6 +34,12 @@ impl Ring {
         Self { barriers, stage: stages.at(step), parity: stages.count.div_rem(step).0 & 1 }
     }
 
+    /// The same place in a ring of as many stages, whose barriers start there.
+    #[must_use]
+    pub fn beside(self, barriers: Shared) -> Self {
+        Self { barriers, ..self }
+    }
+
     /// Moves to the next step.
     pub fn advance(&mut self) {
         self.parity ^= u32::from(self.stage.advance());

@@ -156,3 +156,23 @@ macro_rules! summed_as_itself {
     )*};
 }
 summed_as_itself!(f32: F32, f64: F64);
+
+/// Evaluates `$body` with `$T` standing for the [`Element`] that is summed in `$R`, and whose [`DType`] has this `$code`.
+macro_rules! with_summed_element {
+    ($R:ty, $code:expr, $T:ident => $body:expr) => {
+        $crate::tile::element::with_summed_element!(@arms $T, $body,
+            f64: size_of::<$R>() == 8,
+            half::bf16: $code == $crate::tile::element::DType::Bf16 as u32,
+            half::f16: $code == $crate::tile::element::DType::F16 as u32)
+    };
+    (@arms $T:ident, $body:expr, $($ty:ty: $condition:expr),*) => {
+        $(if $condition {
+            type $T = $ty;
+            $body
+        } else)* {
+            type $T = f32;
+            $body
+        }
+    };
+}
+pub(crate) use with_summed_element;

@@ -6,3 +6,5 @@ pub mod element;
 pub mod long_sums;
 pub mod product;
 pub mod real;
+pub mod split;
+pub mod sums;

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::element::Packed;
-use crate::instr::mma::{Operand, Tf32, multiply_add};
+use crate::instr::mma::{Operand, Tf32};
 
 /// A [`Product`], as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,34 +53,4 @@ products! {
 /// The bits of what tensor cores drop from an f32 when they read it as TF32. The value itself serves as the high half.
 pub fn low_half(bits: u32) -> u32 {
     (f32::from_bits(bits) - f32::from_bits(bits & !0x1fff)).to_bits()
-}
-
-/// [`low_half`] of each word of a fragment.
-pub fn low_halves<const N: usize>(mut words: [u32; N]) -> [u32; N] {
-    for i in 0..N {
-        words[i] = low_half(words[i]);
-    }
-    words
-}
-
-/// As [`multiply_add`], for f32 as a split product. Infinities and NaN behave as in f32, except where an operand
-/// has all its bits in the low half: such a NaN counts as infinite, and such a subnormal makes NaN of an infinity.
-///
-/// The tensor cores truncate as they add, so they sum only this step.
-///
-/// # Safety
-///
-/// Collective over the warp.
-pub unsafe fn multiply_add_split(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
-    let mut products = [0.0; 4];
-    multiply_add::<Tf32>(&mut products, low_halves(a), b);
-    multiply_add::<Tf32>(&mut products, a, low_halves(b));
-    for e in 0..4 {
-        // An operand that is not finite has NaN for a low half. This drops it, and the high halves decide.
-        products[e] = products[e].max(f32::MIN);
-    }
-    multiply_add::<Tf32>(&mut products, a, b);
-    for e in 0..4 {
-        sums[e] += products[e];
-    }
 }

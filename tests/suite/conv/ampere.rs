@@ -4,7 +4,7 @@ use fastrand::Rng;
 use warpweft::{Conv, DType, Device, Element, Layout, Pass, Precision, Tier, bf16, f16};
 
 use super::case::{Case, Fusion};
-use super::tensor_cores::on_tensor_cores;
+use super::gemm::on_tensor_cores;
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
 use crate::{kernel_names, message, narrowed};
@@ -83,14 +83,18 @@ fn a_sum_longer_than_a_chain_has_parts(device: &Device) {
     {
         let case = Case::<f16>::of_pass(channels_last(conv), pass, Fill::Noise, Fusion::NONE, &mut random);
         assert!(case.ranking(&device).candidates().iter().all(|candidate| candidate.to_string().contains("parts")));
-        case.check_best(&device);
+        case.check_two_of(&["conv_ampere"], &device, &mut random);
     }
 }
 
 fn the_largest_windows_run_and_larger_ones_are_declined(device: &Device) {
     let (device, mut random) = (device.clone().with_max_tier(Tier::Sm80), Rng::with_seed(1));
     let largest = channels_last(Conv::new([1, 1, 3, 4], [1, 1, 64, 64]).padding(31));
-    Case::<bf16>::random(largest, Fill::Integers, Fusion::NONE, &mut random).check_best(&device);
+    Case::<bf16>::random(largest, Fill::Integers, Fusion::NONE, &mut random).check_two_of(
+        &["conv_ampere"],
+        &device,
+        &mut random,
+    );
     let larger = channels_last(Conv::new([1, 1, 70, 70], [1, 1, 65, 33]));
     let ranking = larger.rank(Pass::Forward, DType::Bf16, DType::Bf16, &device).unwrap();
     assert!(message(ranking.best()).contains("over 4096 taps"));
@@ -103,7 +107,10 @@ fn every_row_fits_a_consumer_card() {
     fn rows<T: Element>(conv: &Conv, pass: Pass) -> Vec<String> {
         let case = Case::<T>::of_pass(conv.clone(), pass, Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1));
         let ranking = case.ranking(&narrowed(&Device::emulated(warpweft::Arch::Sm86), 1));
-        let whole = ranking.candidates().iter().filter(|candidate| !candidate.to_string().contains("parts"));
+        let whole = ranking.candidates().iter().filter(|candidate| {
+            let description = candidate.to_string();
+            description.starts_with("conv_ampere") && !description.contains("parts")
+        });
         let checked = whole.inspect(|candidate| drop(case.check(candidate)));
         checked.map(|candidate| candidate.to_string().split(':').next().unwrap().to_owned()).collect()
     }

@@ -1,7 +1,11 @@
 //! One pass of a convolution with its operands and right answers, against which any number of candidates are checked.
 
+use std::cell::OnceCell;
+
 use warpweft::reference::{Convolution, Expected, TF32_NORM_TOLERANCE, norm_tolerance};
-use warpweft::{Activation, Candidate, Conv, Device, Element, Epilogue, Operand, Pass, Precision, Ranking, Stream};
+use warpweft::{
+    Activation, Algorithm, Candidate, Conv, Device, Element, Epilogue, Operand, Pass, Precision, Ranking, Stream,
+};
 
 use crate::tensor::{Fill, Placed};
 
@@ -47,12 +51,13 @@ pub struct Case<T, V = T> {
     /// Indexed by [`Operand`].
     alignments: [usize; 3],
     fusion: Fusion,
-    /// Whether every result must be the nearest value to the right one.
+    /// Whether every result must be the nearest value to the right one, unless it is Winograd's.
     exact: bool,
     operands: [Vec<T>; 2],
     residual: Vec<V>,
     bias: Vec<V>,
-    expected: Vec<Expected>,
+    /// For any other algorithm, and for Winograd.
+    expected: [OnceCell<Vec<Expected>>; 2],
 }
 
 impl<T: Element, V: Element> Case<T, V> {
@@ -85,17 +90,28 @@ impl<T: Element, V: Element> Case<T, V> {
     ) -> Self {
         let fusion = Fusion { bias: fusion.bias && pass != Pass::Filter, ..fusion };
         let shape = conv.shape_of(pass.operands()[2]).unwrap();
-        let (channels, pixels) = (shape[1], shape[2..].iter().product::<usize>());
-        let reference = Convolution::new(&conv, pass, [&operands[0], &operands[1]]).unwrap();
-        let (residual, bias) = (fill.values::<V>(reference.len(), random), fill.values::<V>(channels, random));
-        let expected = (0..reference.len()).map(|i| {
-            let bias = if fusion.bias { bias[i / pixels % channels].to_f64() } else { 0.0 };
-            let sum = reference.at(i).stored_as(V::DTYPE).scaled(fusion.alpha);
-            sum.plus(fusion.beta * residual[i].to_f64()).plus(bias).activated(fusion.activation)
-        });
-        let expected = expected.collect();
+        let (residual, bias) = (fill.values::<V>(shape.iter().product(), random), fill.values::<V>(shape[1], random));
         let exact = fill == Fill::Integers && matches!(fusion.activation, Activation::Identity | Activation::Relu);
-        Self { conv, pass, alignments: [16; 3], fusion, exact, operands, residual, bias, expected }
+        Self { conv, pass, alignments: [16; 3], fusion, exact, operands, residual, bias, expected: Default::default() }
+    }
+
+    fn expected(&self, algorithm: Algorithm) -> &[Expected] {
+        let Self { conv, pass, fusion, operands, residual, bias, .. } = self;
+        self.expected[usize::from(algorithm == Algorithm::Winograd)].get_or_init(|| {
+            let pixels: usize = conv.shape_of(pass.operands()[2]).unwrap()[2..].iter().product();
+            let reference = Convolution::new(conv, *pass, [&operands[0], &operands[1]]).unwrap().computed_by(algorithm);
+            let expected = (0..reference.len()).map(|i| {
+                let bias = if fusion.bias { bias[i / pixels % bias.len()].to_f64() } else { 0.0 };
+                let sum = reference.at(i).stored_as(V::DTYPE).scaled(fusion.alpha);
+                sum.plus(fusion.beta * residual[i].to_f64()).plus(bias).activated(fusion.activation)
+            });
+            expected.collect()
+        })
+    }
+
+    /// Plans for a transformed filter, and transforms it before each run.
+    pub fn with_transformed_filter(self) -> Self {
+        Self { conv: self.conv.transformed_filter(), ..self }
     }
 
     /// Plans for, and places, every operand at this alignment.
@@ -120,9 +136,16 @@ impl<T: Element, V: Element> Case<T, V> {
 
     /// Checks the planner's choice and a random candidate, and returns their descriptions.
     pub fn check_two(&self, device: &Device, random: &mut fastrand::Rng) -> [String; 2] {
+        self.check_two_of(&[""], device, random)
+    }
+
+    /// The same, among the candidates whose descriptions start with one of the `prefixes`.
+    pub fn check_two_of(&self, prefixes: &[&str], device: &Device, random: &mut fastrand::Rng) -> [String; 2] {
         let ranking = self.ranking(device);
-        let best = ranking.best().unwrap_or_else(|error| panic!("{error}\n{:?} of {:?}", self.pass, self.conv));
-        [best, random.choice(ranking.candidates()).unwrap()].map(|candidate| {
+        let suits = |candidate: &&Candidate| prefixes.iter().any(|prefix| candidate.to_string().starts_with(prefix));
+        let candidates: Vec<_> = ranking.candidates().iter().filter(suits).collect();
+        assert!(!candidates.is_empty(), "{:#?}\n{:?} of {:?}", ranking.refusals(), self.pass, self.conv);
+        [candidates[0], random.choice(&candidates).unwrap()].map(|candidate| {
             self.check(candidate);
             candidate.to_string()
         })
@@ -134,7 +157,8 @@ impl<T: Element, V: Element> Case<T, V> {
         let results = self.run(candidate).unwrap_or_else(|error| panic!("{error}\n{context}"));
         let rounds = size_of::<T>() == 4 && self.conv == self.conv.clone().precision(Precision::Tf32);
         let tolerance = if rounds { TF32_NORM_TOLERANCE } else { norm_tolerance(T::DTYPE) };
-        crate::judge::<V>(&results, &self.expected, self.exact, tolerance, &context);
+        let exact = self.exact && candidate.algorithm() != Algorithm::Winograd;
+        crate::judge::<V>(&results, self.expected(candidate.algorithm()), exact, tolerance, &context);
         results
     }
 
@@ -143,7 +167,8 @@ impl<T: Element, V: Element> Case<T, V> {
         Placed::new(stream, values, &shape, &strides, self.alignments[operand as usize])
     }
 
-    fn run(&self, candidate: &Candidate) -> warpweft::Result<Vec<f64>> {
+    /// Runs a candidate, and returns its outputs unchecked.
+    pub fn run(&self, candidate: &Candidate) -> warpweft::Result<Vec<f64>> {
         let plan = candidate.plan()?.typed_mixed::<T, V>()?;
         let (stream, [.., result]) = (plan.device().stream()?, self.pass.operands());
         let Fusion { alpha, beta, residual, bias, activation } = self.fusion;
@@ -160,7 +185,10 @@ impl<T: Element, V: Element> Case<T, V> {
             Residual::Separate => epilogue.residual(beta, separate.view()),
             Residual::InPlace | Residual::None => epilogue.accumulate(beta),
         };
-        plan.run_fused(&stream, first.view(), second.view(), output.view_mut(), epilogue)?;
+        let transforms = self.pass != Pass::Filter && self.conv == self.conv.clone().transformed_filter();
+        let transformed = transforms.then(|| plan.transform_filter(&stream, second.view())).transpose()?;
+        let second = transformed.as_ref().map_or(second.view(), Into::into);
+        plan.run_fused(&stream, first.view(), second, output.view_mut(), epilogue)?;
         Ok(output.values(&stream))
     }
 }

@@ -1,15 +1,20 @@
 //! Every row of Hopper's table, with each feed, operand layout and drain.
 
 use fastrand::Rng;
-use warpweft::{Conv, Device, Element, Layout, Pass, bf16, f16};
+use warpweft::{Conv, Device, Element, Layout, Pass, Precision, bf16, f16};
 
 use super::case::{Case, Fusion};
-use super::tensor_cores::on_tensor_cores;
+use super::gemm::on_tensor_cores;
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
 use crate::{kernel_names, narrowed, seeds};
 
-on_both_back_ends!(each_bf16_row_runs_in_each_mode, each_f16_row_runs_in_each_mode, each_tf32_row_runs_in_each_mode);
+on_both_back_ends!(
+    each_bf16_row_runs_in_each_mode,
+    each_f16_row_runs_in_each_mode,
+    each_tf32_row_runs_in_each_mode,
+    each_split_row_runs_in_each_mode
+);
 
 fn each_bf16_row_runs_in_each_mode(device: &Device) {
     each_row_runs_in_each_mode::<bf16>(device, "conv_hopper_bf16");
@@ -21,6 +26,10 @@ fn each_f16_row_runs_in_each_mode(device: &Device) {
 
 fn each_tf32_row_runs_in_each_mode(device: &Device) {
     each_row_runs_in_each_mode::<f32>(device, "conv_hopper_tf32");
+}
+
+fn each_split_row_runs_in_each_mode(device: &Device) {
+    each_row_runs_in_each_mode::<f32>(device, "conv_hopper_split");
 }
 
 /// A problem, and the phrases that the description of a candidate for it must and must not have.
@@ -65,11 +74,18 @@ fn each_row_runs_in_each_mode<T: Element>(device: &Device, prefix: &str) {
     for mut random in seeds(device, 1).map(Rng::with_seed) {
         for (index, Mode { conv, pass, fused, multiprocessors, with, without }) in modes().into_iter().enumerate() {
             let fusion = if fused { Fusion { bias: true, ..Fusion::random(&mut random) } } else { Fusion::NONE };
-            let case = Case::<T>::of_pass(on_tensor_cores(conv), pass, Fill::Noise, fusion, &mut random);
+            let is_split = prefix.ends_with("split");
+            let with = if is_split && ["resident", "in turns"].contains(&with) { "shared" } else { with };
+            let conv = on_tensor_cores(conv).precision(if is_split { Precision::Full } else { Precision::Tf32 });
+            let case = Case::<T>::of_pass(conv, pass, Fill::Noise, fusion, &mut random);
             let ranking = case.ranking(&narrowed(device, multiprocessors));
             // The emulator is slow, so there the three types share out each tile's modes.
-            let stride = if device.ordinal().is_some() { 1 } else { 3 };
+            let stride = if device.ordinal().is_some() || is_split { 1 } else { 3 };
             for row in rows.iter().skip((index + T::DTYPE as usize) % stride).step_by(stride) {
+                // A copy holds at most 256 channels of planes that are read in place.
+                if (pass, without) == (Pass::Filter, "repacked") && row.contains("split_3x128") {
+                    continue;
+                }
                 let suits = |text: String| {
                     text.starts_with(&format!("{row}:")) && text.contains(with) && !text.contains(without)
                 };

@@ -3,6 +3,8 @@
 mod ampere;
 mod bias;
 mod case;
+mod fma;
+mod gemm;
 mod geometries;
 mod gradients;
 mod hopper;
@@ -11,4 +13,5 @@ mod large;
 mod narrow;
 mod planning;
 mod regressions;
-mod tensor_cores;
+mod split;
+mod winograd;

@@ -53,7 +53,7 @@ mod on_paper {
     }
 
     #[test]
-    fn a_declined_problem_falls_to_the_general_kernel_with_a_reason() {
+    fn a_declined_problem_falls_to_the_fma_units_with_a_reason() {
         let hopper = Device::emulated(Arch::Sm90);
         let layer = || layer().precision(warpweft::Precision::Strict);
         for (dtype, device, reason) in [
@@ -63,10 +63,8 @@ mod on_paper {
             (DType::F16, &hopper.clone().with_max_tier(Tier::Sm70), "the device is limited to sm_70"),
         ] {
             let ranking = layer().rank(Pass::Forward, dtype, dtype, device).unwrap();
-            assert_eq!(ranking.best().unwrap().algorithm(), Algorithm::Direct);
+            assert!(ranking.best().unwrap().to_string().starts_with("conv_fma"));
             assert!(ranking.refusals().iter().any(|refusal| refusal.reason.contains(reason)), "{ranking:?}");
-            let forced = layer().algorithm(Algorithm::ImplicitGemm).rank(Pass::Forward, dtype, dtype, device).unwrap();
-            assert!(message(forced.best()).contains(reason));
         }
     }
 

@@ -4,6 +4,8 @@ use fastrand::Rng;
 use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
 
 use super::case::{Case, Fusion, Residual};
+use super::gemm::TENSOR_CORES;
+use crate::TIERS;
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
 
@@ -68,7 +70,7 @@ fn geometry_at_the_copy_engines_limits_stays_on_tensor_cores(device: &Device) {
         Conv::new([2, 8, 1, 1, 400], [8, 8, 1, 1, 2]).dilation(300),
         Conv::new([2, 8, 30, 41], [8, 8, 2, 3]).stride(8),
     ] {
-        noise::<bf16>(conv.layout(Layout::ChannelsLast).algorithm(Algorithm::ImplicitGemm)).check_best(device);
+        noise::<bf16>(conv.layout(Layout::ChannelsLast)).check_two_of(&["conv_hopper"], device, &mut Rng::with_seed(1));
     }
 }
 
@@ -91,8 +93,12 @@ fn an_input_may_be_broadcast(device: &Device) {
 fn unaligned_channels_stay_on_tensor_cores(device: &Device) {
     let [height, width] = if device.ordinal().is_some() { [256, 480] } else { [10, 18] };
     let conv = Conv::new([1, 90, height, width], [45, 90, 2, 2]).stride(2).padding(1).layout(Layout::ChannelsLast);
-    let conv = conv.algorithm(Algorithm::ImplicitGemm);
-    Case::<f16>::of_pass(conv, Pass::Data, Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1)).check_best(device);
+    let mut random = Rng::with_seed(1);
+    Case::<f16>::of_pass(conv, Pass::Data, Fill::Noise, Fusion::NONE, &mut random).check_two_of(
+        TENSOR_CORES,
+        device,
+        &mut random,
+    );
 }
 
 fn thousands_of_groups_run(device: &Device) {
@@ -130,6 +136,9 @@ fn a_million_terms_meet_the_tolerance(device: &Device) {
 
     run::<f32>(device, Algorithm::Direct);
     run::<f16>(device, Algorithm::ImplicitGemm);
+    for tier in TIERS {
+        run::<f32>(&device.clone().with_max_tier(tier), Algorithm::ImplicitGemm);
+    }
 }
 
 /// Tiles multiply rows and channels that are then dropped, and none of them may leak.

@@ -6,12 +6,12 @@
 
 use core::marker::PhantomData;
 
-use super::gather::{Key, Matrix, dot};
 use super::panel::Panel;
-use super::schedule::Tile;
 use super::{Params, Seat, Variant};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{hint::opaque, shared::Shared};
+use crate::pipeline::gather::{Key, Matrix, dot};
+use crate::pipeline::schedule::Tile;
 
 /// The most laps, or sweeps, over a panel of the windowed operand.
 const MAX_KEYS: usize = 16;
@@ -164,7 +164,7 @@ impl<K: Variant, const TRANSPOSED: bool> Feed for AlongTerms<K, TRANSPOSED> {
     fn step(&self, p: &Params, index: u32) -> TermStep {
         let Source { matrix, seat, range: [start, end], dense_origin, .. } = &self.source;
         let first = opaque(start + index * K::SPEC.step_length());
-        let term = matrix.term(&p.gather, first + Self::PANELS[0].lanes_run(seat.lane, 0), *end);
+        let term = matrix.term(&p.gather, [first + Self::PANELS[0].lanes_run(seat.lane, 0), *end], 1);
         let filter = dot(dot(*dense_origin, term.tap, p.dense_steps.taps), [term.run], [p.dense_steps.run]);
         TermStep { key: term.key, filter, left: end.wrapping_sub(first) as i32 }
     }
@@ -213,7 +213,7 @@ impl<K: Variant> NewFeed for AlongPositions<K> {
         let mut terms = [Key::default(); MAX_KEYS];
         for sweep in 0..panel.sweeps() {
             let index = tile.row / K::SPEC.run_elements() + panel.lanes_run(seat.lane, sweep);
-            terms[sweep as usize] = source.matrix.term(&p.gather, index, source.matrix.terms).key;
+            terms[sweep as usize] = source.matrix.term(&p.gather, [index, source.matrix.terms], 1).key;
         }
         Self { source, terms }
     }

@@ -7,14 +7,17 @@
 use super::feed::Feed;
 use super::panel::{FRAGMENT, SLICE_BYTES};
 use super::{MAX_STAGES, MIN_STAGES, Params, Seat, Variant};
-use crate::instr::{cp_async, float, mma, shared::Shared, thread};
-use crate::tile::product::{Arithmetic, Product, multiply_add_split};
+use crate::instr::{cp_async, float, shared::Shared, thread};
+use crate::tile::product::{Arithmetic, Product};
+use crate::tile::sums;
 
 /// The most rows, and the most columns, of a warp in [`FRAGMENT`]s.
 const MAX_FRAGMENTS: usize = 6;
 
 /// A lane's sums, by 16 rows and by 8 columns. What lies beyond the warp's share is never used, and takes no registers.
 pub(super) type Sums = [[[f32; 4]; 2 * MAX_FRAGMENTS]; MAX_FRAGMENTS];
+
+type Running<K> = sums::Sums<<K as Variant>::Product, MAX_FRAGMENTS, { 2 * MAX_FRAGMENTS }>;
 
 pub(super) const ZEROS: Sums = [[[0.0; 4]; 2 * MAX_FRAGMENTS]; MAX_FRAGMENTS];
 
@@ -35,10 +38,10 @@ pub(super) unsafe fn fill_ring<K: Variant>(p: &Params, feed: &impl Feed, seat: S
 ///
 /// Collective over the block, which has called [`fill_ring`]. This warp has done with the last stage.
 pub(super) unsafe fn multiply<K: Variant, F: Feed>(p: &Params, feed: &F, seat: Seat) -> Sums {
-    let mut sums = ZEROS;
+    let mut sums = Running::<K>::ZEROS;
     let (steps, slices, stage_bytes) = (feed.steps(), K::SPEC.step_bytes / SLICE_BYTES, K::SPEC.stage_bytes());
     if steps == 0 {
-        return sums;
+        return ZEROS;
     }
     let (stages, ahead, first) = (p.stages, p.stages - 1, seat.shared);
     let last = first + ahead * stage_bytes;
@@ -62,7 +65,7 @@ pub(super) unsafe fn multiply<K: Variant, F: Feed>(p: &Params, feed: &F, seat: S
     }
     cp_async::wait::<0>();
     thread::sync_threads();
-    sums
+    sums.totals()
 }
 
 /// Starts one of so many `shares` of a step's copies. The last closes their group.
@@ -130,7 +133,7 @@ impl Slice {
     /// # Safety
     ///
     /// Collective over the warp.
-    unsafe fn add_to<K: Variant>(mut self, sums: &mut Sums) {
+    unsafe fn add_to<K: Variant>(mut self, sums: &mut Running<K>) {
         let [down, across] = [K::SPEC.warp_tile[0] / FRAGMENT, K::SPEC.warp_tile[1] / FRAGMENT];
         if K::Product::ARITHMETIC == Arithmetic::Tf32 {
             round(&mut self.rows, down);
@@ -141,11 +144,7 @@ impl Slice {
             for i in 0..down as usize {
                 // Going down and up again, each product shares an operand's registers with the one before.
                 let i = if j % 2 == 0 { i } else { down as usize - 1 - i };
-                if K::Product::ARITHMETIC == Arithmetic::SplitTf32 {
-                    multiply_add_split(&mut sums[i][j], self.rows[i], columns);
-                } else {
-                    mma::multiply_add::<<K::Product as Product>::Operand>(&mut sums[i][j], self.rows[i], columns);
-                }
+                sums.add([i, j], self.rows[i], columns);
             }
         }
     }

@@ -6,13 +6,13 @@
 use core::marker::PhantomData;
 
 use super::main_loop::Sums;
-use super::schedule::Tile;
 use super::{Params, RUN_BYTES, Run, Seat, Spec, Variant};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{global::Global, hint::opaque, shared::Shared};
 use crate::pipeline::destination::{Column, Destination, RowOffset, Vectors};
 use crate::pipeline::epilogue::{Addends, VECTOR};
 use crate::pipeline::partials::{FRAGMENT_COLUMNS, FRAGMENT_ROWS, Partials};
+use crate::pipeline::schedule::Tile;
 use crate::tile::element::{Element, Packed};
 use crate::tile::product::Product;
 

@@ -2,9 +2,12 @@
 
 use bytemuck::Zeroable;
 
+use super::fragments::{Matrices, Words};
+use super::is_split;
 use super::main_loop::{Across, Along, MainLoop};
 use super::params::Params;
-use super::strips::{Bands, Fragments, Rows};
+use super::split::Split;
+use super::strips::{Bands, Rows};
 use super::tiles::Tiles;
 use crate::instr::shared::Shared;
 use crate::instr::wgmma::Width;
@@ -35,17 +38,22 @@ pub(super) unsafe fn run<P: Product, W: Width, const BLOCKS: usize, const CONSUM
             let main_loop = MainLoop::<P, W, BLOCKS>::new(p, &tile, strips_before);
             let sixteen_bits = size_of::<P::Element>() == 2;
             let (rows, bands) = (|| Rows::new(first_row), || Bands::new(p, tile.row, first_row));
+            let words = || Words::<BLOCKS>::new(p, tile.row, first_row, warp);
             let sums = match (p.sources.transposed[0] != 0, p.sources.transposed[1] != 0 && sixteen_bits) {
                 _ if tile.strips == 0 => {
                     turn.wait();
                     turn.pass();
                     Zeroable::zeroed()
                 }
+                (false, _) if is_split::<P>() => {
+                    main_loop.run::<_, Along>(Split::new(Matrices::new(first_row, warp)), turn)
+                }
+                (true, _) if is_split::<P>() => main_loop.run::<_, Along>(Split::new(words()), turn),
                 (false, false) => main_loop.run::<_, Along>(rows(), turn),
                 (false, true) => main_loop.run::<_, Across>(rows(), turn),
                 (true, false) if sixteen_bits => main_loop.run::<_, Along>(bands(), turn),
                 (true, true) => main_loop.run::<_, Across>(bands(), turn),
-                (true, false) => main_loop.run::<_, Along>(Fragments::new(p, tile.row, first_row, warp), turn),
+                (true, false) => main_loop.run::<_, Along>(words(), turn),
             };
             drain.run(&sums, &p.partials, tile.part);
         }

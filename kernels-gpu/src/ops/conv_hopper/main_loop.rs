@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 
 use bytemuck::Zeroable;
 
+use super::is_split;
 use super::params::Params;
 use super::strips::Strips;
 use super::tiles::Tile;
@@ -82,7 +83,7 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
     /// # Safety
     ///
     /// Collective over the warpgroup, once for each of its tiles that has strips.
-    pub unsafe fn run<S: Strips<BLOCKS>, L: Lines>(mut self, strips: S, turn: Turn) -> [W::Registers; BLOCKS] {
+    pub unsafe fn run<S: Strips<W, BLOCKS>, L: Lines>(mut self, mut strips: S, turn: Turn) -> [W::Registers; BLOCKS] {
         let mut sums = [const { Accumulator::<W>::ZERO }; BLOCKS];
         for block in 0..BLOCKS {
             sums[block] = Accumulator::arbitrary();
@@ -95,10 +96,10 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
         loop {
             // A branch among a group's products would make ptxas split the group, hence a loop for each length.
             match if S::SKIPS_SLICES && in_segment >= first_short { reduction.last_slices } else { SLICES } {
-                SLICES => self.multiply_strip::<S, L, SLICES>(&strips, &mut sums),
-                3 => self.multiply_strip::<S, L, 3>(&strips, &mut sums),
-                2 => self.multiply_strip::<S, L, 2>(&strips, &mut sums),
-                _ => self.multiply_strip::<S, L, 1>(&strips, &mut sums),
+                SLICES => self.multiply_strip::<S, L, SLICES>(&mut strips, &mut sums),
+                3 => self.multiply_strip::<S, L, 3>(&mut strips, &mut sums),
+                2 => self.multiply_strip::<S, L, 2>(&mut strips, &mut sums),
+                _ => self.multiply_strip::<S, L, 1>(&mut strips, &mut sums),
             }
             self.strip_slot.advance();
             in_segment = if in_segment + 1 == reduction.segment_strips.get() { 0 } else { in_segment + 1 };
@@ -115,7 +116,7 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
         }
         let mut registers: [W::Registers; BLOCKS] = Zeroable::zeroed();
         for block in 0..BLOCKS {
-            registers[block] = *sums[block].read();
+            registers[block] = strips.total(&mut sums, block);
         }
         registers
     }
@@ -125,9 +126,9 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
     /// # Safety
     ///
     /// As [`Self::run`].
-    unsafe fn multiply_strip<S: Strips<BLOCKS>, L: Lines, const USED: u32>(
+    unsafe fn multiply_strip<S: Strips<W, BLOCKS>, L: Lines, const USED: u32>(
         &mut self,
-        strips: &S,
+        strips: &mut S,
         sums: &mut [Accumulator<W>; BLOCKS],
     ) {
         let p = self.p;
@@ -136,8 +137,9 @@ impl<'a, P: Product, W: Width, const BLOCKS: usize> MainLoop<'a, P, W, BLOCKS> {
         loop {
             let started = self.steps_issued > 0;
             let panel = p.buffers.panels + self.panel_slot.offset;
-            self.ring.wait_full();
-            strips.multiply::<P, W, L, USED>(sums, strip, panel, started);
+            if is_split::<P>() { self.ring.beside(Shared::base() + p.buffers.split_barriers) } else { self.ring }
+                .wait_full();
+            strips.multiply::<P, L, USED>(sums, strip, panel, started);
             if S::STAYS_IN_FLIGHT {
                 // One step stays in flight, so the tensor cores never wait for this warp.
                 wgmma::wait::<1>();

@@ -31,6 +31,8 @@ pub struct Params {
     pub schedule: Schedule,
     /// The layout of shared memory.
     pub buffers: Buffers,
+    /// Fills the size up to the alignment.
+    pub unused: [u32; 2],
 }
 
 /// What the reduction runs over.
@@ -77,6 +79,9 @@ pub struct Sources {
     pub segment_positions: u32,
     /// The segments of an image, for the tiled maps.
     pub image_segments: Divisor,
+    /// The strips that a block fetches into L2 while the launch before it ends. They are summed over taps, and are not
+    /// transposed.
+    pub prefetched_strips: u32,
 }
 
 /// A tile's strips, in blocks of one line's worth of channels or positions.
@@ -99,7 +104,7 @@ pub struct Reduction {
     pub last_slices: u32,
 }
 
-/// The tiles, which blocks take in turn: by part, run of phases, rows, group and, innermost, columns.
+/// The tiles, which blocks take in turn: by part, run of phases, outer group, rows, inner group and, innermost, columns.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {
@@ -109,8 +114,8 @@ pub struct Schedule {
     pub blocks: u32,
     /// The tiles across one group's columns.
     pub column_tiles: Divisor,
-    /// The groups.
-    pub groups: Divisor,
+    /// The inner and the outer groups. One of the two counts is 1.
+    pub groups: [Divisor; 2],
     /// The tiles down one phase.
     pub row_tiles: Divisor,
     /// The runs of phases.
@@ -136,6 +141,8 @@ pub struct Buffers {
     /// The slots for panels: one for each stage or, if they are resident, for each step of a tile. A transposed
     /// panel is whole bands.
     pub panel_slots: Slots,
+    /// The size of a panel. A split one has its low halves behind it.
+    pub panel_bytes: u32,
     /// Nonzero if a block's tiles all have the same panels, and they are loaded once.
     pub resident: u32,
     /// What one copy of the windowed operand moves.
@@ -148,4 +155,6 @@ pub struct Buffers {
     pub patches: u32,
     /// The first barrier.
     pub barriers: u32,
+    /// The first of the second ring's, if products are split.
+    pub split_barriers: u32,
 }

@@ -1,11 +1,11 @@
-//! The four warps that feed a filter's gradient: [`Feed::POSITIONS`](super::Feed::POSITIONS).
+//! The warps that feed a filter's gradient: [`Feed::POSITIONS`](super::Feed::POSITIONS).
 //!
-//! A step takes many copies, each with coordinates to work out, so the warps take every fourth.
+//! A step takes many copies, each with coordinates to work out, so the warps take them in turn.
 
+use super::ROW_BYTES;
 use super::maps::{Maps, Run};
 use super::params::Params;
 use super::tiles::{Tile, Tiles};
-use super::{GROUP_WARPS, ROW_BYTES};
 use crate::instr::{mbarrier::Mbarrier, shared::Shared, tma::TensorMapRef, warp};
 use crate::pipeline::ring::Ring;
 use crate::tile::divisor::digits;
@@ -14,8 +14,8 @@ use crate::tile::divisor::digits;
 ///
 /// # Safety
 ///
-/// Collective over one warpgroup of each block, once the ring is ready. `warp` is the caller's index in it.
-pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32, warp: u32) {
+/// Collective over so many `warps` of each block, once the ring is ready. `warp` is the caller's index among them.
+pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32, [warp, warps]: [u32; 2]) {
     let (base, buffers, sources) = (Shared::base(), &p.buffers, &p.sources);
     let mut ring = Ring::at(base + buffers.barriers, buffers.stages, 0);
     let mut strip_slot = buffers.strip_slots.at(0);
@@ -29,7 +29,7 @@ pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32, warp: 
         let first_copy = copy_of(tile.row);
         let strip_copies =
             if sources.transposed[0] == 0 { 1 } else { copy_of(tile.row + p.schedule.tile_rows - 1) - first_copy + 1 };
-        let bytes = if warp == 0 { strip_copies * buffers.copy_bytes + buffers.panel_slots.size() } else { 0 };
+        let bytes = if warp == 0 { strip_copies * buffers.copy_bytes + buffers.panel_bytes } else { 0 };
 
         for index in tile.first_strip..tile.first_strip + tile.strips {
             let step = Step::new(p, index, line);
@@ -41,7 +41,7 @@ pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32, warp: 
                 while copy < strip_copies {
                     let to = base + strip_slot.offset + copy * buffers.copy_pitch;
                     step.load_strip(p, maps.windowed, &tile, [first_copy + copy, line], (to, done));
-                    copy += GROUP_WARPS;
+                    copy += warps;
                 }
                 // A panel has no more bands than there are warps.
                 let band = copy - strip_copies;

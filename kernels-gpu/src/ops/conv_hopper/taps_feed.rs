@@ -26,7 +26,7 @@ pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32) {
     let in_bands = p.sources.transposed[0] != 0;
     let strip_bytes = if in_bands { buffers.strip_slots.size() } else { buffers.copy_bytes };
     // What a step copies of the filter.
-    let mut streamed_bytes = buffers.panel_slots.size();
+    let mut streamed_bytes = buffers.panel_bytes;
 
     while tiles.are_left(p) {
         let tile = tiles.take(p, columns);
@@ -56,6 +56,22 @@ pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32) {
         if buffers.resident != 0 && tiles.ended_run() {
             streamed_bytes = 0;
         }
+    }
+}
+
+/// Starts fetching the block's first strips into L2, which it may do before the launch ahead of it has ended.
+///
+/// # Safety
+///
+/// Collective over a warp, and strips are not transposed.
+pub(super) unsafe fn prefetch(p: &Params, maps: Maps, line: u32, columns: u32) {
+    let tile = Tiles::new().take(p, columns);
+    let mut strip = Strip::first_of(p, &tile, line);
+    for _ in 0..tile.strips.min(p.sources.prefetched_strips) {
+        if warp::elect_one() {
+            strip.run(p, &tile).prefetch(maps.windowed, p.sources.rank);
+        }
+        strip.advance(line);
     }
 }
 

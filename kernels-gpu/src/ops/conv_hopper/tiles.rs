@@ -44,8 +44,9 @@ impl Tiles {
     pub fn take(&mut self, p: &Params, columns: u32) -> Tile {
         let (schedule, reduction) = (&p.schedule, &p.reduction);
         let (rest, column_tile) = schedule.column_tiles.div_rem(self.next);
-        let (rest, group) = schedule.groups.div_rem(rest);
+        let (rest, inner_group) = schedule.groups[0].div_rem(rest);
         let (rest, row_tile) = schedule.row_tiles.div_rem(rest);
+        let (rest, outer_group) = schedule.groups[1].div_rem(rest);
         let (part, run) = schedule.phase_runs.div_rem(rest);
         let phase = run * schedule.run_phases + self.phase_in_run;
         self.phase_in_run += 1;
@@ -60,7 +61,7 @@ impl Tiles {
         Tile {
             row: row_tile * schedule.tile_rows,
             phase,
-            column: Column { group, index: column_tile * columns },
+            column: Column { group: inner_group + outer_group, index: column_tile * columns },
             part,
             first_strip,
             strips: (strips - first_strip).min(part_strips),

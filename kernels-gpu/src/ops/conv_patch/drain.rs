@@ -12,13 +12,12 @@ use bytemuck::{Pod, Zeroable};
 pub use self::tray::{ELEMENT_BATCH, tray_bytes};
 use super::columns::Columns;
 use super::patch::tabulate;
-use super::sums::Sums;
 use super::tiles::Tiles;
 use super::{FRAGMENT_COLUMNS, Shape};
 use crate::instr::{shared::Shared, warp};
 use crate::pipeline::epilogue::{Epilogue, Place, store_run};
 use crate::tile::divisor::{Divisor, digits};
-use crate::tile::product::Product;
+use crate::tile::{product::Product, sums::Sums};
 
 const PHASE_BITS: u32 = 6;
 const CHANNEL_SHIFT: u32 = 3 * PHASE_BITS;

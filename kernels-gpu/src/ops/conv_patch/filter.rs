@@ -9,13 +9,13 @@ use core::marker::PhantomData;
 use bytemuck::{Pod, Zeroable};
 
 use super::patch::{Chunk, Corner, Patch, Source, land, tabulate};
-use super::sums::Sums;
 use super::tiles::Tiles;
 use super::{FRAGMENT_COLUMNS, FRAGMENT_ROWS, Shape, Spec, THREADS, WARPS};
 use crate::instr::{entry::Arguments, global::Global, hint::opaque, shared::Shared, thread, warp};
 use crate::kernel::{Kernel, Tier};
 use crate::tile::divisor::{Divisor, digits};
 use crate::tile::product::Product;
+use crate::tile::sums::Sums;
 
 /// The argument of [`Filter`].
 ///
@@ -170,7 +170,7 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Filter<P, DOWN, ACROSS>
                 } else {
                     at(0).load_matrices_transposed()
                 };
-                sums.add(i, rows, &columns);
+                sums.add_row(i, rows, &columns);
             }
         }
     }

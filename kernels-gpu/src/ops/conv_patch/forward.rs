@@ -10,12 +10,12 @@ use bytemuck::{Pod, Zeroable};
 use super::columns::Columns;
 use super::drain::{Drain, Job};
 use super::patch::{Chunk, Patch, Source, land, tabulate};
-use super::sums::Sums;
 use super::tiles::Tiles;
 use super::{CELL_BYTES, FRAGMENT_ROWS, Shape, Spec, THREADS, WARPS};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{cp_async, entry::Arguments, global::Global, shared::Shared, thread};
 use crate::kernel::{Kernel, Tier};
+use crate::tile::sums::Sums;
 use crate::tile::{
     divisor::Divisor,
     product::{Arithmetic, Product},
@@ -183,7 +183,7 @@ impl<P: Product, const DOWN: usize, const ACROSS: usize> Forward<P, DOWN, ACROSS
             (fragments, terms) = (fragments + Self::STEP_BYTES, terms + 8);
             term = terms.load();
             for i in 0..DOWN {
-                sums.add(i, rows[i], &columns);
+                sums.add_row(i, rows[i], &columns);
             }
         }
     }

@@ -3,12 +3,12 @@
 //! Each warp turns its sums around in its own *tray*, as many rows at a time as it has lanes, so that lanes store in
 //! the order of memory. An *item* is what one store moves: an element, or a cell where channels allow.
 
-use super::super::{CELL_BYTES, FRAGMENT_COLUMNS, Shape, sums::Sums};
+use super::super::{CELL_BYTES, FRAGMENT_COLUMNS, Shape};
 use super::{CHANNEL_SHIFT, Drain, ENTRY_BYTES, Entry, GUARDS, PHASE_BITS, Share};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{hint::opaque, shared::Shared};
 use crate::pipeline::epilogue::{Place, store_run};
-use crate::tile::{element::Packed, product::Product};
+use crate::tile::{element::Packed, product::Product, sums::Sums};
 
 /// The elements that a lane stores together.
 pub const ELEMENT_BATCH: usize = 4;

@@ -1,4 +1,4 @@
-//! Seeded random problems on the tensor cores of each tier: every pass, type and layout.
+//! Seeded random problems on the implicit GEMM of each tier: every pass, type and layout.
 
 use fastrand::Rng;
 use warpweft::{Algorithm, Conv, Device, Element, Layout, Operand, Padding, Pass, Precision, Tier, bf16, f16};
@@ -8,19 +8,20 @@ use super::geometries::{Sizes, geometry, with_gaps};
 use super::gradients::PASSES;
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
-use crate::{narrowed, seeds};
+use crate::{TIERS, narrowed, seeds};
 
 on_both_back_ends!(
-    packed_problems_run_on_tensor_cores,
-    any_strides_and_alignment_run_on_tensor_cores,
-    odd_windows_run_on_tensor_cores,
-    the_passes_are_adjoints_on_tensor_cores,
+    packed_problems_run_on_each_tier,
+    any_strides_and_alignment_run_on_each_tier,
+    odd_windows_run_on_each_tier,
+    the_passes_are_adjoints_on_each_tier,
 );
 
 const LAYOUTS: [Layout; 2] = [Layout::ChannelsFirst, Layout::ChannelsLast];
-const TIERS: [Tier; 2] = [Tier::Sm80, Tier::Sm90a];
+/// How the descriptions of the implicit GEMMs on tensor cores start.
+pub const TENSOR_CORES: &[&str] = &["conv_ampere", "conv_hopper"];
 
-/// Forces the tensor cores, which for f32 means TF32.
+/// Forces an implicit GEMM, and lets it round f32 to TF32.
 pub fn on_tensor_cores(conv: Conv) -> Conv {
     conv.algorithm(Algorithm::ImplicitGemm).precision(Precision::Tf32)
 }
@@ -28,15 +29,21 @@ pub fn on_tensor_cores(conv: Conv) -> Conv {
 /// Checks two candidates of a problem for each seed. The seeds go through every pass, type and tier.
 fn check_each(device: &Device, count: u64, problem: impl Fn(&mut Rng) -> (Conv, [usize; 3])) {
     fn check<T: Element, V: Element>(
-        device: &Device,
+        (device, tier): (&Device, Tier),
         conv: Conv,
         pass: Pass,
         alignments: [usize; 3],
         random: &mut Rng,
     ) {
         let operands = Pass::Forward.operands().into_iter().zip(alignments);
-        let case = Case::<T, V>::any(on_tensor_cores(conv), pass, random);
-        operands.fold(case, |case, (operand, bytes)| case.with_alignment(operand, bytes)).check_two(device, random);
+        let precision = if random.bool() { Precision::Tf32 } else { Precision::Full };
+        let case = Case::<T, V>::any(conv.algorithm(Algorithm::ImplicitGemm).precision(precision), pass, random);
+        let case = operands.fold(case, |case, (operand, bytes)| case.with_alignment(operand, bytes));
+        case.check_two_of(
+            if tier == Tier::Sm70 { &["conv_fma"] } else { TENSOR_CORES },
+            &device.clone().with_max_tier(tier),
+            random,
+        );
     }
 
     for (seed, tier) in seeds(device, count).flat_map(|seed| TIERS.map(|tier| (seed as usize, tier))) {
@@ -47,10 +54,11 @@ fn check_each(device: &Device, count: u64, problem: impl Fn(&mut Rng) -> (Conv, 
             (0, true) => check::<bf16, f32>,
             (1, false) => check::<f16, f16>,
             (1, true) => check::<f16, f32>,
+            _ if tier == Tier::Sm70 && random.bool() => check::<f64, f64>,
             _ => check::<f32, f32>,
         };
-        let device = narrowed(device, random.choice([1, 2, 5, 16, 132]).unwrap()).with_max_tier(tier);
-        check(&device, conv, pass, alignments, &mut random);
+        let device = narrowed(device, random.choice([1, 2, 5, 16, 132]).unwrap());
+        check((&device, tier), conv, pass, alignments, &mut random);
     }
 }
 
@@ -62,11 +70,11 @@ fn layer(random: &mut Rng) -> Conv {
     geometry(&sizes, random).layout(random.choice(LAYOUTS).unwrap())
 }
 
-fn packed_problems_run_on_tensor_cores(device: &Device) {
+fn packed_problems_run_on_each_tier(device: &Device) {
     check_each(device, 144, |random| (layer(random), [16; 3]));
 }
 
-fn any_strides_and_alignment_run_on_tensor_cores(device: &Device) {
+fn any_strides_and_alignment_run_on_each_tier(device: &Device) {
     check_each(device, 108, |random| {
         let mut conv = layer(random);
         let axes = conv.shape_of(Operand::Input).unwrap().len();
@@ -88,7 +96,7 @@ fn any_strides_and_alignment_run_on_tensor_cores(device: &Device) {
 }
 
 /// What no network has: long filters, wide strides, and windows that lie wholly in the padding.
-fn odd_windows_run_on_tensor_cores(device: &Device) {
+fn odd_windows_run_on_each_tier(device: &Device) {
     check_each(device, 108, |random| {
         let rank = random.usize(1..=3);
         let (reach, side) = [(300, 300), (40, 12), (15, 4)][rank - 1];
@@ -114,7 +122,7 @@ fn odd_windows_run_on_tensor_cores(device: &Device) {
 }
 
 /// ⟨conv(x, w), dy⟩ = ⟨x, dx⟩ = ⟨w, dw⟩, exactly, on integers whose sums f16 holds.
-fn the_passes_are_adjoints_on_tensor_cores(device: &Device) {
+fn the_passes_are_adjoints_on_each_tier(device: &Device) {
     fn products<T: Element>(device: &Device, conv: &Conv, random: &mut Rng) -> [f64; 3] {
         let len = |operand| conv.shape_of(operand).unwrap().iter().product();
         let tensors = Pass::Forward.operands().map(|operand| Fill::Integers.values::<T>(len(operand), random));

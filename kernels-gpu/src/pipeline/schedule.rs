@@ -1,9 +1,8 @@
-//! Which block has which tile.
+//! Which block has which tile of an implicit matrix product that is [gathered](super::gather).
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Spec;
-use crate::pipeline::destination::{Column, Pixels};
+use super::destination::{Column, Pixels};
 use crate::tile::divisor::Divisor;
 
 /// Tiles go by part, batch, phase, group, column and, innermost, the rows of a *batch*. Blocks take them in turn.
@@ -33,9 +32,11 @@ pub struct Schedule {
 }
 
 /// A rectangle of one part of the product.
-#[derive(Clone, Copy)]
-pub(super) struct Tile {
+#[derive(Clone, Copy, Debug)]
+pub struct Tile {
+    /// That part.
     pub part: u32,
+    /// The remainders of its phase.
     pub remainders: [u32; 3],
     /// The first row, among those of its phase.
     pub row_in_phase: u32,
@@ -46,7 +47,8 @@ pub(super) struct Tile {
 }
 
 impl Schedule {
-    pub(super) fn tile(&self, index: u32, spec: &Spec, pixels: &Pixels) -> Tile {
+    /// Tile number `index`, of so many `rows` and `columns`. A filter's gradient has no phases.
+    pub fn tile(&self, index: u32, [rows, columns]: [u32; 2], pixels: &Pixels, has_phases: bool) -> Tile {
         let (part, rest) = self.part_tiles.div_rem(index);
         let (batch, rest) = self.batch_tiles.div_rem(rest);
         let (rest, down) = Divisor::select(batch < self.batches, &self.down[0], &self.down[1]).div_rem(rest);
@@ -54,7 +56,7 @@ impl Schedule {
         let (turn, group) = self.groups.div_rem(rest);
 
         let (mut remainders, mut phase) = (self.first_remainders, 0);
-        if !spec.sums_positions {
+        if has_phases {
             let later = pixels.remainders(turn);
             for i in (0..3).rev() {
                 let (phases, remainder) = (pixels.phases[i].get(), remainders[i] + later[i]);
@@ -62,13 +64,13 @@ impl Schedule {
                 phase = phase * phases + remainders[i];
             }
         }
-        let row_in_phase = (batch * self.down[0].get() + down) * spec.rows();
+        let row_in_phase = (batch * self.down[0].get() + down) * rows;
         let row = phase * pixels.phase_rows.get() + row_in_phase;
-        Tile { part, remainders, row_in_phase, row, column: Column { group, index: across * spec.columns() } }
+        Tile { part, remainders, row_in_phase, row, column: Column { group, index: across * columns } }
     }
 
     /// The start and the end of a tile's part of a reduction of `length`.
-    pub(super) fn part_of(&self, tile: &Tile, length: u32) -> [u32; 2] {
+    pub fn part_of(&self, tile: &Tile, length: u32) -> [u32; 2] {
         let start = tile.part * self.part_length;
         [start.min(length), (start + self.part_length).min(length)]
     }

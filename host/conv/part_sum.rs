@@ -1,69 +1,71 @@
-//! The second launch of a direct kernel's filter gradient, which adds up its parts.
+//! The second launch of a sum whose parts are packed tensors, which adds them up.
 
 use std::fmt;
 
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
-use warpweft_kernels::ops::filter_sum::{BATCH, Params, SHARED_BYTES, THREADS};
-use warpweft_kernels::table::{Entry, filter_sum::ROWS};
+use warpweft_kernels::ops::part_sum::{BATCH, Params, SHARED_BYTES, THREADS};
+use warpweft_kernels::table::{Entry, part_sum::ROWS};
 
 use super::gemm::{MAX_COUNT, Product, divisor};
-use super::problem::OUTER;
 use crate::arch::Target;
+use crate::element::sum_type;
 use crate::kernels::{grid_of, newest};
 use crate::launch::{Grid, Queue};
 use crate::{DType, RawOperands, Result};
 
 /// It prints as the number of parts.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct FilterSum {
+pub(super) struct PartSum {
     pub entry: &'static Entry,
     dtype: DType,
     /// Without the operands.
     params: Params,
 }
 
-impl FilterSum {
-    /// For parts that each have the filter's axes in this `order`, innermost first. None if there are too many sums.
+impl PartSum {
+    /// For parts that each have the result's axes in this `order`, innermost first. None if there are too many sums.
     pub fn new(product: &Product, order: [usize; 5], parts: u64, target: &Target) -> Option<Self> {
         /// A block reads at least a sector of each part.
         const LEAST_WIDTH: u64 = 8;
-        let (filter, weights) = (&product.result, product.result.elements() * product.groups);
-        weights.checked_mul(parts).filter(|&sums| sums <= MAX_COUNT)?;
+        let (result, elements) = (&product.result, product.result.elements() * product.groups);
+        elements.checked_mul(parts).filter(|&sums| sums <= MAX_COUNT)?;
         let sharers = parts.div_ceil(BATCH.into()).next_power_of_two();
-        let axes = order.map(|axis| match axis {
-            OUTER => (filter.sizes[axis] * product.groups, filter.stride_across_groups(axis)),
-            _ => (filter.sizes[axis], filter.strides[axis]),
+        let axes = order.map(|axis| match axis == product.column_axis() {
+            true => (result.sizes[axis] * product.groups, result.stride_across_groups(axis)),
+            false => (result.sizes[axis], result.strides[axis]),
         });
         let params = Params {
             steps: axes.map(|(_, step)| step),
             sizes: axes.map(|(size, _)| divisor(size)),
             width: divisor((u64::from(THREADS) / sharers).max(LEAST_WIDTH)),
-            weights: weights as u32,
+            elements: elements as u32,
             parts: parts as u32,
             dtype: product.result_dtype as u32,
+            channel_axis: order.iter().position(|&axis| axis == product.column_axis())? as u32,
             ..Params::zeroed()
         };
-        Some(Self { entry: newest(ROWS, target, |()| true), dtype: product.result_dtype, params })
+        let dtype = product.result_dtype;
+        Some(Self { entry: newest(ROWS, target, |&bytes| bytes == sum_type(dtype).size()), dtype, params })
     }
 
     /// The size of the parts.
     pub fn workspace_bytes(&self) -> u64 {
-        u64::from(self.params.parts * self.params.weights) * size_of::<f32>() as u64
+        u64::from(self.params.parts * self.params.elements) * sum_type(self.dtype).size() as u64
     }
 
     /// With the time of writing the parts. The constants were measured on an H100.
     pub fn estimate_us(&self) -> f64 {
         const SUM_LAUNCH_US: f64 = 2.5;
         const SUMS_PER_US: f64 = 0.4e6;
-        SUM_LAUNCH_US + f64::from(self.params.weights * self.params.parts) / SUMS_PER_US
+        SUM_LAUNCH_US + f64::from(self.params.elements * self.params.parts) / SUMS_PER_US
     }
 
     /// # Safety
     ///
     /// The operands are the run's, and the launch before writes every part into their workspace.
     pub unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
-        let blocks = self.params.weights.div_ceil(self.params.width.get());
+        let blocks = self.params.elements.div_ceil(self.params.width.get());
         let grid = Grid { shared_bytes: SHARED_BYTES, ..grid_of(self.entry, blocks.into()) };
         let (epilogue, partials) = (operands.epilogue(self.dtype), Global::new(operands.workspace));
         // SAFETY: the caller's contract.
@@ -71,7 +73,7 @@ impl FilterSum {
     }
 }
 
-impl fmt::Display for FilterSum {
+impl fmt::Display for PartSum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.params.parts, if self.params.parts == 1 { "part" } else { "parts" })
     }

@@ -1,13 +1,14 @@
-//! Where a run of the windowed operand lies, and whether it is padding.
+//! Where a *run* of an implicit matrix product's operand lies, and whether it is padding. A run is the neighbouring
+//! channels that a kernel copies at once. Offsets and steps count runs, modulo 2³².
 //!
-//! The operand is a matrix of *positions* by *terms*: the runs of channels under each tap. A step may hold several
+//! The windowed operand is a matrix of *positions* by *terms*: the runs under each tap. A step may hold several
 //! taps, so few channels waste nothing. Each position and each term has a [`Key`], and a run's key is their sum.
 
 use bytemuck::{Pod, Zeroable};
 
+use super::window::Window;
 use crate::instr::{hint::opaque, warp};
-use crate::pipeline::window::Window;
-use crate::tile::divisor::Divisor;
+use crate::tile::divisor::{Divisor, digits};
 
 /// The bit of a [`Key::bounds`] that a term past the end clears.
 pub const HAS_TERM: u32 = 1 << 31;
@@ -62,6 +63,28 @@ pub struct Axis {
     pub tap: Key,
 }
 
+/// The strides of the dense operand.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct DenseSteps {
+    /// The offset of a filter's first tap in the window's order.
+    pub origin: u32,
+    /// From one tap of the window, or one position, to the next along each axis.
+    pub axes: [u32; 3],
+    /// From one of a phase's taps to the next along each axis.
+    pub taps: [u32; 3],
+    /// From one run of a filter's channels to the next.
+    pub run: u32,
+    /// From one image to the next.
+    pub image: u32,
+    /// From one group to the next.
+    pub group: u32,
+    /// From one of a filter's rows of runs to the next: a column or, if it is transposed, a channel.
+    pub row: u32,
+    /// Nonzero if a filter's runs go along the product's columns.
+    pub transposed: u32,
+}
+
 /// What a position or a term adds to a run's offset and to its bounds checks.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -78,27 +101,34 @@ impl Key {
     /// # Safety
     ///
     /// Collective over the warp.
-    pub(super) unsafe fn of_lane(self, lane: u32) -> Self {
+    pub unsafe fn of_lane(self, lane: u32) -> Self {
         Self { offset: warp::shuffle(self.offset, lane), bounds: warp::shuffle(self.bounds, lane) }
     }
 }
 
-/// A position, and its place along the width, height, depth and images.
-pub(super) struct Position {
+/// One position.
+#[derive(Debug)]
+pub struct Position {
+    /// What it adds to a run's key.
     pub key: Key,
+    /// Its place along the width, height, depth and images.
     pub place: [u32; 4],
 }
 
-/// A term, with its tap along each axis and its run of channels.
-pub(super) struct Term {
+/// One term.
+#[derive(Debug)]
+pub struct Term {
+    /// What it adds to a run's key.
     pub key: Key,
+    /// Its tap along each axis.
     pub tap: [u32; 3],
+    /// Its run of channels.
     pub run: u32,
 }
 
 /// The matrix of one phase of one group.
-#[derive(Clone, Copy)]
-pub(super) struct Matrix {
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix {
     /// The number of taps along each axis, unless there are no terms.
     taps: [Divisor; 3],
     /// The pixels from a window's corner to its first tap.
@@ -106,6 +136,7 @@ pub(super) struct Matrix {
     origin: u32,
     /// The index of its first tap among the window's.
     pub first_tap: [u32; 3],
+    /// The number of terms.
     pub terms: u32,
 }
 
@@ -153,32 +184,44 @@ impl Matrix {
     }
 
     /// Term number `index`, all of whose runs are zeros unless it is below `end` and its channels exist.
-    pub fn term(&self, gather: &Gather, index: u32, end: u32) -> Term {
+    ///
+    /// Terms go by taps and then by runs, each of which is `run_step` after the one before.
+    pub fn term(&self, gather: &Gather, [index, end]: [u32; 2], run_step: u32) -> Term {
         let (rest, run) = gather.tap_terms.div_rem(index);
         let (rest, w) = self.taps[0].div_rem(rest);
         let (d, h) = self.taps[1].div_rem(rest);
-        let (tap, mut key) = ([w, h, d], Key { offset: run, bounds: 0 });
-        for i in 0..3 {
-            let axis = &gather.axes[i];
-            key.offset = dot(key.offset, [tap[i]], [axis.tap.offset]);
-            key.bounds = dot(key.bounds, [tap[i]], [axis.tap.bounds]);
-        }
-        let bounds = opaque(key.bounds);
-        let bounds = if (index < end) & (run < gather.runs) { bounds } else { HAS_TERM };
-        Term { key: Key { offset: opaque(key.offset), bounds: opaque(bounds) }, tap, run }
+        gather.term([w, h, d], [run, run_step], index < end)
+    }
+
+    /// As [`Self::term`], where terms go by runs and then by taps.
+    pub fn term_by_taps(&self, gather: &Gather, [index, end]: [u32; 2], run_step: u32) -> Term {
+        let [w, h, d, run] = digits(&self.taps, index);
+        gather.term([w, h, d], [run, run_step], index < end)
     }
 }
 
 impl Gather {
+    fn term(&self, tap: [u32; 3], [run, run_step]: [u32; 2], exists: bool) -> Term {
+        let mut key = Key { offset: run.wrapping_mul(run_step), bounds: 0 };
+        for i in 0..3 {
+            let axis = &self.axes[i];
+            key.offset = dot(key.offset, [tap[i]], [axis.tap.offset]);
+            key.bounds = dot(key.bounds, [tap[i]], [axis.tap.bounds]);
+        }
+        let bounds = opaque(key.bounds);
+        let bounds = if exists & (run < self.runs) { bounds } else { HAS_TERM };
+        Term { key: Key { offset: opaque(key.offset), bounds: opaque(bounds) }, tap, run }
+    }
+
     /// The offset of a run, and whether it is there to be read.
-    pub(super) fn run(&self, position: Key, term: Key) -> (u32, bool) {
+    pub fn run(&self, position: Key, term: Key) -> (u32, bool) {
         let cleared = !position.bounds.wrapping_add(term.bounds) & self.guards;
         (position.offset.wrapping_add(term.offset), cleared == 0)
     }
 }
 
 /// `start` plus each count of its steps, modulo 2³².
-pub(super) fn dot<const N: usize>(mut start: u32, counts: [u32; N], steps: [u32; N]) -> u32 {
+pub fn dot<const N: usize>(mut start: u32, counts: [u32; N], steps: [u32; N]) -> u32 {
     for i in 0..N {
         start = start.wrapping_add(counts[i].wrapping_mul(steps[i]));
     }

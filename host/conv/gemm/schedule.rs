@@ -1,0 +1,73 @@
+//! The parts and tiles of a product that is gathered.
+
+use warpweft_kernels::pipeline::schedule::Schedule;
+
+use super::{Gathering, MAX_COUNT, Product, divisor};
+
+/// The fewest parts that keep each chain within `chain_steps`, and the numbers above it whose tiles just fill some turns
+/// of the device.
+pub(in crate::conv) fn part_counts(
+    [steps, chain_steps]: [u64; 2],
+    tiles: u64,
+    multiprocessors: u64,
+    resident: u64,
+) -> Vec<u64> {
+    /// A part of fewer steps is not worth its partial sums.
+    const MIN_PART_STEPS: u64 = 2;
+    /// The most parts that are tried just to even out the multiprocessors' work.
+    const MAX_EVENING_PARTS: u64 = 8;
+    /// To what share they must bring the busiest multiprocessor's work down.
+    const WORTHWHILE_EVENING: f64 = 0.95;
+    let fewest = steps.div_ceil(chain_steps);
+    let unevenness = |parts: u64| ((parts * tiles).next_multiple_of(multiprocessors)) as f64 / (parts * tiles) as f64;
+    let first_turn = (fewest * tiles).div_ceil(multiprocessors);
+    let filling = (first_turn..first_turn + resident).map(|turns| turns * multiprocessors / tiles);
+
+    let mut counts: Vec<_> = filling.chain([multiprocessors / 2 / tiles]).collect();
+    let mut best = unevenness(fewest);
+    for parts in fewest + 1..fewest + MAX_EVENING_PARTS {
+        if unevenness(parts) < WORTHWHILE_EVENING * best && parts * tiles > multiprocessors {
+            best = unevenness(parts);
+            counts.push(parts);
+        }
+    }
+    counts.push(fewest);
+    for parts in &mut counts {
+        let part_steps = steps.div_ceil((*parts).min(steps / MIN_PART_STEPS).max(fewest));
+        *parts = steps.div_ceil(part_steps);
+    }
+    counts.sort_unstable();
+    counts.dedup();
+    counts
+}
+
+/// The tiles of so many rows and columns, for a device that runs `slots` together, unless their counts pass 32 bits.
+pub(in crate::conv) fn schedule(
+    product: &Product,
+    gathering: &Gathering,
+    tile: [u32; 2],
+    slots: u32,
+    [parts, part_length]: [u64; 2],
+) -> Option<Schedule> {
+    /// With fewer row tiles than this at work together, a wide filter is read from memory too often.
+    const MIN_BATCH_TILES: u64 = 8;
+    let rows = Some(product.rows(gathering.line)).filter(|&rows| rows <= MAX_COUNT)?;
+    let (down, across) = (rows.div_ceil(tile[0].into()), product.columns().div_ceil(tile[1].into()));
+    let batch_down = (u64::from(slots) / (across * product.groups)).max(MIN_BATCH_TILES).min(down);
+    let each_down = across * product.groups * product.phases();
+    let tiles = each_down.checked_mul(down)?.checked_mul(parts).filter(|&tiles| tiles <= MAX_COUNT)?;
+    Some(Schedule {
+        tiles: tiles as u32,
+        part_length: part_length as u32,
+        part_tiles: divisor(each_down * down),
+        batch_tiles: divisor(each_down * batch_down),
+        batches: (down / batch_down) as u32,
+        down: [batch_down, (down % batch_down).max(1)].map(divisor),
+        across: divisor(across),
+        groups: divisor(product.groups),
+        first_remainders: std::array::from_fn(|i| {
+            let with_first_tap = gathering.windowed.window.axes[i].skew;
+            if u64::from(with_first_tap) < product.phases_by_axis()[i] { with_first_tap } else { 0 }
+        }),
+    })
+}
