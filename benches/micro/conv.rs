@@ -7,7 +7,8 @@ use std::process::ExitCode;
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use warpweft::{
-    Activation, Buffer, Conv, ConvPlan, Element, Epilogue, Layout, Operand, Pass, Precision, Result, Stream, bf16, f16,
+    Activation, Algorithm, Buffer, Conv, ConvPlan, Element, Epilogue, Layout, Operand, Pass, Precision, Result, Stream,
+    bf16, f16,
 };
 
 use self::harness::{Rotation, random};
@@ -54,9 +55,12 @@ fn benchmarks(criterion: &mut Criterion, stream: &Stream) -> Result<()> {
         for (name, conv) in [("tensor_cores", &square), ("bandwidth", &pointwise)] {
             case("tf32", name, &conv.clone().precision(Precision::Tf32)).passes::<f32>(criterion)?;
         }
-        let small = Conv::new([16, 64, 28, 28], [64, 64, 3, 3]).padding(1);
-        case("f32", "split", &small).passes::<f32>(criterion)?;
-        case("f32", "fma", &small.precision(Precision::Strict)).passes::<f32>(criterion)?;
+        let (gemm, winograd) =
+            (square.clone().algorithm(Algorithm::ImplicitGemm), square.clone().algorithm(Algorithm::Winograd));
+        case("f32", "split", &gemm).passes::<f32>(criterion)?;
+        case("f32", "winograd", &winograd).passes::<f32>(criterion)?;
+        case("f64", "fma", &gemm).passes::<f64>(criterion)?;
+        case("f32", "fma", &gemm.precision(Precision::Strict)).passes::<f32>(criterion)?;
         for (name, conv) in [("bandwidth", &pointwise), ("odd_planes", &odd_planes), ("few_channels", &thin)] {
             case("bf16", name, conv).bias::<bf16>(criterion)?;
         }

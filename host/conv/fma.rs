@@ -76,7 +76,10 @@ impl Fma {
 
         // The kernel writes only its operands' type.
         let has_parts = parts > 1 || product.result_dtype != product.dtype;
-        let by_channels = sums_positions || product.result.is_channels_last();
+        let by_channels = match product.pass {
+            Pass::Filter => product.with_taps_in_channels().is_none(),
+            _ => product.result.is_channels_last(),
+        };
         let order = axes_of(if by_channels { Layout::ChannelsLast } else { Layout::ChannelsFirst });
         let (written, sum) = match has_parts {
             true => (&product.with_packed_result(order), Some(PartSum::new(product, order, parts, target)?)),
@@ -89,14 +92,19 @@ impl Fma {
             Pass::Filter => [!windowed.is_channels_last(), !dense.is_channels_last()],
             _ => [windowed.is_channels_last(), !has_columns_closest(dense)],
         };
+        let taps_innermost = if sums_positions { !by_channels } else { !windowed.is_channels_last() };
+        let destination = match written.with_taps_in_channels().filter(|_| sums_positions && taps_innermost) {
+            Some(flat) => destination(&flat, flat.channels(), tile[0]),
+            None => destination(written, gathering.line, tile[0]),
+        };
         let params = Params {
-            destination: destination(written, gathering.line, tile[0])?,
+            destination: destination?,
             gather: gathering.windowed,
             dense_steps: gathering.dense,
             schedule,
             channel_step: windowed.strides[CHANNEL] as u32,
             sums_positions: sums_positions.into(),
-            taps_innermost: (!windowed.is_channels_last()).into(),
+            taps_innermost: taps_innermost.into(),
             lanes_go_along: lanes_go_along.map(u32::from),
             lanes_go_down: (sums_positions || !by_channels).into(),
             part_step: if has_parts { (product.result.elements() * product.groups) as u32 } else { 0 },
@@ -115,24 +123,25 @@ fn has_columns_closest(filter: &View) -> bool {
     others.all(|axis| filter.strides[OUTER] < filter.strides[axis])
 }
 
-/// Blocks that share a multiprocessor take as long as their instructions occupy it or, if that is longer, as one of them
-/// takes alone. The constants are fitted on an H100.
+/// Blocks that share a multiprocessor take as long as their instructions occupy it or, if that is longer, as one of
+/// them takes alone. The constants are fitted on an H100.
 fn estimate_us(spec: &Spec, product: &Product, [tiles, resident]: [u32; 2], steps: f64, target: &Target) -> f64 {
     const LAUNCH_US: f64 = 2.5;
     const CYCLES_PER_US: f64 = 1750.0;
     /// What loading an element costs a multiprocessor, and what storing a sum does.
-    const LOAD_CYCLES: f64 = 0.15;
-    const STORE_CYCLES: f64 = 0.2;
+    const LOAD_CYCLES: f64 = 0.14;
+    const STORE_CYCLES: f64 = 0.3;
     /// The latency of a step's loads, and of a tile's start and end.
-    const STEP_CYCLES: f64 = 700.0;
+    const STEP_CYCLES: f64 = 300.0;
     const TILE_CYCLES: f64 = 4000.0;
     const BYTES_PER_US: f64 = 2.5e6;
     /// How sharply blocks hide each other's waits, and the slower of memory and the multiprocessors the other.
-    const OVERLAP: f64 = 3.0;
+    const OVERLAP: f64 = 4.0;
     let [rows, columns] = spec.tile().map(f64::from);
     let line = rows * columns / target.arch.fmas_per_cycle(spec.dtype) + LOAD_CYCLES * (rows + columns);
     let busy = steps * f64::from(STEP) * line + STORE_CYCLES * rows * columns;
-    let together = |blocks: u32| soft_max(OVERLAP, [f64::from(blocks) * busy, TILE_CYCLES + steps * STEP_CYCLES]);
+    let alone = TILE_CYCLES + steps * STEP_CYCLES + busy;
+    let together = |blocks: u32| soft_max(OVERLAP, [f64::from(blocks) * busy, alone]);
     let turns = tiles.div_ceil(target.multiprocessors);
     let last = turns % resident;
     let cycles = f64::from(turns / resident) * together(resident) + if last > 0 { together(last) } else { 0.0 };

@@ -149,7 +149,8 @@ impl<T, V> ConvPlan<T, V> {
     pub unsafe fn transform_filter_raw(&self, stream: RawStream, filter: u64, transformed: u64) -> Result<()> {
         require!(
             self.problem().has_transformed_filter,
-            "the plan's runs take the filter as it is: describe a forward pass or a data gradient with a transformed filter"
+            "the plan's runs take the filter as it is: describe a forward pass or a data gradient with a \
+             transformed filter"
         );
         let result = Expectation { name: "transformed filter", writable: true, ..self.expectations()[2] };
         let regions = [result.region(transformed)?, self.described(1).region(filter)?];

@@ -70,3 +70,31 @@ fn a_bad_pass_or_result_type_is_named() {
     invalid(rank(WW_PASS_FILTER, 0), "0 is not a ww_dtype");
     invalid(rank(WW_PASS_DATA, WW_DTYPE_F32), "only a 16-bit filter gradient");
 }
+
+#[test]
+fn a_transformed_filter_serves_winograd_without_workspace() {
+    let mut conv = made(|out| unsafe { ww_conv_create([1, 1, 3, 4].as_ptr(), [1, 1, 3, 3].as_ptr(), 4, out) });
+    for operand in [WW_OPERAND_INPUT, WW_OPERAND_FILTER, WW_OPERAND_OUTPUT] {
+        ok(ww_conv_set_alignment(Some(&mut conv), operand, 1));
+    }
+    ok(ww_conv_set_algorithm(Some(&mut conv), WW_ALGORITHM_WINOGRAD));
+    ok(ww_conv_set_transformed_filter(Some(&mut conv)));
+    let (f32, device) = (WW_DTYPE_F32, emulated());
+    let mut ranking = made(|out| ww_conv_rank(Some(&conv), WW_PASS_FORWARD, f32, f32, Some(&device), out));
+    ok(ww_ranking_limit_workspace(Some(&mut ranking), 0));
+    let (plan, mut bytes) = (made(|out| ww_ranking_plan(Some(&ranking), 0, out)), std::mem::MaybeUninit::uninit());
+    ok(ww_conv_get_filter_bytes(Some(&plan), Some(&mut bytes)));
+
+    let mut transformed = vec![u128::MAX; unsafe { bytes.assume_init() } / 16];
+    let (x, w, mut y) = (std::array::from_fn::<_, 12, _>(|i| i as f32), [1f32; 9], [f32::NAN; 2]);
+    let (filter, null) = (transformed.as_mut_ptr().cast(), ptr::null_mut());
+    invalid(
+        unsafe { ww_conv_transform_filter(Some(&plan), w.as_ptr().cast(), null, null) },
+        "transformed filter is null",
+    );
+    ok(unsafe { ww_conv_transform_filter(Some(&plan), w.as_ptr().cast(), filter, null) });
+    ok(unsafe {
+        ww_conv_run(Some(&plan), x.as_ptr().cast(), filter, y.as_mut_ptr().cast(), ptr::null(), null, 0, null)
+    });
+    assert_eq!(y, [45.0, 54.0]);
+}

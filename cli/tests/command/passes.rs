@@ -8,6 +8,7 @@ on_both_devices!(
     gradients_worked_by_hand_come_out,
     a_transposed_convolution_scatters_each_input,
     every_pass_passes_its_check,
+    winograd_passes_its_check_where_it_blurs_zeros,
 );
 
 /// Two grouped problems, each with the shapes of its output, its input and its filter, and with its products.
@@ -83,4 +84,14 @@ fn the_report_names_the_pass_and_the_transposition() {
     let text = Bench::emulated().text("conv --pass filter --transposed --input 1x2x4 --filter 2x3x2 --dry-run");
     assert!(text.contains("the filter's gradient of 1x2x4 * 2x3x2 -> 1x3x5"), "{text}");
     assert!(text.contains("transposed, output padding 0"), "{text}");
+}
+
+/// Beside a large pixel, a window of zeros comes out as rounding errors.
+fn winograd_passes_its_check_where_it_blurs_zeros(bench: &Bench) {
+    let pixels: Vec<_> = (0..128).map(|i| if i % 29 == 0 { 1234.567 } else { 0.0 }).collect();
+    bench.write("x.npy", npy_f32("1, 2, 8, 8", &pixels));
+    for (pass, shape) in [("forward", [1, 3, 8, 8]), ("data", [1, 2, 8, 8]), ("filter", [3, 2, 3, 3])] {
+        let flags = format!("--algorithm winograd --pass {pass} --input x.npy --filter 3x2x3x3 --padding 1");
+        assert_eq!(bench.result(&flags).0, shape);
+    }
 }

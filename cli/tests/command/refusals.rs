@@ -57,9 +57,9 @@ fn illegal_flags_are_bad_usage() {
 #[test]
 fn winograd_says_why_it_cannot_apply() {
     let (bench, layer) = (Bench::emulated(), "conv --algorithm winograd --input 1x4x9x9 --filter");
-    bench.refuses(&format!("{layer} 4x4x5x3"), 2, "the filter is 5x3 along the last two axes, and it takes only 3x3");
-    bench.refuses(&format!("{layer} 4x4x3x3 --stride 1x2"), 2, "the stride is 1x2 along the last two axes");
-    bench.refuses(&format!("{layer} 4x4x3x3 --strict"), 2, "which the precision does not allow");
+    bench.refuses(&format!("{layer} 4x4x5x3"), 1, "the filter is 5x3 along the last two axes, and it takes only 3x3");
+    bench.refuses(&format!("{layer} 4x4x3x3 --stride 1x2"), 1, "the stride is 1x2 along the last two axes");
+    bench.refuses(&format!("{layer} 4x4x3x3 --strict"), 1, "which the precision does not allow");
 }
 
 #[test]

@@ -31,11 +31,6 @@ pub fn tma_load_im2col(map: u64, to: u32, barrier: u32, at: &[i32], tap: &[u16])
     });
 }
 
-/// `cp.async.bulk.prefetch.tensor` in im2col mode. Only its operands are checked.
-pub fn tma_prefetch_im2col(map: u64, at: &[i32], tap: &[u16]) {
-    with_map(map, Map::IM2COL, at, |_, map, start| drop(im2col_rows(map, start, tap)));
-}
-
 /// `cp.async.bulk.tensor` to global memory in im2col mode. It drops channels and images past the tensor's last.
 pub fn tma_store_im2col(map: u64, from: u32, at: &[i32]) {
     with_map(map, Map::IM2COL, at, |machine, map, start| {

@@ -20,7 +20,7 @@ const LAUNCH_US: f64 = 1.75;
 const CYCLES_PER_US: f64 = 1750.0;
 
 /// The products that a split one is as long as: three, and the work of splitting and adding.
-const SPLIT_PRODUCTS: f64 = 4.2;
+const SPLIT_PRODUCTS: f64 = 5.6;
 /// What a multiprocessor's shared memory moves beside the products, counting copies in and fragments out.
 const SHARED_BYTES_PER_CYCLE: f64 = 430.0;
 /// What L2 brings one multiprocessor.

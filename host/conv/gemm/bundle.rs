@@ -10,7 +10,7 @@ use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::block_diagonal::Params;
 use warpweft_kernels::table::{Entry, block_diagonal::ROWS};
 
-use super::{MAX_COUNT, SPATIAL, divisor};
+use super::{MAX_COUNT, RUN_BYTES, SPATIAL, divisor};
 use crate::arch::Target;
 use crate::conv::problem::{CHANNEL, Problem, Tensor};
 use crate::conv::recipe::{Offer, Recipe};
@@ -19,6 +19,8 @@ use crate::launch::Queue;
 use crate::{DType, Layout, Pass, Precision, RawOperands, Result, buffer};
 
 const LINE_BYTES: u64 = 128;
+/// Wider bundles would multiply too many zeros.
+const MAX_BUNDLE_BYTES: u64 = 4 * LINE_BYTES;
 
 /// The launch that makes a bundled filter in the workspace, or takes a gradient from one there.
 #[derive(Clone, Copy, Debug)]
@@ -32,12 +34,23 @@ pub(super) struct Bundling {
 }
 
 impl Bundling {
-    /// Also returns the problem of the bundles. None unless groups are narrow, and zeros may be multiplied.
-    pub fn new(problem: &Problem, target: &Target) -> Option<(Self, Problem)> {
+    /// Each that is worth trying, with the problem of its bundles: those that fill a cache line and, if they are not
+    /// whole runs, the narrowest that are.
+    pub fn all(problem: &Problem, target: &Target) -> impl Iterator<Item = (Self, Problem)> {
+        let bytes = [problem.group_inputs(), problem.group_outputs()]
+            .map(|channels| channels.saturating_mul(problem.element_bytes()));
+        let widest =
+            Some(bytes[0].max(bytes[1])).filter(|&widest| widest > problem.element_bytes()).unwrap_or(u64::MAX);
+        let up_to = |limit: u64| (2..=limit / widest).filter(|&groups| problem.groups.is_multiple_of(groups));
+        let has_runs = |groups: &u64| bytes.iter().all(|bytes| bytes.wrapping_mul(*groups).is_multiple_of(RUN_BYTES));
+        let in_a_line = up_to(LINE_BYTES).next_back();
+        let in_runs = up_to(MAX_BUNDLE_BYTES).find(has_runs).filter(|_| !has_runs(&in_a_line.unwrap_or(1)));
+        [in_a_line, in_runs].into_iter().flatten().filter_map(|groups| Self::new(problem, groups, target))
+    }
+
+    /// For bundles of so many groups. None if the filter is too large, or zeros may not be multiplied.
+    fn new(problem: &Problem, groups: u64, target: &Target) -> Option<(Self, Problem)> {
         let (channels, is_gradient) = ([problem.group_inputs(), problem.group_outputs()], problem.pass == Pass::Filter);
-        let widest = Some(channels[0].max(channels[1])).filter(|&widest| widest > 1)?;
-        let most = LINE_BYTES / problem.element_bytes() / widest;
-        let groups = (2..=most).rev().find(|&groups| problem.groups.is_multiple_of(groups))?;
         let elements = problem.filter.elements().checked_mul(groups).filter(|count| (1..=MAX_COUNT).contains(count))?;
         if !is_gradient && problem.precision == Precision::Strict {
             return None;

@@ -8,6 +8,15 @@ use crate::Pass;
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
 use crate::conv::recipe::Offer;
 
+/// What the columns of a product are woven into.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unfolded {
+    pub result: View,
+    pub phases: [u64; 3],
+    /// The columns from one phase to the next along each axis, and from one channel to the next.
+    pub steps: [u64; 4],
+}
+
 impl Product {
     /// The offers for this product and for its folded form, or the reason why there are none for either.
     pub fn offers_in_each_form(&self, of: impl Fn(&Self) -> Result<Vec<Offer>, String>) -> Result<Vec<Offer>, String> {
@@ -48,10 +57,9 @@ impl Product {
     /// A data gradient whose phases along the width are channels, if each has one tap and they are evenly spaced so.
     pub(super) fn with_folded_phases(&self) -> Option<Self> {
         let width = self.slides[0];
-        let tiles_width = (width.phases, width.dilation, width.lower, width.skew + 1) == (width.taps, 1, 0, width.taps)
-            && width.taps > 1
-            && width.pixels * width.taps == self.result.sizes[WIDTH];
-        if !tiles_width || self.groups > 1 || self.columns() * width.taps > MAX_COUNT {
+        let fills_width =
+            width.has_a_tap_a_phase() && width.taps > 1 && width.pixels * width.taps == self.result.sizes[WIDTH];
+        if !fills_width || self.groups > 1 || self.columns() * width.taps > MAX_COUNT {
             return None;
         }
         let mut block = self.result;
@@ -65,6 +73,40 @@ impl Product {
         };
         folded.slides[0] = Slide::pointwise(width.pixels);
         Some(folded)
+    }
+
+    /// A data gradient with a column for each weight of an output channel, which is woven afterwards. That needs one
+    /// tap in each phase, but no particular result.
+    pub(super) fn with_woven_columns(&self) -> Option<Self> {
+        let columns = self.columns().checked_mul(self.taps()).filter(|&columns| columns <= MAX_COUNT)?;
+        if self.pass != Pass::Data
+            || self.groups > 1
+            || self.taps() == 1
+            || !self.slides.iter().all(Slide::has_a_tap_a_phase)
+        {
+            return None;
+        }
+        let [width, height, depth] = SPATIAL;
+        let channels_first = || {
+            let mut dense = self.dense.merged(&[width, height, depth, OUTER])?;
+            dense.sizes.swap(width, OUTER);
+            dense.strides.swap(width, OUTER);
+            Some(dense)
+        };
+        let dense = self
+            .dense
+            .merged(&[OUTER, width, height, depth])
+            .or_else(channels_first)
+            .filter(|it| it.strides[OUTER] > 0)?;
+        let slides = self.slides.map(|slide| Slide { positions: slide.positions, ..Slide::pointwise(slide.pixels) });
+        let sizes = [self.images(), columns, slides[0].positions, slides[1].positions, slides[2].positions];
+        let unfolded = Unfolded {
+            result: self.result,
+            phases: self.slides.map(|slide| slide.phases),
+            steps: [width, height, depth, OUTER].map(|axis| self.dense.strides[axis] / dense.strides[OUTER]),
+        };
+        let result = View { sizes, ..self.result };
+        Some(Self { is_woven: true, is_folded: true, unfolded: Some(unfolded), slides, dense, result, ..self.clone() })
     }
 
     /// A `folded` view of one window, with as many of those along the width of the `whole` as there are `positions`.

@@ -77,7 +77,7 @@ pub(super) fn offers(
     of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
 ) -> Result<Vec<Offer>, String> {
     let mut offers = offers_as_grouped(problem, &of_product)?;
-    if let Some((bundling, bundles)) = Bundling::new(problem, target) {
+    for (bundling, bundles) in Bundling::all(problem, target) {
         let products = offers_as_grouped(&bundles, &of_product).unwrap_or_default();
         offers.extend(products.iter().filter_map(Offer::recipe).map(|product| bundling.around(product)));
     }
@@ -93,7 +93,7 @@ fn offers_as_grouped(
     let mut offers = product.offers_in_each_form(&of_product)?;
     let straight = offers.iter().filter_map(Offer::recipe).min_by(|a, b| a.estimate_us().total_cmp(&b.estimate_us()));
     let Some(fused) = straight.cloned() else { return Ok(offers) };
-    for form in [product.woven(), product.with_folded_phases()].into_iter().flatten() {
+    for form in [product.woven(), product.with_folded_phases(), product.with_woven_columns()].into_iter().flatten() {
         let either = |plain: &Arc<dyn Recipe>| Either { plain: plain.clone(), fused: fused.clone() };
         let plain = of_product(&form).unwrap_or_default();
         offers.extend(plain.iter().filter_map(Offer::recipe).map(|plain| Offer::Recipe(Arc::new(either(plain)))));

@@ -3,13 +3,14 @@
 use warpweft_kernels::instr::mma::Format;
 use warpweft_kernels::pipeline::window::Window;
 
+use super::fold::Unfolded;
 use super::staging::{Runs, Staging};
 use super::view::SPATIAL;
 use super::{MAX_COUNT, Slide, View};
 use crate::arch::Target;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
 use crate::conv::recipe::decline_unless;
-use crate::{DType, Pass, RawOperands};
+use crate::{DType, Pass, Precision, RawOperands};
 
 /// For each group, the product of a `windowed` operand, gathered tap by tap, and a `dense` one.
 ///
@@ -37,8 +38,12 @@ pub(in crate::conv) struct Product {
     pub staging: Staging,
     /// As [`Problem::chain_divisor`].
     pub chain_divisor: u32,
+    /// Whether a pixel may be multiplied by a zero that stands for a missing weight.
+    pub may_multiply_zeros: bool,
     /// Whether it holds only the phases up to the last with taps, which a second launch weaves into the result.
     pub(super) is_woven: bool,
+    /// The real result, if all phases count as columns here.
+    pub(super) unfolded: Option<Unfolded>,
     /// Whether the taps along the width count as channels.
     pub(super) is_folded: bool,
     /// Whether a run's `filter` is the windowed operand.
@@ -72,7 +77,9 @@ impl Product {
             result_dtype: problem.result_dtype,
             staging: Staging::none(if swapped { [names[1], names[0]] } else { [names[0], names[1]] }),
             chain_divisor: problem.chain_divisor,
+            may_multiply_zeros: problem.precision != Precision::Strict,
             is_woven: false,
+            unfolded: None,
             is_folded: false,
             swapped,
         };
@@ -88,6 +95,16 @@ impl Product {
     /// The same product, with axes of its dense operand merged.
     pub fn with_dense(&self, dense: View) -> Self {
         Self { dense, ..self.clone() }
+    }
+
+    /// A filter gradient's result as that of a pointwise filter, if the taps of all its channels are evenly spaced.
+    pub fn with_taps_in_channels(&self) -> Option<Self> {
+        let mut result = self.result.merged(&[WIDTH, WIDTH + 1, WIDTH + 2, CHANNEL])?;
+        result.sizes.swap(WIDTH, CHANNEL);
+        result.strides.swap(WIDTH, CHANNEL);
+        let mut flat = Self { result, slides: [Slide::pointwise(1); 3], ..self.clone() };
+        flat.windowed.sizes[CHANNEL] = result.sizes[CHANNEL];
+        Some(flat)
     }
 
     /// The same product woven, if its phases alternate along a line that is contiguous in the result.
@@ -137,7 +154,7 @@ impl Product {
 
     /// Puts a pointwise product's pixels on one line for each image or, if they are evenly spaced, for all.
     fn merged(mut self) -> Self {
-        if !self.slides.iter().all(Slide::is_pointwise) {
+        if !self.slides.iter().all(Slide::is_pointwise) || self.unfolded.is_some() {
             return self;
         }
         for axes in [&SPATIAL[..], &[WIDTH, OUTER]] {

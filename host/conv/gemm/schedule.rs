@@ -4,8 +4,8 @@ use warpweft_kernels::pipeline::schedule::Schedule;
 
 use super::{Gathering, MAX_COUNT, Product, divisor};
 
-/// The fewest parts that keep each chain within `chain_steps`, and the numbers above it whose tiles just fill some turns
-/// of the device.
+/// The fewest parts that keep each chain within `chain_steps`, and the numbers above it whose tiles just fill some
+/// turns of the device.
 pub(in crate::conv) fn part_counts(
     [steps, chain_steps]: [u64; 2],
     tiles: u64,

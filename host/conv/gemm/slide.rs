@@ -55,6 +55,11 @@ impl Slide {
         *self == Self::pointwise(self.pixels)
     }
 
+    /// Whether it is that of a data gradient whose windows tile the axis from its start.
+    pub(super) fn has_a_tap_a_phase(&self) -> bool {
+        (self.phases, self.dilation, self.lower, self.skew + 1) == (self.taps, 1, 0, self.taps)
+    }
+
     /// The pixels from a window's corner to the farthest tap of any phase.
     pub fn reach(&self) -> u64 {
         ((self.taps - 1) * self.dilation + self.phases - 1 - self.skew) / self.phases

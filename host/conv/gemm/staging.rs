@@ -60,11 +60,6 @@ impl Staging {
         Ok((staging, views))
     }
 
-    /// Whether the windowed operand is read where it is.
-    pub fn leaves_windowed(&self) -> bool {
-        self.offsets[0].is_none()
-    }
-
     pub fn kernels(&self) -> Vec<&'static Entry> {
         self.repack.as_ref().map(Repack::kernels).unwrap_or_default()
     }

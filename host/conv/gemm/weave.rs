@@ -7,11 +7,12 @@ use warpweft_kernels::pipeline::destination::{Destination, Vectors};
 use warpweft_kernels::table::{Entry, interleave::ROWS};
 use warpweft_kernels::tile::divisor::Divisor;
 
+use super::fold::Unfolded;
 use super::view::SPATIAL;
-use super::{MAX_COUNT, Product};
+use super::{MAX_COUNT, Product, divisor};
 use crate::Result;
 use crate::arch::Target;
-use crate::conv::problem::CHANNEL;
+use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
 use crate::kernels::{grid_of, newest};
 use crate::launch::{Grid, Queue};
 
@@ -21,22 +22,24 @@ pub(super) struct Weave {
     /// Without the addresses.
     params: Params,
     blocks: u64,
+    /// The elements of the matrix.
+    values: u64,
     element_bytes: u64,
 }
 
 impl Weave {
     /// For a main launch that would otherwise write to `straight`. Also returns the matrix that it writes instead.
     pub fn new(product: &Product, straight: &Destination, target: &Target) -> Option<(Self, Destination)> {
-        let (result, pixels) = (&product.result, &straight.pixels);
+        let (result, pixels) = (product.unfolded.map_or(product.result, |it| it.result), &straight.pixels);
         let entry = newest(ROWS, target, |&size| size as u64 == result.element_bytes);
         let count = Some(result.elements() / result.sizes[CHANNEL]).filter(|&count| count <= MAX_COUNT)? as u32;
-        let (channels, pixel_blocks) = ((product.groups * product.columns()) as u32, count.div_ceil(entry.threads));
+        let (channels, pixel_blocks) = ((product.groups * result.sizes[CHANNEL]) as u32, count.div_ceil(entry.threads));
         let blocks = u64::from(pixel_blocks) * u64::from(channels.div_ceil(CHANNELS));
         let ([line, height, depth], phases) = (pixels.extents.map(Divisor::get), pixels.phases.map(Divisor::get));
         let phase_rows = pixels.phase_rows.get();
-        let params = Params {
-            pixel_steps: straight.pixel_steps,
-            channel_step: straight.channel_step,
+        let mut params = Params {
+            pixel_steps: [WIDTH, WIDTH + 1, WIDTH + 2, OUTER].map(|axis| result.strides[axis]),
+            channel_step: result.stride_across_groups(CHANNEL),
             sizes: SPATIAL.map(|axis| Divisor::new(result.sizes[axis] as u32)),
             strides: product.slides.map(|slide| Divisor::new(slide.phases as u32)),
             phases,
@@ -50,21 +53,30 @@ impl Weave {
         };
         let matrix =
             Destination { channel_step: params.rows.into(), vectors: Vectors::OF_ROWS, is_matrix: 1, ..*straight };
-        let weave = Self { entry, params, blocks, element_bytes: result.element_bytes };
+        let values = u64::from(params.rows) * product.groups * product.columns();
+        if let Some(Unfolded { phases, steps, .. }) = product.unfolded {
+            (values <= MAX_COUNT).then_some(())?;
+            let [width, height, depth, channel] = steps.map(|columns| columns as u32 * params.rows);
+            (params.strides, params.phases) = (phases.map(divisor), phases.map(|phases| phases as u32));
+            (params.phase_rows, params.rows) = ([width, height, depth], channel);
+        }
+        let weave = Self { entry, params, blocks, values, element_bytes: result.element_bytes };
         (blocks <= Grid::MAX_BLOCKS.into()).then_some((weave, matrix))
     }
 
     /// The size of the matrix.
     pub fn workspace_bytes(&self) -> u64 {
-        u64::from(self.params.rows) * u64::from(self.params.channels) * self.element_bytes
+        self.values * self.element_bytes
     }
 
     /// The constants were measured on an H100.
     pub fn estimate_us(&self) -> f64 {
         const LAUNCH_US: f64 = 1.5;
         const BYTES_PER_US: f64 = 3.54e6;
+        const THREADS_PER_US: f64 = 1e5;
         let written = f64::from(self.params.pixels) * f64::from(self.params.channels) * self.element_bytes as f64;
-        LAUNCH_US + (self.workspace_bytes() as f64 + written) / BYTES_PER_US
+        let threads = self.blocks as f64 * f64::from(self.entry.threads);
+        LAUNCH_US + ((self.workspace_bytes() as f64 + written) / BYTES_PER_US).max(threads / THREADS_PER_US)
     }
 
     /// # Safety

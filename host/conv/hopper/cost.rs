@@ -48,7 +48,7 @@ const SPLIT_COLUMN_CYCLES: f64 = 1.6;
 /// What loading and splitting its rows adds, when they lie along the reduction and when across it.
 const SPLIT_FRAGMENT_CYCLES: [f64; 2] = [30.0, 40.0];
 /// What splitting a column of a panel adds to a step.
-const SPLIT_PANEL_CYCLES: f64 = 1.0;
+const SPLIT_PANEL_CYCLES: f64 = 2.9;
 /// The waits of one consumer in a step, which the others partly fill.
 const SPLIT_STEP_CYCLES: f64 = 300.0;
 /// What a consumer spends on a tile besides multiplying and draining, when consumers take turns.

@@ -53,8 +53,8 @@ fn over_taps(product: &Product) -> Vec<[Form; 2]> {
         }
         _ => vec![copy],
     };
-    // A slice that ran into the next group would multiply its infinities by the filter's zeros.
-    let grain = if product.groups > 1 { SLICE_BYTES.into() } else { RUN_BYTES };
+    // A slice that runs into the next group multiplies its infinities by the filter's zeros.
+    let grain = if product.groups > 1 && !product.may_multiply_zeros { SLICE_BYTES.into() } else { RUN_BYTES };
     let windowed = product.windowed;
     let whole_slices = product.groups == 1 || (product.channels() * windowed.element_bytes).is_multiple_of(grain);
     let activations = if whole_slices && maps::is_mappable_across_groups(&windowed, groups) {

@@ -157,13 +157,11 @@ impl Lowering {
         f64::from(slices) - f64::from(skipped) / f64::from(blocks)
     }
 
-    /// For a ring with so many slots for strips.
-    pub fn sources(&self, strip_slots: u32) -> Sources {
+    pub fn sources(&self) -> Sources {
         let (product, slides) = (&self.product, self.product.slides);
         let divisors = |counts: [u64; 3]| counts.map(|count| Divisor::new(count as u32));
         let views = [product.windowed, product.dense];
         let Segments { count, length } = self.segments();
-        let prefetches = !self.sums_positions() && !self.transposed[0] && product.staging.leaves_windowed();
         Sources {
             feed: if self.sums_positions() { Feed::POSITIONS } else { Feed::TAPS },
             transposed: self.transposed.map(u32::from),
@@ -175,7 +173,6 @@ impl Lowering {
             copies: divisors([slides[0].taps / u64::from(self.shared_taps), slides[1].taps, slides[2].taps]),
             segment_positions: if length == slides[0].positions { self.line } else { length } as u32,
             image_segments: Divisor::new(count.div_ceil(product.images()) as u32),
-            prefetched_strips: if prefetches { strip_slots } else { 0 },
         }
     }
 

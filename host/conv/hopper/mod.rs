@@ -96,11 +96,11 @@ impl MainLaunch for Hopper {
             destination: run.destination,
             partials: run.partials,
             window: lowering.window,
-            sources: lowering.sources(tiling.buffers.strip_slots.count()),
+            sources: lowering.sources(),
             reduction: lowering.reduction(tiling.parts),
             schedule: tiling.schedule,
             buffers: tiling.buffers,
-            unused: [0; 2],
+            unused: [0; 3],
         };
         let grid = Grid {
             shared_bytes: tiling.shared_bytes(),

@@ -4,6 +4,7 @@
 //! alone. The constants are fitted on an H100, so they are effective values, which hold only together.
 
 use warpweft_kernels::instr::warp::LANES;
+use warpweft_kernels::ops::conv_patch::drain::Shortcut;
 use warpweft_kernels::ops::conv_patch::patch::gather_batch;
 use warpweft_kernels::ops::conv_patch::{CELL_BYTES, FRAGMENT_COLUMNS, FRAGMENT_ROWS, Shape, THREADS, WARPS};
 use warpweft_kernels::tile::product::Arithmetic;
@@ -35,7 +36,7 @@ const TABLE_INSTRUCTIONS: [f64; 2] = [141.0, 74.0];
 const CELL_INSTRUCTIONS: [f64; 3] = [30.0, 28.9, 4.29];
 /// What it issues in a step besides its loads and products.
 const STEP_INSTRUCTIONS: f64 = 9.18;
-/// What it issues to store any element, a cell, and an element of a plane.
+/// What it issues to store any element, a cell, and an element by a shortcut.
 const STORE_INSTRUCTIONS: [f64; 3] = [21.0, 83.2, 7.64];
 /// What it issues to store a lane's columns of a row at once.
 const RUN_INSTRUCTIONS: f64 = 15.0;
@@ -68,8 +69,8 @@ pub(super) struct Stores {
     pub has_cells: bool,
     /// Whether trays hold rows.
     pub by_rows: bool,
-    /// Whether each lane has a row, whose columns are evenly spaced.
-    pub has_planes: bool,
+    /// That of a plain run.
+    pub shortcut: Shortcut,
     /// The items of a row that neighbouring lanes take.
     pub neighbours: u64,
 }
@@ -125,8 +126,11 @@ impl Work {
         let sums = f64::from(shape.rows * shape.columns);
         let items = sums / f64::from(LANES * if stores.has_cells { shape.cell_channels() } else { 1 });
         // Lanes that are left over after the last whole row are idle.
-        let waste = f64::from(LANES) / (stores.rows_at_once() * stores.neighbours) as f64;
-        let way = usize::from(stores.has_cells) + 2 * usize::from(stores.has_planes);
+        let waste = match stores.shortcut {
+            Shortcut::LINES => f64::from(shape.columns.next_power_of_two()) / f64::from(shape.columns),
+            _ => f64::from(LANES) / (stores.rows_at_once() * stores.neighbours) as f64,
+        };
+        let way = usize::from(stores.has_cells) + 2 * usize::from(stores.shortcut != Shortcut::NONE);
         let (stores, tray_bytes) = match stores.has_cells && shape.has_runs() {
             true => (f64::from(shape.rows / 8) * RUN_INSTRUCTIONS, 0),
             false => (items * waste * STORE_INSTRUCTIONS[way], 8),
@@ -166,7 +170,7 @@ impl Work {
         let products = down * across * if is_split { 3.0 } else { 1.0 };
         let loads = if pass == 1 && arithmetic != Arithmetic::Half { 2.0 * words } else { 2.0 * down + across };
         let instructions =
-            STEP_INSTRUCTIONS + loads + products + if is_split { 2.0 * words + 4.0 * down * across } else { 0.0 };
+            STEP_INSTRUCTIONS + loads + products + if is_split { 4.5 * words + 4.0 * down * across } else { 0.0 };
         let conflicts = if width.is_multiple_of(8) { 1.0 } else { 1.0 + CONFLICT_COST * (8.0 / width as f64).min(1.0) };
         let steps = tiles * (self.jobs * self.steps) as f64;
         demand.instructions += steps * instructions;

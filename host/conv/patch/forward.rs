@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
-use warpweft_kernels::ops::conv_patch::drain::{Drain, ELEMENT_BATCH, ENTRY_BYTES, tray_bytes};
+use warpweft_kernels::ops::conv_patch::drain::{Drain, ELEMENT_BATCH, ENTRY_BYTES, Shortcut, tray_bytes};
 use warpweft_kernels::ops::conv_patch::{CELL_BYTES, FRAGMENT_COLUMNS, Shape, Spec, WARPS};
 use warpweft_kernels::ops::conv_patch::{columns::Columns, forward::Params, pack};
 use warpweft_kernels::table::{Entry, conv_patch::ROWS};
@@ -206,7 +206,7 @@ fn stores(tiling: &Tiling, product: &Product) -> Stores {
         return Stores {
             has_cells: true,
             by_rows: true,
-            has_planes: false,
+            shortcut: Shortcut::NONE,
             neighbours: (shape.columns / shape.cell_channels()).into(),
         };
     }
@@ -217,10 +217,16 @@ fn stores(tiling: &Tiling, product: &Product) -> Stores {
         false => phases,
     };
     let neighbours = contiguous.min(shape.columns.into());
+    let shortcut = match contiguous * product.phases() {
+        1 => Shortcut::PLANES,
+        _ if 2 * neighbours > shape.columns.into() => Shortcut::LINES,
+        _ => Shortcut::NONE,
+    };
     Stores {
         has_cells: false,
-        by_rows: !u64::from(shape.columns).is_multiple_of(neighbours * ELEMENT_BATCH as u64),
-        has_planes: contiguous * product.phases() == 1,
+        by_rows: shortcut == Shortcut::LINES
+            || !u64::from(shape.columns).is_multiple_of(neighbours * ELEMENT_BATCH as u64),
+        shortcut,
         neighbours,
     }
 }
@@ -267,7 +273,7 @@ impl Recipe for Forward {
         let packing = pack::Params { filter, words: Global::new(operands.workspace), ..self.packing };
         (params.source.data, params.filter) = (Global::new(windowed), packing.words.cast());
         (params.drain.epilogue, params.drain.plain) = (operands.epilogue(product.dtype), operands.is_plain().into());
-        params.drain.has_planes = (operands.is_plain() && way.stores.has_planes).into();
+        params.drain.shortcut = if operands.is_plain() { way.stores.shortcut } else { Shortcut::NONE };
         let blocks = way.share.blocks * way.column_slabs[0] * way.tiling.slabs(product);
         let grid = Grid { shared_bytes: way.shared_bytes as u32, ..Grid::of(blocks as u32) };
         // SAFETY: the way meets both kernels' contracts, and the caller vouches for the operands and the workspace.

@@ -86,8 +86,8 @@ fn estimate_us(blocks: u64, steps: u32, target: &Target) -> f64 {
     const LAUNCH_US: f64 = 2.5;
     const CYCLES_PER_US: f64 = 1750.0;
     /// What a step takes besides its products, and a block besides its steps.
-    const STEP_CYCLES: f64 = 600.0;
-    const BLOCK_CYCLES: f64 = 5000.0;
+    const STEP_CYCLES: f64 = 1700.0;
+    const BLOCK_CYCLES: f64 = 6300.0;
     let step = f64::from(POINTS * TILES * COLUMNS * STEP) / target.arch.fmas_per_cycle(DType::F32) + STEP_CYCLES;
     let turns = blocks.div_ceil(target.multiprocessors.into());
     LAUNCH_US + turns as f64 * (BLOCK_CYCLES + f64::from(steps) * step) / CYCLES_PER_US

@@ -15,7 +15,7 @@ use crate::conv::problem::WIDTH;
 use crate::element::sum_type;
 use crate::kernels::{grid_of, newest};
 use crate::launch::Queue;
-use crate::{DType, Operand, RawOperands, Result};
+use crate::{DType, Operand, Pass, RawOperands, Result};
 
 const DEPTH: usize = SPATIAL[2];
 
@@ -36,7 +36,7 @@ pub(in crate::conv) struct Transform {
     dtype: DType,
     /// Without the addresses and the first tile.
     params: Params,
-    /// The bytes of the tensor that one launch covers.
+    /// The bytes of the tensor that one launch covers, times what they cost against coalesced ones.
     tensor_bytes: f64,
 }
 
@@ -78,19 +78,24 @@ impl Transform {
             has_vectors: has_vectors.into(),
             ..Params::zeroed()
         };
+        let scatter = match (operand, layer.pass) {
+            (Operand::Filter, Pass::Filter) if !view.is_channels_last() => 4.5,
+            (Operand::Filter, Pass::Data) => 3.0,
+            _ => 1.0,
+        };
         Some(Self {
             entry: newest(ROWS, target, |&row| row == spec),
             bytes: values * points.value_bytes as u64,
             dtype,
             params,
-            tensor_bytes: view.bytes(problem.groups) * (counts[0] as f64 / f64::from(tiles.count)).min(1.0),
+            tensor_bytes: scatter * view.bytes(problem.groups) * (counts[0] as f64 / f64::from(tiles.count)).min(1.0),
         })
     }
 
     /// The constants were fitted on an H100.
     pub(super) fn estimate_us(&self) -> f64 {
         const LAUNCH_US: f64 = 2.0;
-        const BYTES_PER_US: f64 = 2.5e6;
+        const BYTES_PER_US: f64 = 2.75e6;
         LAUNCH_US + (self.tensor_bytes + self.bytes as f64) / BYTES_PER_US
     }
 

@@ -128,31 +128,6 @@ impl TensorMapRef {
         }
     }
 
-    /// Starts fetching into L2 what a load from an im2col map with one to three spatial axes would read.
-    ///
-    /// It is only a hint, so it may precede [`wait_for_predecessor`](super::thread::wait_for_predecessor).
-    ///
-    /// # Safety
-    ///
-    /// The map has as many spatial axes as `tap`, and the start's coordinates lie in its bounding box.
-    #[inline(always)]
-    pub unsafe fn prefetch_im2col(self, at: &[i32], tap: &[u16]) {
-        instruction! {
-            gpu: match tap.len() {
-                1 => asm!("cp.async.bulk.prefetch.tensor.3d.L2.global.im2col [{}, {{{}, {}, {}}}], {{{}}};",
-                    in(reg64) self.0, in(reg32) at[0], in(reg32) at[1], in(reg32) at[2], in(reg16) tap[0]),
-                2 => asm!("cp.async.bulk.prefetch.tensor.4d.L2.global.im2col [{}, {{{}, {}, {}, {}}}], {{{}, {}}};",
-                    in(reg64) self.0, in(reg32) at[0], in(reg32) at[1], in(reg32) at[2], in(reg32) at[3],
-                    in(reg16) tap[0], in(reg16) tap[1]),
-                _ => asm!("cp.async.bulk.prefetch.tensor.5d.L2.global.im2col \
-                           [{}, {{{}, {}, {}, {}, {}}}], {{{}, {}, {}}};",
-                    in(reg64) self.0, in(reg32) at[0], in(reg32) at[1], in(reg32) at[2], in(reg32) at[3],
-                    in(reg32) at[4], in(reg16) tap[0], in(reg16) tap[1], in(reg16) tap[2]),
-            },
-            emulator: isa::tma_prefetch_im2col(self.0, at, tap),
-        }
-    }
-
     /// Stores a run of pixels through an im2col map with one spatial axis, from `[channel, w, image]` on.
     ///
     /// # Safety

@@ -1,8 +1,8 @@
 //! Convolution from Ampere on: an implicit matrix product on `mma.sync`.
 //!
 //! A block works on one tile of one part of the product at a time, and each warp on a rectangle of its sums. All
-//! threads [gather](crate::pipeline::gather) both operands with `cp.async`, in *runs* of 16 bytes, into a ring of stages. Padding arrives as
-//! zeros. A tile's first copies start before the sums of the tile before are stored.
+//! threads [gather](crate::pipeline::gather) both operands with `cp.async`, in *runs* of 16 bytes, into a ring of
+//! stages. Padding arrives as zeros. A tile's first copies start before the sums of the tile before are stored.
 //!
 //! | Module | Job |
 //! |---|---|

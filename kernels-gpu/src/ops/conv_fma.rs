@@ -1,9 +1,9 @@
 //! All three passes of a convolution on the FMA units of any GPU, as one implicit matrix product.
 //!
 //! A block has one tile of one part of the product, and each thread a few rows and columns of its sums. Operands are
-//! [gathered](crate::pipeline::gather) element by element, so they may have any strides and alignment. They pass through
-//! registers, where they are widened, into two stages of shared memory: one is filled while the other is multiplied.
-//! A step has one barrier.
+//! [gathered](crate::pipeline::gather) element by element, so they may have any strides and alignment. They pass
+//! through registers, where they are widened, into two stages of shared memory: one is filled while the other is
+//! multiplied. A step has one barrier.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -57,7 +57,7 @@ pub struct Params {
     pub channel_step: u32,
     /// Nonzero if it sums over positions, for a filter's gradient.
     pub sums_positions: u32,
-    /// Nonzero if it sums over channels and, within each, taps. Otherwise channels are innermost.
+    /// Nonzero if terms, which are a filter gradient's rows, go by channels and then taps. Otherwise by taps first.
     pub taps_innermost: u32,
     /// For each operand, nonzero if neighbouring lanes load along the reduction, and not across it.
     pub lanes_go_along: [u32; 2],

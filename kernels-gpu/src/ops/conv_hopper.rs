@@ -127,9 +127,6 @@ impl<P: Product, W: Width, const BLOCKS: usize, const CONSUMERS: u32> Kernel for
         warp::sync_warp();
         thread::sync_threads();
         thread::launch_dependents();
-        if warp == first_producer && p.sources.prefetched_strips > 0 {
-            taps_feed::prefetch(&p, maps, line::<P>(), W::COLUMNS);
-        }
         thread::wait_for_predecessor();
 
         if warp >= first_producer {

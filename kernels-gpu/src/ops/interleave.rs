@@ -38,7 +38,7 @@ pub struct Params {
     pub phase_rows: [u32; 3],
     /// Its rows from one position to the next.
     pub position_rows: [u32; 4],
-    /// All its rows.
+    /// Its rows from one channel to the next.
     pub rows: u32,
     /// The result's pixels, over all images.
     pub pixels: u32,

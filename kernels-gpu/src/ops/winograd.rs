@@ -1,8 +1,8 @@
 //! Winograd's convolution: a 3×3 filter over a *tile* of m × m outputs, in (m + 2)² products.
 //!
-//! Both operands are *spread* over that many *points*, by a small matrix on either side. At each point the convolution is
-//! then a matrix product over channels or, for a filter's gradient, over tiles. The result is *collected* from the points
-//! by a third matrix.
+//! Both operands are *spread* over that many *points*, by a small matrix on either side. At each point the convolution
+//! is then a matrix product over channels or, for a filter's gradient, over tiles. The result is *collected* from the
+//! points by a third matrix.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -157,7 +157,8 @@ macro_rules! summed_as_itself {
 }
 summed_as_itself!(f32: F32, f64: F64);
 
-/// Evaluates `$body` with `$T` standing for the [`Element`] that is summed in `$R`, and whose [`DType`] has this `$code`.
+/// Evaluates `$body` with `$T` standing for the [`Element`] that is summed in `$R`, and whose [`DType`] has this
+/// `$code`.
 macro_rules! with_summed_element {
     ($R:ty, $code:expr, $T:ident => $body:expr) => {
         $crate::tile::element::with_summed_element!(@arms $T, $body,

@@ -20,7 +20,7 @@ fn each_row_runs_each_pass_whole_and_in_parts(device: &Device) {
         {
             // Each tile has a ragged edge, and each sum outlasts a half of the table of lines.
             let conv =
-                Conv::new([2, 35, 9, 15], [133, 35, 3, 3]).padding(1).layout(layout).precision(Precision::Strict);
+                Conv::new([1, 19, 9, 15], [133, 19, 3, 3]).padding(1).layout(layout).precision(Precision::Strict);
             let (case, mut seen) = (Case::<T>::any(conv, pass, &mut random), BTreeSet::new());
             for multiprocessors in [1, 16] {
                 for candidate in case.ranking(&narrowed(device, multiprocessors)).candidates() {

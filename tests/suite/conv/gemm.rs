@@ -47,6 +47,10 @@ fn check_each(device: &Device, count: u64, problem: impl Fn(&mut Rng) -> (Conv, 
     }
 
     for (seed, tier) in seeds(device, count).flat_map(|seed| TIERS.map(|tier| (seed as usize, tier))) {
+        // Emulated FMAs are slow, and one seed in four still reaches every pass and type.
+        if tier == Tier::Sm70 && device.ordinal().is_none() && seed % 4 != 0 {
+            continue;
+        }
         let mut random = Rng::with_seed(seed as u64);
         let ((conv, alignments), pass) = (problem(&mut random), PASSES[seed % 3]);
         let check = match (seed / 3 % 3, pass == Pass::Filter && random.u8(..3) == 0) {

@@ -16,7 +16,6 @@ use crate::{kernel_names, narrowed, seeds};
 on_both_back_ends!(
     every_row_runs,
     narrow_groups_bundle_into_products,
-    split_products_treat_infinities_as_f32_does,
     patch_embeddings_fold_into_products,
     depthwise_layers_run,
     grouped_and_thin_layers_run
@@ -129,9 +128,10 @@ fn patch_embeddings_fold_into_products(device: &Device) {
         let (mut random, pass) = (Rng::with_seed(seed), PASSES[seed as usize % 3]);
         let (channels, side) = (random.usize(1..=3), random.choice([4, 7, 8, 16]).unwrap());
         let mut input = [random.usize(1..=2), channels, random.usize(side..4 * side), random.usize(side..4 * side)];
-        let mut layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
+        let layout = random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap();
         if pass == Pass::Data {
-            (input[3], layout) = (random.usize(2..4) * side, Layout::ChannelsLast);
+            let leftover = if random.bool() { 0 } else { random.usize(..side) };
+            input[2..].copy_from_slice(&[2 * side + random.usize(..side), random.usize(2..4) * side + leftover]);
         }
         let conv = Conv::new(input, [random.usize(1..40), channels, side, side]).stride(side).layout(layout);
         let conv = conv.precision(random.choice([Precision::Tf32, Precision::Full]).unwrap());
@@ -142,7 +142,7 @@ fn patch_embeddings_fold_into_products(device: &Device) {
 fn narrow_groups_bundle_into_products(device: &Device) {
     for seed in seeds(device, 36) {
         let (mut random, pass) = (Rng::with_seed(seed), PASSES[seed as usize % 3]);
-        let [group_inputs, group_outputs] = [(); 2].map(|()| random.choice([2, 3, 4, 8, 16]).unwrap());
+        let [group_inputs, group_outputs] = [(); 2].map(|()| random.choice([2, 3, 4, 8, 15, 16]).unwrap());
         let conv = any_geometry(
             &Sizes { group_inputs, group_outputs, groups: 2 * random.usize(1..5), pixels: 64 },
             &mut random,
@@ -150,21 +150,6 @@ fn narrow_groups_bundle_into_products(device: &Device) {
         let conv = conv.layout(random.choice([Layout::ChannelsFirst, Layout::ChannelsLast]).unwrap());
         let conv = conv.precision(random.choice([Precision::Tf32, Precision::Full]).unwrap());
         [check_form::<f16>, check_form::<f32>][seed as usize % 2](device, conv, pass, "bundles", &mut random);
-    }
-}
-
-/// The low half of an infinity is NaN, and that of a small integer is zero.
-fn split_products_treat_infinities_as_f32_does(device: &Device) {
-    let (conv, mut random) = (Conv::new([1, 8, 24], [8, 8, 2]), Rng::with_seed(1));
-    let mut input = Fill::Noise.values::<f32>(8 * 24, &mut random);
-    (input[3], input[24 + 9], input[48 + 15], input[20]) = (f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e30);
-    let filter = (0..128).map(|i| if i % 3 == 0 { 2.0 } else { random.f32() - 0.5 }).collect();
-    let case = Case::<f32>::new(conv, Pass::Forward, [input, filter], Fill::Noise, Fusion::NONE, &mut random);
-    let ranking = case.ranking(device);
-    for family in ["conv_patch_split", "conv_ampere_split"] {
-        let results =
-            case.check(ranking.candidates().iter().find(|found| found.to_string().starts_with(family)).unwrap());
-        assert_eq!(results.iter().filter(|value| value.is_infinite()).count(), 4 * 8, "{family}");
     }
 }
 

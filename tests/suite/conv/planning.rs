@@ -37,7 +37,6 @@ mod on_paper {
     use warpweft::{Arch, Padding, Tier};
 
     use super::*;
-    use crate::message;
 
     fn layer() -> Conv {
         Conv::new([8, 64, 56, 56], [64, 64, 3, 3]).padding(1).layout(Layout::ChannelsLast)

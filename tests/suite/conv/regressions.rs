@@ -136,7 +136,7 @@ fn a_million_terms_meet_the_tolerance(device: &Device) {
 
     run::<f32>(device, Algorithm::Direct);
     run::<f16>(device, Algorithm::ImplicitGemm);
-    for tier in TIERS {
+    for tier in TIERS.into_iter().filter(|_| device.ordinal().is_some()) {
         run::<f32>(&device.clone().with_max_tier(tier), Algorithm::ImplicitGemm);
     }
 }

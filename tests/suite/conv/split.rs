@@ -19,15 +19,12 @@ fn extreme_operands_give_what_f32_does(device: &Device) {
     let values = [0.0, 1.0, -1.000_123_4, 3.3e-19, 1.234_567e-38, subnormals[0], subnormals[1], 7.654_321e18];
     let values =
         [values, [f32::MAX, -3.1e38, 1.0e30, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, low_nan, 0.3]].concat();
-    let conv = Conv::new([1, 1, values.len()], [values.len(), 1, 1]);
-    let case = Case::<f32>::new(
-        conv,
-        Pass::Forward,
-        [values.clone(), values.clone()],
-        Fill::Noise,
-        Fusion::NONE,
-        &mut Rng::with_seed(1),
-    );
+    // The other channels are zeros, and fill a step so that no kernel pads it with an operand.
+    let (count, conv) = (values.len(), Conv::new([1, 8, values.len()], [values.len(), 8, 1]));
+    let input = (0..8 * count).map(|i| values.get(i).copied().unwrap_or(0.0)).collect();
+    let filter = (0..8 * count).map(|i| if i % 8 == 0 { values[i / 8] } else { 0.0 }).collect();
+    let case =
+        Case::<f32>::new(conv, Pass::Forward, [input, filter], Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1));
     let ranking = case.ranking(device);
     for family in FAMILIES {
         let candidate = ranking.candidates().iter().find(|candidate| candidate.to_string().starts_with(family));
@@ -35,7 +32,9 @@ fn extreme_operands_give_what_f32_does(device: &Device) {
             let (x, w) = (values[index % values.len()], values[index / values.len()]);
             let (plain, least) = (f64::from(x * w), f64::from(f32::MIN_POSITIVE));
             // A subnormal operand loses its last four bits.
-            let lost = |a: f32, b: f32| if a.is_subnormal() { f64::from(f32::from_bits(16)) * f64::from(b.abs()) } else { 0.0 };
+            let lost = |a: f32, b: f32| {
+                if a.is_subnormal() { f64::from(f32::from_bits(16)) * f64::from(b.abs()) } else { 0.0 }
+            };
             let least = least + lost(x, w) + lost(w, x);
             let is_right = if plain.is_finite() {
                 (result - plain).abs() <= 1e-6 * plain.abs() + least

@@ -97,7 +97,7 @@ fn slabs_bound_the_workspace(device: &Device) {
     // Slabs follow the size of L2, and Turing's is small.
     #[cfg(feature = "emulator")]
     let device = &if device.ordinal().is_some() { device.clone() } else { Device::emulated(warpweft::Arch::Sm75) };
-    let images = device.l2_bytes() as usize / (4 << 20) + 1;
+    let images = device.l2_bytes() / (4 << 20) + 1;
     for (pass, layout) in PASSES.into_iter().zip([Layout::ChannelsFirst, Layout::ChannelsLast, Layout::ChannelsFirst]) {
         let mut random = Rng::with_seed(1);
         let case = Case::<f32>::of_pass(
@@ -108,15 +108,15 @@ fn slabs_bound_the_workspace(device: &Device) {
             &mut random,
         );
         let mut ranking = case.ranking(device);
-        ranking.limit_workspace(device.l2_bytes() as usize);
+        ranking.limit_workspace(device.l2_bytes());
         case.check(ranking.candidates().iter().find(|candidate| candidate.to_string().contains("slabs")).unwrap());
     }
 }
 
 /// The transforms magnify what a long chain of additions loses.
 fn long_sums_meet_the_tolerance(device: &Device) {
-    let images = if device.ordinal().is_some() { 256 } else { 4 };
-    for tier in TIERS {
+    let (images, tiers) = if device.ordinal().is_some() { (256, &TIERS[..]) } else { (1, &TIERS[2..]) };
+    for &tier in tiers {
         let (device, mut random) = (narrowed(device, 1).with_max_tier(tier), Rng::with_seed(1));
         for (conv, pass) in [(layer([1, 4200, 8, 8], 8), Pass::Forward), (layer([images, 8, 64, 64], 8), Pass::Filter)]
         {

@@ -1,8 +1,8 @@
 //! From the operands to a stage.
 //!
 //! In each step a thread loads a few elements of one line of each operand. Their rows and columns stay the same, and it
-//! keeps their keys. What the line adds comes from a table in shared memory, which has two halves. Every thread works out
-//! one entry of a half, while the block reads the other.
+//! keeps their keys. What the line adds comes from a table in shared memory, which has two halves. Every thread works
+//! out one entry of a half, while the block reads the other.
 
 use core::marker::PhantomData;
 
@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Params, STEP, Spec, Variant, tile};
 use crate::instr::{global::Global, shared::Shared, thread};
-use crate::pipeline::gather::{Key, Matrix, dot};
+use crate::pipeline::gather::{Key, Matrix, Term, dot};
 use crate::pipeline::schedule::Tile;
 use crate::tile::element::Element;
 
@@ -73,7 +73,7 @@ impl<K: Variant> Feed<K> {
         let row = tile.row_in_phase + own;
         key_of(own).store(match p.sums_positions {
             0 => matrix.position(&p.gather, row, p.gather.positions).key,
-            _ => matrix.term(&p.gather, [row, matrix.terms], p.channel_step).key,
+            _ => term(p, &matrix, [row, matrix.terms]).key,
         });
         Self::tabulate(p, 0);
         thread::sync_threads();
@@ -120,10 +120,7 @@ impl<K: Variant> Feed<K> {
             let (position, [width, height, depth]) = (matrix.position(&p.gather, index, end), steps.axes);
             (position.key, dot(0, position.place, [width, height, depth, steps.image]))
         } else {
-            let term = match p.taps_innermost {
-                0 => matrix.term(&p.gather, [index, end], p.channel_step),
-                _ => matrix.term_by_taps(&p.gather, [index, end], p.channel_step),
-            };
+            let term = term(p, &matrix, [index, end]);
             (term.key, dot(dot(0, term.tap, steps.taps), [term.run], [steps.run]))
         };
         Self::entry(line).store(Entry { windowed, dense: [offset, (index < end).into()] });
@@ -161,6 +158,14 @@ impl<K: Variant> Feed<K> {
                 to.store(loads[operand][i].widen());
             }
         }
+    }
+}
+
+/// As [`Matrix::term`], in the product's order.
+fn term(p: &Params, matrix: &Matrix, index_and_end: [u32; 2]) -> Term {
+    match p.taps_innermost {
+        0 => matrix.term(&p.gather, index_and_end, p.channel_step),
+        _ => matrix.term_by_taps(&p.gather, index_and_end, p.channel_step),
     }
 }
 

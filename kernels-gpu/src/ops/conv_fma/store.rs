@@ -1,7 +1,7 @@
 //! From the sums to the result.
 //!
-//! In each *round*, every thread puts a vector of rows by a vector of columns into a *patch* of shared memory. The block
-//! then stores the patch with its lanes in the order of memory. A table before the patch has each row's offset.
+//! In each *round*, every thread puts a vector of rows by a vector of columns into a *patch* of shared memory. The
+//! block then stores the patch with its lanes in the order of memory. A table before the patch has each row's offset.
 
 use super::sums::Sums;
 use super::{DOWN, Params, Spec, Sum, Variant};

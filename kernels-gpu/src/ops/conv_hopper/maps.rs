@@ -31,17 +31,4 @@ impl Run {
             _ => map.load_im2col_5d(to, done, [channel, w, h, d, image], [tap(0), tap(1), tap(2)]),
         }
     }
-
-    /// # Safety
-    ///
-    /// As [`TensorMapRef::prefetch_im2col`], and the map has `rank` spatial axes.
-    pub unsafe fn prefetch(self, map: TensorMapRef, rank: u32) {
-        let (channel, [w, h, d, image]) = (self.channel as i32, self.corner);
-        let tap = |i: usize| self.offsets[i] as u16;
-        match rank {
-            1 => map.prefetch_im2col(&[channel, w, image], &[tap(0)]),
-            2 => map.prefetch_im2col(&[channel, w, h, image], &[tap(0), tap(1)]),
-            _ => map.prefetch_im2col(&[channel, w, h, d, image], &[tap(0), tap(1), tap(2)]),
-        }
-    }
 }

@@ -32,7 +32,7 @@ pub struct Params {
     /// The layout of shared memory.
     pub buffers: Buffers,
     /// Fills the size up to the alignment.
-    pub unused: [u32; 2],
+    pub unused: [u32; 3],
 }
 
 /// What the reduction runs over.
@@ -79,9 +79,6 @@ pub struct Sources {
     pub segment_positions: u32,
     /// The segments of an image, for the tiled maps.
     pub image_segments: Divisor,
-    /// The strips that a block fetches into L2 while the launch before it ends. They are summed over taps, and are not
-    /// transposed.
-    pub prefetched_strips: u32,
 }
 
 /// A tile's strips, in blocks of one line's worth of channels or positions.
@@ -104,7 +101,8 @@ pub struct Reduction {
     pub last_slices: u32,
 }
 
-/// The tiles, which blocks take in turn: by part, run of phases, outer group, rows, inner group and, innermost, columns.
+/// The tiles, which blocks take in turn: by part, run of phases, outer group, rows, inner group and, innermost,
+/// columns.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {

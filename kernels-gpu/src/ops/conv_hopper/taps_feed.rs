@@ -59,22 +59,6 @@ pub(super) unsafe fn run(p: &Params, maps: Maps, line: u32, columns: u32) {
     }
 }
 
-/// Starts fetching the block's first strips into L2, which it may do before the launch ahead of it has ended.
-///
-/// # Safety
-///
-/// Collective over a warp, and strips are not transposed.
-pub(super) unsafe fn prefetch(p: &Params, maps: Maps, line: u32, columns: u32) {
-    let tile = Tiles::new().take(p, columns);
-    let mut strip = Strip::first_of(p, &tile, line);
-    for _ in 0..tile.strips.min(p.sources.prefetched_strips) {
-        if warp::elect_one() {
-            strip.run(p, &tile).prefetch(maps.windowed, p.sources.rank);
-        }
-        strip.advance(line);
-    }
-}
-
 /// A place in a tile's reduction.
 struct Strip {
     /// The corner of the first position's window, and its image.

@@ -60,12 +60,26 @@ pub struct Drain {
     pub rows_at_once: u32,
     /// Nonzero if the epilogue changes nothing.
     pub plain: u32,
-    /// Nonzero if it is plain, and there are neither phases nor neighbours.
-    pub has_planes: u32,
+    /// The quicker way to empty a tray of elements, if it is plain and there is one.
+    pub shortcut: Shortcut,
     /// The starts of the tables in shared memory, which have an entry for each row of all jobs, and each column.
     pub tables: [u32; 2],
     /// The start of the warps' trays.
     pub trays: u32,
+}
+
+/// A way to store elements in which each lane keeps to one row or one column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Shortcut(u32);
+
+impl Shortcut {
+    /// There is none.
+    pub const NONE: Self = Self(0);
+    /// A lane has a row. The tray holds columns, and there are neither phases nor neighbours.
+    pub const PLANES: Self = Self(1);
+    /// A lane has a column. The tray holds rows.
+    pub const LINES: Self = Self(2);
 }
 
 /// A warp's share of a tile.

@@ -1,9 +1,9 @@
 //! F(2×2, 3×3) in one launch on the FMA units, for the forward pass and the data gradient.
 //!
-//! A block has [`TILES`] tiles by [`COLUMNS`] columns, at all 16 points, and half a warp has the sums of each point. In a
-//! step of [`STEP`] channels, each thread spreads one channel of one tile into one of two stages of shared memory, while
-//! the block multiplies the other. So a step has one barrier. Each half warp copies its own point of the filter, and needs
-//! none for that.
+//! A block has [`TILES`] tiles by [`COLUMNS`] columns, at all 16 points, and half a warp has the sums of each point. In
+//! a step of [`STEP`] channels, each thread spreads one channel of one tile into one of two stages of shared memory,
+//! while the block multiplies the other. So a step has one barrier. Each half warp copies its own point of the filter,
+//! and needs none for that.
 
 use core::marker::PhantomData;
 

@@ -1,7 +1,8 @@
 //! The pixels of a tile.
 //!
 //! A dilated convolution is several dense ones, each over the pixels whose coordinates leave the same remainders. So a
-//! tile's pixels lie a dilation apart. A filter is one tile for each of the product's columns, which count as its images.
+//! tile's pixels lie a dilation apart. A filter is one tile for each of the product's columns, which count as its
+//! images.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -25,8 +25,8 @@ const THREADS: u32 = 128;
 
 /// The argument of [`Spread`] and [`Collect`]. The grid has a thread for each item, in whole blocks.
 ///
-/// Items go by depth and groups, and then by tiles and channels, or the other way round. Their channels and tiles may go
-/// beyond the tensor's. Those are spread as zeros, and not collected.
+/// Items go by depth and groups, and then by tiles and channels, or the other way round. Their channels and tiles may
+/// go beyond the tensor's. Those are spread as zeros, and not collected.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {

@@ -4,7 +4,7 @@
 //! the order of memory. An *item* is what one store moves: an element, or a cell where channels allow.
 
 use super::super::{CELL_BYTES, FRAGMENT_COLUMNS, Shape};
-use super::{CHANNEL_SHIFT, Drain, ENTRY_BYTES, Entry, GUARDS, PHASE_BITS, Share};
+use super::{CHANNEL_SHIFT, Drain, ENTRY_BYTES, Entry, GUARDS, PHASE_BITS, Share, Shortcut};
 use crate::instr::warp::{self, LANES};
 use crate::instr::{hint::opaque, shared::Shared};
 use crate::pipeline::epilogue::{Place, store_run};
@@ -55,7 +55,8 @@ impl Drain {
             match (self.has_cells != 0, size_of::<P::Element>()) {
                 (true, 2) => self.empty::<P::Element, 8, 8>(&tray),
                 (true, _) => self.empty::<P::Element, 4, 4>(&tray),
-                _ if self.has_planes != 0 => self.empty_planes::<P::Element>(&tray),
+                _ if self.shortcut == Shortcut::PLANES => self.empty_planes::<P::Element>(&tray),
+                _ if self.shortcut == Shortcut::LINES => self.empty_lines::<P::Element, ACROSS>(&tray),
                 _ => self.empty::<P::Element, 1, ELEMENT_BATCH>(&tray),
             }
             tray.share.entries[0] = tray.share.entries[0] + LANES * ENTRY_BYTES;
@@ -120,6 +121,35 @@ impl Drain {
             for i in 0..FRAGMENT_COLUMNS {
                 let to = to.stepped((first + i) as i32, (self.channel_step * size_of::<T>() as u32) as i32);
                 to.store_if(first + i < columns, T::narrow_natively(sums[i as usize]));
+            }
+        }
+    }
+
+    /// Stores each lane's column. Neighbouring lanes take all of a row's.
+    ///
+    /// # Safety
+    ///
+    /// The operands hold `T`, the result is plain, and the tray holds rows of `ACROSS` fragments.
+    unsafe fn empty_lines<T: Packed, const ACROSS: usize>(&self, tray: &Tray) {
+        const BATCH: u32 = 8;
+        let (lane, columns, share) = (warp::lane_id(), ACROSS as u32 * FRAGMENT_COLUMNS, &tray.share);
+        let (width, pitch) = (columns.next_power_of_two(), row_pitch(columns));
+        let (own, down) = ((lane % width).min(columns - 1), LANES / width);
+        let column: Entry = (share.entries[1] + own * ENTRY_BYTES).load();
+        let shortfall =
+            column.counts.wrapping_sub(if lane % width < columns { share.channels << CHANNEL_SHIFT } else { 0 });
+        let output = self.epilogue.output.cast::<T>().offset(share.first.offset + u64::from(column.offset));
+        for batch in 0..opaque(width / BATCH) {
+            let first = lane / width + batch * BATCH * down;
+            let (entries, sums) = (share.entries[0] + first * ENTRY_BYTES, tray.sums + first * pitch + own * 4);
+            let mut loaded = [(column, 0.0); BATCH as usize];
+            for i in 0..BATCH {
+                loaded[i as usize] = ((entries + i * down * ENTRY_BYTES).load(), (sums + i * down * pitch).load());
+            }
+            for i in 0..BATCH as usize {
+                let (row, sum) = loaded[i];
+                let to = output.stepped(row.offset as i32, size_of::<T>() as i32);
+                to.store_if(row.counts.wrapping_sub(shortfall) & GUARDS == GUARDS, T::narrow_natively(sum));
             }
         }
     }
