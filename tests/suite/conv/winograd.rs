@@ -116,14 +116,11 @@ fn slabs_bound_the_workspace(device: &Device) {
 /// The transforms magnify what a long chain of additions loses.
 fn long_sums_meet_the_tolerance(device: &Device) {
     let (images, tiers) = if device.ordinal().is_some() { (256, &TIERS[..]) } else { (1, &TIERS[2..]) };
-    for &tier in tiers {
-        let (device, mut random) = (narrowed(device, 1).with_max_tier(tier), Rng::with_seed(1));
-        for (conv, pass) in [(layer([1, 4200, 8, 8], 8), Pass::Forward), (layer([images, 8, 64, 64], 8), Pass::Filter)]
-        {
-            let case = Case::<f32>::of_pass(conv, pass, Fill::Noise, Fusion::NONE, &mut random);
-            case.check(
-                case.ranking(&device).candidates().iter().find(|it| it.to_string().starts_with(FORMS[1])).unwrap(),
-            );
+    for (conv, pass) in [(layer([1, 4200, 8, 8], 8), Pass::Forward), (layer([images, 8, 64, 64], 8), Pass::Filter)] {
+        let case = Case::<f32>::of_pass(conv, pass, Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1));
+        for &tier in tiers {
+            let ranking = case.ranking(&narrowed(device, 1).with_max_tier(tier));
+            case.check(ranking.candidates().iter().find(|it| it.to_string().starts_with(FORMS[1])).unwrap());
         }
     }
 }
