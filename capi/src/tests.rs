@@ -255,13 +255,11 @@ fn a_workspace_limit_drops_only_those_above_it() {
 
 #[test]
 fn a_forced_algorithm_that_declines_says_why() {
-    let (mut conv, mut device) = (conv([1, 64, 8, 8], [64, 64, 1, 1]), emulated());
-    ok(ww_conv_set_layout(Some(&mut conv), WW_LAYOUT_CHANNELS_LAST));
-    ok(ww_conv_set_algorithm(Some(&mut conv), WW_ALGORITHM_IMPLICIT_GEMM));
-    ok(ww_device_limit_tier(Some(&mut device), WW_TIER_SM70));
+    let (mut conv, device) = (conv([1, 64, 8, 8], [64, 64, 1, 1]), emulated());
+    ok(ww_conv_set_algorithm(Some(&mut conv), WW_ALGORITHM_WINOGRAD));
     let ranking = rank(&conv, WW_DTYPE_BF16, &device);
     assert!(candidates(&ranking).is_empty());
-    fails(refused(|out| ww_ranking_plan(Some(&ranking), 0, out)), WW_UNSUPPORTED, "cannot take this problem");
+    fails(refused(|out| ww_ranking_plan(Some(&ranking), 0, out)), WW_UNSUPPORTED, "it takes only 3x3");
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub(super) struct Weave {
     /// The elements of the matrix.
     values: u64,
     element_bytes: u64,
+    /// How many times each sector of the result is written.
+    visits: u64,
 }
 
 impl Weave {
@@ -60,7 +62,9 @@ impl Weave {
             (params.strides, params.phases) = (phases.map(divisor), phases.map(|phases| phases as u32));
             (params.phase_rows, params.rows) = ([width, height, depth], channel);
         }
-        let weave = Self { entry, params, blocks, values, element_bytes: result.element_bytes };
+        // Neighbouring lanes have pixels, so each channel of a channels-last result is a store of its own.
+        let visits = if result.is_channels_last() { channels.min(CHANNELS).into() } else { 1 };
+        let weave = Self { entry, params, blocks, values, element_bytes: result.element_bytes, visits };
         (blocks <= Grid::MAX_BLOCKS.into()).then_some((weave, matrix))
     }
 
@@ -74,7 +78,8 @@ impl Weave {
         const LAUNCH_US: f64 = 1.5;
         const BYTES_PER_US: f64 = 3.54e6;
         const THREADS_PER_US: f64 = 1e5;
-        let written = f64::from(self.params.pixels) * f64::from(self.params.channels) * self.element_bytes as f64;
+        let written =
+            f64::from(self.params.pixels) * f64::from(self.params.channels) * (self.element_bytes * self.visits) as f64;
         let threads = self.blocks as f64 * f64::from(self.entry.threads);
         LAUNCH_US + ((self.workspace_bytes() as f64 + written) / BYTES_PER_US).max(threads / THREADS_PER_US)
     }
