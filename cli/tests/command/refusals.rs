@@ -56,7 +56,7 @@ fn illegal_flags_are_bad_usage() {
 
 #[test]
 fn winograd_says_why_it_cannot_apply() {
-    let (bench, layer) = (Bench::emulated(), "conv --algorithm winograd --input 1x4x9x9 --filter");
+    let (bench, layer) = (Bench::emulated(), "--algorithm winograd --input 1x4x9x9 --filter");
     bench.refuses(&format!("{layer} 4x4x5x3"), 1, "the filter is 5x3 along the last two axes, and it takes only 3x3");
     bench.refuses(&format!("{layer} 4x4x3x3 --stride 1x2"), 1, "the stride is 1x2 along the last two axes");
     bench.refuses(&format!("{layer} 4x4x3x3 --strict"), 1, "which the precision does not allow");
@@ -70,7 +70,7 @@ fn strict_and_tf32_contradict_each_other() {
 #[test]
 fn a_legal_request_that_cannot_be_served_is_a_failed_run() {
     let bench = Bench::emulated();
-    bench.refuses(&format!("{SMALL} --algorithm implicit-gemm --dtype f64"), 1, "algorithm cannot take this problem");
+    bench.refuses(&format!("{SMALL} --algorithm winograd --stride 2"), 1, "algorithm cannot take this problem");
     bench.refuses(&format!("{SMALL} --device cuda:99"), 1, "there is no GPU 99");
     bench.refuses(HUGE, 1, "out of memory: the tensors and the emulator's copies need 8.0 TiB");
 }
