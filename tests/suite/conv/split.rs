@@ -8,7 +8,11 @@ use super::gradients::PASSES;
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
 
-on_both_back_ends!(extreme_operands_give_what_f32_does, strict_precision_rules_out_winograd_and_tensor_cores);
+on_both_back_ends!(
+    split_products_treat_infinities_as_f32_does,
+    extreme_operands_give_what_f32_does,
+    strict_precision_rules_out_winograd_and_tensor_cores
+);
 
 const FAMILIES: [&str; 3] = ["conv_hopper_split", "conv_ampere_split", "conv_patch_split"];
 
@@ -43,6 +47,21 @@ fn extreme_operands_give_what_f32_does(device: &Device) {
             };
             assert!(is_right, "{family}: {x:e} times {w:e} is {result:e}, not {plain:e}");
         }
+    }
+}
+
+/// The low half of an infinity is NaN, and that of a small integer is zero.
+fn split_products_treat_infinities_as_f32_does(device: &Device) {
+    let (conv, mut random) = (Conv::new([1, 8, 24], [8, 8, 2]), Rng::with_seed(1));
+    let mut input = Fill::Noise.values::<f32>(8 * 24, &mut random);
+    (input[3], input[24 + 9], input[48 + 15], input[20]) = (f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e30);
+    let filter = (0..128).map(|i| if i % 3 == 0 { 2.0 } else { random.f32() - 0.5 }).collect();
+    let case = Case::<f32>::new(conv, Pass::Forward, [input, filter], Fill::Noise, Fusion::NONE, &mut random);
+    let ranking = case.ranking(device);
+    for family in FAMILIES {
+        let results =
+            case.check(ranking.candidates().iter().find(|found| found.to_string().starts_with(family)).unwrap());
+        assert_eq!(results.iter().filter(|value| value.is_infinite()).count(), 4 * 8, "{family}");
     }
 }
 
