@@ -15,7 +15,7 @@ use super::problem::{CHANNEL, OUTER, Problem, axes_of};
 use super::recipe::{Family, Offer, Recipe, decline_unless};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
-use crate::overlap::soft_max;
+use crate::overlap::{in_waves, soft_max};
 use crate::{Algorithm, Layout, Pass, RawOperands, Result};
 
 /// The most products that a thread adds in one chain.
@@ -93,7 +93,7 @@ impl Fma {
             _ => [windowed.is_channels_last(), !has_columns_closest(dense)],
         };
         let taps_innermost = if sums_positions { !by_channels } else { !windowed.is_channels_last() };
-        let destination = match written.with_taps_in_channels().filter(|_| sums_positions && taps_innermost) {
+        let destination = match (sums_positions && taps_innermost).then(|| written.with_taps_in_channels()).flatten() {
             Some(flat) => destination(&flat, flat.channels(), tile[0]),
             None => destination(written, gathering.line, tile[0]),
         };
@@ -142,9 +142,7 @@ fn estimate_us(spec: &Spec, product: &Product, [tiles, resident]: [u32; 2], step
     let busy = steps * f64::from(STEP) * line + STORE_CYCLES * rows * columns;
     let alone = TILE_CYCLES + steps * STEP_CYCLES + busy;
     let together = |blocks: u32| soft_max(OVERLAP, [f64::from(blocks) * busy, alone]);
-    let turns = tiles.div_ceil(target.multiprocessors);
-    let last = turns % resident;
-    let cycles = f64::from(turns / resident) * together(resident) + if last > 0 { together(last) } else { 0.0 };
+    let cycles = in_waves(tiles.div_ceil(target.multiprocessors), resident, together);
     let memory_us = product.bytes_read_and_written().iter().sum::<f64>() / BYTES_PER_US;
     LAUNCH_US + soft_max(OVERLAP, [cycles / CYCLES_PER_US, memory_us])
 }

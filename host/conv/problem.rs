@@ -147,6 +147,12 @@ impl Problem {
         }
     }
 
+    /// Whether the ordinary pass reads a run's `input` and `filter` the other way round. A transposed convolution's
+    /// input is the output of the ordinary one.
+    pub fn swaps_operands(&self) -> bool {
+        self.pass == Pass::Filter && self.transposed
+    }
+
     /// A tensor's sizes or strides, in the user's order and rank.
     pub fn logical(&self, values: [u64; 5]) -> Vec<usize> {
         values[..WIDTH].iter().chain(values[WIDTH..][..self.rank].iter().rev()).map(|&value| value as usize).collect()

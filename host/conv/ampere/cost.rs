@@ -11,7 +11,7 @@ use super::lowering::Lowering;
 use super::tiling::Tiling;
 use crate::arch::{Arch, Target};
 use crate::conv::gemm::{Product, RUN_BYTES, Sink};
-use crate::overlap::soft_max;
+use crate::overlap::{in_waves, soft_max};
 
 const LINE_BYTES: u64 = 128;
 const SECTOR_BYTES: u64 = 32;
@@ -74,8 +74,7 @@ pub(super) fn estimate_us(tiling: &Tiling, lowering: &Lowering, sink: &Sink, tar
     let cycles = if tiling.is_persistent() {
         BLOCK_CYCLES + f64::from(schedule.tiles.div_ceil(*blocks)) * together(*resident, alone)
     } else {
-        let (alone, last) = (alone + BLOCK_CYCLES, turns % resident);
-        f64::from(turns / resident) * together(*resident, alone) + if last > 0 { together(last, alone) } else { 0.0 }
+        in_waves(turns, *resident, |blocks| together(blocks, alone + BLOCK_CYCLES))
     };
 
     let [read, result] = lowering.product.bytes_read_and_written();

@@ -87,12 +87,7 @@ impl Product {
             return None;
         }
         let [width, height, depth] = SPATIAL;
-        let channels_first = || {
-            let mut dense = self.dense.merged(&[width, height, depth, OUTER])?;
-            dense.sizes.swap(width, OUTER);
-            dense.strides.swap(width, OUTER);
-            Some(dense)
-        };
+        let channels_first = || Some(self.dense.merged(&[width, height, depth, OUTER])?.exchanged(width, OUTER));
         let dense = self
             .dense
             .merged(&[OUTER, width, height, depth])
@@ -118,10 +113,6 @@ impl Product {
 }
 
 /// A view without depth, whose width has become its channels, and whose channels its depth.
-fn rotated(mut view: View) -> View {
-    for values in [&mut view.sizes, &mut view.strides] {
-        values.swap(CHANNEL, SPATIAL[2]);
-        values.swap(CHANNEL, WIDTH);
-    }
-    view
+fn rotated(view: View) -> View {
+    view.exchanged(CHANNEL, SPATIAL[2]).exchanged(CHANNEL, WIDTH)
 }

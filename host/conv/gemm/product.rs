@@ -38,8 +38,7 @@ pub(in crate::conv) struct Product {
     pub staging: Staging,
     /// As [`Problem::chain_divisor`].
     pub chain_divisor: u32,
-    /// Whether a pixel may be multiplied by a zero that stands for a missing weight.
-    pub may_multiply_zeros: bool,
+    pub precision: Precision,
     /// Whether it holds only the phases up to the last with taps, which a second launch weaves into the result.
     pub(super) is_woven: bool,
     /// The real result, if all phases count as columns here.
@@ -60,12 +59,11 @@ impl Product {
         let filter = View::of(&problem.filter, OUTER, groups, size);
         let [windowed, dense, result] = match pass {
             Pass::Forward => [input, filter, output],
-            Pass::Data => [output, filter.transposed(), input],
+            Pass::Data => [output, filter.exchanged(OUTER, CHANNEL), input],
             Pass::Filter => [input, output, filter],
         };
         let names = problem.pass.operand_names();
-        // A transposed convolution's input is the output of the ordinary one.
-        let swapped = pass == Pass::Filter && problem.transposed;
+        let swapped = problem.swaps_operands();
         let product = Self {
             pass,
             dtype: problem.dtype,
@@ -77,7 +75,7 @@ impl Product {
             result_dtype: problem.result_dtype,
             staging: Staging::none(if swapped { [names[1], names[0]] } else { [names[0], names[1]] }),
             chain_divisor: problem.chain_divisor,
-            may_multiply_zeros: problem.precision != Precision::Strict,
+            precision: problem.precision,
             is_woven: false,
             unfolded: None,
             is_folded: false,
@@ -99,9 +97,7 @@ impl Product {
 
     /// A filter gradient's result as that of a pointwise filter, if the taps of all its channels are evenly spaced.
     pub fn with_taps_in_channels(&self) -> Option<Self> {
-        let mut result = self.result.merged(&[WIDTH, WIDTH + 1, WIDTH + 2, CHANNEL])?;
-        result.sizes.swap(WIDTH, CHANNEL);
-        result.strides.swap(WIDTH, CHANNEL);
+        let result = self.result.merged(&[WIDTH, WIDTH + 1, WIDTH + 2, CHANNEL])?.exchanged(WIDTH, CHANNEL);
         let mut flat = Self { result, slides: [Slide::pointwise(1); 3], ..self.clone() };
         flat.windowed.sizes[CHANNEL] = result.sizes[CHANNEL];
         Some(flat)

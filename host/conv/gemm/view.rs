@@ -104,10 +104,10 @@ impl View {
         self
     }
 
-    /// A filter with its input and output channels exchanged.
-    pub fn transposed(mut self) -> Self {
-        self.sizes.swap(OUTER, CHANNEL);
-        self.strides.swap(OUTER, CHANNEL);
+    /// The same elements, with two axes exchanged.
+    pub(super) fn exchanged(mut self, a: usize, b: usize) -> Self {
+        self.sizes.swap(a, b);
+        self.strides.swap(a, b);
         self
     }
 }

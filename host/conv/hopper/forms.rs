@@ -5,10 +5,10 @@ use warpweft_kernels::ops::conv_hopper::SLICE_BYTES;
 
 use super::lowering::Lowering;
 use super::maps::{self, is_mappable};
-use crate::Pass;
 use crate::arch::Target;
 use crate::conv::gemm::{Product, RUN_BYTES, Runs, Slide, View};
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
+use crate::{Pass, Precision};
 
 /// How the kernel reads one operand.
 #[derive(Clone, Copy)]
@@ -54,7 +54,8 @@ fn over_taps(product: &Product) -> Vec<[Form; 2]> {
         _ => vec![copy],
     };
     // A slice that runs into the next group multiplies its infinities by the filter's zeros.
-    let grain = if product.groups > 1 && !product.may_multiply_zeros { SLICE_BYTES.into() } else { RUN_BYTES };
+    let grain =
+        if product.groups > 1 && product.precision == Precision::Strict { SLICE_BYTES.into() } else { RUN_BYTES };
     let windowed = product.windowed;
     let whole_slices = product.groups == 1 || (product.channels() * windowed.element_bytes).is_multiple_of(grain);
     let activations = if whole_slices && maps::is_mappable_across_groups(&windowed, groups) {

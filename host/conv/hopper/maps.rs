@@ -3,11 +3,11 @@
 use warpweft_kernels::ops::conv_hopper::ROW_BYTES;
 
 use super::lowering::Lowering;
-use crate::Pass;
 use crate::conv::gemm::{Product, RUN_BYTES, Slide, View};
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
 use crate::conv::recipe::decline_unless;
 use crate::launch::{MapCopy, MapLayout};
+use crate::{DType, Pass, Precision};
 
 const MAX_STRIDE_BYTES: u64 = (1 << 40) - RUN_BYTES;
 const MAX_TRAVERSAL_STRIDE: u64 = 8;
@@ -126,7 +126,7 @@ fn layout(product: &Product, length: u64, outer: &[(u64, u64)], copy: MapCopy) -
             .map(|&(size, step)| if size > 1 { step * element_bytes } else { RUN_BYTES })
             .collect(),
         swizzle_bytes: ROW_BYTES,
-        rounds_to_tf32: false,
+        rounds_to_tf32: (product.dtype, product.precision) == (DType::F32, Precision::Tf32),
         copy,
     }
 }

@@ -20,7 +20,7 @@ use super::gemm::{self, MainLaunch, Product, Run, Sink};
 use super::problem::Problem;
 use super::recipe::{Family, Offer};
 use crate::arch::Target;
-use crate::launch::{Grid, MapLayout, Queue};
+use crate::launch::{Grid, Queue};
 use crate::{Algorithm, Pass, Result, Tier};
 
 pub(super) const FAMILY: Family = Family {
@@ -88,11 +88,9 @@ impl MainLaunch for Hopper {
 
     unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
         let Self { lowering, tiling, .. } = self;
-        let rounds_to_tf32 = tiling.spec.arithmetic == Arithmetic::Tf32;
-        let map = |layout, address| queue.tensor_map(&MapLayout { rounds_to_tf32, ..layout }, address);
         let params = Params {
-            windowed: map(maps::windowed(lowering, tiling.schedule.tile_rows), run.windowed)?,
-            dense: map(maps::dense(lowering, tiling.spec.columns), run.dense)?,
+            windowed: queue.tensor_map(&maps::windowed(lowering, tiling.schedule.tile_rows), run.windowed)?,
+            dense: queue.tensor_map(&maps::dense(lowering, tiling.spec.columns), run.dense)?,
             destination: run.destination,
             partials: run.partials,
             window: lowering.window,

@@ -65,7 +65,7 @@ impl Tiling {
         let tiling = |choice| Self::new(choice, lowering, target);
         // Consumers of split products alternate within each step, and a split panel does not outlast its step.
         let is_split = spec.arithmetic == Arithmetic::SplitTf32;
-        for take_turns in [false].into_iter().chain((!is_split).then_some(true)) {
+        for &take_turns in if is_split { &[false][..] } else { &[false, true] } {
             let choice = Choice { spec, take_turns, panels: Panels::Streamed, all_phases: true, parts };
             let Some(mut whole) = tiling(choice) else { continue };
             tilings.push(whole);

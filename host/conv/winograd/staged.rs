@@ -15,7 +15,7 @@ use crate::arch::Target;
 use crate::conv::gemm::SPATIAL;
 use crate::conv::geometry::Axis;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH, axes_of};
-use crate::conv::recipe::{Offer, Recipe};
+use crate::conv::recipe::{Offer, Recipe, shortlist};
 use crate::conv::{ampere, fma, hopper};
 use crate::element::sum_type;
 use crate::launch::Queue;
@@ -96,11 +96,11 @@ fn recipes_for(layer: &Layer, tiles: u64, target: &Target) -> Option<Vec<Arc<dyn
         filter: stages[1].0,
         output: stages[2].0,
     };
-    let mut products = [hopper::FAMILY, ampere::FAMILY, fma::FAMILY].iter().find_map(|family| {
+    let products = [hopper::FAMILY, ampere::FAMILY, fma::FAMILY].iter().find_map(|family| {
         let offers = (family.offers)(&points, target).ok()?;
         Some(offers.iter().filter_map(Offer::recipe).cloned().collect::<Vec<_>>()).filter(|it| !it.is_empty())
     })?;
-    products.sort_by(|a, b| a.estimate_us().total_cmp(&b.estimate_us()));
+    let products = shortlist(products, |product| product.estimate_us());
 
     let recipe = |product| Staged {
         form,
@@ -109,7 +109,7 @@ fn recipes_for(layer: &Layer, tiles: u64, target: &Target) -> Option<Vec<Arc<dyn
         slabs: layer.tile_count().div_ceil(tiles) as u32,
         slab_tiles: tiles as u32,
         is_filter_gradient: pass == Pass::Filter,
-        is_swapped: pass == Pass::Filter && problem.transposed,
+        is_swapped: problem.swaps_operands(),
         has_transformed_filter: problem.has_transformed_filter,
     };
     Some(products.into_iter().take(PRODUCTS).map(|product| Arc::new(recipe(product)) as _).collect())
@@ -124,7 +124,7 @@ struct Staged {
     slabs: u32,
     slab_tiles: u32,
     is_filter_gradient: bool,
-    /// Whether a run's `filter` is the product's input, as in a transposed convolution's filter gradient.
+    /// As [`Problem::swaps_operands`].
     is_swapped: bool,
     has_transformed_filter: bool,
 }
