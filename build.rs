@@ -2,6 +2,8 @@
 //!
 //! It comes from `ptx/`. In a checkout whose kernels have changed since, the stale families are recompiled into
 //! `OUT_DIR`. A packaged crate has no `kernels-gpu/`, so it never compiles kernels.
+//!
+//! If `WARPWEFT_ASSEMBLE` lists architectures, as in `sm_80,sm_90`, it also embeds machine code for those.
 
 #[cfg(not(feature = "cuda"))]
 fn main() {
@@ -15,12 +17,13 @@ fn main() -> anyhow::Result<()> {
 
 #[cfg(feature = "cuda")]
 mod embed {
-    use std::collections::BTreeMap;
+    use std::collections::BTreeSet;
     use std::path::{Path, PathBuf};
     use std::{env, fs};
 
-    use anyhow::{Context, Result, ensure};
-    use warpweft_ptx_builder::{Compiler, Module, Sources, Store};
+    use anyhow::{Context, Result, bail, ensure};
+    use rayon::prelude::*;
+    use warpweft_ptx_builder::{Assembler, Compiler, Module, Sources, Store};
 
     /// A dependent runs this script unoptimised, where higher levels take several times as long and gain little.
     const COMPRESSION_LEVEL: u8 = 2;
@@ -29,20 +32,50 @@ mod embed {
         let root = folder("CARGO_MANIFEST_DIR")?;
         let out_dir = folder("OUT_DIR")?;
 
-        let mut deflated = BTreeMap::new();
-        for Module { kernel, ptx } in modules(&root, &out_dir)? {
-            ensure!(!deflated.contains_key(&kernel), "two families have a kernel named {kernel}");
-            deflated.insert(kernel, miniz_oxide::deflate::compress_to_vec_zlib(ptx.as_bytes(), COMPRESSION_LEVEL));
+        let mut modules = modules(&root, &out_dir)?;
+        modules.sort_by(|a, b| a.kernel.cmp(&b.kernel));
+        ensure!(!modules.is_empty(), "{} holds no kernels", root.join("ptx").display());
+        if let Some([twin, _]) = modules.array_windows().find(|[a, b]| a.kernel == b.kernel) {
+            bail!("two families have a kernel named {}", twin.kernel);
         }
-        ensure!(!deflated.is_empty(), "{} holds no kernels", root.join("ptx").display());
+
+        let capabilities = capabilities()?;
+        let assembler = (!capabilities.is_empty()).then(|| Assembler::new(&out_dir.join("cubins"))).transpose()?;
+        let deflated = modules.par_iter().map(|module| {
+            let mut images = vec![(None, deflate(module.ptx.as_bytes()))];
+            for (assembler, &capability) in assembler.iter().cycle().zip(&capabilities) {
+                images.extend(assembler.assemble(module, capability)?.map(|cubin| (Some(capability), deflate(&cubin))));
+            }
+            Ok(images)
+        });
 
         let (mut index, mut archive) = (String::new(), Vec::new());
-        for (kernel, bytes) in deflated {
-            index += &format!("({kernel:?}, {}..{}),\n", archive.len(), archive.len() + bytes.len());
-            archive.extend(bytes);
+        for (Module { kernel, .. }, images) in modules.iter().zip(deflated.collect::<Result<Vec<_>>>()?) {
+            for (capability, bytes) in images {
+                index +=
+                    &format!("({kernel:?}, {capability:?}, {}..{}),\n", archive.len(), archive.len() + bytes.len());
+                archive.extend(bytes);
+            }
         }
         fs::write(out_dir.join("ptx_index.rs"), format!("&[\n{index}]\n"))?;
         Ok(fs::write(out_dir.join("ptx_archive.bin"), archive)?)
+    }
+
+    fn deflate(bytes: &[u8]) -> Vec<u8> {
+        miniz_oxide::deflate::compress_to_vec_zlib(bytes, COMPRESSION_LEVEL)
+    }
+
+    /// The compute capabilities to assemble for, in order, each as one number.
+    fn capabilities() -> Result<BTreeSet<u32>> {
+        println!("cargo::rerun-if-env-changed=WARPWEFT_ASSEMBLE");
+        let list = env::var_os("WARPWEFT_ASSEMBLE").unwrap_or_default();
+        let number = |name: &str| {
+            let number = name.strip_prefix("sm_").and_then(|digits| digits.trim_end_matches('a').parse().ok());
+            number
+                .filter(|&number| number >= 70)
+                .with_context(|| format!("WARPWEFT_ASSEMBLE has `{name}`, but takes a list like sm_80,sm_90"))
+        };
+        list.to_string_lossy().split([',', ' ']).filter(|name| !name.is_empty()).map(number).collect()
     }
 
     /// The up-to-date module of every kernel.

@@ -11,6 +11,11 @@ use crate::{DType, Error, Result, Tier};
 /// kept in two levels, and the reference's bound counts on it.
 pub(crate) const MAX_CHAIN_TERMS: u32 = 1 << 15;
 
+/// The unit in which memory is cached.
+pub(crate) const LINE_BYTES: u64 = 128;
+/// The unit in which memory is read and written.
+pub(crate) const SECTOR_BYTES: u64 = 32;
+
 /// A compute capability, from 7.0 up. It prints and parses as `sm_90`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Arch(u32);
@@ -50,7 +55,6 @@ impl Arch {
         (self.0 / 10, self.0 % 10)
     }
 
-    #[cfg(feature = "emulator")]
     pub(crate) fn number(self) -> u32 {
         self.0
     }
@@ -103,7 +107,7 @@ impl FromStr for Arch {
 }
 
 /// All that the planner knows of a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Target {
     pub arch: Arch,
     /// The highest tier that plans may use.
@@ -112,23 +116,39 @@ pub(crate) struct Target {
     /// The most shared memory that one block may have.
     pub shared_bytes: u32,
     pub l2_bytes: u64,
+    /// The peak clock of a multiprocessor. A cost model states the share of it that its kernels sustain.
+    pub cycles_per_us: f64,
+    /// The peak rate of memory. A cost model states its kernels' rates as shares of it, which pass 1 where L2 helps.
+    pub bytes_per_us: f64,
 }
 
 impl Target {
     /// The best-known card of an architecture. An unknown one gets the least shared memory since Ampere.
-    #[cfg(feature = "emulator")]
     pub fn typical(arch: Arch) -> Self {
-        let (multiprocessors, shared_kib, l2_mib) = match arch.0 {
-            ..75 => (80, 96, 6),
-            75..80 => (40, 64, 4),
-            80 | 87 => (108, 163, 40),
-            86 => (82, 99, 6),
-            89 => (128, 99, 72),
-            90 => (132, 227, 50),
-            100..120 => (148, 227, 126),
-            _ => (170, 99, 96),
+        let (multiprocessors, shared_kib, l2_mib, mhz, gb_per_s) = match arch.0 {
+            ..75 => (80, 96, 6, 1530.0, 900.0),
+            75..80 => (40, 64, 4, 1590.0, 320.0),
+            80 | 87 => (108, 163, 40, 1410.0, 1555.0),
+            86 => (82, 99, 6, 1695.0, 936.0),
+            89 => (128, 99, 72, 2520.0, 1008.0),
+            90 => (132, 227, 50, 1980.0, 3352.32),
+            100..120 => (148, 227, 126, 1965.0, 7670.0),
+            _ => (170, 99, 96, 2407.0, 1792.0),
         };
-        Self { arch, tier: arch.best_tier(), multiprocessors, shared_bytes: shared_kib << 10, l2_bytes: l2_mib << 20 }
+        Self {
+            arch,
+            tier: arch.best_tier(),
+            multiprocessors,
+            shared_bytes: shared_kib << 10,
+            l2_bytes: l2_mib << 20,
+            cycles_per_us: mhz,
+            bytes_per_us: gb_per_s * 1e3,
+        }
+    }
+
+    /// The peak cycles of all multiprocessors together.
+    pub fn device_cycles_per_us(&self) -> f64 {
+        self.cycles_per_us * f64::from(self.multiprocessors)
     }
 
     /// The blocks of a kernel that fit a multiprocessor together, if each has so many `bytes` of shared memory.

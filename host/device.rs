@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::arch::Target;
 use crate::backend::{self, Backend};
-use crate::{Arch, Error, Result, Stream, Tier};
+use crate::{Arch, Error, MemoryUsage, Result, Stream, Tier};
 
 /// A GPU, real or emulated. Clones are cheap, and share loaded kernels and memory.
 #[derive(Clone, Debug)]
@@ -128,6 +128,35 @@ impl Device {
     /// The size of a GPU's memory. An emulated device uses the host's.
     pub fn memory_bytes(&self) -> Option<usize> {
         self.backend.identity().memory_bytes
+    }
+
+    /// The CUDA version that a GPU's driver supports, as `(major, minor)`.
+    pub fn driver_version(&self) -> Option<(u32, u32)> {
+        self.backend.identity().driver_version
+    }
+
+    /// What this GPU could do with a newer driver, and why it cannot with its own: a sentence for each.
+    pub fn limitations(&self) -> &[String] {
+        &self.backend.identity().limitations
+    }
+
+    /// What warpweft holds of the device's memory, and what is free.
+    ///
+    /// # Errors
+    ///
+    /// If the driver fails.
+    pub fn memory_usage(&self) -> Result<MemoryUsage> {
+        MemoryUsage::of(self.backend())
+    }
+
+    /// Hands the memory that the pool keeps for reuse back to the driver, for other processes. What a stream has freed
+    /// counts once that stream has been [synchronised](Stream::synchronize).
+    ///
+    /// # Errors
+    ///
+    /// If the driver fails.
+    pub fn release_unused_memory(&self) -> Result<()> {
+        self.backend.trim_pool()
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {

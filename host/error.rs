@@ -17,11 +17,13 @@ pub enum Error {
     #[error("{0}")]
     NoDevice(String),
     /// An allocation failed. The device still works.
-    #[error("out of memory: cannot allocate {bytes} bytes on {device}")]
+    #[error("out of memory: cannot allocate {bytes} bytes on {device}{}", free_clause(*.free_bytes))]
     #[non_exhaustive]
     OutOfMemory {
         /// The size asked for.
         bytes: usize,
+        /// What a GPU had left, counting the memory that its pool keeps for reuse.
+        free_bytes: Option<usize>,
         /// The device's name.
         device: String,
     },
@@ -39,6 +41,16 @@ pub enum Error {
     /// The emulator caught a kernel misbehaving: a bug in this crate, or an unsafe call that broke its contract.
     #[error("{0}")]
     KernelFault(String),
+}
+
+impl Error {
+    pub(crate) fn host_out_of_memory(bytes: usize) -> Self {
+        Self::OutOfMemory { bytes, free_bytes: None, device: "the host".into() }
+    }
+}
+
+fn free_clause(bytes: Option<usize>) -> String {
+    bytes.map(|bytes| format!(", which has {bytes} free")).unwrap_or_default()
 }
 
 /// Returns [`Error::InvalidArgument`], with the formatted message, unless the condition holds.

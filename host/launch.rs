@@ -86,6 +86,8 @@ impl Queue<'_> {
     /// `params` and `grid` meet the kernel's contract, and the regions stay valid until it has run.
     pub unsafe fn launch<P: Pod>(&self, entry: &'static Entry, grid: Grid, params: &P) -> Result<()> {
         assert_eq!(size_of::<P>(), entry.params_bytes, "{} takes another argument", entry.name);
+        #[cfg(test)]
+        crate::tour::note(entry);
         let launch = Launch { entry, params: bytemuck::bytes_of(params), grid, regions: self.regions };
         // SAFETY: the caller's contract.
         unsafe { self.backend.launch(&launch, self.stream) }

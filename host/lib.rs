@@ -31,7 +31,6 @@
 
 mod arch;
 mod backend;
-mod buffer;
 #[cfg(test)]
 mod conformance;
 mod conv;
@@ -41,6 +40,7 @@ mod error;
 mod expectation;
 mod kernels;
 mod launch;
+mod memory;
 mod overlap;
 #[cfg(feature = "cuda")]
 mod ptx;
@@ -52,19 +52,22 @@ mod stream;
 mod strides;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tour;
 
 pub use half::{self, bf16, f16};
 pub use warpweft_kernels::{kernel::Tier, pipeline::activation::Activation, tile::element::DType};
 
 pub use self::arch::Arch;
-pub use self::buffer::{Buffer, View, ViewMut};
 pub use self::conv::{
     BiasOperands, BiasPlan, Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, Pass, PerAxis, RawOperands,
+    Tuned, TuningCache,
 };
 pub use self::device::Device;
 pub use self::element::{Element, Precision, Untyped};
 pub use self::error::{Error, Result};
-pub use self::ranking::{Algorithm, Ranking, Refusal};
+pub use self::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
+pub use self::ranking::{Algorithm, DEFAULT_WORKSPACE_LIMIT, Ranking, Refusal};
 pub use self::sparse::{
     Index, Indices, Pattern, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan, Spmm, SpmmOperands,
     SpmmPlan, Storage,
@@ -75,5 +78,7 @@ pub use self::stream::{RawStream, Stream};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/convolution.md")]
+#[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/planning.md")]
 #[doc = include_str!("../docs/sddmm.md")]
 struct Manuals;

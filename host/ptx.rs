@@ -1,18 +1,44 @@
-//! The PTX of every kernel, which `build.rs` embeds compressed.
+//! The PTX of every kernel, and any machine code, which `build.rs` embeds compressed.
 
 use std::ffi::CString;
 use std::ops::Range;
+use std::sync::LazyLock;
 
-/// One zlib stream per kernel, end to end.
+use crate::{Arch, Tier};
+
+/// One zlib stream per image, end to end.
 static ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ptx_archive.bin"));
-/// Each kernel's name and its part of [`ARCHIVE`], in order of name.
-static INDEX: &[(&str, Range<usize>)] = include!(concat!(env!("OUT_DIR"), "/ptx_index.rs"));
+/// Each image's kernel, the compute capability that it is for unless it is PTX, and its part of [`ARCHIVE`], in order.
+static INDEX: &[(&str, Option<u32>, Range<usize>)] = include!(concat!(env!("OUT_DIR"), "/ptx_index.rs"));
 
 /// The module whose one entry point is `kernel`, as the driver takes it. Each call inflates it anew.
 pub(crate) fn source(kernel: &str) -> Option<CString> {
-    let (_, range) = &INDEX[INDEX.binary_search_by_key(&kernel, |&(name, _)| name).ok()?];
-    let ptx = miniz_oxide::inflate::decompress_to_vec_zlib(&ARCHIVE[range.clone()]).expect("build.rs deflated this");
-    Some(CString::new(ptx).expect("PTX holds no NUL"))
+    Some(CString::new(image(kernel, None)?).expect("PTX holds no NUL"))
+}
+
+/// The same as machine code, if this build has assembled it for `arch`.
+pub(crate) fn cubin(kernel: &str, arch: Arch) -> Option<Vec<u8>> {
+    image(kernel, Some(arch.number()))
+}
+
+fn image(kernel: &str, capability: Option<u32>) -> Option<Vec<u8>> {
+    let (.., range) = &INDEX[INDEX.binary_search_by_key(&(kernel, capability), |image| (image.0, image.1)).ok()?];
+    Some(miniz_oxide::inflate::decompress_to_vec_zlib(&ARCHIVE[range.clone()]).expect("build.rs deflated this"))
+}
+
+/// The first CUDA version whose driver reads the PTX of a tier.
+pub(crate) fn least_driver(tier: Tier) -> (u32, u32) {
+    match tier {
+        Tier::Sm70 => (9, 0),
+        Tier::Sm80 => (11, 0),
+        _ => (12, 0),
+    }
+}
+
+/// A hash of every module.
+pub(crate) fn fingerprint() -> u64 {
+    static HASH: LazyLock<u64> = LazyLock::new(|| xxhash_rust::xxh3::xxh3_64(ARCHIVE));
+    *HASH
 }
 
 #[cfg(test)]
@@ -23,10 +49,17 @@ mod tests {
 
     #[test]
     fn every_row_has_a_module_that_agrees_with_it() {
-        assert_eq!(INDEX.len(), table::entries().count());
+        assert_eq!(INDEX.iter().filter(|image| image.1.is_none()).count(), table::entries().count());
         for (_, entry) in table::entries() {
             let ptx = source(entry.name).expect(entry.name).into_string().unwrap();
+            let isa = match least_driver(entry.tier) {
+                (9, 0) => "6.0",
+                (11, 0) => "7.0",
+                (12, 0) => "8.0",
+                other => panic!("which PTX came with CUDA {other:?}?"),
+            };
             for expected in [
+                format!(".version {isa}\n"),
                 format!(".target {}\n", entry.tier),
                 format!(".entry {}(", entry.name),
                 format!("params[{}])\n.maxntid {}\n", entry.params_bytes, entry.threads),

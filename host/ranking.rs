@@ -33,6 +33,23 @@ impl fmt::Display for Algorithm {
     }
 }
 
+/// The most workspace that a plan may need, unless its description sets another limit: 256 MiB.
+pub const DEFAULT_WORKSPACE_LIMIT: usize = 256 << 20;
+
+/// What a description rules out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Constraints {
+    /// The only one that is allowed.
+    pub algorithm: Option<Algorithm>,
+    pub workspace_limit: usize,
+}
+
+impl Default for Constraints {
+    fn default() -> Self {
+        Self { algorithm: None, workspace_limit: DEFAULT_WORKSPACE_LIMIT }
+    }
+}
+
 /// The ways to run one problem on one device, best first, and the kernels that decline it.
 #[derive(Clone, Debug)]
 pub struct Ranking<C = Candidate> {
@@ -75,7 +92,7 @@ impl<C> Ranking<C> {
     ///
     /// # Errors
     ///
-    /// If a forced algorithm cannot take the problem.
+    /// If a forced algorithm cannot take the problem within the limit of the workspace.
     pub fn best(&self) -> Result<&C> {
         /// The refusals that an error quotes.
         const SHOWN: usize = 3;

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use crate::backend::Backend;
 use crate::error::require;
-use crate::{Buffer, Device, Error, Result, View, ViewMut};
+use crate::{Buffer, Device, Error, Pinned, Result, View, ViewMut};
 
 /// A `CUstream` that someone else owns. The emulator ignores it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +119,7 @@ impl Stream {
     pub fn download<'a, T: Pod>(&self, from: impl Into<View<'a, T>>) -> Result<Vec<T>> {
         let from = from.into();
         let mut values = bytemuck::allocation::try_zeroed_vec(from.len())
-            .map_err(|()| Error::OutOfMemory { bytes: from.len() * size_of::<T>(), device: "the host".into() })?;
+            .map_err(|()| Error::host_out_of_memory(from.len() * size_of::<T>()))?;
         self.download_into(from, &mut values)?;
         Ok(values)
     }
@@ -136,6 +136,47 @@ impl Stream {
             (_, []) => Ok(()),
             // SAFETY: the view is as long as the values, and this stream may now read it.
             (address, bytes) => unsafe { self.backend().download(bytes, address, self.as_raw()) },
+        }
+    }
+
+    /// A new array of `len` zeros in page-locked memory of the host, for transfers that do not wait.
+    ///
+    /// # Errors
+    ///
+    /// If the host cannot lock so much memory.
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
+        Pinned::zeros(self, len)
+    }
+
+    /// Enqueues a copy of pinned memory to the device, and returns.
+    ///
+    /// # Errors
+    ///
+    /// If the lengths differ, or either side is another device's.
+    pub fn upload_pinned<'a, T: Pod>(&self, from: &Pinned<T>, to: impl Into<ViewMut<'a, T>>) -> Result<()> {
+        let mut to = to.into();
+        same_length(from.len(), to.len())?;
+        let (source, destination) = (from.read_on(self)?, to.write_on(self, "destination")?);
+        match from.len() * size_of::<T>() {
+            0 => Ok(()),
+            // SAFETY: both sides are equally long, and know that this stream now uses them.
+            bytes => unsafe { self.backend().start_upload(destination, source, bytes, self.as_raw()) },
+        }
+    }
+
+    /// Enqueues a copy of device memory to pinned memory, and returns.
+    ///
+    /// # Errors
+    ///
+    /// If the lengths differ, or either side is another device's.
+    pub fn download_pinned<'a, T: Pod>(&self, from: impl Into<View<'a, T>>, to: &mut Pinned<T>) -> Result<()> {
+        let from = from.into();
+        same_length(from.len(), to.len())?;
+        let (source, destination) = (from.read_on(self, "source")?, to.write_on(self)?);
+        match from.len() * size_of::<T>() {
+            0 => Ok(()),
+            // SAFETY: both sides are equally long, and know that this stream now uses them.
+            bytes => unsafe { self.backend().start_download(destination, source, bytes, self.as_raw()) },
         }
     }
 

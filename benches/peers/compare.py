@@ -24,7 +24,7 @@ import patterns
 import sddmm
 from binding import Algorithm, Handle, Library, Precision, Tier, WarpweftError, cuda_device
 from case import Case
-from contests import CandidateSweep, PeerRace
+from contests import CandidateSweep, Contest, PeerRace, TuningRace
 from cusparse import CusparseError
 from report import Table, note
 from shapes import Layer, read_layers
@@ -71,7 +71,7 @@ def command_line() -> argparse.ArgumentParser:
     add = parser.add_argument_group("convolution").add_argument
     add("--shapes", type=Path, metavar="FILE", help="default: conv_shapes.csv")
     add("--mode", nargs="+", action="extend", choices=conv.MODES, help=f"default: {' '.join(conv.DEFAULT_MODES)}")
-    add("--tune", action="store_true", help="choose our kernel by timing, as the peer does")
+    add("--tune", type=Path, metavar="FILE", help="also race our default choice against the tuned one, into this CSV")
     add("--neighbours", action="store_true", help="instead of racing, time each layer against the shapes around it")
 
     add = parser.add_argument_group("SDDMM").add_argument
@@ -104,8 +104,8 @@ def misuse(options: argparse.Namespace) -> str | None:
         return "--once does not go with gradients, --candidates or --heads"
     if options.neighbours and (options.candidates or options.tune):
         return "--neighbours does not go with --candidates or --tune"
-    if options.no_peer and not options.candidates:
-        return "--no-peer leaves nothing to do without --candidates"
+    if options.no_peer and not (options.candidates or options.tune):
+        return "--no-peer leaves nothing to do without --candidates or --tune"
     return None
 
 
@@ -162,19 +162,21 @@ def open_table(path: Path | None, files: ExitStack) -> Table:
     return Table(files.enter_context(path.open("w", newline="", encoding="utf-8")) if path else sys.stdout)
 
 
-def open_contests(options: argparse.Namespace, files: ExitStack) -> list[CandidateSweep | PeerRace]:
+def open_contests(options: argparse.Namespace, files: ExitStack) -> list[Contest]:
     """Opens the output files, so it comes after all that can be checked beforehand."""
     table = partial(open_table, files=files)
-    contests: list[CandidateSweep | PeerRace] = []
+    contests: list[Contest] = []
     if options.candidates:
         algorithm = ALGORITHMS.get(options.algorithm, None if options.patterns else Algorithm.IMPLICIT_GEMM)
         contests.append(CandidateSweep(table(options.candidates), algorithm, options.match, options.first))
     if not options.no_peer:
-        contests.append(PeerRace(table(options.out), options.tune))
+        contests.append(PeerRace(table(options.out)))
+    if options.tune:
+        contests.append(TuningRace(table(options.tune)))
     return contests
 
 
-def hold(contests: list[CandidateSweep | PeerRace], case: Case, device: Handle) -> None:
+def hold(contests: list[Contest], case: Case, device: Handle) -> None:
     rank = cache(partial(case.rank, device))
     for contest in contests:
         try:

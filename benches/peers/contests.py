@@ -1,4 +1,4 @@
-"""The two things done with a case: racing the peer, and timing our candidates against each other."""
+"""The things done with a case: racing the peer, racing the tuned choice, and timing our candidates against each other."""
 
 import math
 import re
@@ -19,13 +19,10 @@ class PeerRace:
     """Races our first candidate against the fastest peer. A case whose result is wrong gets no row."""
 
     table: Table
-    tune: bool = False
     ratios: Ratios = field(default_factory=lambda: Ratios("The peer's time divided by ours"))
     failures: int = 0
 
     def run(self, case: Case, ranking: Choices) -> None:
-        if self.tune and isinstance(ranking, Ranking):
-            ranking.tune(TUNING_SECONDS)
         best = ranking.candidates()[0]
         workspace = workspace_for([best])
         ours, verdict = case.ours(ranking, best, workspace)
@@ -41,6 +38,32 @@ class PeerRace:
         self.ratios.add(case.standing(), peer_us / ours_us)
         outcome = f"{peer_us / ours_us:.2f}x, {peer} {peer_us:.1f} us, ours {ours_us:.1f} us"
         note(f"{case}: {outcome}, error {verdict.error:.1e}: {best.description}")
+
+
+@dataclass
+class TuningRace:
+    """Races our first candidate against the one that tuning chooses. That reorders the ranking, so it comes last."""
+
+    table: Table
+    ratios: Ratios = field(default_factory=lambda: Ratios("The tuned choice's time divided by the default one's"))
+    failures: int = 0
+
+    def run(self, case: Case, ranking: Choices) -> None:
+        assert isinstance(ranking, Ranking)
+        workspace, default = workspace_for(ranking.candidates()), ranking.candidates()[0]
+        untuned = case.capture(ranking, default, workspace)
+        ranking.tune(TUNING_SECONDS)
+        best = ranking.candidates()[0]
+        tuned, verdict = case.ours(ranking, best, workspace)
+        if verdict.complaint:
+            self.failures += 1
+            note(f"{case}: WRONG: {verdict.complaint}: {best.description}")
+            return
+        default_us, tuned_us = race([untuned, tuned])
+        times = {"default_us": f"{default_us:.2f}", "tuned_us": f"{tuned_us:.2f}"}
+        self.table.write(case.labels | times | {"default": default.description, "tuned": best.description})
+        self.ratios.add(case.standing(), tuned_us / default_us)
+        note(f"{case}: default {default_us:.1f} us, tuned {tuned_us:.1f} us: {best.description}")
 
 
 @dataclass
@@ -89,3 +112,6 @@ class CandidateSweep:
             "verdict": verdict.complaint or "ok",
         }
         self.table.write(row | case.labels)
+
+
+Contest = CandidateSweep | PeerRace | TuningRace

@@ -350,6 +350,9 @@ ww_status ww_conv_set_precision(struct ww_conv *conv, ww_precision precision);
 // Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.
 ww_status ww_conv_set_algorithm(struct ww_conv *conv, ww_algorithm algorithm);
 
+// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
+ww_status ww_conv_set_workspace_limit(struct ww_conv *conv, size_t bytes);
+
 // Plans for a filter that stays the same: runs take what `ww_conv_transform_filter` has made of it once.
 ww_status ww_conv_set_transformed_filter(struct ww_conv *conv);
 
@@ -360,9 +363,17 @@ ww_status ww_conv_set_transformed_filter(struct ww_conv *conv);
 // The array has room for `count` values.
 ww_status ww_conv_get_shape(const struct ww_conv *conv, ww_operand operand, size_t *shape, size_t count);
 
-// Lists the ways to run a pass on operands of `dtype`. It does not touch the device.
+// Plans a pass on operands of `dtype` with the kernels that are expected to be fastest, and loads them.
 //
 // `result_dtype` is `dtype`, except that the filter's gradient of 16-bit operands may also be f32.
+ww_status ww_conv_plan(const struct ww_conv *conv,
+                       ww_pass pass,
+                       ww_dtype dtype,
+                       ww_dtype result_dtype,
+                       const struct ww_device *device,
+                       struct ww_plan **plan);
+
+// Lists the ways to run a pass, of which the first is what `ww_conv_plan` chooses. It does not touch the device.
 ww_status ww_conv_rank(const struct ww_conv *conv,
                        ww_pass pass,
                        ww_dtype dtype,
@@ -419,6 +430,9 @@ ww_status ww_device_limit_tier(struct ww_device *device, ww_tier tier);
 
 // Makes later rankings count on at most `count` multiprocessors. A limit cannot be raised again.
 ww_status ww_device_limit_multiprocessors(struct ww_device *device, uint32_t count);
+
+// Hands the memory that destroyed patterns and plans have freed back to the driver.
+ww_status ww_device_release_unused_memory(const struct ww_device *device);
 
 // Frees a device's handle. Its patterns, rankings and plans stay valid.
 void ww_device_destroy(struct ww_device *device);
@@ -502,14 +516,20 @@ ww_status ww_ranking_get_count(const struct ww_ranking *ranking, size_t *count);
 // `candidate` is as large as it says.
 ww_status ww_ranking_get_candidate(const struct ww_ranking *ranking, size_t index, struct ww_candidate *candidate);
 
-// Drops the candidates that need more than `bytes` of workspace. The direct and gather algorithms need none.
-ww_status ww_ranking_limit_workspace(struct ww_ranking *ranking, size_t bytes);
-
 // Times the promising candidates and ranks them by the result. It allocates operands of its own, and waits for the
 // device. No candidate is started once `budget_seconds` have passed; infinity sets no limit.
 //
 // Only a convolution's ranking can be tuned.
 ww_status ww_ranking_tune(struct ww_ranking *ranking, double budget_seconds);
+
+// As `ww_ranking_tune`, but it keeps the times in `folder`, and launches nothing if that holds them from a budget at
+// least as large. Processes may share the folder. If it is missing, damaged, out of date or read-only, that costs only
+// time.
+//
+// # Safety
+//
+// `folder` is a string, in UTF-8.
+ww_status ww_ranking_tune_cached(struct ww_ranking *ranking, double budget_seconds, const char *folder);
 
 // Loads the kernels of the candidate at `index`, builds any tables, and makes a plan of it. The best is at 0.
 ww_status ww_ranking_plan(const struct ww_ranking *ranking, size_t index, struct ww_plan **plan);
@@ -543,6 +563,10 @@ ww_status ww_sddmm_set_precision(struct ww_sddmm *sddmm, ww_precision precision)
 // Allows one algorithm only. `WW_ALGORITHM_GATHER` skips the analysis, so the pattern never leaves the device: that
 // suits one that is used once.
 ww_status ww_sddmm_set_algorithm(struct ww_sddmm *sddmm, ww_algorithm algorithm);
+
+// Sets the most workspace that a plan may need, also for the gradients. Every problem has a plan with a limit of 0. The
+// default is 256 MiB.
+ww_status ww_sddmm_set_workspace_limit(struct ww_sddmm *sddmm, size_t bytes);
 
 // Analyses the pattern, in time and memory linear in its entries, and lists the ways to run the product.
 //
@@ -584,6 +608,9 @@ ww_status ww_sddmm_run(const struct ww_plan *plan,
 // Describes the product of a matrix with this pattern and a dense one, which has a row of `depth` elements for each of
 // the pattern's columns.
 ww_status ww_spmm_create(const struct ww_pattern *pattern, size_t depth, struct ww_spmm **spmm);
+
+// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
+ww_status ww_spmm_set_workspace_limit(struct ww_spmm *spmm, size_t bytes);
 
 // Transposes the sparse matrix, or undoes that. Values stay in the order of the pattern's entries.
 ww_status ww_spmm_transpose(struct ww_spmm *spmm);

@@ -172,6 +172,12 @@ pub extern "C" fn ww_conv_set_algorithm(conv: Option<&mut ww_conv>, algorithm: w
     set(conv, |conv| Ok(conv.algorithm(Algorithm::decode(algorithm)?)))
 }
 
+/// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_workspace_limit(conv: Option<&mut ww_conv>, bytes: usize) -> ww_status {
+    set(conv, |conv| Ok(conv.workspace_limit(bytes)))
+}
+
 /// Plans for a filter that stays the same: runs take what `ww_conv_transform_filter` has made of it once.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_set_transformed_filter(conv: Option<&mut ww_conv>) -> ww_status {
@@ -200,9 +206,26 @@ pub unsafe extern "C" fn ww_conv_get_shape(
     })
 }
 
-/// Lists the ways to run a pass on operands of `dtype`. It does not touch the device.
+/// Plans a pass on operands of `dtype` with the kernels that are expected to be fastest, and loads them.
 ///
 /// `result_dtype` is `dtype`, except that the filter's gradient of 16-bit operands may also be f32.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_plan(
+    conv: Option<&ww_conv>,
+    pass: ww_pass,
+    dtype: ww_dtype,
+    result_dtype: ww_dtype,
+    device: Option<&ww_device>,
+    plan: Option<&mut MaybeUninit<*mut ww_plan>>,
+) -> ww_status {
+    let make = || {
+        let (ww_conv(conv), device) = (required(conv, "conv")?, &required(device, "device")?.device);
+        conv.plan_untyped(Pass::decode(pass)?, DType::decode(dtype)?, DType::decode(result_dtype)?, device)
+    };
+    guard(|| create(plan, "plan", || make().map(Plan::Conv).map(ww_plan)))
+}
+
+/// Lists the ways to run a pass, of which the first is what `ww_conv_plan` chooses. It does not touch the device.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_rank(
     conv: Option<&ww_conv>,

@@ -76,6 +76,15 @@ pub extern "C" fn ww_device_limit_multiprocessors(device: Option<&mut ww_device>
     })
 }
 
+/// Hands the memory that destroyed patterns and plans have freed back to the driver.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_device_release_unused_memory(device: Option<&ww_device>) -> ww_status {
+    guard(|| {
+        let stream = required(device, "device")?.stream()?;
+        stream.synchronize().and_then(|()| stream.device().release_unused_memory())
+    })
+}
+
 /// Frees a device's handle. Its patterns, rankings and plans stay valid.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_device_destroy(device: Option<Box<ww_device>>) {

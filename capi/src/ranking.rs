@@ -1,11 +1,11 @@
 //! Rankings: listing, timing and planning the ways to run a problem.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::Duration;
 
-use warpweft::{Algorithm, Error, Ranking, Result, SddmmCandidate};
+use warpweft::{Algorithm, Error, Ranking, Result, SddmmCandidate, TuningCache};
 
 use crate::boundary::{Growable, c_string, create, require, required, write_growable};
 use crate::codes::{Coded, ww_algorithm};
@@ -103,13 +103,21 @@ fn candidate<C>(ranking: &Ranking<C>, index: usize) -> Result<&C> {
     Ok(&candidates[index])
 }
 
-/// Changes the list of candidates. If that fails, the ranking stays as it was.
-fn change(handle: Option<&mut ww_ranking>, edit: impl FnOnce(&mut Candidates) -> Result<()>) -> ww_status {
+/// Reorders a convolution's candidates. If that fails, the ranking stays as it was.
+fn tune(
+    handle: Option<&mut ww_ranking>,
+    budget_seconds: f64,
+    tune: impl FnOnce(&mut Ranking, Duration) -> Result<()>,
+) -> ww_status {
     guard(|| {
         let handle = required(handle, "ranking")?;
-        let mut candidates = handle.candidates.clone();
-        edit(&mut candidates)?;
-        *handle = ww_ranking::new(candidates);
+        let Candidates::Conv(mut ranking) = handle.candidates.clone() else {
+            return Err(Error::Unsupported("only a convolution's ranking can be tuned".into()));
+        };
+        let is_a_time = (0.0..=f64::INFINITY).contains(&budget_seconds);
+        require!(is_a_time, "`budget_seconds` is {budget_seconds}, but must be 0 or more");
+        tune(&mut ranking, Duration::try_from_secs_f64(budget_seconds).unwrap_or(Duration::MAX))?;
+        *handle = ww_ranking::new(Candidates::Conv(ranking));
         Ok(())
     })
 }
@@ -144,31 +152,34 @@ pub unsafe extern "C" fn ww_ranking_get_candidate(
     })
 }
 
-/// Drops the candidates that need more than `bytes` of workspace. The direct and gather algorithms need none.
-#[unsafe(no_mangle)]
-pub extern "C" fn ww_ranking_limit_workspace(ranking: Option<&mut ww_ranking>, bytes: usize) -> ww_status {
-    change(ranking, |candidates| {
-        match candidates {
-            Candidates::Conv(ranking) => ranking.limit_workspace(bytes),
-            Candidates::Sddmm(ranking) => ranking.limit_workspace(bytes),
-        }
-        Ok(())
-    })
-}
-
 /// Times the promising candidates and ranks them by the result. It allocates operands of its own, and waits for the
 /// device. No candidate is started once `budget_seconds` have passed; infinity sets no limit.
 ///
 /// Only a convolution's ranking can be tuned.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_ranking_tune(ranking: Option<&mut ww_ranking>, budget_seconds: f64) -> ww_status {
-    change(ranking, |candidates| {
-        let Candidates::Conv(ranking) = candidates else {
-            return Err(Error::Unsupported("only a convolution's ranking can be tuned".into()));
-        };
-        let is_a_time = (0.0..=f64::INFINITY).contains(&budget_seconds);
-        require!(is_a_time, "`budget_seconds` is {budget_seconds}, but must be 0 or more");
-        ranking.tune(Duration::try_from_secs_f64(budget_seconds).unwrap_or(Duration::MAX), |_, _| ())
+    tune(ranking, budget_seconds, |ranking, budget| ranking.tune(budget, |_, _| ()))
+}
+
+/// As `ww_ranking_tune`, but it keeps the times in `folder`, and launches nothing if that holds them from a budget at
+/// least as large. Processes may share the folder. If it is missing, damaged, out of date or read-only, that costs only
+/// time.
+///
+/// # Safety
+///
+/// `folder` is a string, in UTF-8.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_ranking_tune_cached(
+    ranking: Option<&mut ww_ranking>,
+    budget_seconds: f64,
+    folder: *const c_char,
+) -> ww_status {
+    tune(ranking, budget_seconds, |ranking, budget| {
+        require!(!folder.is_null(), "`folder` is null");
+        // SAFETY: the caller's contract.
+        let folder = unsafe { CStr::from_ptr(folder) }.to_str();
+        let folder = folder.map_err(|error| Error::InvalidArgument(format!("`folder` is not UTF-8: {error}")))?;
+        TuningCache::new(folder).tune(ranking, budget, |_, _| ()).map(drop)
     })
 }
 

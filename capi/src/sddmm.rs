@@ -96,6 +96,13 @@ pub extern "C" fn ww_sddmm_set_algorithm(sddmm: Option<&mut ww_sddmm>, algorithm
     set(sddmm, |product| Ok(product.algorithm(Algorithm::decode(algorithm)?)))
 }
 
+/// Sets the most workspace that a plan may need, also for the gradients. Every problem has a plan with a limit of 0. The
+/// default is 256 MiB.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_sddmm_set_workspace_limit(sddmm: Option<&mut ww_sddmm>, bytes: usize) -> ww_status {
+    set(sddmm, |product| Ok(product.workspace_limit(bytes)))
+}
+
 /// Analyses the pattern, in time and memory linear in its entries, and lists the ways to run the product.
 ///
 /// `dtype` is that of A and B. `values_dtype` is the same or, if they have 16 bits, may be f32.

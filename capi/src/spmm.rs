@@ -49,6 +49,12 @@ fn set(spmm: Option<&mut ww_spmm>, setter: impl FnOnce(Spmm) -> Spmm) -> ww_stat
     guard(|| required(spmm, "spmm").map(|spmm| spmm.product = setter(spmm.product.clone())))
 }
 
+/// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_set_workspace_limit(spmm: Option<&mut ww_spmm>, bytes: usize) -> ww_status {
+    set(spmm, |product| product.workspace_limit(bytes))
+}
+
 /// Transposes the sparse matrix, or undoes that. Values stay in the order of the pattern's entries.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_spmm_transpose(spmm: Option<&mut ww_spmm>) -> ww_status {

@@ -243,14 +243,27 @@ fn a_workspace_limit_drops_only_those_above_it() {
     // Few outputs and a long sum, which is worth splitting.
     let mut conv = conv([1, 2048, 7, 7], [128, 2048, 3, 3]);
     ok(ww_conv_set_layout(Some(&mut conv), WW_LAYOUT_CHANNELS_LAST));
-    let mut ranking = rank(&conv, WW_DTYPE_BF16, &emulated());
+    ok(ww_conv_set_algorithm(Some(&mut conv), WW_ALGORITHM_IMPLICIT_GEMM));
+    let ranking = rank(&conv, WW_DTYPE_BF16, &emulated());
     let sizes = |ranking: &ww_ranking| candidates(ranking).iter().map(|one| one.workspace_bytes).collect::<Vec<_>>();
     let mut expected = sizes(&ranking);
     let limit = expected.iter().max().unwrap().checked_sub(1).expect("a candidate needs workspace");
     expected.retain(|&bytes| bytes <= limit);
 
-    ok(ww_ranking_limit_workspace(Some(&mut ranking), limit));
-    assert_eq!(sizes(&ranking), expected);
+    ok(ww_conv_set_workspace_limit(Some(&mut conv), limit));
+    assert_eq!(sizes(&rank(&conv, WW_DTYPE_BF16, &emulated())), expected);
+}
+
+#[test]
+fn tuning_results_come_back_from_a_folder() {
+    let (conv, folder) = (conv([1, 2, 4, 4], [2, 2, 3, 3]), tempfile::tempdir().unwrap());
+    let name = std::ffi::CString::new(folder.path().to_str().unwrap()).unwrap();
+    let [measured, recalled] = [f64::INFINITY, 0.0].map(|budget| {
+        let mut ranking = rank(&conv, WW_DTYPE_F64, &emulated());
+        ok(unsafe { ww_ranking_tune_cached(Some(&mut ranking), budget, name.as_ptr()) });
+        candidates(&ranking)[0].measured_us
+    });
+    assert_eq!(measured, recalled);
 }
 
 #[test]

@@ -45,7 +45,8 @@ impl Facts for Info {
     fn add_to(&self, rows: &mut Rows) {
         let feature = if self.cuda { "with" } else { "without" };
         rows.add("warpweft", format_args!("{}, built {feature} the `cuda` feature", self.version));
-        rows.add_each("devices", &self.devices);
+        rows.add_each("driver", self.devices[0].driver.as_ref().map(|version| format!("for CUDA {version}")));
+        rows.add("devices", self.devices.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
         rows.add("", "emulated:sm_NN, for any other compute capability from 7.0 up");
         rows.add("auto", self.auto.as_deref().unwrap_or("none"));
         rows.add_each("problems", &self.problems);

@@ -19,6 +19,9 @@ pub struct Options {
     /// Plain arithmetic only: rules out Winograd, split products and multiplying by zeros
     #[arg(long)]
     pub strict: bool,
+    /// The most scratch memory that a plan may need, as in 64MiB [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, default_value_t = warpweft::DEFAULT_WORKSPACE_LIMIT, hide_default_value = true)]
+    pub workspace_limit: usize,
     /// auto, cuda:N or emulated:sm_NN. auto is the first GPU or, where there is none, the emulator
     #[arg(long, default_value = "auto")]
     pub device: DeviceName,
@@ -81,7 +84,7 @@ macro_rules! with_element {
 pub(crate) use with_element;
 
 /// An amount of memory. One that no address space holds becomes the largest.
-pub fn parse_bytes(text: &str) -> Result<usize> {
+fn parse_bytes(text: &str) -> Result<usize> {
     let size: ByteSize =
         text.parse().ok().context("a size is a number from 0 up, with an optional unit: 64MiB, 1GB")?;
     Ok(size.as_u64().try_into().unwrap_or(usize::MAX))

@@ -112,6 +112,10 @@ pub struct DeviceFacts {
     multiprocessors: u32,
     l2_bytes: usize,
     memory_bytes: Option<usize>,
+    /// The CUDA version that the driver supports.
+    pub driver: Option<String>,
+    /// What that driver rules out.
+    limitations: Vec<String>,
 }
 
 impl From<&Device> for DeviceFacts {
@@ -125,6 +129,8 @@ impl From<&Device> for DeviceFacts {
             multiprocessors: device.multiprocessors(),
             l2_bytes: device.l2_bytes(),
             memory_bytes: device.memory_bytes(),
+            driver: device.driver_version().map(|(major, minor)| format!("{major}.{minor}")),
+            limitations: device.limitations().into(),
         }
     }
 }
@@ -136,7 +142,8 @@ impl Display for DeviceFacts {
             Some(bytes) => write!(f, "{id}, {name} ({arch}, {})", ByteSize(bytes as u64))?,
             None => write!(f, "{id}, on the CPU")?,
         }
-        write!(f, ", {multiprocessors} multiprocessors, kernels up to {tier}")
+        write!(f, ", {multiprocessors} multiprocessors, kernels up to {tier}")?;
+        self.limitations.iter().try_for_each(|limitation| write!(f, "\n  {limitation}"))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The emulated back end. Device addresses are host addresses, and every call has finished when it returns.
 
 use std::alloc::{self, Layout};
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
 use warpweft_emulator as emulator;
@@ -10,26 +10,36 @@ use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 use super::{Backend, Identity};
 use crate::arch::Target;
 use crate::launch::{Launch, MapCopy, MapLayout, Region};
-use crate::{Arch, Error, RawStream, Result, buffer};
+use crate::memory::{self, Ledger};
+use crate::{Arch, Error, RawStream, Result};
 
 #[derive(Debug)]
 pub(crate) struct Emulated {
     identity: Identity,
     gpu: emulator::Gpu,
+    ledger: Ledger,
 }
 
 impl Emulated {
     pub fn new(arch: Arch) -> Self {
         let target = Target::typical(arch);
         Self {
-            identity: Identity { name: format!("emulated {arch}"), ordinal: None, memory_bytes: None, target },
+            identity: Identity {
+                name: format!("emulated {arch}"),
+                ordinal: None,
+                memory_bytes: None,
+                target,
+                driver_version: None,
+                limitations: Vec::new(),
+            },
+            ledger: Ledger::default(),
             gpu: emulator::Gpu { capability: arch.number(), shared_bytes_per_block: target.shared_bytes, seed: 0 },
         }
     }
 }
 
 fn layout(bytes: usize) -> Option<Layout> {
-    Layout::from_size_align(bytes, buffer::ALIGNMENT).ok()
+    Layout::from_size_align(bytes, memory::ALIGNMENT).ok()
 }
 
 fn pointer(address: u64) -> *mut u8 {
@@ -39,6 +49,10 @@ fn pointer(address: u64) -> *mut u8 {
 impl Backend for Emulated {
     fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn kernel_fingerprint(&self) -> u64 {
+        0
     }
 
     fn create_stream(&self) -> Result<RawStream> {
@@ -61,20 +75,16 @@ impl Backend for Emulated {
     }
 
     unsafe fn allocate(&self, bytes: usize, _: RawStream) -> Result<u64> {
-        // SAFETY: `bytes` is not zero.
-        let memory = layout(bytes).map_or(ptr::null_mut(), |layout| unsafe { alloc::alloc(layout) });
-        if memory.is_null() {
-            return Err(Error::OutOfMemory { bytes, device: self.identity.name.clone() });
-        }
+        let memory = self.pin(bytes)?;
         // All ones is a NaN in every type, so a kernel that relies on fresh memory gives itself away.
         // SAFETY: the memory was just allocated.
         unsafe { memory.write_bytes(0xff, bytes) };
-        Ok(memory.expose_provenance() as u64)
+        Ok(memory.as_ptr().expose_provenance() as u64)
     }
 
     unsafe fn free(&self, address: u64, bytes: usize, _: RawStream) {
-        // SAFETY: `allocate` returned this address for this size.
-        unsafe { alloc::dealloc(pointer(address), layout(bytes).expect("it was allocated")) }
+        // SAFETY: `allocate` had this address from `pin`, for this size.
+        unsafe { self.unpin(NonNull::new_unchecked(pointer(address)), bytes) }
     }
 
     unsafe fn zero(&self, address: u64, bytes: usize, _: RawStream) -> Result<()> {
@@ -89,19 +99,46 @@ impl Backend for Emulated {
         Ok(())
     }
 
-    unsafe fn upload(&self, to: u64, from: &[u8], _: RawStream) -> Result<()> {
+    unsafe fn start_upload(&self, to: u64, from: *const u8, bytes: usize, _: RawStream) -> Result<()> {
         // SAFETY: the trait's contract.
-        unsafe { pointer(to).copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        unsafe { pointer(to).copy_from_nonoverlapping(from, bytes) };
         Ok(())
     }
 
-    unsafe fn download(&self, to: &mut [u8], from: u64, _: RawStream) -> Result<()> {
+    unsafe fn start_download(&self, to: *mut u8, from: u64, bytes: usize, _: RawStream) -> Result<()> {
         // SAFETY: the trait's contract.
-        unsafe { pointer(from).copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
+        unsafe { pointer(from).copy_to_nonoverlapping(to, bytes) };
         Ok(())
     }
 
-    fn load(&self, _: &'static Entry) -> Result<()> {
+    fn pin(&self, bytes: usize) -> Result<NonNull<u8>> {
+        // SAFETY: `bytes` is not zero.
+        let memory = layout(bytes).and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }));
+        memory.ok_or_else(|| Error::host_out_of_memory(bytes))
+    }
+
+    unsafe fn unpin(&self, memory: NonNull<u8>, bytes: usize) {
+        // SAFETY: `pin` returned it for this size.
+        unsafe { alloc::dealloc(memory.as_ptr(), layout(bytes).expect("it was allocated")) }
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    fn pooled_bytes(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    fn free_bytes(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    fn trim_pool(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn load(&self, _: &[&'static Entry]) -> Result<()> {
         Ok(())
     }
 

@@ -6,12 +6,13 @@ pub(crate) mod cuda;
 pub(crate) mod emulated;
 pub(crate) mod probe;
 
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, ptr::NonNull, time::Duration};
 
 use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 
 use crate::arch::Target;
 use crate::launch::{Launch, MapLayout};
+use crate::memory::Ledger;
 use crate::{RawStream, Result};
 
 /// What never changes about a device.
@@ -22,6 +23,9 @@ pub(crate) struct Identity {
     pub ordinal: Option<usize>,
     pub memory_bytes: Option<usize>,
     pub target: Target,
+    pub driver_version: Option<(u32, u32)>,
+    /// What the driver rules out.
+    pub limitations: Vec<String>,
 }
 
 /// A device's memory, streams and launches. It tracks nothing: ordering is the caller's.
@@ -33,6 +37,8 @@ pub(crate) struct Identity {
 #[allow(clippy::missing_safety_doc, reason = "the methods share the contract above")]
 pub(crate) trait Backend: Debug + Send + Sync {
     fn identity(&self) -> &Identity;
+    /// What tells the code that it runs from that of other builds.
+    fn kernel_fingerprint(&self) -> u64;
 
     fn create_stream(&self) -> Result<RawStream>;
     /// Work already enqueued still runs.
@@ -50,13 +56,38 @@ pub(crate) trait Backend: Debug + Send + Sync {
     unsafe fn zero(&self, address: u64, bytes: usize, stream: RawStream) -> Result<()>;
     /// Copies between ranges that do not overlap.
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize, stream: RawStream) -> Result<()>;
-    /// Returns once `from` has been read.
-    unsafe fn upload(&self, to: u64, from: &[u8], stream: RawStream) -> Result<()>;
-    /// Returns once `to` has been written.
-    unsafe fn download(&self, to: &mut [u8], from: u64, stream: RawStream) -> Result<()>;
+    /// The host's memory may be read until the stream has run the copy.
+    unsafe fn start_upload(&self, to: u64, from: *const u8, bytes: usize, stream: RawStream) -> Result<()>;
+    /// The host's memory may be written until the stream has run the copy.
+    unsafe fn start_download(&self, to: *mut u8, from: u64, bytes: usize, stream: RawStream) -> Result<()>;
 
-    /// Makes a kernel ready, so that launching it allocates nothing and waits for nothing.
-    fn load(&self, entry: &'static Entry) -> Result<()>;
+    /// Returns once `from` has been read.
+    unsafe fn upload(&self, to: u64, from: &[u8], stream: RawStream) -> Result<()> {
+        // SAFETY: the trait's contract, and the borrow lasts until the copy has run.
+        unsafe { self.start_upload(to, from.as_ptr(), from.len(), stream).and_then(|()| self.synchronize(stream)) }
+    }
+
+    /// Returns once `to` has been written.
+    unsafe fn download(&self, to: &mut [u8], from: u64, stream: RawStream) -> Result<()> {
+        // SAFETY: the trait's contract, and the borrow lasts until the copy has run.
+        unsafe { self.start_download(to.as_mut_ptr(), from, to.len(), stream).and_then(|()| self.synchronize(stream)) }
+    }
+
+    /// Uninitialised, page-locked memory of the host, aligned to 256 bytes. `bytes` is not zero.
+    fn pin(&self, bytes: usize) -> Result<NonNull<u8>>;
+    /// Frees what `pin` returned for so many `bytes`, which no work uses any more.
+    unsafe fn unpin(&self, memory: NonNull<u8>, bytes: usize);
+
+    /// Where those who allocate keep count.
+    fn ledger(&self) -> &Ledger;
+    /// What the pool holds, if there is one.
+    fn pooled_bytes(&self) -> Result<Option<usize>>;
+    /// What the driver has left, if there is one.
+    fn free_bytes(&self) -> Result<Option<usize>>;
+    fn trim_pool(&self) -> Result<()>;
+
+    /// Makes kernels ready, so that launching them allocates nothing and waits for nothing.
+    fn load(&self, entries: &[&'static Entry]) -> Result<()>;
     fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap>;
     /// The launch also meets its kernel's contract.
     unsafe fn launch(&self, launch: &Launch<'_>, stream: RawStream) -> Result<()>;

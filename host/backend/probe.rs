@@ -11,13 +11,17 @@ const DRIVER: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const STUB_LIBRARY: u32 = 34;
 const NO_DEVICE: u32 = 100;
 
-/// Starts the driver, if there is one, and counts its GPUs. A driver that is there but broken is an error.
-pub(crate) fn gpu_count() -> Result<usize> {
+/// The driver's library, if there is one.
+pub(super) fn library() -> Option<&'static Library> {
     // A started driver has threads, so it must never be unloaded.
     static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
     // SAFETY: the driver's initialisers ask nothing of the process that loads it.
-    let Some(driver) = LIBRARY.get_or_init(|| unsafe { Library::new(DRIVER) }.ok()) else { return Ok(0) };
+    LIBRARY.get_or_init(|| unsafe { Library::new(DRIVER) }.ok()).as_ref()
+}
 
+/// Starts the driver, if there is one, and counts its GPUs. A driver that is there but broken is an error.
+pub(crate) fn gpu_count() -> Result<usize> {
+    let Some(driver) = library() else { return Ok(0) };
     let unusable = |cause: String| Error::NoDevice(format!("the NVIDIA driver is installed, but {cause}"));
     let missing = |error: libloading::Error| unusable(format!("is damaged: {error}"));
     let mut count: c_int = 0;

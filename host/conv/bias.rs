@@ -78,8 +78,12 @@ impl BiasPlan<Untyped> {
         ];
         let entry = newest(ROWS, device.target(), |()| true);
         let slots = u64::from(device.target().multiprocessors) * u64::from(entry.resident_blocks);
-        let stages = if channels == 0 { Vec::new() } else { stages::plan(&gradient, dtypes, slots)? };
-        device.backend().load(entry)?;
+        let stages = if channels == 0 {
+            Vec::new()
+        } else {
+            stages::plan(&gradient, dtypes, slots, conv.constraints.workspace_limit as u64)?
+        };
+        device.backend().load(&[entry])?;
         Ok(Self { device: device.clone(), entry, dtypes, expected, stages, types: PhantomData })
     }
 

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::geometry::{Axis, Geometry};
+use super::planner::Planner;
 use super::problem::Problem;
+use crate::ranking::Constraints;
 use crate::{
     Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Precision, Ranking, Result, Untyped,
 };
@@ -105,7 +107,7 @@ pub struct Conv {
     pub(super) strides: [Option<Vec<usize>>; 3],
     pub(super) alignments: [usize; 3],
     pub(crate) precision: Precision,
-    pub(crate) algorithm: Option<Algorithm>,
+    pub(crate) constraints: Constraints,
     pub(super) has_transformed_filter: bool,
 }
 
@@ -127,7 +129,7 @@ impl Conv {
             strides: [None, None, None],
             alignments: [16; 3],
             precision: Precision::default(),
-            algorithm: None,
+            constraints: Constraints::default(),
             has_transformed_filter: false,
         }
     }
@@ -197,7 +199,14 @@ impl Conv {
 
     /// Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
-        self.algorithm = Some(algorithm);
+        self.constraints.algorithm = Some(algorithm);
+        self
+    }
+
+    /// Sets the most workspace, in bytes, that a plan may need. Every problem has a plan with a limit of 0. The default
+    /// is [`DEFAULT_WORKSPACE_LIMIT`](crate::DEFAULT_WORKSPACE_LIMIT).
+    pub fn workspace_limit(mut self, bytes: usize) -> Self {
+        self.constraints.workspace_limit = bytes;
         self
     }
 
@@ -276,17 +285,26 @@ impl Conv {
     }
 
     fn plan<T: Element, V: Element>(&self, pass: Pass, device: &Device) -> Result<ConvPlan<T, V>> {
-        self.rank(pass, T::DTYPE, V::DTYPE, device)?.best()?.plan()?.typed_mixed()
+        self.plan_untyped(pass, T::DTYPE, V::DTYPE, device)?.typed_mixed()
     }
 
-    /// Lists the ways to run a pass on operands of `dtype`, and the kernels that decline it. It does not touch the
-    /// device.
+    /// As [`Self::forward`], for any pass, and for types that are known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`], or if the pass cannot write a `result` of that type.
+    pub fn plan_untyped(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<ConvPlan<Untyped>> {
+        Planner::new(Problem::new(self, pass, [dtype, result])?, self.constraints, device).choose()?.plan()
+    }
+
+    /// Lists the ways to run a pass on operands of `dtype`, and the kernels that decline it. The first is the one that
+    /// [`Self::forward`] and its kin choose, which takes them far less time. It does not touch the device.
     ///
     /// # Errors
     ///
     /// If the description is illegal, or the pass cannot write a `result` of that type.
     pub fn rank(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<Ranking> {
-        Ok(Ranking::new(Problem::new(self, pass, [dtype, result])?, self.algorithm, device))
+        Ok(Planner::new(Problem::new(self, pass, [dtype, result])?, self.constraints, device).rank())
     }
 
     /// The spatial axes of the ordinary convolution, outermost first, the group count, and whether it is transposed.

@@ -1,7 +1,6 @@
 //! Recipes for the general kernel, which takes every legal problem.
 
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
@@ -10,17 +9,22 @@ use warpweft_kernels::table::{Entry, Row, conv_direct::ROWS};
 use warpweft_kernels::tile::divisor::WideDivisor;
 
 use super::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
-use super::recipe::{Family, Offer, Recipe};
+use super::recipe::{Family, Recipe};
+use super::search::{Cost, Search};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
 use crate::{Algorithm, Pass, RawOperands, Result};
 
 pub(super) const FAMILY: Family =
-    Family { name: "conv_direct", algorithm: Algorithm::Direct, passes: &[Pass::Forward, Pass::Data], offers };
+    Family { name: "conv_direct", algorithm: Algorithm::Direct, passes: &[Pass::Forward, Pass::Data], search };
 
-fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
-    let rows = ROWS.iter().filter(|row| row.spec.dtype == problem.dtype);
-    Ok(rows.map(|row| Offer::Recipe(Arc::new(Direct::new(row, problem, target)))).collect())
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+    let mut rows = search.draft();
+    for row in ROWS.iter().filter(|row| row.spec.dtype == problem.dtype) {
+        rows.offer(Cost::of_us(estimate_us(row, problem, target)), row);
+    }
+    search.adopt(rows, |row| Some(Direct::new(row, problem)));
+    Ok(())
 }
 
 #[derive(Debug)]
@@ -28,11 +32,10 @@ struct Direct {
     row: &'static Row<Spec>,
     /// All but the operands.
     params: Params,
-    estimate_us: f64,
 }
 
 impl Direct {
-    fn new(row: &'static Row<Spec>, problem: &Problem, target: &Target) -> Self {
+    fn new(row: &'static Row<Spec>, problem: &Problem) -> Self {
         let [input, filter, output] = problem.operands();
         let backward = problem.ordinary_pass() == Pass::Data;
         let [group_inputs, group_outputs] = [input, output].map(|tensor| tensor.sizes[CHANNEL] / problem.groups);
@@ -75,25 +78,29 @@ impl Direct {
             across_channels: across_channels.into(),
             ..Params::zeroed()
         };
-        let terms = problem.taps() * group_inputs;
-        Self { row, params, estimate_us: estimate_us(row, params.items, terms as f64, target) }
+        Self { row, params }
     }
 }
 
 /// The kernel is bound by its loads or, with few items, by the latency of one thread's chain of them. With few terms,
 /// most of its time goes on finding each item and storing its channels.
-fn estimate_us(row: &Row<Spec>, items: u64, terms: f64, target: &Target) -> f64 {
+fn estimate_us(row: &Row<Spec>, problem: &Problem, target: &Target) -> f64 {
     const LAUNCH_US: f64 = 3.0;
-    const LOADS_PER_US_AND_MULTIPROCESSOR: f64 = 20e3;
-    const ITEM_US: f64 = 2.8e-3;
-    const CHANNEL_US: f64 = 0.6e-3;
-    const TERM_LATENCY_US: f64 = 0.02;
-    const LOAD_ISSUE_US: f64 = 0.004;
-    let loads_per_term = f64::from(row.spec.channels + 1);
-    let rate = LOADS_PER_US_AND_MULTIPROCESSOR * f64::from(target.multiprocessors);
-    let per_term = (items as f64 * loads_per_term / rate).max(TERM_LATENCY_US + loads_per_term * LOAD_ISSUE_US);
-    let per_item = (ITEM_US + CHANNEL_US * f64::from(row.spec.channels)) / f64::from(target.multiprocessors);
-    LAUNCH_US + (terms + 1.0) * per_term + items as f64 * per_item
+    /// What a multiprocessor gets through.
+    const LOADS_PER_CYCLE: f64 = 10.1;
+    /// What it spends on an item, and on each of its channels.
+    const ITEM_CYCLES: f64 = 5.54;
+    const CHANNEL_CYCLES: f64 = 1.19;
+    /// What a lone thread spends on a term, and on each of its loads.
+    const TERM_CYCLES: f64 = 39.6;
+    const LOAD_CYCLES: f64 = 7.92;
+    let ([input, _, output], channels) = (problem.operands(), row.spec.channels);
+    let runs = (output.sizes[CHANNEL] / problem.groups).div_ceil(channels.into()) * problem.groups;
+    let items = (runs * (output.elements() / output.sizes[CHANNEL])) as f64 / f64::from(target.multiprocessors);
+    let (terms, loads) = ((problem.taps() * (input.sizes[CHANNEL] / problem.groups)) as f64, f64::from(channels + 1));
+    let term_cycles = (items * loads / LOADS_PER_CYCLE).max(TERM_CYCLES + loads * LOAD_CYCLES);
+    let cycles = (terms + 1.0) * term_cycles + items * (ITEM_CYCLES + CHANNEL_CYCLES * f64::from(channels));
+    LAUNCH_US + cycles / target.cycles_per_us
 }
 
 impl fmt::Display for Direct {
@@ -103,12 +110,12 @@ impl fmt::Display for Direct {
 }
 
 impl Recipe for Direct {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        vec![&self.row.entry]
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Direct
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.estimate_us
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![&self.row.entry]
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Recipes for the general filter gradient, which takes every legal problem.
 
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::{global::Global, warp::LANES};
@@ -10,17 +9,33 @@ use warpweft_kernels::table::{Entry, Row, conv_filter::ROWS};
 use warpweft_kernels::tile::divisor::WideDivisor;
 
 use super::problem::{Problem, Tensor};
-use super::recipe::{Family, Offer, Recipe};
+use super::recipe::{Family, Recipe};
+use super::search::{Cost, Search};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
 use crate::{Algorithm, Pass, RawOperands, Result};
 
 pub(super) const FAMILY: Family =
-    Family { name: "conv_filter", algorithm: Algorithm::Direct, passes: &[Pass::Filter], offers };
+    Family { name: "conv_filter", algorithm: Algorithm::Direct, passes: &[Pass::Filter], search };
 
-fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
-    let rows = ROWS.iter().filter(|row| (row.spec.dtype, row.spec.result) == (problem.dtype, problem.result_dtype));
-    Ok(rows.map(|row| Offer::Recipe(Arc::new(FilterGradient::new(row, problem, target)))).collect())
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+    let mut rows = search.draft();
+    for row in ROWS.iter().filter(|row| (row.spec.dtype, row.spec.result) == (problem.dtype, problem.result_dtype)) {
+        rows.offer(Cost::of_us(estimate_us(problem, target)), row);
+    }
+    search.adopt(rows, |row| Some(FilterGradient::new(row, problem)));
+    Ok(())
+}
+
+/// The kernel is bound by its loads or, with few weights, by their latency.
+fn estimate_us(problem: &Problem, target: &Target) -> f64 {
+    const LAUNCH_US: f64 = 3.0;
+    /// What a multiprocessor gets through.
+    const TERMS_PER_CYCLE: f64 = 1.01;
+    const TERM_LATENCY_CYCLES: f64 = 594.0;
+    let weights = problem.filter.elements() as f64 / f64::from(target.multiprocessors);
+    let pixel_cycles = (weights / TERMS_PER_CYCLE).max(TERM_LATENCY_CYCLES / f64::from(LANES));
+    LAUNCH_US + problem.pixels() as f64 * pixel_cycles / target.cycles_per_us
 }
 
 #[derive(Debug)]
@@ -29,14 +44,10 @@ struct FilterGradient {
     /// All but the operands.
     params: Params,
     transposed: bool,
-    estimate_us: f64,
 }
 
 impl FilterGradient {
-    fn new(row: &'static Row<Spec>, problem: &Problem, target: &Target) -> Self {
-        const LAUNCH_US: f64 = 3.0;
-        const TERMS_PER_US_AND_MULTIPROCESSOR: f64 = 2e3;
-        const TERM_LATENCY_US: f64 = 0.3;
+    fn new(row: &'static Row<Spec>, problem: &Problem) -> Self {
         let strides = |tensor: &Tensor| std::array::from_fn(|axis| tensor.step(axis));
         let axes = problem.axes.map(|axis| Axis {
             output: WideDivisor::new(axis.output.max(1)),
@@ -57,9 +68,7 @@ impl FilterGradient {
             pixels: problem.pixels(),
             ..Params::zeroed()
         };
-        let rate = TERMS_PER_US_AND_MULTIPROCESSOR * f64::from(target.multiprocessors);
-        let per_pixel = (params.weights as f64 / rate).max(TERM_LATENCY_US / f64::from(LANES));
-        Self { row, params, transposed: problem.transposed, estimate_us: LAUNCH_US + params.pixels as f64 * per_pixel }
+        Self { row, params, transposed: problem.transposed }
     }
 }
 
@@ -70,12 +79,12 @@ impl fmt::Display for FilterGradient {
 }
 
 impl Recipe for FilterGradient {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        vec![&self.row.entry]
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Direct
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.estimate_us
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![&self.row.entry]
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {

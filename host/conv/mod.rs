@@ -17,6 +17,8 @@ mod plan;
 mod planner;
 mod problem;
 mod recipe;
+mod search;
+mod slices;
 mod tune;
 mod winograd;
 
@@ -27,3 +29,4 @@ pub(crate) use self::geometry::Axis;
 pub use self::geometry::{Padding, PerAxis};
 pub use self::plan::ConvPlan;
 pub use self::planner::Candidate;
+pub use self::tune::{Tuned, TuningCache};

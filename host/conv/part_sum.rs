@@ -8,6 +8,7 @@ use warpweft_kernels::ops::part_sum::{BATCH, Params, SHARED_BYTES, THREADS};
 use warpweft_kernels::table::{Entry, part_sum::ROWS};
 
 use super::gemm::{MAX_COUNT, Product, divisor};
+use super::search::Cost;
 use crate::arch::Target;
 use crate::element::sum_type;
 use crate::kernels::{grid_of, newest};
@@ -29,7 +30,7 @@ impl PartSum {
         /// A block reads at least a sector of each part.
         const LEAST_WIDTH: u64 = 8;
         let (result, elements) = (&product.result, product.result.elements() * product.groups);
-        elements.checked_mul(parts).filter(|&sums| sums <= MAX_COUNT)?;
+        Self::cost(product, parts, target)?;
         let sharers = parts.div_ceil(BATCH.into()).next_power_of_two();
         let axes = order.map(|axis| match axis == product.column_axis() {
             true => (result.sizes[axis] * product.groups, result.stride_across_groups(axis)),
@@ -54,11 +55,15 @@ impl PartSum {
         u64::from(self.params.parts * self.params.elements) * sum_type(self.dtype).size() as u64
     }
 
-    /// With the time of writing the parts. The constants were measured on an H100.
-    pub fn estimate_us(&self) -> f64 {
-        const SUM_LAUNCH_US: f64 = 2.5;
-        const SUMS_PER_US: f64 = 0.4e6;
-        SUM_LAUNCH_US + f64::from(self.params.elements * self.params.parts) / SUMS_PER_US
+    /// That of so many parts, with the time of writing them. None if there are too many sums. The constants were
+    /// measured on an H100.
+    pub fn cost(product: &Product, parts: u64, target: &Target) -> Option<Cost> {
+        const LAUNCH_US: f64 = 2.5;
+        /// The bytes that memory could move in the time of one sum.
+        const SUM_BYTES: f64 = 8.38;
+        let sums = (product.result.elements() * product.groups).checked_mul(parts).filter(|&sums| sums <= MAX_COUNT)?;
+        let bytes = sums * sum_type(product.result_dtype).size() as u64;
+        Some(Cost { us: LAUNCH_US + sums as f64 * SUM_BYTES / target.bytes_per_us, bytes })
     }
 
     /// # Safety

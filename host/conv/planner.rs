@@ -7,18 +7,22 @@ use std::time::Duration;
 use warpweft_kernels::table::Entry;
 
 use super::problem::Problem;
-use super::recipe::{Family, Offer, Recipe};
-use super::{ampere, depthwise, direct, filter, fma, hopper, patch, winograd};
+use super::recipe::{Family, Recipe};
+use super::search::{Effort, Offer, Search};
+use super::{ampere, depthwise, direct, filter, fma, hopper, patch, slices, winograd};
+use crate::arch::Target;
 use crate::launch::Queue;
+use crate::ranking::Constraints;
 use crate::{Algorithm, ConvPlan, Device, Ranking, RawOperands, Refusal, Result, Untyped};
 
+/// Those that usually win where they apply come first, so that a quick search can skip the others.
 const FAMILIES: &[Family] = &[
-    hopper::FAMILY,
-    ampere::FAMILY,
-    fma::FAMILY,
-    winograd::FAMILY,
     patch::FAMILY,
     depthwise::FAMILY,
+    hopper::FAMILY,
+    ampere::FAMILY,
+    winograd::FAMILY,
+    fma::FAMILY,
     direct::FAMILY,
     filter::FAMILY,
 ];
@@ -30,61 +34,106 @@ pub struct Candidate {
     pub(super) problem: Arc<Problem>,
     pub(super) recipe: Arc<dyn Recipe>,
     pub(super) measured: Option<Duration>,
-    algorithm: Algorithm,
+    pub(super) estimate_us: f64,
 }
 
-impl Ranking {
-    pub(super) fn new(problem: Problem, forced: Option<Algorithm>, device: &Device) -> Self {
-        let problem = Arc::new(problem);
-        let candidate = |algorithm, recipe| Candidate {
-            device: device.clone(),
-            problem: problem.clone(),
-            recipe,
-            measured: None,
-            algorithm,
-        };
-        if problem.operands()[2].elements() == 0 {
-            let candidates = vec![candidate(forced.unwrap_or(Algorithm::Direct), Arc::new(NoOutput))];
-            return Self { candidates, refusals: Vec::new(), forced };
-        }
+pub(super) struct Planner<'a> {
+    problem: Arc<Problem>,
+    constraints: Constraints,
+    device: &'a Device,
+}
 
-        let (mut candidates, mut refusals) = (Vec::new(), Vec::new());
-        for &Family { name, algorithm, passes, offers } in FAMILIES {
-            if !passes.contains(&problem.ordinary_pass()) {
-                continue;
-            }
-            let offers = match forced {
-                Some(forced) if forced != algorithm => Err(format!("only the {forced} algorithm is allowed")),
-                _ => offers(&problem, device.target()),
-            };
-            for offer in offers.unwrap_or_else(|reason| vec![Offer::Refusal { kernel: name, reason }]) {
-                match offer {
-                    Offer::Recipe(recipe) => candidates.push(candidate(algorithm, recipe)),
-                    Offer::Refusal { kernel, reason } => {
-                        refusals.push(Refusal { kernel: kernel.into(), algorithm, reason });
-                    }
-                }
-            }
-        }
-        candidates.sort_by(|a, b| a.recipe.estimate_us().total_cmp(&b.recipe.estimate_us()));
-        Self { candidates, refusals, forced }
+impl<'a> Planner<'a> {
+    pub fn new(problem: Problem, constraints: Constraints, device: &'a Device) -> Self {
+        Self { problem: Arc::new(problem), constraints, device }
     }
 
-    /// Turns the candidates that need more than `bytes` of workspace into refusals. The general kernel needs none.
-    pub fn limit_workspace(&mut self, bytes: usize) {
-        self.refuse_above(bytes, |candidate| (candidate.algorithm, candidate.workspace_bytes()));
+    /// The default choice, which is also the first of [`Self::rank`].
+    pub fn choose(&self) -> Result<Candidate> {
+        self.choose_quickly().map_or_else(|| self.rank().best().cloned(), Ok)
+    }
+
+    fn choose_quickly(&self) -> Option<Candidate> {
+        self.search(Effort::Quick, &mut Vec::new()).into_fitting().next().map(|offer| self.candidate(offer))
+    }
+
+    /// The default choice, and then every other candidate in the order of their estimates.
+    pub fn rank(&self) -> Ranking {
+        let mut refusals = Vec::new();
+        let offers = self.search(Effort::Thorough, &mut refusals).into_offers();
+        let mut candidates: Vec<_> = offers.map(|offer| self.candidate(offer)).collect();
+        candidates.sort_by(|a, b| a.estimate_us.total_cmp(&b.estimate_us));
+        if let Some(choice) = self.choose_quickly() {
+            let is_it =
+                |other: &Candidate| other.estimate_us == choice.estimate_us && other.to_string() == choice.to_string();
+            candidates.iter().position(is_it).map(|index| candidates.remove(index));
+            candidates.insert(0, choice);
+        }
+        let mut ranking = Ranking { candidates, refusals, forced: self.constraints.algorithm };
+        ranking.refuse_above(self.constraints.workspace_limit, |candidate| {
+            (candidate.algorithm(), candidate.workspace_bytes())
+        });
+        ranking
+    }
+
+    fn search(&self, effort: Effort, refusals: &mut Vec<Refusal>) -> Search {
+        let (problem, target, forced) = (&*self.problem, self.device.target(), self.constraints.algorithm);
+        let mut search = Search::new(effort, self.constraints.workspace_limit as u64);
+        if problem.operands()[2].elements() == 0 {
+            search.offer_recipe(0.0, NoOutput(forced.unwrap_or(Algorithm::Direct)));
+            return search;
+        }
+        search_families(problem, forced, target, &mut search, refusals);
+        slices::search(problem, target, &mut search, |slice, search| {
+            search_families(slice, forced, target, search, &mut Vec::new());
+        });
+        search
+    }
+
+    fn candidate(&self, Offer { cost, way }: Offer) -> Candidate {
+        Candidate {
+            device: self.device.clone(),
+            problem: self.problem.clone(),
+            recipe: way,
+            measured: None,
+            estimate_us: cost.us,
+        }
+    }
+}
+
+/// A thorough search also adds to the `refusals`.
+fn search_families(
+    problem: &Problem,
+    forced: Option<Algorithm>,
+    target: &Target,
+    search: &mut Search,
+    refusals: &mut Vec<Refusal>,
+) {
+    for family in FAMILIES.iter().filter(|family| family.passes.contains(&problem.ordinary_pass())) {
+        let outcome = match forced {
+            Some(forced) if forced != family.algorithm => Err(format!("only the {forced} algorithm is allowed")),
+            _ => (family.search)(problem, target, search),
+        };
+        if search.is_thorough() {
+            let all = search.take_refusals().into_iter().chain(outcome.err().map(|reason| (family.name, reason)));
+            refusals.extend(all.map(|(kernel, reason)| Refusal {
+                kernel: kernel.into(),
+                algorithm: family.algorithm,
+                reason,
+            }));
+        }
     }
 }
 
 impl Candidate {
     /// Its algorithm.
     pub fn algorithm(&self) -> Algorithm {
-        self.algorithm
+        self.recipe.algorithm()
     }
 
     /// The time that the planner expects on a real GPU of this kind.
     pub fn estimated_time(&self) -> Duration {
-        Duration::try_from_secs_f64(self.recipe.estimate_us() / 1e6).unwrap_or(Duration::MAX)
+        Duration::try_from_secs_f64(self.estimate_us / 1e6).unwrap_or(Duration::MAX)
     }
 
     /// The time that [`Ranking::tune`] measured, if it did.
@@ -97,13 +146,18 @@ impl Candidate {
         self.recipe.workspace_bytes() as usize
     }
 
+    #[cfg(test)]
+    pub(crate) fn kernels(&self) -> Vec<&'static Entry> {
+        self.recipe.kernels()
+    }
+
     /// Loads its kernels, and makes a plan of it. [`ConvPlan::typed`] gives that plan its safe calls.
     ///
     /// # Errors
     ///
     /// If the driver fails.
     pub fn plan(&self) -> Result<ConvPlan<Untyped>> {
-        self.recipe.kernels().into_iter().try_for_each(|entry| self.device.backend().load(entry))?;
+        self.device.backend().load(&self.recipe.kernels())?;
         Ok(ConvPlan::new(self.clone()))
     }
 }
@@ -116,7 +170,7 @@ impl fmt::Display for Candidate {
 
 /// The recipe for an empty output.
 #[derive(Debug)]
-struct NoOutput;
+struct NoOutput(Algorithm);
 
 impl fmt::Display for NoOutput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -125,12 +179,12 @@ impl fmt::Display for NoOutput {
 }
 
 impl Recipe for NoOutput {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        Vec::new()
+    fn algorithm(&self) -> Algorithm {
+        self.0
     }
 
-    fn estimate_us(&self) -> f64 {
-        0.0
+    fn kernels(&self) -> Vec<&'static Entry> {
+        Vec::new()
     }
 
     unsafe fn enqueue(&self, _: Queue<'_>, _: &RawOperands) -> Result<()> {

@@ -6,7 +6,7 @@ use super::gemm::RUN_BYTES;
 use super::geometry::Axis;
 use crate::error::require;
 use crate::strides::{count_fits, fits, may_overlap, span};
-use crate::{Conv, DType, Layout, Operand, Pass, Precision, Result, buffer};
+use crate::{Conv, DType, Layout, Operand, Pass, Precision, Result, memory};
 
 /// The index of images, or of a filter's output channels, in a [`Tensor`].
 pub(super) const OUTER: usize = 0;
@@ -199,6 +199,13 @@ impl Problem {
         self.axes.iter().map(|axis| axis.taps).product()
     }
 
+    /// The products that the definition has, padding included.
+    pub fn products(&self) -> f64 {
+        self.output.elements() as f64
+            * self.group_inputs() as f64
+            * self.axes.iter().map(|axis| axis.taps as f64).product::<f64>()
+    }
+
     /// The memory that the three operands span together, gaps included.
     pub fn bytes_spanned(&self) -> f64 {
         [self.input, self.filter, self.output].iter().map(|tensor| tensor.span as f64).sum::<f64>()
@@ -236,7 +243,7 @@ impl Tensor {
         let alignment = conv.alignments[operand as usize];
         require!(alignment.is_power_of_two(), "the {operand}'s alignment is {alignment}, but must be a power of two");
         // No kernel gains from more than a buffer has, and tuning runs on buffers.
-        let alignment = alignment.clamp(dtype.size(), buffer::ALIGNMENT) as u64;
+        let alignment = alignment.clamp(dtype.size(), memory::ALIGNMENT) as u64;
         Ok(Self { sizes, strides, span: span.unwrap_or(0), alignment })
     }
 

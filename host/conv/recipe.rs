@@ -1,11 +1,11 @@
 //! What each family of kernels offers the planner.
 
 use std::fmt::{Debug, Display};
-use std::sync::Arc;
 
 use warpweft_kernels::table::Entry;
 
 use super::problem::Problem;
+use super::search::Search;
 use super::winograd::Transform;
 use crate::arch::Target;
 use crate::launch::Queue;
@@ -13,11 +13,10 @@ use crate::{Algorithm, Pass, RawOperands, Result};
 
 /// The launches that compute one problem. It prints as the kernel's name and the choices made for it.
 pub(super) trait Recipe: Debug + Display + Send + Sync {
+    fn algorithm(&self) -> Algorithm;
+
     /// The kernels that it launches.
     fn kernels(&self) -> Vec<&'static Entry>;
-
-    /// The expected time in microseconds.
-    fn estimate_us(&self) -> f64;
 
     fn workspace_bytes(&self) -> u64 {
         0
@@ -46,25 +45,8 @@ macro_rules! decline_unless {
 }
 pub(super) use decline_unless;
 
-/// A recipe, or the reason why a kernel or a whole family declines.
-pub(super) enum Offer {
-    Recipe(Arc<dyn Recipe>),
-    Refusal { kernel: &'static str, reason: String },
-}
-
-impl Offer {
-    pub fn recipe(&self) -> Option<&Arc<dyn Recipe>> {
-        if let Self::Recipe(recipe) = self { Some(recipe) } else { None }
-    }
-}
-
-/// Of one kernel's many ways to run a problem, the few with the least `estimate_us`.
-pub(super) fn shortlist<T>(mut ways: Vec<T>, estimate_us: impl Fn(&T) -> f64) -> Vec<T> {
-    const LENGTH: usize = 12;
-    ways.sort_by(|a, b| estimate_us(a).total_cmp(&estimate_us(b)));
-    ways.truncate(LENGTH);
-    ways
-}
+/// How many of one kernel's ways a ranking lists, where it has hundreds.
+pub(super) const SHORTLIST: usize = 12;
 
 /// A family of kernels.
 pub(super) struct Family {
@@ -72,6 +54,7 @@ pub(super) struct Family {
     pub algorithm: Algorithm,
     /// The passes of an ordinary convolution that it computes.
     pub passes: &'static [Pass],
-    /// Its offers for a problem with at least one output, or why none of its kernels can take it.
-    pub offers: fn(&Problem, &Target) -> Result<Vec<Offer>, String>,
+    /// Offers its ways to run a problem with at least one output, or says why none of its kernels can take it. Only a
+    /// thorough search gets a true reason.
+    pub search: fn(&Problem, &Target, &mut Search) -> Result<(), String>,
 }

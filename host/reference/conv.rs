@@ -66,7 +66,7 @@ impl<'a, T: Element> Convolution<'a, T> {
             group_outputs: filter[0] / groups,
             len: conv.shape_of(result)?.iter().product(),
             precision: conv.precision,
-            is_winograd: conv.algorithm == Some(Algorithm::Winograd),
+            is_winograd: conv.constraints.algorithm == Some(Algorithm::Winograd),
         })
     }
 

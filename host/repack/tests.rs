@@ -88,7 +88,7 @@ fn random_copies_are_exact_and_leave_the_gaps(device: &Device) {
         let random = &mut Rng::with_seed(seed);
         let cases: Vec<_> = (0..random.u32(1..=2)).map(|_| Case::random(random)).collect();
         let jobs: Vec<_> = cases.iter().map(|case| case.job().unwrap()).collect();
-        ways.extend(jobs.iter().map(|job| (job.params.run_rows, job.params.piece_bytes)));
+        ways.extend(jobs.iter().map(|job| job.for_kernel().0).map(|job| (job.run_rows, job.piece_bytes)));
 
         let (mut regions, mut addresses, mut buffers) = (Vec::new(), Vec::new(), Vec::new());
         for case in &cases {
@@ -103,7 +103,7 @@ fn random_copies_are_exact_and_leave_the_gaps(device: &Device) {
         let device = device.clone().with_max_tier(random.choice([Tier::Sm70, Tier::Sm90a]).unwrap());
         let queue = Queue { backend: device.backend(), stream: stream.as_raw(), regions: &regions };
         // SAFETY: the buffers were sized for the jobs, and the downloads wait for the launch.
-        unsafe { Repack::new(&jobs, device.target()).enqueue(queue, &addresses) }.unwrap();
+        unsafe { Repack::new(jobs, device.target()).enqueue(queue, &addresses) }.unwrap();
         for (case, (_, to, expected)) in cases.iter().zip(&buffers) {
             assert!(stream.download(to).unwrap() == *expected, "seed {seed}: {case:?}");
         }
@@ -119,7 +119,7 @@ fn only_the_kernels_counts_limit_a_job() {
         let row = Row { length: channels, step: pixels, padded: channels };
         Job::new(2, 16, row, &outer.map(|(size, from, to)| Axis { size, from, to }))
     };
-    assert_eq!(planes(1 << 10, 1 << 8, 1 << 20).unwrap().blocks, 1 << 25);
+    assert_eq!(planes(1 << 10, 1 << 8, 1 << 20).unwrap().for_kernel().1, 1 << 25);
     assert!(planes(1 << 11, 8, 1 << 20).is_none());
     assert!(planes(1, 1 << 31, 2).is_none());
     assert!(planes(1, 1 << 20, 1 << 30).is_none());

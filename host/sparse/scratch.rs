@@ -23,5 +23,5 @@ pub(super) fn collect<T>(len: usize, items: impl IntoIterator<Item = T>) -> Resu
 }
 
 fn out_of_memory<T>(len: usize) -> Error {
-    Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()), device: "the host".into() }
+    Error::host_out_of_memory(len.saturating_mul(size_of::<T>()))
 }

@@ -58,7 +58,7 @@ impl Staged {
 /// The launch that copies those of the operands that need it, if any does.
 pub(super) fn repack(operands: &[Staged], target: &Target) -> Option<Repack> {
     let jobs: Vec<Job> = operands.iter().filter_map(|operand| operand.copy.map(|(job, _)| job)).collect();
-    (!jobs.is_empty()).then(|| Repack::new(&jobs, target))
+    (!jobs.is_empty()).then(|| Repack::new(jobs, target))
 }
 
 /// Enqueues the operands' [`repack`], and returns what the kernels read.

@@ -1,4 +1,4 @@
-//! Finds rustc and the source of its standard library.
+//! Finds rustc, the source of its standard library, and ptxas.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -40,6 +40,11 @@ pub fn rust_source() -> Result<Option<PathBuf>> {
     }
     let prefixes = [PathBuf::from(rustc(&["--print", "sysroot"])?), rust_source_prefix()?];
     Ok(prefixes.into_iter().map(|prefix| prefix.join(LIBRARY)).find(|library| holds_core(library)))
+}
+
+/// Where the toolkit in `cuda` keeps ptxas.
+pub fn ptxas(cuda: &Path) -> PathBuf {
+    cuda.join("bin/ptxas").with_extension(env::consts::EXE_EXTENSION)
 }
 
 /// Runs `command` to its end, and fails if it does.

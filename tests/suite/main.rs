@@ -1,11 +1,14 @@
 //! The library as users call it. Most tests run twice: on the emulator and, with `--include-ignored`, on a GPU.
 
+#[cfg(feature = "emulator")]
+mod architectures;
 mod conv;
 mod memory;
 mod sparse;
 mod tensor;
 #[path = "../../host/testing.rs"]
 mod testing;
+mod threads;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;

@@ -10,7 +10,7 @@ on_both_back_ends!(
     bad_ranges_and_lengths_are_refused,
     running_out_of_memory_leaves_the_device_working,
     a_buffer_orders_its_uses_across_streams,
-    one_plan_runs_on_several_threads,
+    pinned_transfers_are_ordered_like_any_other_use,
 );
 
 fn views_address_their_own_elements(device: &Device) {
@@ -35,6 +35,7 @@ fn bad_ranges_and_lengths_are_refused(device: &Device) {
 fn running_out_of_memory_leaves_the_device_working(device: &Device) {
     let stream = device.stream().unwrap();
     assert!(matches!(stream.zeros::<u8>(1 << 60), Err(Error::OutOfMemory { bytes, .. }) if bytes == 1 << 60));
+    assert!(matches!(stream.pinned::<u8>(1 << 60), Err(Error::OutOfMemory { .. })));
     assert!(message(stream.zeros::<f64>(usize::MAX)).contains("overflows"));
     assert_eq!(stream.download(&stream.upload(&[5u8]).unwrap()).unwrap(), [5]);
 }
@@ -60,20 +61,25 @@ fn a_buffer_orders_its_uses_across_streams(device: &Device) {
     assert_eq!(streams[2].download(&total).unwrap(), [6.0 * terms as f32]);
 }
 
-fn one_plan_runs_on_several_threads(device: &Device) {
-    let (plan, terms) = slow_sum(device);
-    let ones = device.stream().unwrap().upload(&vec![1.0; terms]).unwrap();
-    std::thread::scope(|scope| {
-        for factor in [1.0, 2.0, 3.0] {
-            let (plan, ones) = (&plan, &ones);
-            scope.spawn(move || {
-                let stream = device.stream().unwrap();
-                let (input, mut sum) = (stream.upload(&vec![factor; terms]).unwrap(), stream.zeros(1).unwrap());
-                plan.run(&stream, &input, ones, &mut sum).unwrap();
-                assert_eq!(stream.download(&sum).unwrap(), [factor * terms as f32]);
-            });
-        }
-    });
+fn pinned_transfers_are_ordered_like_any_other_use(device: &Device) {
+    let ((plan, terms), [copying, running]) = (slow_sum(device), [(); 2].map(|()| device.stream().unwrap()));
+    let (mut source, mut sum) = (copying.pinned::<f32>(terms).unwrap(), copying.pinned::<f32>(1).unwrap());
+    let (mut operand, mut total) = (running.zeros(terms).unwrap(), running.zeros(1).unwrap());
+    assert_eq!(sum.as_slice().unwrap(), [0.0]);
+    for value in [1.0, 2.0, 3.0] {
+        // This may not overtake the last upload, nor the next upload the last run.
+        source.as_mut_slice().unwrap().fill(value);
+        copying.upload_pinned(&source, &mut operand).unwrap();
+        plan.run_fused(&running, &operand, &operand, &mut total, Epilogue::new().accumulate(1.0)).unwrap();
+    }
+    drop(source);
+    copying.download_pinned(&total, &mut sum).unwrap();
+    assert_eq!(sum.as_slice().unwrap(), [14.0 * terms as f32]);
+    assert_eq!(
+        message(copying.upload_pinned(&sum, &mut operand)),
+        "the source has 1 elements, but the destination has 32768"
+    );
+    assert_eq!(copying.pinned::<u8>(0).unwrap().as_slice().unwrap(), []);
 }
 
 #[test]

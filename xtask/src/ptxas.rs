@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use rayon::prelude::*;
-use warpweft_ptx_builder::Store;
+use warpweft_ptx_builder::{Store, toolchain};
 
 use crate::setup;
 
@@ -64,7 +64,7 @@ fn architectures(target: Option<&str>) -> Result<&'static [&'static str]> {
 
 /// Assembles every kernel of `families`, in parallel, into `cubin_dir/<kernel>.<arch>.cubin`.
 pub fn assemble(store: &Store, families: &[String], cubin_dir: &Path) -> Result<Vec<Report>> {
-    let ptxas = setup::ptxas(&setup::cuda()?);
+    let ptxas = toolchain::ptxas(&setup::cuda()?);
     fs::create_dir_all(cubin_dir)?;
     let mut jobs = Vec::new();
     for family in families {

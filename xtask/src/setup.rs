@@ -39,16 +39,11 @@ pub fn cuda() -> Result<PathBuf> {
     find_cuda()?.context("found no CUDA toolkit with ptxas: run `cargo xtask setup`, or set CUDA_LIBRARY_PATH")
 }
 
-/// Where the toolkit in `cuda` keeps ptxas.
-pub fn ptxas(cuda: &Path) -> PathBuf {
-    cuda.join("bin/ptxas").with_extension(env::consts::EXE_EXTENSION)
-}
-
 fn find_cuda() -> Result<Option<PathBuf>> {
     // To cust, the variable is a list of folders.
     let named = env::var_os("CUDA_LIBRARY_PATH").unwrap_or_default();
     let mut toolkits = env::split_paths(&named).filter(|dir| !dir.as_os_str().is_empty()).chain([cuda_prefix()?]);
-    Ok(toolkits.find(|cuda| ptxas(cuda).is_file()).map(std::path::absolute).transpose()?)
+    Ok(toolkits.find(|cuda| toolchain::ptxas(cuda).is_file()).map(std::path::absolute).transpose()?)
 }
 
 fn cuda_prefix() -> Result<PathBuf> {

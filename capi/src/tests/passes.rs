@@ -10,9 +10,8 @@ fn run<T, const N: usize>(conv: &mut ww_conv, pass: ww_pass, dtype: ww_dtype, in
     for operand in [WW_OPERAND_INPUT, WW_OPERAND_FILTER, WW_OPERAND_OUTPUT] {
         ok(ww_conv_set_alignment(Some(conv), operand, 1));
     }
-    let mut ranking = made(|out| ww_conv_rank(Some(conv), pass, dtype, WW_DTYPE_F32, Some(&emulated()), out));
-    ok(ww_ranking_limit_workspace(Some(&mut ranking), 0));
-    let plan = made(|out| ww_ranking_plan(Some(&ranking), 0, out));
+    ok(ww_conv_set_workspace_limit(Some(conv), 0));
+    let plan = made(|out| ww_conv_plan(Some(conv), pass, dtype, WW_DTYPE_F32, Some(&emulated()), out));
     let (mut result, null) = ([f32::NAN; N], ptr::null_mut());
     let (input, filter, output) = (input.as_ptr().cast(), filter.as_ptr().cast(), result.as_mut_ptr().cast());
     ok(unsafe { ww_conv_run(Some(&plan), input, filter, output, ptr::null(), null, 0, null) });
@@ -80,8 +79,8 @@ fn a_transformed_filter_serves_winograd_without_workspace() {
     ok(ww_conv_set_algorithm(Some(&mut conv), WW_ALGORITHM_WINOGRAD));
     ok(ww_conv_set_transformed_filter(Some(&mut conv)));
     let (f32, device) = (WW_DTYPE_F32, emulated());
-    let mut ranking = made(|out| ww_conv_rank(Some(&conv), WW_PASS_FORWARD, f32, f32, Some(&device), out));
-    ok(ww_ranking_limit_workspace(Some(&mut ranking), 0));
+    ok(ww_conv_set_workspace_limit(Some(&mut conv), 0));
+    let ranking = made(|out| ww_conv_rank(Some(&conv), WW_PASS_FORWARD, f32, f32, Some(&device), out));
     let (plan, mut bytes) = (made(|out| ww_ranking_plan(Some(&ranking), 0, out)), std::mem::MaybeUninit::uninit());
     ok(ww_conv_get_filter_bytes(Some(&plan), Some(&mut bytes)));
 

@@ -55,9 +55,9 @@ fn rank_f32(sddmm: &ww_sddmm, device: &ww_device, out: Out<ww_ranking>) -> ww_st
 }
 
 /// The best plan that needs no workspace.
-fn plan_sddmm(sddmm: &ww_sddmm, device: &ww_device) -> Box<ww_plan> {
-    let mut ranking = made(|out| rank_f32(sddmm, device, out));
-    ok(ww_ranking_limit_workspace(Some(&mut ranking), 0));
+fn plan_sddmm(sddmm: &mut ww_sddmm, device: &ww_device) -> Box<ww_plan> {
+    ok(ww_sddmm_set_workspace_limit(Some(sddmm), 0));
+    let ranking = made(|out| rank_f32(sddmm, device, out));
     made(|out| ww_ranking_plan(Some(&ranking), 0, out))
 }
 
@@ -173,7 +173,7 @@ fn indices_of_every_type_come_from_either_memory() {
             made(|out| csr([0u64, 1, 3], &[2, 0, 2, 99], [WW_INDEX_U64, memory], &device, out)),
         ] {
             assert_eq!(entries(&pattern), 3);
-            assert_eq!(products(&plan_sddmm(&sddmm(&pattern), &device), &A, &B), PRODUCTS);
+            assert_eq!(products(&plan_sddmm(&mut sddmm(&pattern), &device), &A, &B), PRODUCTS);
         }
     }
 }
@@ -187,7 +187,7 @@ fn blocks_list_their_entries_row_by_row() {
         ww_pattern_create_blocks(device, 2, 3, height, width, offsets, columns, 2, WW_INDEX_I32, place, NULL, out)
     };
     let pattern = made(|out| blocks([2, 1], out));
-    assert_eq!(products(&plan_sddmm(&sddmm(&pattern), &device), &A, &B), [12.0, 34.0, 3.0, 7.0]);
+    assert_eq!(products(&plan_sddmm(&mut sddmm(&pattern), &device), &A, &B), [12.0, 34.0, 3.0, 7.0]);
     for block in [[0, 1], [2, 0], [2, 2], [usize::MAX, 1]] {
         invalid(refused(|out| blocks(block, out)), "do not divide a matrix of [2, 3]");
     }
@@ -201,7 +201,7 @@ fn an_empty_pattern_needs_no_arrays() {
             ww_pattern_create_coo(Some(&device), 2, 3, NULL, NULL, 0, WW_INDEX_I64, memory, NULL, out)
         });
         assert_eq!(entries(&pattern), 0);
-        let plan = plan_sddmm(&sddmm(&pattern), &device);
+        let plan = plan_sddmm(&mut sddmm(&pattern), &device);
         ok(unsafe { ww_sddmm_run(Some(&plan), NULL, NULL, NULL, NULL, 1.0, 0.0, NULL, 0, NULL) });
     }
 }
@@ -210,7 +210,7 @@ fn an_empty_pattern_needs_no_arrays() {
 fn a_plan_outlives_its_makers_and_applies_an_epilogue() {
     let plan = {
         let device = emulated();
-        plan_sddmm(&sddmm(&small(&device)), &device)
+        plan_sddmm(&mut sddmm(&small(&device)), &device)
     };
     let (factors, mut values) = ([1f32, -1.0, 0.5], [1f32, 2.0, 3.0]);
     let [a, b, factors] = [&A[..], &B, &factors].map(|array| array.as_ptr().cast());
@@ -227,7 +227,7 @@ fn strides_and_batches_reach_the_product_and_its_gradients() {
     ok(set_strides(&mut sddmm, WW_OPERAND_VALUES, &[1, 2]));
     ok(ww_sddmm_set_batches(Some(&mut sddmm), 2));
     let (a, b) = ([1.0, 2.0, 1.0, 0.0, 3.0, 4.0, 0.0, 1.0], [B, B.map(|x| -x)].concat());
-    assert_eq!(products(&plan_sddmm(&sddmm, &device), &a, &b), [12.0, -10.0, 7.0, -1.0, 34.0, -1.0]);
+    assert_eq!(products(&plan_sddmm(&mut sddmm, &device), &a, &b), [12.0, -10.0, 7.0, -1.0, 34.0, -1.0]);
 
     let gradient = |operand| plan_spmm(&made(|out| ww_sddmm_create_gradient(Some(&sddmm), operand, out)), &device);
     let g = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
@@ -354,7 +354,7 @@ fn bad_descriptions_are_named() {
     invalid(ww_conv_set_alignment(Some(&mut conv([1; 3], [1; 3])), WW_OPERAND_A, 4), "ww_operand of a convolution");
 
     // None of that has harmed the handle.
-    assert_eq!(products(&plan_sddmm(&sddmm, &device), &A, &B), PRODUCTS);
+    assert_eq!(products(&plan_sddmm(&mut sddmm, &device), &A, &B), PRODUCTS);
     ok(set_strides(&mut sddmm, WW_OPERAND_VALUES, &[0, 0]));
     invalid(refused(|out| rank_f32(&sddmm, &device, out)), "may overlap itself");
 }
@@ -362,8 +362,8 @@ fn bad_descriptions_are_named() {
 #[test]
 fn a_bad_run_leaves_the_values_as_they_were() {
     let device = emulated();
-    let sddmm = sddmm(&small(&device));
-    let (forward, convolution) = (plan_sddmm(&sddmm, &device), plan(&conv([1; 3], [1; 3]), &device));
+    let mut sddmm = sddmm(&small(&device));
+    let (forward, convolution) = (plan_sddmm(&mut sddmm, &device), plan(&conv([1; 3], [1; 3]), &device));
     let gradient = plan_spmm(&made(|out| ww_sddmm_create_gradient(Some(&sddmm), WW_OPERAND_A, out)), &device);
     let mut old = [9f32; 4];
     let (a, b, values) = (A.as_ptr().cast::<c_void>(), B.as_ptr().cast(), old.as_mut_ptr().cast::<c_void>());

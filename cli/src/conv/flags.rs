@@ -9,7 +9,7 @@ use serde::Serialize;
 use warpweft::Conv;
 
 use crate::operand::Source;
-use crate::options::{Options, parse_bytes, spelling};
+use crate::options::{Options, spelling};
 use crate::require;
 use crate::tensor::{Shape, parse_size};
 
@@ -68,12 +68,12 @@ pub struct Flags {
     /// Allows one algorithm only
     #[arg(long, value_enum, ignore_case = true, default_value_t = Algorithm::Auto)]
     pub algorithm: Algorithm,
-    /// Rules out the kernels that need more scratch memory than this (64MiB)
-    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
-    pub workspace_limit: Option<usize>,
     /// Chooses the kernel by timing the candidates, not by their estimates
     #[arg(long, conflicts_with = "dry_run")]
     pub tune: bool,
+    /// Keeps the times that --tune measures in this folder, and uses those that it holds
+    #[arg(long, value_name = "FOLDER", requires = "tune")]
+    pub tuning_cache: Option<std::path::PathBuf>,
 
     #[command(flatten)]
     pub options: Options,

@@ -3,11 +3,12 @@
 mod flags;
 mod problem;
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use warpweft::reference::Convolution;
-use warpweft::{Algorithm, Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Ranking};
+use warpweft::{Algorithm, Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Ranking, Tuned, TuningCache};
 
 pub use self::flags::Flags;
 use self::flags::Pass;
@@ -37,7 +38,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let out = OutFile::requested(options, &["npy"])?;
     let (input, filter) = (Operand::open("input", &flags.input)?, Operand::open("filter", &flags.filter)?);
     let bias = flags.bias.as_ref().map(|bias| Operand::open("bias", bias)).transpose()?;
-    let conv = flags.describe(&input.shape, &filter.shape);
+    let conv = flags.describe(&input.shape, &filter.shape).workspace_limit(options.workspace_limit);
     let problem = Problem::new(flags, &conv, bias.as_ref().map(|bias| &bias.shape), T::DTYPE)?;
     let [first, second] = match flags.pass {
         Pass::Forward => [input, filter],
@@ -48,16 +49,13 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let device = options.device.open()?;
     let mut notes = Vec::new();
     let mut ranking = conv.rank(flags.pass(), T::DTYPE, T::DTYPE, &device)?;
-    if let Some(limit) = flags.workspace_limit {
-        ranking.limit_workspace(limit);
-    }
     let workspace_bytes = ranking.best()?.workspace_bytes();
     if options.dry_run {
         return Report::planned(&device, problem, explain(&ranking), notes).conclude(options.json);
     }
     memory::admit(&device, problem.bytes(), workspace_bytes)?;
     if flags.tune {
-        tune(&mut ranking, &device, &problem, &mut notes)?;
+        tune(&mut ranking, flags.tuning_cache.as_deref(), &device, &problem, &mut notes)?;
     }
 
     let plan = ranking.best()?.plan()?.typed::<T>()?;
@@ -89,7 +87,13 @@ fn open_gradient(flags: &Flags, problem: &Problem) -> Result<Operand> {
     Ok(gradient)
 }
 
-fn tune(ranking: &mut Ranking, device: &Device, problem: &Problem, notes: &mut Vec<String>) -> Result<()> {
+fn tune(
+    ranking: &mut Ranking,
+    cache: Option<&Path>,
+    device: &Device,
+    problem: &Problem,
+    notes: &mut Vec<String>,
+) -> Result<()> {
     if device.ordinal().is_none() {
         notes.push("the times that --tune measured are the emulator's, and say nothing of a GPU".into());
         // Where a GPU refuses an allocation, the host may grant it and kill the process.
@@ -97,7 +101,14 @@ fn tune(ranking: &mut Ranking, device: &Device, problem: &Problem, notes: &mut V
         memory::admit(device, problem.bytes(), workspace_bytes)?;
     }
     let progress = Progress::bar("Tuning", 1);
-    Ok(ranking.tune(TUNING_BUDGET, |done, steps| progress.set(done, steps))?)
+    let progress = |done, steps| progress.set(done, steps);
+    let Some(folder) = cache else { return Ok(ranking.tune(TUNING_BUDGET, progress)?) };
+    match TuningCache::new(folder).tune(ranking, TUNING_BUDGET, progress)? {
+        Tuned::Recalled => notes.push(format!("the measured times come from {}", folder.display())),
+        Tuned::NotStored(reason) => notes.push(format!("the measured times were not stored: {reason}")),
+        _ => (),
+    }
+    Ok(())
 }
 
 fn explain(ranking: &Ranking) -> report::Plan {

@@ -86,7 +86,8 @@ fn rank<T: Element>(
     let stream = device.stream()?;
     let (pattern, validation_us) =
         timed("Validating the pattern", || Pattern::csr(&stream, [*rows, *columns], offsets, indices))?;
-    let sddmm = problem.describe(&pattern).precision(flags.options.precision());
+    let sddmm =
+        problem.describe(&pattern).precision(flags.options.precision()).workspace_limit(flags.options.workspace_limit);
     let (ranking, analysis_us) = timed("Analysing the pattern", || sddmm.rank(T::DTYPE, T::DTYPE, device))?;
     Ok((ranking, Planning { validation_us, analysis_us, building_us: None }))
 }

@@ -109,7 +109,9 @@ fn a_dry_run_plans_what_no_memory_holds_and_writes_nothing() {
 
 #[test]
 fn a_workspace_limit_turns_candidates_into_refusals() {
-    let plan = |flags| Bench::emulated().json(&format!("{DEEP_LAYER} --dry-run {flags}"))["plan"].take();
+    let plan = |flags| {
+        Bench::emulated().json(&format!("{DEEP_LAYER} --algorithm implicit-gemm --dry-run {flags}"))["plan"].take()
+    };
     let (free, limited) = (plan(""), plan("--workspace-limit 64KiB"));
     let mut sizes = numbers(&free["candidates"], "workspace_bytes");
     let over = sizes.extract_if(.., |bytes| *bytes > 65536.0).count();

@@ -10,9 +10,16 @@ use crate::Result;
 #[derive(Debug)]
 pub(super) struct Context(CUcontext);
 
+// SAFETY: a context may be current on any number of threads.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
 /// Restores the caller's context when dropped.
 #[must_use]
-pub(super) struct Entered(());
+pub(super) struct Entered {
+    was_pushed: bool,
+}
 
 impl Context {
     pub fn retain(device: cust::device::Device) -> Result<Self> {
@@ -23,14 +30,23 @@ impl Context {
     }
 
     pub fn enter(&self) -> Result<Entered> {
-        // SAFETY: the context is retained.
-        unsafe { call!(cuCtxPushCurrent_v2(self.0)) }.map(Entered)
+        let mut current = ptr::null_mut();
+        // SAFETY: the driver writes one handle, and the context is retained.
+        unsafe {
+            call!(cuCtxGetCurrent(&raw mut current))?;
+            if current != self.0 {
+                call!(cuCtxPushCurrent_v2(self.0))?;
+            }
+        }
+        Ok(Entered { was_pushed: current != self.0 })
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        // SAFETY: undoes this thread's push. That cannot fail short of the driver shutting down.
-        let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
+        if self.was_pushed {
+            // SAFETY: undoes this thread's push. That cannot fail short of the driver shutting down.
+            let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
+        }
     }
 }

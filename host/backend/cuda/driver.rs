@@ -1,26 +1,34 @@
 //! The driver's functions, declared to return integers.
 //!
 //! cust's bindings return a Rust enum of the codes of CUDA 11.4, so a newer code would be undefined behaviour.
+//!
+//! Only functions that every driver for Volta has are linked, so that a missing one cannot stop a program from
+//! starting. The others are found with [`resolve`].
 #![allow(non_snake_case, clashing_extern_declarations)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
-pub(super) use cust::sys::{CUcontext, CUevent, CUfunction, CUmemoryPool, CUmodule, CUstream};
+pub(super) use cust::sys::{CUcontext, CUevent, CUfunction, CUmodule, CUstream};
 
+use crate::backend::probe;
 use crate::{Error, Result};
 
+pub(super) const INVALID_VALUE: u32 = 1;
 pub(super) const OUT_OF_MEMORY: u32 = 2;
 pub(super) const STREAM_NON_BLOCKING: u32 = 1;
 pub(super) const EVENT_DISABLE_TIMING: u32 = 2;
 pub(super) const FUNCTION_MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
-pub(super) const POOL_RELEASE_THRESHOLD: u32 = 4;
+pub(super) const HOST_MEMORY_PORTABLE: u32 = 1;
 
 /// `CUdevice_attribute`.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(super) enum Attribute {
+    ClockKilohertz = 13,
     Multiprocessors = 16,
+    MemoryClockKilohertz = 36,
+    MemoryBusBits = 37,
     L2Bytes = 38,
     CapabilityMajor = 75,
     CapabilityMinor = 76,
@@ -28,38 +36,13 @@ pub(super) enum Attribute {
     MemoryPoolsSupported = 115,
 }
 
-/// `CUmemPoolProps`.
-#[repr(C)]
-pub(super) struct PoolProperties {
-    allocation_type: u32,
-    handle_types: u32,
-    location_type: u32,
-    location: c_int,
-    security_attributes: *mut c_void,
-    reserved: [u8; 64],
-}
-
-impl PoolProperties {
-    /// Ordinary memory of a device.
-    pub fn on(device: c_int) -> Self {
-        Self {
-            allocation_type: 1,
-            handle_types: 0,
-            location_type: 1,
-            location: device,
-            security_attributes: ptr::null_mut(),
-            reserved: [0; 64],
-        }
-    }
-}
-
 unsafe extern "system" {
     fn cuGetErrorString(code: u32, text: *mut *const c_char) -> u32;
-    fn cuGetProcAddress(name: *const c_char, function: *mut *mut c_void, version: c_int, flags: u64) -> u32;
     pub(super) fn cuDriverGetVersion(version: *mut c_int) -> u32;
     pub(super) fn cuDeviceGetAttribute(value: *mut c_int, attribute: Attribute, device: c_int) -> u32;
 
     pub(super) fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: c_int) -> u32;
+    pub(super) fn cuCtxGetCurrent(context: *mut CUcontext) -> u32;
     pub(super) fn cuCtxPushCurrent_v2(context: CUcontext) -> u32;
     pub(super) fn cuCtxPopCurrent_v2(context: *mut CUcontext) -> u32;
 
@@ -73,11 +56,9 @@ unsafe extern "system" {
     pub(super) fn cuEventSynchronize(event: CUevent) -> u32;
     pub(super) fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent) -> u32;
 
-    pub(super) fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const PoolProperties) -> u32;
-    pub(super) fn cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: u32, value: *mut c_void) -> u32;
-    pub(super) fn cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: CUmemoryPool, stream: CUstream)
-    -> u32;
-    pub(super) fn cuMemFreeAsync(address: u64, stream: CUstream) -> u32;
+    pub(super) fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> u32;
+    pub(super) fn cuMemHostAlloc(memory: *mut *mut c_void, bytes: usize, flags: u32) -> u32;
+    pub(super) fn cuMemFreeHost(memory: *mut c_void) -> u32;
     pub(super) fn cuMemAlloc_v2(address: *mut u64, bytes: usize) -> u32;
     pub(super) fn cuMemFree_v2(address: u64) -> u32;
     pub(super) fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: CUstream) -> u32;
@@ -128,16 +109,18 @@ pub(super) fn check(call: &'static str, code: u32) -> Result<()> {
     Err(Error::Driver { call, code, message: message.into_owned() })
 }
 
-/// A function as CUDA 12.0 defined it, unless the driver is older.
+/// A function as this `version` of CUDA defined it, 12_000 say, or its name if the driver lacks it.
 ///
 /// # Safety
 ///
 /// `F` is the type of a pointer to that function.
-pub(super) unsafe fn resolve<F>(name: &CStr) -> Option<F> {
+pub(super) unsafe fn resolve<F>(name: &'static CStr, version: c_int) -> Result<F, &'static CStr> {
+    type Find = unsafe extern "system" fn(name: *const c_char, function: *mut *mut c_void, c_int, flags: u64) -> u32;
     let mut function = ptr::null_mut();
-    // SAFETY: the driver writes a pointer to the named function, or fails.
+    // SAFETY: that is the signature in `cuda.h`. The driver writes a pointer to the named function, or fails.
     unsafe {
-        let found = cuGetProcAddress(name.as_ptr(), &raw mut function, 12_000, 0) == 0 && !function.is_null();
-        found.then(|| std::mem::transmute_copy(&function))
+        let find = probe::library().and_then(|library| library.get::<Find>(b"cuGetProcAddress\0").ok()).ok_or(name)?;
+        let found = find(name.as_ptr(), &raw mut function, version, 0) == 0 && !function.is_null();
+        found.then(|| std::mem::transmute_copy(&function)).ok_or(name)
     }
 }

@@ -1,11 +1,11 @@
 //! What only newer drivers have, and only Hopper kernels need: tensor maps and launch attributes.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
 use warpweft_kernels::instr::tma::TensorMap;
 
-use super::driver::{self, CUfunction, CUstream, call, check};
+use super::driver::{CUfunction, CUstream, check, resolve};
 use crate::Result;
 use crate::launch::{Launch, MapCopy, MapLayout};
 
@@ -85,20 +85,19 @@ pub(super) struct HopperApi {
     launch: LaunchEx,
     encode_tiled: EncodeTiled,
     encode_im2col: EncodeIm2col,
-    driver_version: c_int,
+    driver_version: (u32, u32),
 }
 
 impl HopperApi {
-    /// None if the driver is too old.
-    pub fn resolve() -> Option<Self> {
-        let mut driver_version = 0;
+    /// The functions, or the name of one that the driver lacks.
+    pub fn resolve(driver_version: (u32, u32)) -> Result<Self, &'static CStr> {
+        const VERSION: c_int = 12_000;
         // SAFETY: each type is its function's signature in `cuda.h`.
         unsafe {
-            call!(cuDriverGetVersion(&raw mut driver_version)).ok()?;
-            Some(Self {
-                launch: driver::resolve(c"cuLaunchKernelEx")?,
-                encode_tiled: driver::resolve(c"cuTensorMapEncodeTiled")?,
-                encode_im2col: driver::resolve(c"cuTensorMapEncodeIm2col")?,
+            Ok(Self {
+                launch: resolve(c"cuLaunchKernelEx", VERSION)?,
+                encode_tiled: resolve(c"cuTensorMapEncodeTiled", VERSION)?,
+                encode_im2col: resolve(c"cuTensorMapEncodeIm2col", VERSION)?,
                 driver_version,
             })
         }
@@ -169,7 +168,7 @@ impl HopperApi {
             }
         }
         // Drivers up to 13.1 set this bit wrongly for tensors under 128 KiB. CUTLASS clears it too.
-        if self.driver_version <= 13_010 && span_bytes(layout) < 128 << 10 {
+        if self.driver_version <= (13, 1) && span_bytes(layout) < 128 << 10 {
             map.0[1] &= !(1 << 21);
         }
         Ok(TensorMap(map.0))

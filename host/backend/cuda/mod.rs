@@ -3,35 +3,38 @@
 mod context;
 mod driver;
 mod hopper;
+mod modules;
+mod pool;
+mod properties;
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::CString;
-use std::ptr;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::collections::BTreeMap;
+use std::ptr::{self, NonNull};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 
 use self::context::Context;
-use self::driver::{Attribute, CUevent, CUfunction, CUmemoryPool, CUstream, call};
+use self::driver::{Attribute, CUevent, CUstream, call};
 use self::hopper::HopperApi;
+use self::modules::Modules;
+use self::pool::{Pool, PoolApi};
 use super::{Backend, Identity};
 use crate::arch::Target;
 use crate::launch::{Launch, MapLayout};
-use crate::{Arch, Error, RawStream, Result, Tier};
-
-/// Freed memory that the pool keeps for reuse, instead of returning it to the driver.
-const POOL_RESERVE_BYTES: u64 = 256 << 20;
+use crate::memory::Ledger;
+use crate::{Error, RawStream, Result};
 
 /// One GPU. It lives as long as the process, so each kernel is compiled for it once.
 #[derive(Debug)]
 pub(crate) struct Cuda {
     identity: Identity,
     context: Context,
-    /// A pool of our own, so that its settings are not forced on other libraries. Some virtual GPUs have no pools.
-    pool: Option<CUmemoryPool>,
+    /// Old drivers and some virtual GPUs have none.
+    pool: Option<Pool>,
     hopper: Option<HopperApi>,
-    functions: RwLock<HashMap<&'static str, CUfunction>>,
+    modules: Modules,
+    ledger: Ledger,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -55,65 +58,46 @@ impl Cuda {
     fn new(ordinal: usize) -> Result<Self> {
         let unusable = |cause: &dyn std::fmt::Display| Error::NoDevice(format!("cannot use GPU {ordinal}: {cause}"));
         let device = cust::device::Device::get_device(ordinal as u32).map_err(|error| unusable(&error))?;
-        let attribute = |attribute| {
-            let mut value = 0;
-            // SAFETY: the driver writes one integer.
-            unsafe { call!(cuDeviceGetAttribute(&raw mut value, attribute, device.as_raw())) }.map(|()| value as u32)
+        let target = properties::target(device.as_raw()).map_err(|error| unusable(&error))?;
+        let version = properties::driver_version()?;
+        let hopper = HopperApi::resolve(version);
+        let (tier, mut limitations) = properties::usable_tier(target.tier, version, hopper.as_ref().err().copied());
+        let tier = tier.ok_or_else(|| unusable(&limitations.join("; ")))?;
+
+        let context = Context::retain(device)?;
+        let _entered = context.enter()?;
+        let pool = match PoolApi::resolve() {
+            Err(function) => Err(format!("the driver lacks {}", function.to_string_lossy())),
+            Ok(_) if properties::attribute(device.as_raw(), Attribute::MemoryPoolsSupported)? == 0 => {
+                Err("this GPU has no memory pools".into())
+            }
+            Ok(api) => Ok(Pool::new(api, device.as_raw())?),
         };
-        let arch = Arch::new(attribute(Attribute::CapabilityMajor)?, attribute(Attribute::CapabilityMinor)?)
-            .map_err(|error| unusable(&error))?;
-        let hopper = HopperApi::resolve();
-        let target = Target {
-            arch,
-            tier: if hopper.is_some() { arch.best_tier() } else { arch.best_tier().min(Tier::Sm80) },
-            multiprocessors: attribute(Attribute::Multiprocessors)?,
-            shared_bytes: attribute(Attribute::SharedBytesPerBlockOptIn)?,
-            l2_bytes: attribute(Attribute::L2Bytes)?.into(),
-        };
+        limitations
+            .extend(pool.as_ref().err().map(|reason| format!("freeing memory waits for its stream, as {reason}")));
         let identity = Identity {
             name: device.name().map_err(|error| unusable(&error))?,
             ordinal: Some(ordinal),
             memory_bytes: device.total_memory().ok(),
-            target,
+            target: Target { tier, ..target },
+            driver_version: Some(version),
+            limitations,
         };
-        let context = Context::retain(device)?;
-        let _entered = context.enter()?;
-        let pool = (attribute(Attribute::MemoryPoolsSupported)? != 0).then(|| create_pool(device)).transpose()?;
-        Ok(Self { identity, context, pool, hopper, functions: RwLock::default() })
+        let (modules, ledger) = (Modules::new(target), Ledger::default());
+        Ok(Self { identity, context, pool: pool.ok(), hopper: hopper.ok(), modules, ledger })
     }
 
-    /// A kernel's handle, compiling its module on first use. The context must be current.
-    fn function(&self, entry: &'static Entry) -> Result<CUfunction> {
-        if let Some(&function) = self.functions.read().unwrap_or_else(PoisonError::into_inner).get(entry.name) {
-            return Ok(function);
-        }
-        // Compiling takes a while, so no lock is held. If two threads race, one module goes unused.
-        let source = crate::ptx::source(entry.name).expect("every row of the table has PTX");
-        let name = CString::new(entry.name).expect("a kernel's name holds no NUL");
-        let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
-        let shared_bytes = self.identity.target.shared_bytes as i32;
-        // SAFETY: both strings end in NUL, and the driver writes one handle each time.
-        unsafe {
-            call!(cuModuleLoadData(&raw mut module, source.as_ptr().cast()))?;
-            call!(cuModuleGetFunction(&raw mut function, module, name.as_ptr()))?;
-            call!(cuFuncSetAttribute(function, driver::FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes))?;
-        }
-        Ok(*self.functions.write().unwrap_or_else(PoisonError::into_inner).entry(entry.name).or_insert(function))
+    /// The error for an allocation of so many `bytes`. The context must be current.
+    fn out_of_memory(&self, bytes: usize) -> Error {
+        // A failed allocation may leave the pool with all that it could get.
+        let spare = self.pool.as_ref().and_then(|pool| pool.trim().and_then(|()| pool.spare_bytes()).ok()).unwrap_or(0);
+        let free_bytes = self.free_bytes().ok().flatten().map(|free| free + spare);
+        Error::OutOfMemory { bytes, free_bytes, device: self.identity.name.clone() }
     }
 
     fn hopper(&self) -> Result<&HopperApi> {
         self.hopper.as_ref().ok_or_else(|| Error::Unsupported("this kernel needs a driver for CUDA 12 or later".into()))
     }
-}
-
-fn create_pool(device: cust::device::Device) -> Result<CUmemoryPool> {
-    let (mut pool, mut reserve) = (ptr::null_mut(), POOL_RESERVE_BYTES);
-    // SAFETY: the driver writes one handle, and reads the threshold as a 64-bit integer.
-    unsafe {
-        call!(cuMemPoolCreate(&raw mut pool, &driver::PoolProperties::on(device.as_raw())))?;
-        call!(cuMemPoolSetAttribute(pool, driver::POOL_RELEASE_THRESHOLD, (&raw mut reserve).cast()))?;
-    }
-    Ok(pool)
 }
 
 fn handle(stream: RawStream) -> CUstream {
@@ -149,6 +133,10 @@ impl Drop for Event {
 impl Backend for Cuda {
     fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn kernel_fingerprint(&self) -> u64 {
+        crate::ptx::fingerprint()
     }
 
     fn create_stream(&self) -> Result<RawStream> {
@@ -187,25 +175,24 @@ impl Backend for Cuda {
 
     unsafe fn allocate(&self, bytes: usize, stream: RawStream) -> Result<u64> {
         let _entered = self.context.enter()?;
-        let out_of_memory = || Error::OutOfMemory { bytes, device: self.identity.name.clone() };
         // The driver calls some absurd sizes invalid instead.
         if self.identity.memory_bytes.is_some_and(|total| bytes > total) {
-            return Err(out_of_memory());
+            return Err(self.out_of_memory(bytes));
         }
         let mut address = 0;
-        let result = match self.pool {
-            Some(pool) => call!(cuMemAllocFromPoolAsync(&raw mut address, bytes, pool, handle(stream))),
-            None => call!(cuMemAlloc_v2(&raw mut address, bytes)),
+        let result = match &self.pool {
+            Some(pool) => pool.allocate(bytes, handle(stream)),
+            None => call!(cuMemAlloc_v2(&raw mut address, bytes)).map(|()| address),
         };
         match result {
-            Err(Error::Driver { code: driver::OUT_OF_MEMORY, .. }) => Err(out_of_memory()),
-            other => other.map(|()| address),
+            Err(Error::Driver { code: driver::OUT_OF_MEMORY, .. }) => Err(self.out_of_memory(bytes)),
+            other => other,
         }
     }
 
     unsafe fn free(&self, address: u64, _: usize, stream: RawStream) {
-        let _ = self.context.enter().and_then(|_entered| match self.pool {
-            Some(_) => call!(cuMemFreeAsync(address, handle(stream))),
+        let _ = self.context.enter().and_then(|_entered| match &self.pool {
+            Some(pool) => pool.free(address, handle(stream)),
             None => self.synchronize(stream).and_then(|()| call!(cuMemFree_v2(address))),
         });
     }
@@ -220,22 +207,54 @@ impl Backend for Cuda {
         call!(cuMemcpyDtoDAsync_v2(to, from, bytes, handle(stream)))
     }
 
-    unsafe fn upload(&self, to: u64, from: &[u8], stream: RawStream) -> Result<()> {
+    unsafe fn start_upload(&self, to: u64, from: *const u8, bytes: usize, stream: RawStream) -> Result<()> {
         let _entered = self.context.enter()?;
-        call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), handle(stream)))?;
-        // If the caller's memory is pinned, the copy reads it after the call returns.
-        self.synchronize(stream)
+        call!(cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, handle(stream)))
     }
 
-    unsafe fn download(&self, to: &mut [u8], from: u64, stream: RawStream) -> Result<()> {
+    unsafe fn start_download(&self, to: *mut u8, from: u64, bytes: usize, stream: RawStream) -> Result<()> {
         let _entered = self.context.enter()?;
-        call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), handle(stream)))?;
-        self.synchronize(stream)
+        call!(cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, handle(stream)))
     }
 
-    fn load(&self, entry: &'static Entry) -> Result<()> {
+    fn pin(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let (_entered, mut memory) = (self.context.enter()?, ptr::null_mut());
+        // SAFETY: the driver writes one pointer.
+        match unsafe { call!(cuMemHostAlloc(&raw mut memory, bytes, driver::HOST_MEMORY_PORTABLE)) } {
+            // The driver calls some absurd sizes invalid instead.
+            Ok(()) | Err(Error::Driver { code: driver::OUT_OF_MEMORY | driver::INVALID_VALUE, .. }) => {
+                NonNull::new(memory.cast()).ok_or_else(|| Error::host_out_of_memory(bytes))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    unsafe fn unpin(&self, memory: NonNull<u8>, _: usize) {
+        let _ = self.context.enter().and_then(|_entered| call!(cuMemFreeHost(memory.as_ptr().cast())));
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    fn pooled_bytes(&self) -> Result<Option<usize>> {
         let _entered = self.context.enter()?;
-        self.function(entry).map(drop)
+        self.pool.as_ref().map(Pool::reserved_bytes).transpose()
+    }
+
+    fn free_bytes(&self) -> Result<Option<usize>> {
+        let (_entered, mut free) = (self.context.enter()?, 0);
+        // SAFETY: the driver writes two sizes.
+        unsafe { call!(cuMemGetInfo_v2(&raw mut free, &mut 0)) }.map(|()| Some(free))
+    }
+
+    fn trim_pool(&self) -> Result<()> {
+        let _entered = self.context.enter()?;
+        self.pool.as_ref().map_or(Ok(()), Pool::trim)
+    }
+
+    fn load(&self, entries: &[&'static Entry]) -> Result<()> {
+        self.modules.load(entries, &self.context)
     }
 
     fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {
@@ -245,7 +264,7 @@ impl Backend for Cuda {
 
     unsafe fn launch(&self, launch: &Launch<'_>, stream: RawStream) -> Result<()> {
         let _entered = self.context.enter()?;
-        let (function, grid) = (self.function(launch.entry)?, launch.grid);
+        let (function, grid) = (self.modules.function(launch.entry, &self.context)?, launch.grid);
         if grid.cluster > 1 || grid.overlaps_predecessor {
             return self.hopper()?.launch(function, launch, handle(stream));
         }

@@ -5,18 +5,20 @@ mod lowering;
 mod tiling;
 
 use std::fmt;
-use std::sync::Arc;
 
+use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::conv_ampere::{Params, Spec};
 use warpweft_kernels::table::{self, Entry};
 use warpweft_kernels::tile::product::Arithmetic;
 
+use self::cost::Profile;
 use self::lowering::Lowering;
-use self::tiling::Tiling;
-use super::gemm::{self, MainLaunch, Product, Run, Sink};
+use self::tiling::{RINGS, Tiling, USUAL_RING};
+use super::gemm::{self, Gemm, MainLaunch, Outlet, Product, Run, Sink, tile_count};
 use super::problem::Problem;
-use super::recipe::{Family, Offer};
+use super::recipe::{Family, decline_unless};
+use super::search::{Cost, Search};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
 use crate::{Algorithm, Pass, Result, Tier};
@@ -25,80 +27,98 @@ pub(super) const FAMILY: Family = Family {
     name: "conv_ampere",
     algorithm: Algorithm::ImplicitGemm,
     passes: &[Pass::Forward, Pass::Data, Pass::Filter],
-    offers,
+    search,
 };
 
-fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
+/// Another ring seldom gains this factor.
+const PATIENCE: f64 = 1.15;
+const TOO_MANY_TILES: &str = "its tiles pass its 32-bit counts, or the result's taps have three strides";
+
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
     target.admit(Tier::Sm80)?;
     let arithmetic = problem.tensor_core_arithmetic()?;
-    gemm::offers(problem, target, |product| offers_for(product, arithmetic, target))
+    gemm::search(problem, target, search, |product, search| search_product(product, arithmetic, target, search))
 }
 
-fn offers_for(product: &Product, arithmetic: Arithmetic, target: &Target) -> Result<Vec<Offer>, String> {
-    let lowering = Arc::new(Lowering::new(product, target)?);
-    let product = &lowering.product;
-    let suits = |spec: &Spec| {
-        (spec.format, spec.arithmetic) == (product.format(), arithmetic)
-            && spec.sums_positions == (product.pass == Pass::Filter)
-    };
-
-    let mut offers = Vec::new();
-    for row in table::conv_ampere::ROWS.iter().filter(|row| suits(&row.spec)) {
-        let before = offers.len();
-        offers.extend(Tiling::all(row, &lowering, target).into_iter().filter_map(|tiling| {
-            let sink = Sink::new(product, lowering.gathering.line, row.spec.rows(), tiling.parts, target)?;
-            let estimate_us = cost::estimate_us(&tiling, &lowering, &sink, target);
-            let main = Ampere { entry: &row.entry, lowering: lowering.clone(), tiling, estimate_us };
-            Some(gemm::offer(product, sink, main))
-        }));
-        if offers.len() == before {
-            let reason = "its tiles pass its 32-bit counts, or the result's taps have three strides".into();
-            offers.push(Offer::Refusal { kernel: row.entry.name, reason });
-        }
+fn search_product(
+    product: &Product,
+    arithmetic: Arithmetic,
+    target: &Target,
+    search: &mut Search,
+) -> Result<(), String> {
+    let kind = (product.format(), arithmetic, product.pass == Pass::Filter);
+    let suits = |spec: &Spec| (spec.format, spec.arithmetic, spec.sums_positions) == kind;
+    let rows = table::conv_ampere::ROWS.iter().filter(|row| suits(&row.spec));
+    let narrowest = rows.clone().map(|row| row.spec.columns()).min().unwrap_or(0);
+    if !search.wants(Cost::of_us(cost::floor_us(product, arithmetic, narrowest, target) + product.detours_us(target))) {
+        return Ok(());
     }
-    Ok(offers)
+
+    let lowering = Lowering::new(product, target)?;
+    let Lowering { product, gathering } = &lowering;
+    let (outlet, staging) =
+        (Outlet::new(product, gathering.line, target).ok_or(TOO_MANY_TILES)?, product.staging.cost());
+    let profiled = rows.filter_map(|row| {
+        let tiles = tile_count(product, gathering, [row.spec.rows(), row.spec.columns()])?;
+        let profile = Profile::new(&row.spec, &lowering, outlet.destination(), target);
+        Some((staging + Cost::of_us(profile.floor_us(tiles, product)), (row, tiles, profile)))
+    });
+    let mut tilings = search.draft();
+    tilings.screen(profiled.collect(), usize::MAX, 1.0, |tilings, (row, tiles, profile)| {
+        tilings.explore([RINGS], &[[USUAL_RING]], PATIENCE, |tilings, [ring]| {
+            Tiling::each(row, ring, tiles, &lowering, target, |tiling| {
+                let Some(sink) = outlet.outline(product, row.spec.rows(), tiling.parts, target) else { return };
+                tilings.offer(staging + Cost::of_us(profile.estimate_us(&tiling, sink)) + sink.cost, tiling);
+            });
+        });
+    });
+    let is_built = search.adopt(tilings, |tiling| {
+        let sink = Sink::new(product, gathering.line, tiling.row.spec.rows(), tiling.parts, target)?;
+        Some(Gemm { product: product.clone(), sink, main: Ampere::new(&lowering, tiling, target)? })
+    });
+    decline_unless!(is_built, "{TOO_MANY_TILES}");
+    Ok(())
 }
 
 #[derive(Debug)]
 struct Ampere {
-    entry: &'static Entry,
-    lowering: Arc<Lowering>,
     tiling: Tiling,
-    estimate_us: f64,
+    /// Without the run's addresses.
+    params: Params,
+}
+
+impl Ampere {
+    fn new(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Self> {
+        let params = Params {
+            gather: lowering.gathering.windowed,
+            dense_steps: lowering.gathering.dense,
+            schedule: tiling.schedule(lowering, target)?,
+            stages: tiling.stages,
+            patches: tiling.row.spec.patches(tiling.stages, tiling.is_persistent()),
+            ..Params::zeroed()
+        };
+        Some(Self { tiling, params })
+    }
 }
 
 impl fmt::Display for Ampere {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} stages", self.entry.name, self.tiling.stages)?;
+        write!(f, "{}: {} stages", self.entry().name, self.tiling.stages)?;
         if self.tiling.is_persistent() { f.write_str(", persistent") } else { Ok(()) }
     }
 }
 
 impl MainLaunch for Ampere {
     fn entry(&self) -> &'static Entry {
-        self.entry
-    }
-
-    fn estimate_us(&self) -> f64 {
-        self.estimate_us
+        &self.tiling.row.entry
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
-        let Tiling { spec, schedule, stages, blocks, .. } = self.tiling;
-        let persistent = self.tiling.is_persistent();
-        let params = Params {
-            destination: run.destination,
-            partials: run.partials,
-            windowed: Global::new(run.windowed),
-            dense: Global::new(run.dense),
-            gather: self.lowering.gathering.windowed,
-            dense_steps: self.lowering.gathering.dense,
-            schedule,
-            stages,
-            patches: spec.patches(stages, persistent),
-        };
-        let grid = Grid { shared_bytes: spec.shared_bytes(stages, persistent), ..Grid::of(blocks) };
+        let (Tiling { row, stages, blocks, .. }, &Run { destination, partials, .. }) = (self.tiling, run);
+        let [windowed, dense] = [run.windowed, run.dense].map(Global::new);
+        let grid =
+            Grid { shared_bytes: row.spec.shared_bytes(stages, self.tiling.is_persistent()), ..Grid::of(blocks) };
         // SAFETY: the lowering and the tiling meet the kernel's contract, and the caller vouches for the operands.
-        unsafe { queue.launch(self.entry, grid, &params) }
+        unsafe { queue.launch(&row.entry, grid, &Params { destination, partials, windowed, dense, ..self.params }) }
     }
 }

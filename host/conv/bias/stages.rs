@@ -31,7 +31,12 @@ pub(super) struct Stage {
 }
 
 /// The stages for a gradient with at least one channel, on a device that holds `slots` blocks at once.
-pub(super) fn plan(gradient: &Tensor, [dtype, result_dtype]: [DType; 2], slots: u64) -> Result<Vec<Stage>> {
+pub(super) fn plan(
+    gradient: &Tensor,
+    [dtype, result_dtype]: [DType; 2],
+    slots: u64,
+    limit_bytes: u64,
+) -> Result<Vec<Stage>> {
     let channels = gradient.sizes[CHANNEL];
     require!(
         channels <= MAX_COLUMNS,
@@ -41,11 +46,17 @@ pub(super) fn plan(gradient: &Tensor, [dtype, result_dtype]: [DType; 2], slots: 
     let others = (0..gradient.sizes.len()).filter(|&i| i != CHANNEL).map(axis);
     let mut summand = Summand::new(dtype, gradient.alignment, axis(CHANNEL), others);
     let sum_dtype = if dtype == DType::F64 { dtype } else { DType::F32 };
-    let mut stages = Vec::new();
+    let mut stages: Vec<Stage> = Vec::new();
     loop {
-        let (table, [channels, kept]) =
-            summand.widened(slots).unwrap_or((summand.clone(), [Axis { step: 1, ..summand.channels }, Axis::UNIT]));
-        let (params, parts) = table.launch(slots);
+        // The parts of a table that the rest of the workspace holds.
+        let free =
+            (limit_bytes - stages.iter().map(|stage| stage.partial_bytes).sum::<u64>()) / VECTOR_BYTES * VECTOR_BYTES;
+        let room = |table: &Summand| free / (table.channels.size * sum_dtype.size() as u64);
+        let (table, [channels, kept]) = summand
+            .widened(slots)
+            .filter(|(wide, _)| room(wide) > 0)
+            .unwrap_or((summand.clone(), [Axis { step: 1, ..summand.channels }, Axis::UNIT]));
+        let (params, parts) = table.launch(slots, room(&table).max(1));
         let (blocks, is_last) = (parts * u64::from(params.tiles.get()), parts * kept.size == 1);
         let params = Params { result_dtype: if is_last { result_dtype } else { sum_dtype } as u32, ..params };
         if is_last {
@@ -144,7 +155,7 @@ impl Summand {
     }
 
     /// The launch that sums it, and the parts that each sum is left in.
-    fn launch(&self, slots: u64) -> (Params, u64) {
+    fn launch(&self, slots: u64, most_parts: u64) -> (Params, u64) {
         let (along_terms, size) = (self.runs_along_terms(), self.dtype.size() as u64);
         let piece = if self.is_in_vectors() { self.vector() } else { 1 };
         let (mut columns, mut axes) = (self.channels, self.others.clone());
@@ -156,7 +167,7 @@ impl Summand {
         let widths = [NARROW_BYTES, WIDE_BYTES].map(|bytes| if along_terms { 1 } else { bytes / (piece * size) });
         let (width, parts) = table.divide(widths, slots);
         let (depth, tiles) = (table.depth(width), columns.size.div_ceil(width));
-        let part_terms = table.rounds(width).div_ceil(parts) * depth * BATCH as u64;
+        let part_terms = table.rounds(width).div_ceil(parts.min(most_parts)) * depth * BATCH as u64;
 
         let steps: Vec<u64> = axes.iter().map(|axis| axis.step * size).collect();
         let inner_axes = axes.len() - 1;

@@ -7,16 +7,17 @@ use warpweft_kernels::instr::warp::LANES;
 use warpweft_kernels::ops::conv_depthwise::{Spec, THREADS};
 
 use super::stripes::{Stripes, striped};
-use crate::arch::Target;
-use crate::conv::gemm::{SPATIAL, View};
+use crate::arch::{self, Target};
+use crate::conv::gemm::{Product, SPATIAL, View};
 use crate::conv::problem::{CHANNEL, OUTER};
 use crate::overlap::soft_max;
 
-const LINE_BYTES: f64 = 128.0;
-const SECTOR_BYTES: f64 = 32.0;
+const LINE_BYTES: f64 = arch::LINE_BYTES as f64;
+const SECTOR_BYTES: f64 = arch::SECTOR_BYTES as f64;
 
 const LAUNCH_US: f64 = 2.0;
-const CYCLES_PER_US: f64 = 1800.0;
+/// The share of the peak clock that cycles are counted in.
+const CLOCK_RATE: f64 = 0.909;
 /// The instructions that a multiprocessor issues in a cycle.
 const ISSUE_RATE: f64 = 3.37;
 /// The instructions that find a thread's stripe, in a forward pass and in a filter's gradient.
@@ -35,13 +36,24 @@ const STORED_SECTOR_CYCLES: f64 = 0.948;
 /// A thread's wait for its first loads, and for each later chunk's.
 const WAIT_CYCLES: [f64; 2] = [1560.0, 410.0];
 
-const BYTES_PER_US: f64 = 3.66e6;
+/// The share of memory's peak rate that the kernels reach.
+const MEMORY_RATE: f64 = 1.092;
 /// The cost of reading a byte again from L2, against the first time.
 const REREAD_COST: f64 = 0.11;
 /// The extra cost of memory for each cache line that a warp's access shares with other blocks'.
 const SPLIT_LINE_COST: f64 = 0.129;
 /// How sharply the slowest limit hides the others.
 const OVERLAP: f64 = 2.18;
+
+/// A time that no way to stripe a product with this kernel beats: that of its products, its loads and its memory.
+pub(super) fn floor_us(spec: &Spec, product: &Product, target: &Target) -> f64 {
+    let results = product.positions() as f64 * (product.groups * product.columns()) as f64;
+    let products = results * product.channels() as f64 * product.taps() as f64;
+    let loads = products * f64::from(spec.slots()) / f64::from(spec.taps * spec.length * spec.channels);
+    let cycles = (products + loads * access_instructions(spec)) / f64::from(LANES) / ISSUE_RATE;
+    let memory_us = product.bytes_read_and_written().iter().sum::<f64>() / (MEMORY_RATE * target.bytes_per_us);
+    LAUNCH_US + soft_max(OVERLAP, [cycles / (CLOCK_RATE * target.device_cycles_per_us()), memory_us])
+}
 
 /// What a warp does for one stripe in each lane.
 pub(super) struct Work {
@@ -119,7 +131,7 @@ impl Work {
     /// For so many threads, which each have a `sheaf` of images.
     pub fn forward_us(&self, threads: u64, sheaf: u64, target: &Target) -> f64 {
         let (sheaf, taps, length) = (sheaf as f64, f64::from(self.spec.taps), f64::from(self.spec.length));
-        let instructions = self.instructions(0) + self.chunks * taps * self.access_instructions();
+        let instructions = self.instructions(0) + self.chunks * taps * access_instructions(&self.spec);
         let cycles = self.chunks * (self.slot_cycles() + taps * access_cycles(self.lines[1]))
             + length * self.sectors * STORED_SECTOR_CYCLES;
         let costs = [STRIPE_INSTRUCTIONS[0] + sheaf * instructions, sheaf * cycles, sheaf * self.wait_cycles()];
@@ -134,15 +146,11 @@ impl Work {
         self.estimate_us(blocks, [instructions, stripes * cycles, (stripes + 1.0) * self.wait_cycles()], target)
     }
 
-    fn access_instructions(&self) -> f64 {
-        ACCESS_INSTRUCTIONS + if self.spec.dtype.size() == 2 { self.spec.channels.into() } else { 0.0 }
-    }
-
     fn instructions(&self, pass: usize) -> f64 {
         let Spec { channels, length, .. } = self.spec;
         let accesses = self.chunks * f64::from(self.spec.slots()) + f64::from(length);
         self.chunks * CHUNK_INSTRUCTIONS[pass]
-            + accesses * self.access_instructions()
+            + accesses * access_instructions(&self.spec)
             + self.products * f64::from(length * channels)
     }
 
@@ -159,12 +167,16 @@ impl Work {
         let blocks = blocks.div_ceil(target.multiprocessors.into()) as f64;
         let warps = blocks * f64::from(THREADS / LANES);
         let alone = (blocks / self.resident_blocks).ceil() * (waits + instructions);
-        let [issue, cache, alone] =
-            [warps * instructions / ISSUE_RATE, warps * cycles, alone].map(|cycles| cycles / CYCLES_PER_US);
-        let memory =
-            (self.bytes[0] * (1.0 + SPLIT_LINE_COST * self.split_lines) + self.bytes[1] * REREAD_COST) / BYTES_PER_US;
+        let [issue, cache, alone] = [warps * instructions / ISSUE_RATE, warps * cycles, alone]
+            .map(|cycles| cycles / (CLOCK_RATE * target.cycles_per_us));
+        let memory = (self.bytes[0] * (1.0 + SPLIT_LINE_COST * self.split_lines) + self.bytes[1] * REREAD_COST)
+            / (MEMORY_RATE * target.bytes_per_us);
         LAUNCH_US + soft_max(OVERLAP, [issue, cache, alone, memory])
     }
+}
+
+fn access_instructions(spec: &Spec) -> f64 {
+    ACCESS_INSTRUCTIONS + if spec.dtype.size() == 2 { spec.channels.into() } else { 0.0 }
 }
 
 fn access_cycles(lines: f64) -> f64 {

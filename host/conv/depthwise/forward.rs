@@ -1,7 +1,6 @@
 //! The forward pass and the data gradient.
 
 use std::fmt;
-use std::sync::Arc;
 
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::conv_depthwise::{THREADS, forward::Params};
@@ -14,36 +13,33 @@ use crate::arch::Target;
 use crate::conv::gemm::MAX_COUNT;
 use crate::conv::problem::{CHANNEL, OUTER};
 use crate::conv::recipe::Recipe;
+use crate::conv::search::{Cost, Search};
 use crate::kernels::grid_of;
 use crate::launch::Queue;
-use crate::{RawOperands, Result};
+use crate::{Algorithm, RawOperands, Result};
 
 /// More images for each thread spread the work of finding its stripe, and fewer fill the device.
 const SHEAVES: [u64; 3] = [1, 2, 4];
 
-pub(super) fn recipes(stripes: Stripes, target: &Target) -> Vec<Arc<dyn Recipe>> {
-    let (product, work) = (&stripes.product, Work::new(&stripes));
+/// Offers the ways to run the stripes.
+pub(super) fn offer(stripes: &Stripes, target: &Target, ways: &mut Search<Forward>) {
+    let (product, work) = (&stripes.product, Work::new(stripes));
     let filter_bytes = product.dense.span(product.groups) * product.dense.element_bytes;
-    let recipe = |sheaf: u64| {
-        let each = (stripes.lanes * stripes.tiles()).checked_mul(stripes.count())?;
-        let threads = each.checked_mul(product.images().div_ceil(sheaf)).filter(|&threads| threads <= MAX_COUNT)?;
-        let estimate_us = product.staging.estimate_us() + work.forward_us(threads, sheaf, target);
-        Some(Arc::new(Forward { stripes: stripes.clone(), sheaf: sheaf as u32, threads: threads as u32, estimate_us })
-            as _)
-    };
-    SHEAVES
-        .into_iter()
-        .filter(|&sheaf| sheaf <= product.images() && filter_bytes <= MAX_COUNT)
-        .filter_map(recipe)
-        .collect()
+    let each = (stripes.lanes * stripes.tiles()).saturating_mul(stripes.count());
+    for sheaf in SHEAVES.into_iter().filter(|&sheaf| sheaf <= product.images() && filter_bytes <= MAX_COUNT) {
+        let threads = each.saturating_mul(product.images().div_ceil(sheaf));
+        if threads <= MAX_COUNT {
+            let cost = product.staging.cost() + Cost::of_us(work.forward_us(threads, sheaf, target));
+            ways.offer(cost, Forward { stripes: stripes.clone(), sheaf: sheaf as u32, threads: threads as u32 });
+        }
+    }
 }
 
 #[derive(Debug)]
-struct Forward {
-    stripes: Stripes,
+pub(super) struct Forward {
+    pub stripes: Stripes,
     sheaf: u32,
     threads: u32,
-    estimate_us: f64,
 }
 
 impl fmt::Display for Forward {
@@ -57,16 +53,16 @@ impl fmt::Display for Forward {
 }
 
 impl Recipe for Forward {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Direct
+    }
+
     fn kernels(&self) -> Vec<&'static Entry> {
         self.stripes.product.staging.kernels().into_iter().chain([&self.stripes.row.entry]).collect()
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.estimate_us
-    }
-
     fn workspace_bytes(&self) -> u64 {
-        self.stripes.product.staging.workspace_bytes()
+        self.stripes.product.staging.cost().bytes
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {

@@ -10,8 +10,11 @@ use warpweft_kernels::table::Row;
 use warpweft_kernels::tile::divisor::Divisor;
 
 use crate::Pass;
-use crate::conv::gemm::{MAX_REACH, Product, SPATIAL, View, greatest_common_divisor};
+use crate::conv::gemm::{MAX_REACH, Product, SPATIAL, Slide, View, greatest_common_divisor};
 use crate::conv::problem::{CHANNEL, OUTER};
+
+const WIDE_SPACINGS: [u64; 4] = [4, 8, 16, LANES as u64];
+const LANE_COUNTS: [u64; 3] = [8, 16, LANES as u64];
 
 #[derive(Clone, Debug)]
 pub(super) struct Stripes {
@@ -25,25 +28,24 @@ pub(super) struct Stripes {
 }
 
 impl Stripes {
-    /// Every way that is legal and could be the best.
-    pub fn all(row: &'static Row<Spec>, product: &Arc<Product>) -> Vec<Self> {
-        let (spec, striped, mut all) = (&row.spec, striped(product), Vec::new());
-        if spec.channels > 1 && !has_runs(product, spec.channels.into()) {
-            return all;
-        }
-        let mut by_stride = [0, 1, 2];
-        by_stride.sort_by_key(|&i| (striped.sizes[SPATIAL[i]] == 1, striped.strides[SPATIAL[i]]));
-        for place in (0..3).filter(|&place| place == 0 || striped.sizes[SPATIAL[by_stride[place]]] > 1) {
-            let mut order = by_stride;
-            order[..=place].rotate_right(1);
-            let lanes_go_along = place == 0 && !striped.is_channels_last();
-            for spacing in spacings(spec, product, order[0], lanes_go_along) {
-                let Some(walk) = walk(spec, product, order, spacing, place == 0) else { continue };
-                let stripes = |lanes| Self { row, product: product.clone(), order, walk, lanes };
-                all.extend(lane_counts(spec, product).into_iter().map(stripes));
-            }
-        }
-        all
+    /// The choices of an axis, of a spacing along it, and of the lanes across the channels.
+    pub const CHOICES: [usize; 3] = [3, 2 + WIDE_SPACINGS.len() + 1, 1 + LANE_COUNTS.len()];
+
+    /// Whether a kernel can take a product at all.
+    pub fn suit(spec: &Spec, product: &Product) -> bool {
+        spec.channels == 1 || has_runs(product, spec.channels.into())
+    }
+
+    /// The way with these [`Self::CHOICES`], if it is legal, could be the best, and no earlier choice gives it.
+    pub fn new(row: &'static Row<Spec>, product: &Arc<Product>, [place, spacing, lanes]: [usize; 3]) -> Option<Self> {
+        let (spec, striped, mut order) = (&row.spec, striped(product), [0, 1, 2]);
+        let lanes = lane_count(spec, product, lanes)?;
+        order.sort_by_key(|&i| (striped.sizes[SPATIAL[i]] == 1, striped.strides[SPATIAL[i]]));
+        (place == 0 || striped.sizes[SPATIAL[order[place]]] > 1).then_some(())?;
+        order[..=place].rotate_right(1);
+        let spacing = nth_spacing(spec, &product.slides[order[0]], place == 0 && !striped.is_channels_last(), spacing)?;
+        let walk = walk(spec, product, order, spacing, place == 0)?;
+        Some(Self { row, product: product.clone(), order, walk, lanes })
     }
 
     /// The striped tensor's channels.
@@ -87,29 +89,31 @@ fn has_runs(product: &Product, count: u64) -> bool {
         && (product.pass == Pass::Filter || filter.has_channel_runs(count))
 }
 
-/// The positions from one of a stripe to the next that are worth trying. Lanes fill the gaps if they go along it.
-fn spacings(spec: &Spec, product: &Product, axis: usize, lanes_go_along: bool) -> Vec<u64> {
-    let window = product.slides[axis].for_kernel(0);
-    let (stride, dilation, taps) = (u64::from(window.stride), u64::from(window.dilation), u64::from(window.taps));
-    let sliding = dilation / greatest_common_divisor(dilation, stride);
-    let mut spacings = vec![1, sliding];
-    if lanes_go_along {
-        let one_chunk = taps.div_ceil(spec.taps.into());
-        spacings.extend([one_chunk, 4, 8, 16, LANES.into()].map(|least| least.next_multiple_of(sliding)));
-    }
-    spacings.sort_unstable();
-    spacings.dedup();
-    spacings
+/// The positions from one of a stripe to the next. Lanes fill the gaps if they go along it.
+fn nth_spacing(spec: &Spec, slide: &Slide, lanes_go_along: bool, choice: usize) -> Option<u64> {
+    let dilation = slide.dilation / greatest_common_divisor(slide.phases, slide.dilation);
+    let sliding = dilation / greatest_common_divisor(dilation, slide.stride);
+    let spacing = |choice: usize| match choice {
+        0 => sliding,
+        1 => 1,
+        2 => slide.taps.div_ceil(spec.taps.into()).next_multiple_of(sliding),
+        _ => WIDE_SPACINGS[choice - 3].next_multiple_of(sliding),
+    };
+    (choice < 2 || lanes_go_along)
+        .then(|| spacing(choice))
+        .filter(|&chosen| (0..choice).all(|other| spacing(other) != chosen))
 }
 
-/// The lanes across the channels that are worth trying. A filter's gradient needs a power of two within a warp.
-fn lane_counts(spec: &Spec, product: &Product) -> Vec<u64> {
-    let runs = product.groups * product.columns() / u64::from(spec.channels);
-    if !striped(product).is_channels_last() {
-        return vec![1];
-    }
+/// The lanes across the channels: all, or one of [`LANE_COUNTS`]. A filter's gradient needs a power of two within a
+/// warp.
+fn lane_count(spec: &Spec, product: &Product, choice: usize) -> Option<u64> {
+    let runs = if striped(product).is_channels_last() {
+        product.groups * product.columns() / u64::from(spec.channels)
+    } else {
+        1
+    };
     let all = if product.pass == Pass::Filter { runs.next_power_of_two().min(LANES.into()) } else { runs };
-    [8, 16, LANES.into()].into_iter().filter(|&lanes| lanes < all).chain([all]).collect()
+    choice.checked_sub(1).map_or(Some(all), |choice| Some(LANE_COUNTS[choice]).filter(|&lanes| lanes < all))
 }
 
 /// The kernels' form, unless it passes their 32 bits.

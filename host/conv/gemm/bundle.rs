@@ -11,16 +11,20 @@ use warpweft_kernels::ops::block_diagonal::Params;
 use warpweft_kernels::table::{Entry, block_diagonal::ROWS};
 
 use super::{MAX_COUNT, RUN_BYTES, SPATIAL, divisor};
-use crate::arch::Target;
+use crate::arch::{LINE_BYTES, Target};
 use crate::conv::problem::{CHANNEL, Problem, Tensor};
-use crate::conv::recipe::{Offer, Recipe};
+use crate::conv::recipe::Recipe;
+use crate::conv::search::{Cost, Offer, Search};
 use crate::kernels::{grid_of, newest};
 use crate::launch::Queue;
-use crate::{DType, Layout, Pass, Precision, RawOperands, Result, buffer};
+use crate::{Algorithm, DType, Layout, Pass, Precision, RawOperands, Result, memory};
 
-const LINE_BYTES: u64 = 128;
 /// Wider bundles would multiply too many zeros.
 const MAX_BUNDLE_BYTES: u64 = 4 * LINE_BYTES;
+
+const LAUNCH_US: f64 = 2.0;
+/// What a multiprocessor bundles.
+const ELEMENTS_PER_CYCLE: f64 = 1.148;
 
 /// The launch that makes a bundled filter in the workspace, or takes a gradient from one there.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +34,7 @@ pub(super) struct Bundling {
     params: Params,
     is_gradient: bool,
     dtype: DType,
-    workspace_bytes: u64,
+    pub cost: Cost,
 }
 
 impl Bundling {
@@ -69,14 +73,17 @@ impl Bundling {
             dtype: dtype as u32,
             ..Params::zeroed()
         };
-        let workspace_bytes = (elements * result_dtype.size() as u64).next_multiple_of(buffer::ALIGNMENT as u64);
-        let bundling = Self { entry: newest(ROWS, target, |()| true), params, is_gradient, dtype, workspace_bytes };
+        let cost = Cost {
+            us: LAUNCH_US + elements as f64 / ELEMENTS_PER_CYCLE / target.device_cycles_per_us(),
+            bytes: (elements * result_dtype.size() as u64).next_multiple_of(memory::ALIGNMENT as u64),
+        };
+        let bundling = Self { entry: newest(ROWS, target, |()| true), params, is_gradient, dtype, cost };
         Some((bundling, Problem { groups: problem.groups / groups, filter, result_dtype, ..problem.clone() }))
     }
 
-    /// The offer for the problem, given a recipe for that of its bundles.
-    pub fn around(self, product: &Arc<dyn Recipe>) -> Offer {
-        Offer::Recipe(Arc::new(Bundled { bundling: self, product: product.clone() }))
+    /// Makes the offer for the problem, given one for that of its bundles.
+    pub fn offer_around(self, product: Offer, search: &mut Search) {
+        search.offer_recipe(self.cost.us + product.cost.us, Bundled { bundling: self, product: product.way });
     }
 
     /// # Safety
@@ -108,22 +115,20 @@ impl fmt::Display for Bundled {
 }
 
 impl Recipe for Bundled {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::ImplicitGemm
+    }
+
     fn kernels(&self) -> Vec<&'static Entry> {
         self.product.kernels().into_iter().chain([self.bundling.entry]).collect()
     }
 
-    fn estimate_us(&self) -> f64 {
-        const LAUNCH_US: f64 = 2.0;
-        const ELEMENTS_PER_US: f64 = 3e5;
-        self.product.estimate_us() + LAUNCH_US + f64::from(self.bundling.params.elements) / ELEMENTS_PER_US
-    }
-
     fn workspace_bytes(&self) -> u64 {
-        self.bundling.workspace_bytes + self.product.workspace_bytes()
+        self.bundling.cost.bytes + self.product.workspace_bytes()
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
-        let (bundled, workspace) = (operands.workspace, operands.workspace + self.bundling.workspace_bytes);
+        let (bundled, workspace) = (operands.workspace, operands.workspace + self.bundling.cost.bytes);
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
         unsafe {
             if self.bundling.is_gradient {

@@ -6,7 +6,7 @@
 use super::{MAX_COUNT, Product, SPATIAL, Slide, View};
 use crate::Pass;
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
-use crate::conv::recipe::Offer;
+use crate::conv::search::Search;
 
 /// What the columns of a product are woven into.
 #[derive(Clone, Copy, Debug)]
@@ -18,16 +18,22 @@ pub(super) struct Unfolded {
 }
 
 impl Product {
-    /// The offers for this product and for its folded form, or the reason why there are none for either.
-    pub fn offers_in_each_form(&self, of: impl Fn(&Self) -> Result<Vec<Offer>, String>) -> Result<Vec<Offer>, String> {
-        match (of(self), self.folded().and_then(|folded| of(&folded).ok())) {
-            (Ok(offers), Some(folded)) => Ok(offers.into_iter().chain(folded).collect()),
-            (offers, folded) => folded.map_or(offers, Ok),
+    /// Searches this product's folded form and itself, or gives the reason why there is no way for either. The folded
+    /// form is nearly always faster, so a quick search ends with it.
+    pub(super) fn search_each_form(
+        &self,
+        search: &mut Search,
+        of_product: impl Fn(&Self, &mut Search) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let has_folded = self.folded().is_some_and(|folded| of_product(&folded, search).is_ok());
+        if has_folded && !search.is_thorough() {
+            return Ok(());
         }
+        of_product(self, search).or_else(|reason| if has_folded { Ok(()) } else { Err(reason) })
     }
 
     /// The same product with its width's taps folded into its channels, if that is possible and fills more of a run.
-    fn folded(&self) -> Option<Self> {
+    pub fn folded(&self) -> Option<Self> {
         let ([width, _, depth], channels) = (self.slides, self.channels());
         let tiles_width = (width.stride == width.taps || width.positions == 1)
             && (width.dilation, width.lower) == (1, 0)

@@ -25,16 +25,18 @@ use self::bundle::Bundling;
 pub(super) use self::destination::destination;
 pub(super) use self::gather::Gathering;
 pub(super) use self::product::Product;
-pub(super) use self::schedule::{part_counts, schedule};
-pub(super) use self::sink::Sink;
+pub(super) use self::schedule::{part_counts, schedule, tile_count};
+pub(super) use self::sink::{Outlet, Outline, Sink};
 pub(super) use self::slide::{Slide, greatest_common_divisor};
+pub(super) use self::split::SPLIT_LAUNCH_US;
 pub(super) use self::staging::Runs;
 pub(super) use self::view::{RUN_BYTES, SPATIAL, View};
 use super::problem::Problem;
-use super::recipe::{Offer, Recipe};
+use super::recipe::Recipe;
+use super::search::{Offer, Search};
 use crate::arch::Target;
 use crate::launch::Queue;
-use crate::{RawOperands, Result};
+use crate::{Algorithm, RawOperands, Result};
 
 /// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
 pub(super) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
@@ -50,9 +52,6 @@ pub(super) fn divisor(count: u64) -> Divisor {
 /// The launch that multiplies. It prints as the kernel's name and the choices made for it.
 pub(super) trait MainLaunch: Debug + Display + Send + Sync + 'static {
     fn entry(&self) -> &'static Entry;
-
-    /// The expected time of this launch alone, in microseconds.
-    fn estimate_us(&self) -> f64;
 
     /// # Safety
     ///
@@ -70,49 +69,54 @@ pub(super) struct Run {
     pub partials: Partials,
 }
 
-/// A family's offers for a problem, given those that it makes for any one product.
-pub(super) fn offers(
+/// Searches a family's ways to run a problem, given how to search those for any one product.
+pub(super) fn search(
     problem: &Problem,
     target: &Target,
-    of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
-) -> Result<Vec<Offer>, String> {
-    let mut offers = offers_as_grouped(problem, &of_product)?;
+    search: &mut Search,
+    of_product: impl Fn(&Product, &mut Search) -> Result<(), String>,
+) -> Result<(), String> {
+    // Bundles come first, as they are usually faster and so rule the rest out.
     for (bundling, bundles) in Bundling::all(problem, target) {
-        let products = offers_as_grouped(&bundles, &of_product).unwrap_or_default();
-        offers.extend(products.iter().filter_map(Offer::recipe).map(|product| bundling.around(product)));
+        let mut products = search.part(bundling.cost, 1);
+        let _declined = search_as_grouped(&bundles, &mut products, &of_product);
+        products.into_offers().for_each(|product| bundling.offer_around(product, search));
     }
-    Ok(offers)
+    search_as_grouped(problem, search, &of_product)
 }
 
-fn offers_as_grouped(
+fn search_as_grouped(
     problem: &Problem,
-    of_product: impl Fn(&Product) -> Result<Vec<Offer>, String>,
-) -> Result<Vec<Offer>, String> {
+    search: &mut Search,
+    of_product: impl Fn(&Product, &mut Search) -> Result<(), String>,
+) -> Result<(), String> {
     let product = Product::new(problem)?;
     product.check_rows()?;
-    let mut offers = product.offers_in_each_form(&of_product)?;
-    let straight = offers.iter().filter_map(Offer::recipe).min_by(|a, b| a.estimate_us().total_cmp(&b.estimate_us()));
-    let Some(fused) = straight.cloned() else { return Ok(offers) };
-    for form in [product.woven(), product.with_folded_phases(), product.with_woven_columns()].into_iter().flatten() {
-        let either = |plain: &Arc<dyn Recipe>| Either { plain: plain.clone(), fused: fused.clone() };
-        let plain = of_product(&form).unwrap_or_default();
-        offers.extend(plain.iter().filter_map(Offer::recipe).map(|plain| Offer::Recipe(Arc::new(either(plain)))));
+    let mut plain = search.draft();
+    for form in [product.with_folded_phases(), product.with_woven_columns(), product.woven()].iter().flatten() {
+        let _declined = of_product(form, &mut plain);
     }
-    Ok(offers)
+    if plain.is_empty() {
+        return product.search_each_form(search, of_product);
+    }
+
+    // Those forms need a straight way beside them, however slow it is.
+    let mut straight = search.afresh();
+    product.search_each_form(&mut straight, of_product)?;
+    let fitting = straight.best().map(|offer| offer.way.clone());
+    let offers: Vec<_> = straight.into_offers().collect();
+    let fused = fitting.or_else(|| Some(offers.first()?.way.clone()));
+    offers.into_iter().for_each(|Offer { cost, way }| search.offer(cost, way));
+    search.adopt(plain, |plain| Some(Either { plain, fused: fused.clone()? }));
+    Ok(())
 }
 
 /// The recipe that stages the product's operands, runs `main`, and adds up its parts.
-pub(super) fn offer(product: &Arc<Product>, sink: Sink, main: impl MainLaunch) -> Offer {
-    let estimate_us = product.staging.estimate_us() + main.estimate_us() + sink.estimate_us();
-    Offer::Recipe(Arc::new(Gemm { product: product.clone(), sink, main, estimate_us }))
-}
-
 #[derive(Debug)]
-struct Gemm<M> {
-    product: Arc<Product>,
-    sink: Sink,
-    main: M,
-    estimate_us: f64,
+pub(super) struct Gemm<M> {
+    pub product: Arc<Product>,
+    pub sink: Sink,
+    pub main: M,
 }
 
 impl<M: MainLaunch> Display for Gemm<M> {
@@ -122,21 +126,21 @@ impl<M: MainLaunch> Display for Gemm<M> {
 }
 
 impl<M: MainLaunch> Recipe for Gemm<M> {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::ImplicitGemm
+    }
+
     fn kernels(&self) -> Vec<&'static Entry> {
         self.product.staging.kernels().into_iter().chain([self.main.entry()]).chain(self.sink.kernel()).collect()
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.estimate_us
-    }
-
     fn workspace_bytes(&self) -> u64 {
-        self.product.staging.workspace_bytes() + self.sink.workspace_bytes()
+        self.product.staging.cost().bytes + self.sink.workspace_bytes()
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
         let staging = &self.product.staging;
-        let (destination, partials) = self.sink.targets(operands, operands.workspace + staging.workspace_bytes());
+        let (destination, partials) = self.sink.targets(operands, operands.workspace + staging.cost().bytes);
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
         unsafe {
             let [windowed, dense] = staging.enqueue(queue, self.product.addresses(operands), operands.workspace)?;
@@ -162,12 +166,12 @@ impl Display for Either {
 }
 
 impl Recipe for Either {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        [self.plain.kernels(), self.fused.kernels()].concat()
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::ImplicitGemm
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.plain.estimate_us()
+    fn kernels(&self) -> Vec<&'static Entry> {
+        [self.plain.kernels(), self.fused.kernels()].concat()
     }
 
     fn workspace_bytes(&self) -> u64 {

@@ -103,9 +103,14 @@ impl Product {
         Some(flat)
     }
 
-    /// The same product woven, if its phases alternate along a line that is contiguous in the result.
+    /// Whether its phases alternate along a line that is contiguous in the result.
+    fn has_alternating_phases(&self) -> bool {
+        self.slides[0].phases > 1 && self.result.strides[WIDTH] == 1
+    }
+
+    /// The same product woven, if it has such phases.
     pub(super) fn woven(&self) -> Option<Self> {
-        (self.slides[0].phases > 1 && self.result.strides[WIDTH] == 1).then(|| Self { is_woven: true, ..self.clone() })
+        self.has_alternating_phases().then(|| Self { is_woven: true, ..self.clone() })
     }
 
     fn check_counts(&self) -> Result<(), String> {
@@ -257,6 +262,16 @@ impl Product {
     /// The bytes of the two operands, and of the result.
     pub fn bytes_read_and_written(&self) -> [f64; 2] {
         [self.windowed.bytes(self.groups) + self.dense.bytes(self.groups), self.result.bytes(self.groups)]
+    }
+
+    /// A time that kernels on tensor cores spend at least, besides that of a plain product: on copying a windowed operand
+    /// whose channels are apart, and on weaving phases or storing between those of others.
+    pub fn detours_us(&self, target: &Target) -> f64 {
+        let is_copied = !self.windowed.has_runs_along(CHANNEL) && !self.slides.iter().all(Slide::is_pointwise);
+        let is_interleaved = self.is_woven || self.has_alternating_phases();
+        let bytes =
+            |happens: bool, view: &View, passes: f64| if happens { passes * view.bytes(self.groups) } else { 0.0 };
+        (bytes(is_copied, &self.windowed, 2.0) + bytes(is_interleaved, &self.result, 1.5)) / target.bytes_per_us
     }
 
     /// The elements from a filter's start to its first tap in the window's order, and from each to the next.

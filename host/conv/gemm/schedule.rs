@@ -1,5 +1,6 @@
 //! The parts and tiles of a product that is gathered.
 
+use arrayvec::ArrayVec;
 use warpweft_kernels::pipeline::schedule::Schedule;
 
 use super::{Gathering, MAX_COUNT, Product, divisor};
@@ -11,22 +12,26 @@ pub(in crate::conv) fn part_counts(
     tiles: u64,
     multiprocessors: u64,
     resident: u64,
-) -> Vec<u64> {
+) -> impl Iterator<Item = u64> {
     /// A part of fewer steps is not worth its partial sums.
     const MIN_PART_STEPS: u64 = 2;
     /// The most parts that are tried just to even out the multiprocessors' work.
     const MAX_EVENING_PARTS: u64 = 8;
+    /// The most turns that parts are tried for filling, however many blocks a multiprocessor holds.
+    const MAX_FILLED_TURNS: u64 = 8;
     /// To what share they must bring the busiest multiprocessor's work down.
     const WORTHWHILE_EVENING: f64 = 0.95;
     let fewest = steps.div_ceil(chain_steps);
     let unevenness = |parts: u64| ((parts * tiles).next_multiple_of(multiprocessors)) as f64 / (parts * tiles) as f64;
     let first_turn = (fewest * tiles).div_ceil(multiprocessors);
-    let filling = (first_turn..first_turn + resident).map(|turns| turns * multiprocessors / tiles);
+    let filling =
+        (first_turn..first_turn + resident.min(MAX_FILLED_TURNS)).map(|turns| turns * multiprocessors / tiles);
 
-    let mut counts: Vec<_> = filling.chain([multiprocessors / 2 / tiles]).collect();
+    let mut counts: ArrayVec<_, { (MAX_FILLED_TURNS + MAX_EVENING_PARTS + 1) as usize }> =
+        filling.chain([multiprocessors / 2 / tiles]).collect();
     let mut best = unevenness(fewest);
     for parts in fewest + 1..fewest + MAX_EVENING_PARTS {
-        if unevenness(parts) < WORTHWHILE_EVENING * best && parts * tiles > multiprocessors {
+        if parts * tiles > multiprocessors && unevenness(parts) < WORTHWHILE_EVENING * best {
             best = unevenness(parts);
             counts.push(parts);
         }
@@ -37,8 +42,15 @@ pub(in crate::conv) fn part_counts(
         *parts = steps.div_ceil(part_steps);
     }
     counts.sort_unstable();
-    counts.dedup();
-    counts
+    let mut last = 0;
+    counts.into_iter().filter(move |&parts| std::mem::replace(&mut last, parts) != parts)
+}
+
+/// The tiles of one part, if they have so many rows and columns, unless their count passes 32 bits.
+pub(in crate::conv) fn tile_count(product: &Product, gathering: &Gathering, tile: [u32; 2]) -> Option<u64> {
+    let (down, across) =
+        (product.rows(gathering.line).div_ceil(tile[0].into()), product.columns().div_ceil(tile[1].into()));
+    (across * product.groups).checked_mul(product.phases())?.checked_mul(down).filter(|&tiles| tiles <= MAX_COUNT)
 }
 
 /// The tiles of so many rows and columns, for a device that runs `slots` together, unless their counts pass 32 bits.

@@ -3,14 +3,15 @@
 use std::fmt;
 
 use bytemuck::Zeroable;
-use warpweft_kernels::pipeline::{destination::Destination, partials::Partials};
+use warpweft_kernels::pipeline::{destination::Destination, partials::FRAGMENT_ROWS, partials::Partials};
 use warpweft_kernels::table::Entry;
 
 use super::destination::destination;
 use super::split::Split;
 use super::weave::Weave;
-use super::{Product, Run};
+use super::{MAX_COUNT, Product, Run};
 use crate::arch::Target;
+use crate::conv::search::Cost;
 use crate::launch::Queue;
 use crate::{DType, RawOperands, Result};
 
@@ -18,7 +19,7 @@ use crate::{DType, RawOperands, Result};
 #[derive(Clone, Copy, Debug)]
 pub(in crate::conv) struct Sink {
     /// Without its operands.
-    pub destination: Destination,
+    destination: Destination,
     dtype: DType,
     then: Then,
 }
@@ -51,11 +52,6 @@ impl Sink {
         Some(Self { destination, dtype: product.result_dtype, then })
     }
 
-    /// Whether the main launch writes partial sums.
-    pub fn is_split(&self) -> bool {
-        matches!(self.then, Then::Add(_))
-    }
-
     pub(super) fn kernel(&self) -> Option<&'static Entry> {
         match self.then {
             Then::Nothing => None,
@@ -64,20 +60,11 @@ impl Sink {
     }
 
     /// What the main launch writes to the workspace instead of the result, or 0.
-    pub fn workspace_bytes(&self) -> u64 {
+    pub(super) fn workspace_bytes(&self) -> u64 {
         match &self.then {
             Then::Nothing => 0,
             Then::Add(split) => split.workspace_bytes(),
             Then::Weave(weave) => weave.workspace_bytes(),
-        }
-    }
-
-    /// The expected time of the second launch in microseconds.
-    pub(super) fn estimate_us(&self) -> f64 {
-        match &self.then {
-            Then::Nothing => 0.0,
-            Then::Add(split) => split.estimate_us(),
-            Then::Weave(weave) => weave.estimate_us(),
         }
     }
 
@@ -114,5 +101,55 @@ impl fmt::Display for Sink {
             Then::Add(split) => write!(f, ", {} parts", split.parts()),
             Then::Weave(_) => f.write_str(", woven afterwards"),
         }
+    }
+}
+
+/// What the sinks of all tilings of a product share, so that each one's cost takes only a few operations to find.
+pub(in crate::conv) struct Outlet {
+    /// That of one part, in the smallest tiles.
+    sink: Sink,
+}
+
+/// What a cost model needs of a [`Sink`].
+#[derive(Clone, Copy)]
+pub(in crate::conv) struct Outline {
+    /// Whether the main launch writes partial sums.
+    pub is_split: bool,
+    /// That of the second launch. Its workspace is what the main launch writes instead of the result.
+    pub cost: Cost,
+}
+
+impl Outlet {
+    /// As [`Sink::new`].
+    pub fn new(product: &Product, line: u64, target: &Target) -> Option<Self> {
+        Sink::new(product, line, FRAGMENT_ROWS, 1, target).map(|sink| Self { sink })
+    }
+
+    /// Where a main launch writes that has no parts.
+    pub fn destination(&self) -> &Destination {
+        &self.sink.destination
+    }
+
+    /// Whether even one part goes through the workspace.
+    pub fn is_always_split(&self) -> bool {
+        matches!(self.sink.then, Then::Add(_))
+    }
+
+    /// As [`Sink::new`].
+    pub fn outline(&self, product: &Product, tile_rows: u32, parts: u32, target: &Target) -> Option<Outline> {
+        let pixels = &self.sink.destination.pixels;
+        let phase_rows = || {
+            Some(pixels.rows.next_multiple_of(tile_rows))
+                .filter(|&rows| u64::from(rows) * product.phases() <= MAX_COUNT)
+        };
+        let (is_split, cost) = match (&self.sink.then, parts) {
+            (Then::Nothing, 1) => (false, Cost::default()),
+            (Then::Weave(weave), 1) => {
+                (false, weave.cost(f64::from(phase_rows()?) / f64::from(pixels.phase_rows.get()), target))
+            }
+            (Then::Weave(_), _) => return None,
+            _ => (true, Split::cost(product, [pixels.rows, phase_rows()?], parts, target)),
+        };
+        Some(Outline { is_split, cost })
     }
 }

@@ -11,8 +11,12 @@ use warpweft_kernels::tile::divisor::Divisor;
 use super::{MAX_COUNT, Product, Run};
 use crate::Result;
 use crate::arch::Target;
+use crate::conv::search::Cost;
 use crate::kernels::{grid_of, newest};
 use crate::launch::{Grid, Queue};
+
+/// The least that parts add to the time of a product.
+pub(in crate::conv) const SPLIT_LAUNCH_US: f64 = 1.45;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Split {
@@ -25,9 +29,7 @@ impl Split {
     pub fn new(product: &Product, pixels: &Pixels, parts: u32, target: &Target) -> Option<Self> {
         /// With fewer threads than this on each multiprocessor, the loads' latency shows.
         const BUSY_THREADS: u64 = 384;
-        let rows = (product.phases() as u32 - 1) * pixels.phase_rows.get() + pixels.rows;
-        let down = rows.div_ceil(FRAGMENT_ROWS);
-        let group_fragments = (product.columns() as u32).div_ceil(CHUNK_COLUMNS) * ITEM_FRAGMENTS;
+        let [down, group_fragments] = fragments(product, pixels.rows, pixels.phase_rows.get());
         let row_fragments = u64::from(group_fragments) * product.groups;
         let lanes =
             row_fragments.checked_mul(u64::from(down) * u64::from(LANES)).filter(|&lanes| lanes <= MAX_COUNT)?;
@@ -78,14 +80,19 @@ impl Split {
         u64::from(self.params.parts) * u64::from(self.params.partials.part_fragments) * u64::from(FRAGMENT_BYTES)
     }
 
-    /// The constants were measured on an H100.
-    pub fn estimate_us(&self) -> f64 {
-        const LAUNCH_US: f64 = 1.45;
-        const READ_BYTES_PER_US: f64 = 3.41e6;
-        const STORED_SUMS_PER_US: f64 = 0.547e6;
-        let bytes = self.workspace_bytes() as f64;
-        let sums = bytes / 4.0 / f64::from(self.params.parts);
-        LAUNCH_US + bytes / READ_BYTES_PER_US + sums / STORED_SUMS_PER_US
+    /// That of so many parts, of phases that each have so many `rows` and room for `phase_rows`. The constants were
+    /// measured on an H100.
+    pub fn cost(product: &Product, [rows, phase_rows]: [u32; 2], parts: u32, target: &Target) -> Cost {
+        /// The shares of memory's rate at which parts are read, and at which sums are stored.
+        const READ_RATE: f64 = 1.017;
+        const STORE_RATE: f64 = 0.653;
+        let [down, across] = fragments(product, rows, phase_rows).map(f64::from);
+        let part_bytes = down * across * product.groups as f64 * f64::from(FRAGMENT_BYTES);
+        let bytes = part_bytes * f64::from(parts);
+        Cost {
+            us: SPLIT_LAUNCH_US + (bytes / READ_RATE + part_bytes / STORE_RATE) / target.bytes_per_us,
+            bytes: bytes as u64,
+        }
     }
 
     /// # Safety
@@ -98,4 +105,10 @@ impl Split {
         // SAFETY: the caller's contract.
         unsafe { queue.launch(self.entry, grid, &params) }
     }
+}
+
+/// The fragments down a part, and across one of its groups.
+fn fragments(product: &Product, rows: u32, phase_rows: u32) -> [u32; 2] {
+    let rows = (product.phases() as u32 - 1) * phase_rows + rows;
+    [rows.div_ceil(FRAGMENT_ROWS), (product.columns() as u32).div_ceil(CHUNK_COLUMNS) * ITEM_FRAGMENTS]
 }

@@ -1,15 +1,18 @@
 //! Copies of a product's operands in the workspace, in the form that a kernel reads.
 
 use std::fmt;
+use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use warpweft_kernels::table::Entry;
 
 use super::view::{RUN_BYTES, SPATIAL, View};
 use crate::arch::Target;
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
+use crate::conv::search::Cost;
 use crate::launch::Queue;
 use crate::repack::{Axis, Job, Repack, Row};
-use crate::{Result, buffer};
+use crate::{Result, memory};
 
 /// The form of a packed copy: contiguous rows, which zeros fill up to a multiple of so many bytes.
 #[derive(Clone, Copy, Debug)]
@@ -28,14 +31,14 @@ pub(in crate::conv) struct Staging {
     names: [&'static str; 2],
     /// Where each copy starts in the workspace.
     offsets: [Option<u64>; 2],
-    repack: Option<Repack>,
-    bytes: u64,
+    repack: Option<Arc<Repack>>,
+    cost: Cost,
 }
 
 impl Staging {
     /// Both operands, which have these names, stay where they are.
     pub fn none(names: [&'static str; 2]) -> Self {
-        Self { names, offsets: [None; 2], repack: None, bytes: 0 }
+        Self { names, offsets: [None; 2], repack: None, cost: Cost::default() }
     }
 
     /// Copies the `views` that have `runs`, and returns what a kernel then sees.
@@ -47,29 +50,26 @@ impl Staging {
         target: &Target,
     ) -> Result<(Self, [View; 2]), String> {
         assert!(self.repack.is_none(), "operands are staged once");
-        let (mut staging, mut jobs) = (self.clone(), Vec::new());
+        let (mut staging, mut jobs) = (self.clone(), ArrayVec::<_, 2>::new());
         for i in 0..2 {
             let Some(runs) = runs[i] else { continue };
             let too_large = || format!("the {} is too large to repack", self.names[i]);
             let (job, copy, bytes) = packed(&views[i], runs, groups).ok_or_else(too_large)?;
-            (views[i], staging.offsets[i]) = (copy, Some(staging.bytes));
-            staging.bytes += bytes.next_multiple_of(buffer::ALIGNMENT as u64);
+            (views[i], staging.offsets[i]) = (copy, Some(staging.cost.bytes));
+            staging.cost.bytes += bytes.next_multiple_of(memory::ALIGNMENT as u64);
             jobs.push(job);
         }
-        staging.repack = (!jobs.is_empty()).then(|| Repack::new(&jobs, target));
+        staging.repack = (!jobs.is_empty()).then(|| Arc::new(Repack::new(jobs, target)));
+        staging.cost.us = staging.repack.as_ref().map_or(0.0, |repack| repack.estimate_us(target));
         Ok((staging, views))
     }
 
     pub fn kernels(&self) -> Vec<&'static Entry> {
-        self.repack.as_ref().map(Repack::kernels).unwrap_or_default()
+        self.repack.as_deref().map(Repack::kernels).unwrap_or_default()
     }
 
-    pub fn estimate_us(&self) -> f64 {
-        self.repack.as_ref().map_or(0.0, Repack::estimate_us)
-    }
-
-    pub fn workspace_bytes(&self) -> u64 {
-        self.bytes
+    pub fn cost(&self) -> Cost {
+        self.cost
     }
 
     /// Enqueues the copies, and returns the addresses that a kernel reads.
@@ -111,7 +111,8 @@ fn packed(source: &View, runs: Runs, groups: u64) -> Option<(Job, View, u64)> {
         |axis| if axis == GROUP { (groups, source.group_step) } else { (source.sizes[axis], source.strides[axis]) };
     let (length, step) = along(inner);
     let padded = length.next_multiple_of(grain_bytes / source.element_bytes);
-    let (mut copy, mut elements, mut axes) = (View { alignment: RUN_BYTES, ..*source }, padded, Vec::new());
+    let (mut copy, mut elements, mut axes) =
+        (View { alignment: RUN_BYTES, ..*source }, padded, ArrayVec::<_, 5>::new());
     let mut set_stride =
         |axis, stride| *if axis == GROUP { &mut copy.group_step } else { &mut copy.strides[axis] } = stride;
     set_stride(inner, (length > 1).into());

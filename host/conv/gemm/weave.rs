@@ -13,6 +13,7 @@ use super::{MAX_COUNT, Product, divisor};
 use crate::Result;
 use crate::arch::Target;
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
+use crate::conv::search::Cost;
 use crate::kernels::{grid_of, newest};
 use crate::launch::{Grid, Queue};
 
@@ -73,15 +74,19 @@ impl Weave {
         self.values * self.element_bytes
     }
 
-    /// The constants were measured on an H100.
-    pub fn estimate_us(&self) -> f64 {
+    /// That for a matrix that has so many times the rows of its own. The constants were measured on an H100.
+    pub fn cost(&self, growth: f64, target: &Target) -> Cost {
         const LAUNCH_US: f64 = 1.5;
-        const BYTES_PER_US: f64 = 3.54e6;
-        const THREADS_PER_US: f64 = 1e5;
+        const MEMORY_RATE: f64 = 1.056;
+        /// What a multiprocessor gets through.
+        const THREADS_PER_CYCLE: f64 = 0.383;
+        let read = growth * self.workspace_bytes() as f64;
         let written =
             f64::from(self.params.pixels) * f64::from(self.params.channels) * (self.element_bytes * self.visits) as f64;
         let threads = self.blocks as f64 * f64::from(self.entry.threads);
-        LAUNCH_US + ((self.workspace_bytes() as f64 + written) / BYTES_PER_US).max(threads / THREADS_PER_US)
+        let memory_us = (read + written) / (MEMORY_RATE * target.bytes_per_us);
+        let us = LAUNCH_US + memory_us.max(threads / THREADS_PER_CYCLE / target.device_cycles_per_us());
+        Cost { us, bytes: read.round() as u64 }
     }
 
     /// # Safety

@@ -8,6 +8,7 @@ use warpweft_kernels::tile::divisor::Divisor;
 
 use super::maps;
 use crate::Pass;
+use crate::arch::MAX_CHAIN_TERMS;
 use crate::conv::gemm::{MAX_COUNT, Product};
 use crate::conv::problem::{CHANNEL, WIDTH};
 use crate::conv::recipe::decline_unless;
@@ -24,6 +25,23 @@ pub(super) struct Lowering {
     pub line: u64,
     /// The taps along the width that one copy of the windowed operand serves.
     pub shared_taps: u32,
+    pub counts: Counts,
+}
+
+/// What every tiling asks of a lowering.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Counts {
+    /// The rows of one phase.
+    pub rows: u32,
+    pub phases: u32,
+    /// The steps of a whole reduction, over all phases.
+    pub steps: u32,
+    /// The steps of the longest phase, at most.
+    pub phase_steps: u32,
+    /// Its strips.
+    pub phase_strips: u32,
+    /// The fewest parts that keep each chain of additions short enough.
+    pub least_parts: u32,
 }
 
 /// The stretches of the reduction that each start a step.
@@ -38,11 +56,12 @@ impl Lowering {
     /// The lowering with one copy for each tap.
     pub fn new(product: Product, transposed: [bool; 2]) -> Result<Self, String> {
         let (window, line) = (product.window(), product.slides[0].positions);
-        let mut lowering = Self { product: Arc::new(product), window, transposed, line, shared_taps: 1 };
+        let counts = Counts::default();
+        let mut lowering = Self { product: Arc::new(product), window, transposed, line, shared_taps: 1, counts };
         if !lowering.sums_positions() && transposed[0] {
             lowering.line = line.next_multiple_of(lowering.step().into());
         }
-        lowering.check_counts().map(|()| lowering)
+        lowering.counted()
     }
 
     /// The lowering in which a copy serves all taps along the width, if there is one.
@@ -57,10 +76,11 @@ impl Lowering {
         let wrapping = width.pixels.saturating_add_signed(-width.lower).max(whole.saturating_add_signed(width.lower));
         let line = wrapping.clamp(width.positions, whole);
         let lowering = Self { line, shared_taps: width.taps as u32, ..self.clone() };
-        lowering.check_counts().and(maps::check_window(product, line)).ok().map(|()| lowering)
+        maps::check_window(product, line).and_then(|()| lowering.counted()).ok()
     }
 
-    fn check_counts(&self) -> Result<(), String> {
+    /// The same lowering with its counts, unless one passes 32 bits.
+    fn counted(self) -> Result<Self, String> {
         let (product, Segments { count, length }) = (&self.product, self.segments());
         let taps = if self.sums_positions() { 1 } else { product.taps() };
         let group_steps = [product.windowed.group_step, product.dense.group_step];
@@ -73,7 +93,22 @@ impl Lowering {
         ] {
             decline_unless!(count <= MAX_COUNT, "there are {count} {what}, and it counts to {MAX_COUNT}");
         }
-        Ok(())
+
+        let steps = count as u32 * self.segment_blocks() * taps as u32;
+        let phase_taps = self.window.axes.iter().map(|axis| axis.taps.div_ceil(axis.period.get()));
+        let phase_steps =
+            if self.sums_positions() { steps } else { self.segment_blocks() * phase_taps.product::<u32>() };
+        let phase_strips = phase_steps / self.strip_steps();
+        let chain_strips = (MAX_CHAIN_TERMS / product.chain_divisor / self.step() / self.strip_steps()).max(1);
+        let counts = Counts {
+            rows: product.rows(self.row_line()) as u32,
+            phases: product.phases() as u32,
+            steps,
+            phase_steps,
+            phase_strips,
+            least_parts: phase_strips.div_ceil(chain_strips),
+        };
+        Ok(Self { counts, ..self })
     }
 
     /// Whether it is a filter's gradient.
@@ -92,17 +127,12 @@ impl Lowering {
 
     /// The elements in a line of shared memory.
     pub fn step(&self) -> u32 {
-        ROW_BYTES / self.product.windowed.element_bytes as u32
+        ROW_BYTES >> self.product.windowed.element_bytes.ilog2()
     }
 
     /// The `line` of [`Product::rows`].
     pub fn row_line(&self) -> u64 {
         if self.sums_positions() { self.step().into() } else { self.line }
-    }
-
-    /// The rows of one phase.
-    pub fn rows(&self) -> u32 {
-        self.product.rows(self.row_line()) as u32
     }
 
     /// The positions that are walked.
@@ -134,26 +164,17 @@ impl Lowering {
         if self.sums_positions() { 1 } else { self.shared_taps }
     }
 
-    /// The steps of a whole reduction, over all phases.
-    pub fn steps(&self) -> u32 {
-        let Reduction { blocks, block_strips, strip_steps, .. } = self.reduction(1);
-        blocks * block_strips * strip_steps
-    }
-
-    /// The steps of the longest phase, at most.
-    pub fn phase_steps(&self) -> u32 {
-        if self.sums_positions() {
-            return self.steps();
-        }
-        self.segment_blocks()
-            * self.window.axes.iter().map(|axis| axis.taps.div_ceil(axis.period.get())).product::<u32>()
+    /// The slices in the last step of a segment.
+    fn last_slices(&self) -> u32 {
+        let elements = (self.segments().length - 1) % u64::from(self.step()) + 1;
+        (elements * self.product.windowed.element_bytes).div_ceil(SLICE_BYTES.into()) as u32
     }
 
     /// The slices that a step multiplies, on average.
     pub fn mean_slices(&self) -> f64 {
         let (slices, blocks) = (ROW_BYTES / SLICE_BYTES, self.segment_blocks());
         let skips = !self.transposed[0] || self.product.windowed.element_bytes > 2;
-        let skipped = if skips { slices - self.reduction(1).last_slices } else { 0 };
+        let skipped = if skips { slices - self.last_slices() } else { 0 };
         f64::from(slices) - f64::from(skipped) / f64::from(blocks)
     }
 
@@ -177,8 +198,7 @@ impl Lowering {
     }
 
     pub fn reduction(&self, parts: u32) -> Reduction {
-        let (Segments { count, length }, blocks) = (self.segments(), self.segment_blocks());
-        let last_bytes = ((length - 1) % u64::from(self.step()) + 1) * self.product.windowed.element_bytes;
+        let (Segments { count, .. }, blocks) = (self.segments(), self.segment_blocks());
         Reduction {
             blocks: count as u32 * blocks,
             block_strips: if self.sums_positions() { 1 } else { self.product.taps() as u32 / self.shared_taps },
@@ -186,7 +206,7 @@ impl Lowering {
             parts: Divisor::new(parts),
             segment_strips: Divisor::new(if self.sums_positions() { blocks } else { Divisor::MAX }),
             last_block: blocks - 1,
-            last_slices: last_bytes.div_ceil(SLICE_BYTES.into()) as u32,
+            last_slices: self.last_slices(),
         }
     }
 }

@@ -11,17 +11,18 @@ use warpweft_kernels::tile::product::Arithmetic;
 
 use super::layout::Layout;
 use super::tiling::{Share, Tiling};
-use crate::arch::Target;
+use crate::arch::{self, Target};
 use crate::conv::gemm::{Product, View};
 use crate::conv::problem::{CHANNEL, WIDTH};
 use crate::overlap::soft_max;
 
-const LINE_BYTES: f64 = 128.0;
+const LINE_BYTES: f64 = arch::LINE_BYTES as f64;
 
 const LAUNCH_US: f64 = 2.0;
 /// The launch that packs the filter.
 const PACK_US: f64 = 2.0;
-const CYCLES_PER_US: f64 = 1800.0;
+/// The share of the peak clock that cycles are counted in.
+const CLOCK_RATE: f64 = 0.909;
 /// The instructions that a multiprocessor issues in a cycle.
 const ISSUE_RATE: f64 = 4.07;
 /// What a warp issues to start a block.
@@ -55,7 +56,8 @@ const STEP_CYCLES: [f64; 2] = [103.0, 58.7];
 /// The cycles that a warp takes for an instruction when it has no rivals.
 const LONE_CYCLES: f64 = 2.75;
 
-const BYTES_PER_US: f64 = 3.21e6;
+/// The share of memory's peak rate that the kernels reach.
+const MEMORY_RATE: f64 = 0.958;
 /// The cost of reading a byte again from L2, against the first time.
 const REREAD_COST: f64 = 0.215;
 /// The extra cost of reading, and of writing, for each further stretch of memory in a cache line's worth.
@@ -183,14 +185,16 @@ impl Work {
     /// Given the cost of all `bytes` that come from memory or go there, and how many of those are read.
     fn estimate_us(&self, demand: &Demand, bytes: f64, read: f64, target: &Target) -> f64 {
         const PRODUCT_OPERATIONS: f64 = (FRAGMENT_ROWS * FRAGMENT_COLUMNS * 2 * CELL_BYTES) as f64;
-        let blocks = self.blocks.div_ceil(target.multiprocessors.into()) as f64;
+        let (blocks, cycle_us) =
+            (self.blocks.div_ceil(target.multiprocessors.into()) as f64, (CLOCK_RATE * target.cycles_per_us).recip());
         let products =
             demand.products * PRODUCT_OPERATIONS * (1.0 + PRODUCT_COST) / target.arch.mma_operations_per_cycle();
         let [issue, shared, products] =
             [demand.instructions / ISSUE_RATE, demand.shared_bytes / SHARED_BYTES_PER_CYCLE, products]
-                .map(|cycles| blocks * cycles / CYCLES_PER_US);
-        let alone = (blocks / f64::from(self.resident)).ceil() * demand.cycles / CYCLES_PER_US;
-        let memory = (bytes + REREAD_COST * (demand.read * self.blocks as f64 - read).max(0.0)) / BYTES_PER_US;
+                .map(|cycles| blocks * cycles * cycle_us);
+        let alone = (blocks / f64::from(self.resident)).ceil() * demand.cycles * cycle_us;
+        let memory = (bytes + REREAD_COST * (demand.read * self.blocks as f64 - read).max(0.0))
+            / (MEMORY_RATE * target.bytes_per_us);
         LAUNCH_US + soft_max(OVERLAP, [issue, shared, products, alone, memory])
     }
 }

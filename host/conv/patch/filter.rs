@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
-use warpweft_kernels::ops::conv_patch::{Shape, WARPS, filter::Params};
+use warpweft_kernels::ops::conv_patch::{WARPS, filter::Params};
 use warpweft_kernels::table::Entry;
 
+use super::Trial;
 use super::cost::Work;
 use super::layout::{self, Layout};
 use super::tiling::{Share, Tiling, evened};
@@ -15,24 +16,26 @@ use crate::arch::{MAX_CHAIN_TERMS, Target};
 use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL, divisor};
 use crate::conv::part_sum::PartSum;
 use crate::conv::problem::{CHANNEL, OUTER};
-use crate::conv::recipe::{Recipe, shortlist};
+use crate::conv::recipe::Recipe;
+use crate::conv::search::{Cost, Search};
 use crate::launch::{Grid, Queue};
-use crate::{RawOperands, Result};
+use crate::{Algorithm, RawOperands, Result};
 
-pub(super) fn recipes(
-    entry: &'static Entry,
-    shape: Shape,
-    product: &Arc<Product>,
+/// Offers the way to run a tiling, if it fits.
+pub(super) fn offer<'a>(
+    Trial { entry, product, tiling, .. }: Trial<'a>,
     target: &Target,
-) -> Vec<Arc<dyn Recipe>> {
-    let ways = Tiling::all(shape, product).into_iter().filter_map(|tiling| Way::new(entry, tiling, product, target));
-    let recipe = |way: Way| Arc::new(Filter { entry, product: product.clone(), params: way.params(product), way }) as _;
-    shortlist(ways.collect(), |way| way.estimate_us).into_iter().map(recipe).collect()
+    ways: &mut Search<(Way, &'a Arc<Product>)>,
+) {
+    if let Some((cost, way)) = Way::new(entry, tiling, product, target) {
+        ways.offer(cost, (way, product));
+    }
 }
 
 /// A tiling that fits.
 #[derive(Debug)]
-struct Way {
+pub(super) struct Way {
+    pub entry: &'static Entry,
     tiling: Tiling,
     patches: [Layout; 2],
     /// Where each starts in shared memory, after the table of positions, and where the second ends.
@@ -42,12 +45,10 @@ struct Way {
     job_radices: [u64; 3],
     sharers: u64,
     share: Share,
-    sum: PartSum,
-    estimate_us: f64,
 }
 
 impl Way {
-    fn new(entry: &Entry, tiling: Tiling, product: &Product, target: &Target) -> Option<Self> {
+    fn new(entry: &'static Entry, tiling: Tiling, product: &Product, target: &Target) -> Option<(Cost, Self)> {
         let (shape, warps, cell) = (tiling.shape, u64::from(WARPS), u64::from(tiling.shape.cell_channels()));
         let row_tiles = (tiling.terms(product) * cell).div_ceil(shape.rows.into());
         // A block takes as many tiles of columns as its warps have room for.
@@ -73,10 +74,9 @@ impl Way {
         let steps = (gradient.pixels / (2 * cell)).div_ceil(sharers);
         let work = Work { shape, blocks, resident, jobs: jobs.div_ceil(rounds) * sharers, steps };
         let job_radices = [row_tiles, column_tiles, tiling.bundles];
-        let [width, height, depth] = SPATIAL;
-        let sum = PartSum::new(product, [CHANNEL, width, height, depth, OUTER], share.blocks * sharers, target)?;
-        let estimate_us = work.filter_us(product, &patches, share, target) + sum.estimate_us();
-        Some(Self { tiling, patches, bounds, radices, job_radices, sharers, share, sum, estimate_us })
+        let cost = PartSum::cost(product, share.blocks * sharers, target)?
+            + Cost::of_us(work.filter_us(product, &patches, share, target));
+        Some((cost, Self { entry, tiling, patches, bounds, radices, job_radices, sharers, share }))
     }
 
     /// Without the addresses.
@@ -97,30 +97,39 @@ impl Way {
 }
 
 #[derive(Debug)]
-struct Filter {
-    entry: &'static Entry,
+pub(super) struct Filter {
     product: Arc<Product>,
     way: Way,
     params: Params,
+    sum: PartSum,
+}
+
+impl Filter {
+    pub fn new(way: Way, product: &Arc<Product>, target: &Target) -> Option<Self> {
+        let [width, height, depth] = SPATIAL;
+        let sum =
+            PartSum::new(product, [CHANNEL, width, height, depth, OUTER], way.share.blocks * way.sharers, target)?;
+        Some(Self { product: product.clone(), params: way.params(product), way, sum })
+    }
 }
 
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}{}, {}", self.entry.name, self.way.tiling, self.product.form(), self.way.sum)
+        write!(f, "{}: {}{}, {}", self.way.entry.name, self.way.tiling, self.product.form(), self.sum)
     }
 }
 
 impl Recipe for Filter {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        vec![self.entry, self.way.sum.entry]
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Direct
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.way.estimate_us
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![self.way.entry, self.sum.entry]
     }
 
     fn workspace_bytes(&self) -> u64 {
-        self.way.sum.workspace_bytes()
+        self.sum.workspace_bytes()
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
@@ -130,8 +139,8 @@ impl Recipe for Filter {
         let grid = Grid { shared_bytes: way.bounds[2] as u32, ..Grid::of(blocks as u32) };
         // SAFETY: the way meets the kernel's contract, which writes every part, and the caller vouches for the rest.
         unsafe {
-            queue.launch(self.entry, grid, &params)?;
-            self.way.sum.enqueue(queue, operands)
+            queue.launch(self.way.entry, grid, &params)?;
+            self.sum.enqueue(queue, operands)
         }
     }
 }

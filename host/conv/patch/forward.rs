@@ -6,40 +6,48 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::conv_patch::drain::{Drain, ELEMENT_BATCH, ENTRY_BYTES, Shortcut, tray_bytes};
-use warpweft_kernels::ops::conv_patch::{CELL_BYTES, FRAGMENT_COLUMNS, Shape, Spec, WARPS};
+use warpweft_kernels::ops::conv_patch::{CELL_BYTES, FRAGMENT_COLUMNS, Spec, WARPS};
 use warpweft_kernels::ops::conv_patch::{columns::Columns, forward::Params, pack};
 use warpweft_kernels::table::{Entry, conv_patch::ROWS};
 use warpweft_kernels::tile::product::Arithmetic;
 
+use super::Trial;
 use super::cost::{Stores, Work};
 use super::layout::{self, Layout};
 use super::tiling::{Share, Tiling, Window, evened};
 use crate::arch::Target;
 use crate::conv::gemm::{MAX_COUNT, Product, SPATIAL, divisor};
 use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
-use crate::conv::recipe::{Recipe, shortlist};
+use crate::conv::recipe::Recipe;
+use crate::conv::search::{Cost, Search};
 use crate::kernels::newest;
 use crate::launch::{Grid, Queue};
-use crate::{RawOperands, Result};
+use crate::{Algorithm, RawOperands, Result};
 
-pub(super) fn recipes(
-    entry: &'static Entry,
-    shape: Shape,
-    product: &Arc<Product>,
-    target: &Target,
-) -> Vec<Arc<dyn Recipe>> {
-    let ways = Tiling::all(shape, product).into_iter().flat_map(|tiling| Way::all(entry, tiling, product, target));
-    let pack = newest(ROWS, target, |spec| matches!(spec, Spec::Pack));
-    let recipe = |way: Way| {
-        let (product, packing, params) = (product.clone(), way.packing(product), way.params(product));
-        Arc::new(Forward { entries: [pack, entry], product, way, packing, params }) as _
-    };
-    shortlist(ways.collect(), |way| way.estimate_us).into_iter().map(recipe).collect()
+/// The most tiles of columns in a slab, for each choice but the first, which is all of them.
+const SLAB_TILES: [u64; 3] = [1, 2, WARPS as u64];
+/// How many times over the blocks fill the device, at most.
+const WAVES: [u64; 3] = [1, 4, u64::MAX];
+/// The choices of a slab, and of the blocks.
+pub(super) const CHOICES: [usize; 2] = [1 + SLAB_TILES.len(), WAVES.len()];
+
+/// Offers the way to run a tiling with these [`CHOICES`], if it fits.
+pub(super) fn offer<'a>(trial: Trial<'a>, target: &Target, ways: &mut Search<(Way, &'a Arc<Product>)>) {
+    let Trial { entry, product, tiling, choices: [slab, waves] } = trial;
+    let tiles = (tiling.bundle_channels(product)[1] * product.phases()).div_ceil(tiling.shape.columns.into());
+    let most = slab.checked_sub(1).map_or(tiles, |choice| SLAB_TILES[choice]);
+    if (slab == 0 || (most < tiles && tiling.bundles == 1))
+        && let Some((us, way)) =
+            Way::new(entry, tiling, [tiles.div_ceil(most), evened(tiles, most)], WAVES[waves], product, target)
+    {
+        ways.offer(Cost { us, bytes: way.filter_bytes }, (way, product));
+    }
 }
 
 /// A tiling that fits, with a number of blocks.
 #[derive(Clone, Copy, Debug)]
-struct Way {
+pub(super) struct Way {
+    pub entry: &'static Entry,
     tiling: Tiling,
     patch: Layout,
     share: Share,
@@ -53,20 +61,18 @@ struct Way {
     starts: [u64; 6],
     shared_bytes: u64,
     stores: Stores,
-    estimate_us: f64,
 }
 
 impl Way {
-    /// The best for each size of slab.
-    fn all(entry: &Entry, tiling: Tiling, product: &Product, target: &Target) -> Vec<Self> {
-        let columns = tiling.bundle_channels(product)[1] * product.phases();
-        let tiles = columns.div_ceil(tiling.shape.columns.into());
-        let parts = [1, 2, WARPS.into()].into_iter().filter(|&most| most < tiles && tiling.bundles == 1);
-        let way = |most| Self::new(entry, tiling, [tiles.div_ceil(most), evened(tiles, most)], product, target);
-        parts.chain([tiles]).filter_map(way).collect()
-    }
-
-    fn new(entry: &Entry, tiling: Tiling, column_slabs: [u64; 2], product: &Product, target: &Target) -> Option<Self> {
+    /// With its time in microseconds.
+    fn new(
+        entry: &'static Entry,
+        tiling: Tiling,
+        column_slabs: [u64; 2],
+        waves: u64,
+        product: &Product,
+        target: &Target,
+    ) -> Option<(f64, Self)> {
         let (shape, patch, chunks) = (tiling.shape, Layout::windowed(&tiling, product), tiling.chunks(product));
         let (steps, row_tiles) = (tiling.terms(product).div_ceil(2), tiling.positions().div_ceil(shape.rows.into()));
         let (rows, columns) = (row_tiles * u64::from(shape.rows), column_slabs[1] * u64::from(shape.columns));
@@ -88,29 +94,17 @@ impl Way {
         layout::is_compact(&product.result, extents, tiling.bundle_channels(product)[1]).then_some(())?;
 
         let (jobs, stores) = (row_tiles * tiling.bundles * column_slabs[1], stores(&tiling, product));
-        let way = |blocks: u64| {
-            let share = tiling.share(product, blocks.min(tiles));
-            let work = Work { shape, blocks: slabs * share.blocks, resident, jobs, steps: chunks * steps };
-            let estimate_us = work.forward_us(&tiling, product, (&patch, fragments), share, stores, target);
-            Self {
-                tiling,
-                patch,
-                share,
-                column_slabs,
-                steps,
-                jobs,
-                filter_bytes,
-                starts,
-                shared_bytes,
-                stores,
-                estimate_us,
-            }
-        };
-        let slots = u64::from(target.multiprocessors * resident);
-        [slots / slabs, 4 * slots / slabs, tiles]
-            .map(way)
-            .into_iter()
-            .min_by(|a, b| a.estimate_us.total_cmp(&b.estimate_us))
+        let filling =
+            |waves: u64| (u64::from(target.multiprocessors * resident).saturating_mul(waves) / slabs).min(tiles);
+        // Fewer waves may have had a block for each tile already.
+        WAVES.iter().all(|&fewer| fewer >= waves || filling(fewer) < tiles).then_some(())?;
+        let share = tiling.share(product, filling(waves));
+        let work = Work { shape, blocks: slabs * share.blocks, resident, jobs, steps: chunks * steps };
+        let us = work.forward_us(&tiling, product, (&patch, fragments), share, stores, target);
+        Some((
+            us,
+            Self { entry, tiling, patch, share, column_slabs, steps, jobs, filter_bytes, starts, shared_bytes, stores },
+        ))
     }
 
     fn columns(&self, product: &Product) -> Columns {
@@ -232,7 +226,7 @@ fn stores(tiling: &Tiling, product: &Product) -> Stores {
 }
 
 #[derive(Debug)]
-struct Forward {
+pub(super) struct Forward {
     entries: [&'static Entry; 2],
     product: Arc<Product>,
     way: Way,
@@ -240,26 +234,34 @@ struct Forward {
     params: Params,
 }
 
+impl Forward {
+    pub fn new(way: Way, product: &Arc<Product>, target: &Target) -> Self {
+        let entries = [newest(ROWS, target, |spec| matches!(spec, Spec::Pack)), way.entry];
+        Self { entries, product: product.clone(), way, packing: way.packing(product), params: way.params(product) }
+    }
+}
+
 impl fmt::Display for Forward {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Way { tiling, column_slabs: [_, tiles], .. } = &self.way;
         write!(
             f,
-            "{}: {tiling}, {} columns{}",
+            "{}: {tiling}, {} columns, {} tiles a block{}",
             self.entries[1].name,
             tiles * u64::from(tiling.shape.columns),
+            self.way.share.turns,
             self.product.form()
         )
     }
 }
 
 impl Recipe for Forward {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        self.entries.into()
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Direct
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.way.estimate_us
+    fn kernels(&self) -> Vec<&'static Entry> {
+        self.entries.into()
     }
 
     fn workspace_bytes(&self) -> u64 {

@@ -6,17 +6,18 @@ mod forward;
 mod layout;
 mod tiling;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use warpweft_kernels::ops::conv_patch::drain::{MAX_CHANNELS, MAX_PHASES};
 use warpweft_kernels::ops::conv_patch::{Shape, Spec};
-use warpweft_kernels::table::conv_patch::ROWS;
-use warpweft_kernels::tile::product::Arithmetic;
+use warpweft_kernels::table::{Entry, conv_patch::ROWS};
 
-use self::tiling::Window;
+use self::tiling::{Tiling, Window};
 use super::gemm::{MAX_COUNT, MAX_REACH, Product, SPATIAL, View};
 use super::problem::{CHANNEL, Problem};
-use super::recipe::{Family, Offer, decline_unless};
+use super::recipe::{Family, SHORTLIST, decline_unless};
+use super::search::Search;
 use crate::arch::{MAX_CHAIN_TERMS, Target};
 use crate::{Algorithm, Pass, Precision, Tier};
 
@@ -27,31 +28,85 @@ pub(super) const FAMILY: Family = Family {
     name: "conv_patch",
     algorithm: Algorithm::Direct,
     passes: &[Pass::Forward, Pass::Data, Pass::Filter],
-    offers,
+    search,
 };
 
-fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
     target.admit(Tier::Sm80)?;
     let (arithmetic, is_strict) = (problem.tensor_core_arithmetic()?, problem.precision == Precision::Strict);
     decline_unless!(
         !is_strict || problem.pass == Pass::Filter,
         "it multiplies by zeros, which the precision does not allow"
     );
-    Product::new(problem)?.offers_in_each_form(|product| offers_for(product, arithmetic, target))
+    let product = Product::new(problem)?;
+    let (mut forms, folded) = (Vec::new(), product.folded().filter(|folded| check(folded).is_ok()));
+    match check(&product) {
+        Ok(()) => forms.push(Arc::new(product)),
+        Err(reason) if folded.is_none() => return Err(reason),
+        Err(_) => (),
+    }
+    forms.extend(folded.map(Arc::new));
+
+    let is_filter = problem.pass == Pass::Filter;
+    let kernels = ROWS.iter().filter_map(|row| match (row.spec, is_filter) {
+        (Spec::Forward(shape), false) | (Spec::Filter(shape), true) => Some((&row.entry, shape)),
+        _ => None,
+    });
+    let kernels: Vec<_> =
+        kernels.filter(|(_, shape)| (shape.dtype, shape.arithmetic) == (problem.dtype, arithmetic)).collect();
+    let is_built = if is_filter {
+        let ways = explore(&kernels, &forms, [1; 2], search.draft(), |ways, trial| filter::offer(trial, target, ways));
+        search.adopt(ways.shortlist(SHORTLIST, |(way, product)| (way.entry.name, product.form())), |(way, product)| {
+            filter::Filter::new(way, product, target)
+        })
+    } else {
+        let ways = explore(&kernels, &forms, forward::CHOICES, search.draft(), |ways, trial| {
+            forward::offer(trial, target, ways)
+        });
+        search.adopt(ways.shortlist(SHORTLIST, |(way, product)| (way.entry.name, product.form())), |(way, product)| {
+            Some(forward::Forward::new(way, product, target))
+        })
+    };
+    decline_unless!(is_built, "its patches overflow shared memory, or a tile's channels span over 2 GiB");
+    Ok(())
 }
 
-fn offers_for(product: &Product, arithmetic: Arithmetic, target: &Target) -> Result<Vec<Offer>, String> {
-    check(product)?;
-    let product = Arc::new(product.clone());
-    let suits = |shape: Shape| (shape.dtype, shape.arithmetic) == (product.dtype, arithmetic);
-    let recipes = ROWS.iter().flat_map(|row| match (row.spec, product.pass == Pass::Filter) {
-        (Spec::Forward(shape), false) if suits(shape) => forward::recipes(&row.entry, shape, &product, target),
-        (Spec::Filter(shape), true) if suits(shape) => filter::recipes(&row.entry, shape, &product, target),
-        _ => Vec::new(),
-    });
-    let offers: Vec<_> = recipes.map(Offer::Recipe).collect();
-    decline_unless!(!offers.is_empty(), "its patches overflow shared memory, or a tile's channels span over 2 GiB");
-    Ok(offers)
+/// A point of the search.
+struct Trial<'a> {
+    entry: &'static Entry,
+    product: &'a Arc<Product>,
+    tiling: Tiling,
+    /// Those that are the pass's own.
+    choices: [usize; 2],
+}
+
+/// Explores the `kernels`, a product's `forms`, their tilings and so many further `choices`, none of them twice.
+fn explore<'a, T>(
+    kernels: &[(&'static Entry, Shape)],
+    forms: &'a [Arc<Product>],
+    choices: [usize; 2],
+    mut ways: Search<T>,
+    visit: impl Fn(&mut Search<T>, Trial<'a>),
+) -> Search<T> {
+    let [bundles, cuts, sizes, widths] = Tiling::CHOICES;
+    let columns = forms[0].columns() * forms[0].phases();
+    let fitting =
+        kernels.iter().position(|(_, shape)| u64::from(shape.columns) >= columns).unwrap_or(kernels.len().max(1) - 1);
+    let (grid, mut seen) =
+        ([forms.len(), widths, cuts, kernels.len(), bundles, sizes, choices[0], choices[1]], BTreeSet::new());
+    ways.explore(
+        grid,
+        &[[0, 1, 0, fitting, 0, 2, 0, 0]],
+        f64::INFINITY,
+        |ways, [form, width, cut, kernel, bundle, size, choices @ ..]| {
+            let ((entry, shape), product) = (kernels[kernel], &forms[form]);
+            let tiling = Tiling::new(shape, product, [bundle, cut, size, width]);
+            if let Some(tiling) = tiling.filter(|tiling| seen.insert((tiling.key(), form, choices))) {
+                visit(ways, Trial { entry, product, tiling, choices });
+            }
+        },
+    );
+    ways
 }
 
 fn check(product: &Product) -> Result<(), String> {

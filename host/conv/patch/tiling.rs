@@ -33,20 +33,29 @@ pub(super) struct Tiling {
 }
 
 impl Tiling {
-    /// Every tiling that could be the best. Some fit no shared memory.
-    pub fn all(shape: Shape, product: &Product) -> Vec<Self> {
-        let (tiles, mut all) = (tiles(product), Vec::new());
+    /// The choices of a bundle's groups, of a slab or a chunk, of a tile's size, and of its width.
+    pub const CHOICES: [usize; 4] =
+        [3, SLAB_BUNDLES.len() + CHUNK_PLANES.len(), TILE_POSITIONS.len(), TILE_WIDTHS.len() + 2];
+
+    /// The tiling with these [`Self::CHOICES`], if it could be the best. It may fit no shared memory.
+    pub fn new(shape: Shape, product: &Product, [bundle, cut, size, width]: [usize; 4]) -> Option<Self> {
+        let groups = bundle_size(shape, product, bundle);
+        let planes = (groups * product.channels()).div_ceil(shape.cell_channels().into());
+        let (bundles, planes) = match cut.checked_sub(SLAB_BUNDLES.len()) {
+            None => (Some(SLAB_BUNDLES[cut]).filter(|&bundles| bundles < 2 * product.groups.div_ceil(groups))?, planes),
+            Some(chunk) => (1, evened(planes, Some(CHUNK_PLANES[chunk]).filter(|&most| most < planes)?)),
+        };
+        let tile = tile(product, TILE_POSITIONS[size], width)?;
         let (width, room) = (&product.slides[0], u64::from(shape.cell_channels()) / product.channels());
         let fold = if product.groups * width.phases == 1 { evened(width.taps, room) } else { 1 };
-        for groups in bundle_sizes(shape, product) {
-            let planes = (groups * product.channels()).div_ceil(shape.cell_channels().into());
-            let slabs = SLAB_BUNDLES.into_iter().filter(|&bundles| bundles < 2 * product.groups.div_ceil(groups));
-            let chunks = CHUNK_PLANES.into_iter().filter(|&most| most < planes).map(|most| (1, evened(planes, most)));
-            for (bundles, planes) in slabs.map(|bundles| (bundles, planes)).chain(chunks) {
-                all.extend(tiles.iter().map(|&tile| Self { shape, groups, bundles, planes, fold, tile }));
-            }
-        }
-        all
+        Some(Self { shape, groups, bundles, planes, fold, tile })
+    }
+
+    /// What tells it from the other tilings of its product.
+    pub fn key(&self) -> [u32; 8] {
+        let [width, height, depth, images] = self.tile;
+        [self.shape.columns.into(), self.groups, self.bundles, self.planes, width, height, depth, images]
+            .map(|count| count as u32)
     }
 
     /// A bundle's channels in the windowed operand, and in the other tensor that has pixels.
@@ -154,45 +163,34 @@ fn positions(product: &Product) -> [u64; 4] {
     [width, height, depth, product.images()]
 }
 
-/// The groups that fill a cell, or a warp's columns.
-fn bundle_sizes(shape: Shape, product: &Product) -> Vec<u64> {
-    let (inputs, outputs) = (product.channels(), product.columns());
-    let columns = outputs * if product.pass == Pass::Data { product.phases() } else { 1 };
-    let most = (MAX_BUNDLE_CHANNELS / inputs.max(outputs)).clamp(1, product.groups);
-    let (cell, width) = (u64::from(shape.cell_channels()), u64::from(shape.columns));
-    let mut sizes = [cell / inputs, cell / outputs, width / columns].map(|groups| groups.clamp(1, most)).to_vec();
-    sizes.sort_unstable();
-    sizes.dedup();
-    sizes
+/// The groups that fill a cell of one operand (0) or of the other (1), or a warp's columns (2).
+fn bundle_size(shape: Shape, product: &Product, choice: usize) -> u64 {
+    let (inputs, outputs, cell) = (product.channels(), product.columns(), u64::from(shape.cell_channels()));
+    let filling = match choice {
+        _ if product.groups == 1 => return 1,
+        0 => cell / inputs,
+        1 => cell / outputs,
+        _ => u64::from(shape.columns) / (outputs * if product.pass == Pass::Data { product.phases() } else { 1 }),
+    };
+    filling.clamp(1, (MAX_BUNDLE_CHANNELS / inputs.max(outputs)).clamp(1, product.groups))
 }
 
-fn tiles(product: &Product) -> Vec<[u64; 4]> {
+/// A tile of about so many positions. Its width is one of [`TILE_WIDTHS`], all that it has room for, or a whole row.
+fn tile(product: &Product, size: u64, choice: usize) -> Option<[u64; 4]> {
     let [width, height, depth, images] = positions(product);
-    let mut tiles = Vec::new();
-    for size in TILE_POSITIONS {
-        for most in TILE_WIDTHS.into_iter().filter(|&most| most < size && height > 1).chain([size]) {
-            // Cuts at multiples of 16 keep rows aligned, in shared memory and in a channels-first tensor.
-            let x = if width <= most { width } else { evened(width, most).next_multiple_of(16) };
-            // Where windows have depth, a flat tile would be mostly halo.
-            let z = evened(depth, if product.slides[2].taps > 1 { (size / x).isqrt() } else { size / x / height });
-            let y = evened(height, size / x / z);
-            tiles.push([
-                x,
-                y,
-                z,
-                evened(images, if [x, y, z] == [width, height, depth] { size / x / y / z } else { 1 }),
-            ]);
-        }
+    if choice > TILE_WIDTHS.len() {
+        // Where tiles share no rows anyway, one row of several images can fill them better.
+        let rows = &product.slides[1];
+        let suits = Window::of(rows).taps <= rows.stride && height > 1 && width <= size;
+        return suits.then(|| [width, 1, 1, images.min(size / width)]);
     }
-    // Where tiles share no rows anyway, one row of several images can fill them better.
-    let rows = &product.slides[1];
-    if Window::of(rows).taps <= rows.stride && height > 1 {
-        let sizes = TILE_POSITIONS.into_iter().filter(|&size| width <= size);
-        tiles.extend(sizes.map(|size| [width, 1, 1, images.min(size / width)]));
-    }
-    tiles.sort_unstable();
-    tiles.dedup();
-    tiles
+    let most = TILE_WIDTHS.get(choice).filter(|_| height > 1).map_or(size, |&most| most.min(size));
+    // Cuts at multiples of 16 keep rows aligned, in shared memory and in a channels-first tensor.
+    let x = if width <= most { width } else { evened(width, most).next_multiple_of(16) };
+    // Where windows have depth, a flat tile would be mostly halo.
+    let z = evened(depth, if product.slides[2].taps > 1 { (size / x).isqrt() } else { size / x / height });
+    let y = evened(height, size / x / z);
+    Some([x, y, z, evened(images, if [x, y, z] == [width, height, depth] { size / x / y / z } else { 1 })])
 }
 
 impl fmt::Display for Tiling {

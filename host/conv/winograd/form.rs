@@ -6,6 +6,7 @@
 //! are spread by their matrices, and the third is collected by the transpose of its own.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use warpweft_kernels::ops::winograd::transform::MAX_SIDE;
 
@@ -23,6 +24,8 @@ pub(super) enum Role {
     Outputs,
 }
 
+const ROLES: [Role; 3] = [Role::Pixels, Role::Taps, Role::Outputs];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Form {
     /// The points besides infinity.
@@ -35,6 +38,7 @@ impl Form {
     pub const TWO: Self = Self { points: &[0.0, 1.0, -1.0], chain_divisor: 2 };
     /// These points magnify errors about half as much as 0, ±1 and ±2 do, and their powers are exact.
     pub const FOUR: Self = Self { points: &[0.0, 0.625, -0.625, 1.5, -1.5], chain_divisor: 8 };
+    const ALL: [Self; 2] = [Self::TWO, Self::FOUR];
 
     /// The points along an axis.
     pub fn side(&self) -> usize {
@@ -52,15 +56,28 @@ impl Form {
 
     /// The matrix that spreads a tensor. No value at a point exceeds the tile's largest, so none overflows.
     pub fn spreading(&self, role: Role) -> Matrix {
-        self.matrix(role, |point| self.scale(role, point))
+        self.matrices(role)[0]
     }
 
     /// The matrix whose transpose collects a tensor from the products of the other two.
     pub fn collecting(&self, role: Role) -> Matrix {
-        let others = [Role::Pixels, Role::Taps, Role::Outputs].into_iter().filter(|&other| other != role);
-        self.matrix(role, |point| {
-            self.weight(point) / others.clone().map(|other| self.scale(other, point)).product::<f64>()
-        })
+        self.matrices(role)[1]
+    }
+
+    /// Both matrices, which are worked out once.
+    fn matrices(&self, role: Role) -> &'static [Matrix; 2] {
+        static ALL: LazyLock<[[[Matrix; 2]; 3]; 2]> =
+            LazyLock::new(|| Form::ALL.map(|form| ROLES.map(|role| form.derive(role))));
+        &ALL[usize::from(*self == Self::FOUR)][role as usize]
+    }
+
+    fn derive(&self, role: Role) -> [Matrix; 2] {
+        let others =
+            |point| ROLES.into_iter().filter(|&other| other != role).map(move |other| self.scale(other, point));
+        [
+            self.matrix(role, |point| self.scale(role, point)),
+            self.matrix(role, |point| self.weight(point) / others(point).product::<f64>()),
+        ]
     }
 
     fn matrix(&self, role: Role, factor: impl Fn(usize) -> f64) -> Matrix {
@@ -113,11 +130,9 @@ impl fmt::Display for Form {
 mod tests {
     use super::*;
 
-    const ROLES: [Role; 3] = [Role::Pixels, Role::Taps, Role::Outputs];
-
     #[test]
     fn the_matrices_pair_each_output_and_tap_with_their_pixel() {
-        for (form, result) in [Form::TWO, Form::FOUR].into_iter().flat_map(|form| ROLES.map(|role| (form, role))) {
+        for (form, result) in Form::ALL.into_iter().flat_map(|form| ROLES.map(|role| (form, role))) {
             let [b, g, a] = ROLES.map(|role| if role == result { form.collecting(role) } else { form.spreading(role) });
             let [pixels, taps, outputs] = ROLES.map(|role| form.extent(role));
             for index in 0..pixels * taps * outputs {
@@ -130,8 +145,7 @@ mod tests {
 
     #[test]
     fn spreading_makes_nothing_larger() {
-        let rows =
-            [Form::TWO, Form::FOUR].into_iter().flat_map(|form| ROLES.map(|role| form.spreading(role))).flatten();
+        let rows = Form::ALL.into_iter().flat_map(|form| ROLES.map(|role| form.spreading(role))).flatten();
         assert!(rows.map(|row| row.iter().map(|element| element.abs()).sum::<f64>()).all(|sum| sum <= 1.0));
     }
 }

@@ -15,8 +15,9 @@ use crate::conv::gemm::{MAX_COUNT, divisor};
 use crate::conv::geometry::Axis;
 use crate::conv::problem::CHANNEL;
 use crate::conv::recipe::{Recipe, decline_unless};
+use crate::conv::search::{Cost, Search};
 use crate::launch::{Grid, Queue};
-use crate::{DType, Operand, Pass, RawOperands, Result};
+use crate::{Algorithm, DType, Operand, Pass, RawOperands, Result};
 
 /// The most products that a thread adds in its one chain.
 const MAX_CHANNELS: u64 = 8192;
@@ -30,12 +31,11 @@ pub(super) struct Fused {
     blocks: u32,
     filter: Transform,
     has_transformed_filter: bool,
-    estimate_us: f64,
 }
 
 impl Fused {
-    /// The layer has the smaller form.
-    pub fn new(layer: &Layer, target: &Target) -> Result<Self, String> {
+    /// Offers the one way to run a layer that has the smaller form.
+    pub fn offer(layer: &Layer, target: &Target, search: &mut Search) -> Result<(), String> {
         let (problem, [windowed, _, result]) = (layer.problem, layer.pass.operands());
         let row = ROWS.iter().find(|row| row.spec == Spec::Fused(problem.dtype)).ok_or("it does not take f64")?;
         decline_unless!(layer.pass != Pass::Filter, "it computes no filter gradient");
@@ -45,6 +45,14 @@ impl Fused {
         decline_unless!(channels <= MAX_CHANNELS, "a sum has {channels} channels, and it takes {MAX_CHANNELS}");
 
         let (channels, columns) = (channels.next_multiple_of(STEP.into()), columns.next_multiple_of(COLUMNS.into()));
+        let across = columns / u64::from(COLUMNS);
+        let blocks = (layer.tile_count().div_ceil(TILES.into()) * across).saturating_mul(problem.groups);
+        decline_unless!(blocks <= MAX_COUNT, "there are {blocks} blocks, and it counts to {MAX_COUNT}");
+        let main_us = estimate_us(blocks, channels as u32 / STEP, target);
+        if !search.wants(Cost::of_us(main_us)) {
+            return Ok(());
+        }
+
         let channel_step = u64::from(POINTS) * columns;
         let (counts, steps) = match layer.pass {
             Pass::Forward => ([columns, channels], [1, channel_step]),
@@ -56,9 +64,6 @@ impl Fused {
         let filter =
             Transform::new(layer, Operand::Filter, matrix, lattice, target).ok_or("the filter is too large")?;
 
-        let across = columns / u64::from(COLUMNS);
-        let blocks = layer.tile_count().div_ceil(TILES.into()) * across * problem.groups;
-        decline_unless!(blocks <= MAX_COUNT, "there are {blocks} blocks, and it counts to {MAX_COUNT}");
         let params = Params {
             tiles: [windowed, result].map(|operand| layer.tiles(operand)),
             radices: [across, problem.groups].map(divisor),
@@ -67,30 +72,27 @@ impl Fused {
             ..bytemuck::Zeroable::zeroed()
         };
         let has_transformed_filter = problem.has_transformed_filter;
-        let spreading_us = if has_transformed_filter { 0.0 } else { filter.estimate_us() };
-        let estimate_us = spreading_us + estimate_us(blocks, params.steps, target);
-        Ok(Self {
-            entry: &row.entry,
-            dtype: problem.dtype,
-            params,
-            blocks: blocks as u32,
-            filter,
-            has_transformed_filter,
-            estimate_us,
-        })
+        let spreading_us = if has_transformed_filter { 0.0 } else { filter.estimate_us(target) };
+        let (entry, dtype, blocks) = (&row.entry, problem.dtype, blocks as u32);
+        search.offer_recipe(
+            spreading_us + main_us,
+            Self { entry, dtype, params, blocks, filter, has_transformed_filter },
+        );
+        Ok(())
     }
 }
 
 /// A multiprocessor holds one block. The constants are fitted on an H100.
 fn estimate_us(blocks: u64, steps: u32, target: &Target) -> f64 {
     const LAUNCH_US: f64 = 2.5;
-    const CYCLES_PER_US: f64 = 1750.0;
+    /// The share of the peak clock that cycles are counted in.
+    const CLOCK_RATE: f64 = 0.884;
     /// What a step takes besides its products, and a block besides its steps.
     const STEP_CYCLES: f64 = 1700.0;
     const BLOCK_CYCLES: f64 = 6300.0;
     let step = f64::from(POINTS * TILES * COLUMNS * STEP) / target.arch.fmas_per_cycle(DType::F32) + STEP_CYCLES;
     let turns = blocks.div_ceil(target.multiprocessors.into());
-    LAUNCH_US + turns as f64 * (BLOCK_CYCLES + f64::from(steps) * step) / CYCLES_PER_US
+    LAUNCH_US + turns as f64 * (BLOCK_CYCLES + f64::from(steps) * step) / (CLOCK_RATE * target.cycles_per_us)
 }
 
 impl fmt::Display for Fused {
@@ -100,12 +102,12 @@ impl fmt::Display for Fused {
 }
 
 impl Recipe for Fused {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        vec![self.filter.entry, self.entry]
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Winograd
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.estimate_us
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![self.filter.entry, self.entry]
     }
 
     fn workspace_bytes(&self) -> u64 {

@@ -10,16 +10,17 @@ use warpweft_kernels::table::Entry;
 
 use super::form::Form;
 use super::layer::Layer;
-use super::transform::{Lattice, Transform};
+use super::transform::{self, Lattice, Transform};
 use crate::arch::Target;
 use crate::conv::gemm::SPATIAL;
 use crate::conv::geometry::Axis;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH, axes_of};
-use crate::conv::recipe::{Offer, Recipe, shortlist};
+use crate::conv::recipe::{Recipe, decline_unless};
+use crate::conv::search::{Cost, Offer, Search};
 use crate::conv::{ampere, fma, hopper};
 use crate::element::sum_type;
 use crate::launch::Queue;
-use crate::{DType, Layout, Operand, Pass, Precision, RawOperands, Result, buffer};
+use crate::{Algorithm, DType, Layout, Operand, Pass, Precision, RawOperands, Result, memory};
 
 const DEPTH: usize = SPATIAL[2];
 /// Tiles and channels are padded to a multiple of this, so that every kernel reads them in place.
@@ -27,18 +28,45 @@ const GRAIN: u64 = 8;
 /// The products that are offered for each size of slab.
 const PRODUCTS: usize = 4;
 
-pub(super) fn recipes(layer: &Layer, target: &Target) -> Vec<Arc<dyn Recipe>> {
-    let mut slabs = [1 << 30, 192 << 20, target.l2_bytes * 2 / 3].map(|bytes| slab_tiles(layer, bytes)).to_vec();
-    slabs.dedup();
-    slabs.into_iter().filter_map(|tiles| recipes_for(layer, tiles, target)).flatten().collect()
+/// Larger slabs would gain nothing.
+const MAX_SLAB_BYTES: u64 = 1 << 30;
+
+pub(super) fn search(layer: &Layer, target: &Target, search: &mut Search) -> Result<(), String> {
+    let has_own_filter = !layer.problem.has_transformed_filter;
+    let filter_bytes = if has_own_filter { bytes_at_points(layer, Operand::Filter, 1) } else { 0.0 };
+    let tile_bytes = bytes_at_points(layer, Operand::Input, 1) + bytes_at_points(layer, Operand::Output, 1);
+    let (least, limit) = ((filter_bytes + GRAIN as f64 * tile_bytes) as u64, search.limit_bytes());
+    decline_unless!(least <= limit, "it needs {least} bytes of workspace, and the limit is {limit}");
+
+    // Every value at the points passes through a transform and, at best somewhat faster, through the product.
+    let bytes = layer.tile_count() as f64 * tile_bytes + filter_bytes;
+    let launches = if has_own_filter { 4.0 } else { 3.0 };
+    if !search.wants(Cost::of_us(launches * transform::estimate_us(1.6 * bytes / launches, target))) {
+        return Ok(());
+    }
+
+    // The product may need workspace too, and what stays in L2 may prove faster than its estimate.
+    let room = (limit as f64 - filter_bytes).min(MAX_SLAB_BYTES as f64);
+    let (mut last_tiles, mut is_built) = (u64::MAX, false);
+    for bytes in [0.98, 0.8, 0.4, 0.1].map(|share| share * room).into_iter().chain([target.l2_bytes as f64 / 1.5]) {
+        let slabs = layer.tile_count().div_ceil(((bytes / tile_bytes) as u64 / GRAIN).max(1) * GRAIN);
+        let tiles = layer.tile_count().div_ceil(slabs).next_multiple_of(GRAIN);
+        let is_for_l2 = bytes <= target.l2_bytes as f64 && search.is_thorough();
+        if tiles < last_tiles && (!is_built || is_for_l2) {
+            (last_tiles, is_built) = (tiles, search_slabs(layer, tiles, target, search) == Some(true) || is_built);
+        }
+    }
+    decline_unless!(
+        is_built,
+        "the smallest slab passes its 32-bit counts or the workspace's limit, or no product takes the depth"
+    );
+    Ok(())
 }
 
-/// The tiles of a slab whose values take about so many `bytes` at most.
-fn slab_tiles(layer: &Layer, bytes: u64) -> u64 {
-    let values = |operand| padded(layer, operand, 1).iter().map(|&size| size as f64).product::<f64>();
-    let tile_bytes = (values(Operand::Input) + values(Operand::Output)) * sum_type(layer.problem.dtype).size() as f64;
-    let slabs = layer.tile_count().div_ceil(((bytes as f64 / tile_bytes) as u64).max(GRAIN));
-    layer.tile_count().div_ceil(slabs).next_multiple_of(GRAIN)
+/// The size of an operand at the points, for a slab of so many `tiles`.
+fn bytes_at_points(layer: &Layer, operand: Operand, tiles: u64) -> f64 {
+    padded(layer, operand, tiles).iter().map(|&size| size as f64).product::<f64>()
+        * sum_type(layer.problem.dtype).size() as f64
 }
 
 /// The sizes of an operand at the points, for a slab of so many `tiles`.
@@ -75,7 +103,9 @@ fn stage(layer: &Layer, operand: Operand, tiles: u64, target: &Target) -> Option
     Some((tensor, Transform::new(layer, operand, matrix, lattice, target)?))
 }
 
-fn recipes_for(layer: &Layer, tiles: u64, target: &Target) -> Option<Vec<Arc<dyn Recipe>>> {
+/// Searches the ways with slabs of so many `tiles`, and says whether smaller ones would gain nothing. None if a count
+/// passes 32 bits.
+fn search_slabs(layer: &Layer, tiles: u64, target: &Target, search: &mut Search) -> Option<bool> {
     let (&Layer { problem, form, pass, .. }, dtype) = (layer, sum_type(layer.problem.dtype));
     let [input, filter, output] = Pass::Forward.operands().map(|operand| stage(layer, operand, tiles, target));
     let stages = [input?, filter?, output?];
@@ -96,23 +126,44 @@ fn recipes_for(layer: &Layer, tiles: u64, target: &Target) -> Option<Vec<Arc<dyn
         filter: stages[1].0,
         output: stages[2].0,
     };
-    let products = [hopper::FAMILY, ampere::FAMILY, fma::FAMILY].iter().find_map(|family| {
-        let offers = (family.offers)(&points, target).ok()?;
-        Some(offers.iter().filter_map(Offer::recipe).cloned().collect::<Vec<_>>()).filter(|it| !it.is_empty())
-    })?;
-    let products = shortlist(products, |product| product.estimate_us());
+    let transforms = pass.operands().map(|operand| stages[operand as usize].1);
+    let Problem { has_transformed_filter, .. } = *problem;
+    let (slabs, is_filter_gradient) = (layer.tile_count().div_ceil(tiles), pass == Pass::Filter);
+    let [input_us, filter_us, output_us] = transforms.each_ref().map(|transform| transform.estimate_us(target));
+    let (each_slab, once) = if is_filter_gradient { (filter_us, output_us) } else { (output_us, filter_us) };
+    let rooms = std::array::from_fn(|slot| match slot {
+        1 if has_transformed_filter => 0,
+        _ => transforms[slot].bytes.next_multiple_of(memory::ALIGNMENT as u64),
+    });
+    let us = if has_transformed_filter { 0.0 } else { once } + slabs as f64 * (input_us + each_slab);
+    let around = Cost { us, bytes: rooms.iter().sum() };
+    if !search.wants(Cost::of_us(us)) {
+        return Some(true);
+    }
 
-    let recipe = |product| Staged {
-        form,
-        transforms: pass.operands().map(|operand| stages[operand as usize].1),
-        product,
-        slabs: layer.tile_count().div_ceil(tiles) as u32,
-        slab_tiles: tiles as u32,
-        is_filter_gradient: pass == Pass::Filter,
-        is_swapped: problem.swaps_operands(),
-        has_transformed_filter: problem.has_transformed_filter,
-    };
-    Some(products.into_iter().take(PRODUCTS).map(|product| Arc::new(recipe(product)) as _).collect())
+    let mut products = search.part(around, slabs);
+    for family in [hopper::FAMILY, ampere::FAMILY, fma::FAMILY] {
+        let _declined = (family.search)(&points, target, &mut products);
+    }
+    let suffices = around.bytes <= search.limit_bytes()
+        && !products.is_cramped()
+        && !(products.is_empty() && search.is_thorough());
+    for Offer { cost, way: product } in products.shortlist(PRODUCTS, |_| ()).into_fitting() {
+        let (slab_tiles, is_swapped) = (tiles as u32, problem.swaps_operands());
+        let recipe = Staged {
+            form,
+            transforms,
+            rooms,
+            product,
+            slabs: slabs as u32,
+            slab_tiles,
+            is_filter_gradient,
+            is_swapped,
+            has_transformed_filter,
+        };
+        search.offer_recipe(us + slabs as f64 * cost.us, recipe);
+    }
+    Some(suffices)
 }
 
 #[derive(Debug)]
@@ -120,6 +171,8 @@ struct Staged {
     form: Form,
     /// Those of the product's input, filter and output.
     transforms: [Transform; 3],
+    /// What each of those takes of the workspace, which then holds the product's own.
+    rooms: [u64; 3],
     product: Arc<dyn Recipe>,
     slabs: u32,
     slab_tiles: u32,
@@ -127,14 +180,6 @@ struct Staged {
     /// As [`Problem::swaps_operands`].
     is_swapped: bool,
     has_transformed_filter: bool,
-}
-
-impl Staged {
-    /// The workspace holds the product's input, filter and output, and then its own.
-    fn room(&self, slot: usize) -> u64 {
-        let is_given = slot == 1 && self.has_transformed_filter;
-        if is_given { 0 } else { self.transforms[slot].bytes.next_multiple_of(buffer::ALIGNMENT as u64) }
-    }
 }
 
 impl fmt::Display for Staged {
@@ -147,19 +192,16 @@ impl fmt::Display for Staged {
 }
 
 impl Recipe for Staged {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Winograd
+    }
+
     fn kernels(&self) -> Vec<&'static Entry> {
         self.transforms.iter().map(|transform| transform.entry).chain(self.product.kernels()).collect()
     }
 
-    fn estimate_us(&self) -> f64 {
-        let [input, filter, output] = self.transforms.map(|transform| transform.estimate_us());
-        let (each_slab, once) = if self.is_filter_gradient { (filter, output) } else { (output, filter) };
-        let once = if self.has_transformed_filter { 0.0 } else { once };
-        once + f64::from(self.slabs) * (input + self.product.estimate_us() + each_slab)
-    }
-
     fn workspace_bytes(&self) -> u64 {
-        (0..3).map(|slot| self.room(slot)).sum::<u64>() + self.product.workspace_bytes()
+        self.rooms.iter().sum::<u64>() + self.product.workspace_bytes()
     }
 
     fn filter_transform(&self) -> Option<&Transform> {
@@ -167,7 +209,7 @@ impl Recipe for Staged {
     }
 
     unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
-        let start = |slot: usize| operands.workspace + (0..slot).map(|before| self.room(before)).sum::<u64>();
+        let start = |slot: usize| operands.workspace + self.rooms[..slot].iter().sum::<u64>();
         let filter = if self.has_transformed_filter { operands.filter } else { start(1) };
         let points =
             RawOperands { workspace: start(3), residual: start(2), ..RawOperands::new(start(0), filter, start(2)) };

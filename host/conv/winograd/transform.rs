@@ -92,11 +92,8 @@ impl Transform {
         })
     }
 
-    /// The constants were fitted on an H100.
-    pub(super) fn estimate_us(&self) -> f64 {
-        const LAUNCH_US: f64 = 2.0;
-        const BYTES_PER_US: f64 = 2.75e6;
-        LAUNCH_US + (self.tensor_bytes + self.bytes as f64) / BYTES_PER_US
+    pub(super) fn estimate_us(&self, target: &Target) -> f64 {
+        estimate_us(self.tensor_bytes + self.bytes as f64, target)
     }
 
     /// Spreads the tiles from `first_tile` on.
@@ -134,4 +131,12 @@ impl Transform {
             queue.launch(self.entry, grid_of(self.entry, params.items.div_ceil(self.entry.threads).into()), &params)
         }
     }
+}
+
+/// The time of a launch that reads and writes so many `bytes`. The constants were fitted on an H100.
+pub(super) fn estimate_us(bytes: f64, target: &Target) -> f64 {
+    const LAUNCH_US: f64 = 2.0;
+    /// The share of memory's peak rate that it reaches.
+    const MEMORY_RATE: f64 = 0.82;
+    LAUNCH_US + bytes / (MEMORY_RATE * target.bytes_per_us)
 }

@@ -8,7 +8,8 @@ use warpweft_kernels::tile::product::Arithmetic;
 use super::tiles::TileKernel;
 use crate::overlap::soft_max;
 
-const CYCLES_PER_US: f64 = 1750.0;
+/// The share of the peak clock that cycles are counted in.
+const CLOCK_RATE: f64 = 0.884;
 /// From a launch to its first landed step.
 const START_US: f64 = 1.6;
 /// What L2 brings one multiprocessor.
@@ -26,7 +27,7 @@ const PATCH_LATENCY_CYCLES: f64 = 900.0;
 impl TileKernel {
     /// The time that one more tile with so many entries adds to a long list of them, in microseconds.
     pub fn us_per_tile(&self, entries: f64) -> f64 {
-        self.period_cycles(entries) / CYCLES_PER_US / f64::from(self.multiprocessors)
+        self.period_cycles(entries) / (CLOCK_RATE * self.cycles_per_us) / f64::from(self.multiprocessors)
     }
 
     /// The expected time of `items` tiles with so many entries each, in microseconds.
@@ -35,7 +36,7 @@ impl TileKernel {
         // A block of fewer than four warps leaves tensor cores idle, unless others are there to use them.
         let waves = waves.max(f64::from(GROUP_WARPS) / self.sampling_warps());
         let last = self.multiply_cycles() + self.sample_cycles(entries);
-        START_US + ((waves - 1.0) * self.period_cycles(entries) + last) / CYCLES_PER_US
+        START_US + ((waves - 1.0) * self.period_cycles(entries) + last) / (CLOCK_RATE * self.cycles_per_us)
     }
 
     /// From one tile's end to the next one's, on one multiprocessor.

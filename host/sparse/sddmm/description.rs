@@ -1,5 +1,6 @@
 //! An SDDMM as the user describes it, and as validated.
 
+use crate::ranking::Constraints;
 use crate::sparse::storage::{Matrices, ValueArray};
 use crate::{
     Algorithm, DType, Device, Element, Pattern, Precision, Ranking, Result, SddmmCandidate, SddmmPlan, Spmm, Storage,
@@ -35,7 +36,7 @@ pub struct Sddmm {
     b: Storage,
     value_strides: Option<[usize; 2]>,
     precision: Precision,
-    algorithm: Option<Algorithm>,
+    constraints: Constraints,
 }
 
 /// A legal SDDMM.
@@ -61,7 +62,7 @@ impl Sddmm {
             b: Storage::default(),
             value_strides: None,
             precision: Precision::default(),
-            algorithm: None,
+            constraints: Constraints::default(),
         }
     }
 
@@ -93,7 +94,13 @@ impl Sddmm {
     /// Allows one algorithm only. [`Algorithm::Gather`] skips the analysis, so the pattern never leaves the device:
     /// that suits one that is used once.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
-        Self { algorithm: Some(algorithm), ..self }
+        Self { constraints: Constraints { algorithm: Some(algorithm), ..self.constraints }, ..self }
+    }
+
+    /// Sets the most workspace, in bytes, that a plan may need, also for the gradients. Every problem has a plan with a
+    /// limit of 0. The default is [`DEFAULT_WORKSPACE_LIMIT`](crate::DEFAULT_WORKSPACE_LIMIT).
+    pub fn workspace_limit(self, bytes: usize) -> Self {
+        Self { constraints: Constraints { workspace_limit: bytes, ..self.constraints }, ..self }
     }
 
     /// Analyses the pattern, in time and memory linear in its entries and sides, and plans the product that is expected
@@ -136,7 +143,7 @@ impl Sddmm {
             ],
             values: ValueArray::new([*batches, pattern.len()], self.value_strides, [dtype, values], true)?,
         };
-        super::planner::rank(problem, self.algorithm, device)
+        super::planner::rank(problem, self.constraints, device)
     }
 
     /// The product G·B, which is the gradient of A given the values' gradient G. Its output lies in memory as A does.
@@ -150,7 +157,9 @@ impl Sddmm {
     }
 
     fn gradient(&self) -> Spmm {
-        let product = Spmm::new(&self.pattern, self.depth).batches(self.batches);
+        let product = Spmm::new(&self.pattern, self.depth)
+            .batches(self.batches)
+            .workspace_limit(self.constraints.workspace_limit);
         self.value_strides.into_iter().fold(product, Spmm::value_strides)
     }
 }

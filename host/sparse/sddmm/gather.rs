@@ -10,7 +10,7 @@ use warpweft_kernels::tile::{dense::Dense, divisor::Divisor};
 
 use super::description::Problem;
 use crate::Result;
-use crate::arch::Target;
+use crate::arch::{SECTOR_BYTES, Target};
 use crate::kernels::{grid_of, newest};
 use crate::launch::{Grid, Queue};
 use crate::sparse::storage::Matrices;
@@ -27,6 +27,7 @@ pub(super) struct Gather {
     batches: u64,
     heads_side_by_side: bool,
     multiprocessors: u64,
+    cycles_per_us: f64,
     /// The bytes in an element of the operands, and in a value.
     sizes: [u64; 2],
     /// The bytes that the caches move for one row of A, and of B.
@@ -45,7 +46,6 @@ pub(super) struct List {
 impl Gather {
     /// The sensible teams for operands that lie so.
     pub fn all(problem: &Problem, [a, b]: [Matrices; 2], target: &Target) -> impl Iterator<Item = Self> + use<> {
-        const SECTOR_BYTES: u64 = 32;
         let run = if a.is_in_runs() && b.is_in_runs() { a.run() } else { 1 };
         let entry = newest(ROWS, target, |spec| spec.dtype == problem.dtype && u64::from(spec.run) == run);
         let (depth, size) = (a.sizes[2], a.expected.size);
@@ -60,6 +60,7 @@ impl Gather {
             batches: problem.batches,
             heads_side_by_side: b.strides[0] < b.strides[1],
             multiprocessors: target.multiprocessors.into(),
+            cycles_per_us: target.cycles_per_us,
             sizes: [size, problem.values.expected.size],
             row_bytes: row_bytes.map(|bytes| bytes as f64),
         };
@@ -71,7 +72,7 @@ impl Gather {
     /// The time that one more entry adds to a long list, in microseconds.
     pub fn us_per_entry(&self) -> f64 {
         /// What L1 and L2 together bring one multiprocessor, on patterns with some reuse.
-        const BYTES_PER_US: f64 = 72e3;
+        const BYTES_PER_CYCLE: f64 = 36.4;
         /// What indices, shuffles and the store cost each lane of a team, as bytes.
         const LANE_OVERHEAD_BYTES: f64 = 8.0;
         const ENTRY_OVERHEAD_BYTES: f64 = 4.0;
@@ -80,7 +81,7 @@ impl Gather {
         let narrow = if lanes < f64::from(self.runs) { 1.0 + (1.6 / lanes).powi(2) } else { 1.0 };
         let rows = (self.row_bytes[1] + self.row_bytes[0] / QUAD as f64) * narrow;
         let bytes = rows + ENTRY_OVERHEAD_BYTES + lanes * LANE_OVERHEAD_BYTES;
-        self.batches as f64 * bytes / BYTES_PER_US / self.multiprocessors as f64
+        self.batches as f64 * bytes / (BYTES_PER_CYCLE * self.cycles_per_us * self.multiprocessors as f64)
     }
 
     /// The expected time in microseconds.

@@ -145,7 +145,7 @@ impl SddmmPlan<Untyped> {
         };
         let copies = staging::repack(&recipe.operands, recipe.device.target()).map_or(vec![], |copy| copy.kernels());
         let products = [recipe.tiled.map(|tiled| tiled.kernel.entry), work.list.map(|_| recipe.gather.entry)];
-        products.into_iter().flatten().chain(copies).try_for_each(|entry| recipe.device.backend().load(entry))?;
+        recipe.device.backend().load(&products.into_iter().flatten().chain(copies).collect::<Vec<_>>())?;
         Ok(Self { recipe: recipe.clone(), work, types: PhantomData })
     }
 

@@ -9,6 +9,7 @@ use super::census::{CELL, Census, Count};
 use super::description::Problem;
 use super::gather::Gather;
 use super::tiles::TileKernel;
+use crate::ranking::Constraints;
 use crate::sparse::staging::{self, Staged};
 use crate::{Algorithm, Device, Ranking, Refusal, Result, SddmmPlan, Untyped};
 
@@ -43,11 +44,11 @@ pub(super) struct Tiled {
     entries: u64,
 }
 
-pub(super) fn rank(problem: Problem, forced: Option<Algorithm>, device: &Device) -> Result<Ranking<SddmmCandidate>> {
+pub(super) fn rank(problem: Problem, constraints: Constraints, device: &Device) -> Result<Ranking<SddmmCandidate>> {
     let mut planner = Planner {
         device,
         problem: Arc::new(problem),
-        ranking: Ranking { candidates: Vec::new(), refusals: Vec::new(), forced },
+        ranking: Ranking { candidates: Vec::new(), refusals: Vec::new(), forced: constraints.algorithm },
     };
     let Problem { operands: [a, b], values, .. } = *planner.problem;
     let (has_work, has_depth) = (values.expected.elements > 0, a.sizes[2] > 0);
@@ -66,6 +67,9 @@ pub(super) fn rank(problem: Problem, forced: Option<Algorithm>, device: &Device)
         }
     }
     planner.ranking.candidates.sort_by(|a, b| a.recipe.estimate_us.total_cmp(&b.recipe.estimate_us));
+    planner
+        .ranking
+        .refuse_above(constraints.workspace_limit, |candidate| (candidate.algorithm(), candidate.workspace_bytes()));
     Ok(planner.ranking)
 }
 
@@ -147,7 +151,8 @@ impl Planner<'_> {
             kernel.estimate_us(tiles * problem.batches, entries as f64 / tiles as f64)
         });
         let gathered = problem.pattern.len() as u64 - tiled.map_or(0, |tiled| tiled.entries);
-        let repack_us = staging::repack(&operands, self.device.target()).map_or(0.0, |repack| repack.estimate_us());
+        let target = self.device.target();
+        let repack_us = staging::repack(&operands, target).map_or(0.0, |repack| repack.estimate_us(target));
         let estimate_us = repack_us + tiles_us + gather.estimate_us(gathered);
         let recipe = Recipe { device: self.device.clone(), problem, operands, tiled, gather, estimate_us };
         self.ranking.candidates.push(SddmmCandidate { recipe, census });
@@ -219,12 +224,5 @@ impl SddmmCandidate {
 impl fmt::Display for SddmmCandidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.recipe.to_string())
-    }
-}
-
-impl Ranking<SddmmCandidate> {
-    /// Turns the candidates that need more than `bytes` of workspace into refusals. The general kernel needs none.
-    pub fn limit_workspace(&mut self, bytes: usize) {
-        self.refuse_above(bytes, |candidate| (candidate.algorithm(), candidate.workspace_bytes()));
     }
 }

@@ -30,6 +30,7 @@ pub(super) struct TileKernel {
     pub stages: Option<Stages>,
     pub steps: u32,
     pub multiprocessors: u32,
+    pub cycles_per_us: f64,
     /// A and B, in runs.
     operands: [Matrices; 2],
 }
@@ -46,9 +47,17 @@ impl TileKernel {
         let rows = table::sddmm_hopper::ROWS.iter().chain(table::sddmm_tiles::ROWS);
         let mut kernels = Vec::new();
         for row in rows.filter(|row| row.spec.dtype == problem.dtype) {
-            let (entry, spec, multiprocessors) = (&row.entry, row.spec, target.multiprocessors);
-            let kernel =
-                Self { entry, spec, shape: [spec.rows, spec.columns], stages: None, steps, multiprocessors, operands };
+            let (entry, spec, &Target { multiprocessors, cycles_per_us, .. }) = (&row.entry, row.spec, target);
+            let kernel = Self {
+                entry,
+                spec,
+                shape: [spec.rows, spec.columns],
+                stages: None,
+                steps,
+                multiprocessors,
+                cycles_per_us,
+                operands,
+            };
             match target.admit(entry.tier).and_then(|()| admit_sums(&spec, problem.precision, depth)) {
                 Err(reason) => kernels.push(Err((entry.name, reason))),
                 Ok(()) if entry.tier == Tier::Sm90a => {

@@ -1,7 +1,7 @@
 //! A sparse-times-dense product as the user describes it, and as validated.
 
 use crate::sparse::storage::{Matrices, ValueArray};
-use crate::{DType, Device, Element, Pattern, Result, SpmmPlan, Storage, Untyped};
+use crate::{DEFAULT_WORKSPACE_LIMIT, DType, Device, Element, Pattern, Result, SpmmPlan, Storage, Untyped};
 
 /// A sparse matrix, or its transpose, times a dense one whose rows are `depth` long. Repeated entries add up.
 ///
@@ -31,6 +31,7 @@ pub struct Spmm {
     dense: Storage,
     output: Storage,
     value_strides: Option<[usize; 2]>,
+    workspace_limit: usize,
 }
 
 /// A legal product.
@@ -41,13 +42,23 @@ pub(super) struct Problem {
     pub values: ValueArray,
     pub dense: Matrices,
     pub output: Matrices,
+    pub workspace_limit: u64,
 }
 
 impl Spmm {
     /// The product of a matrix with this pattern and a dense one, which has a row for each of the pattern's columns.
     pub fn new(pattern: &Pattern, depth: usize) -> Self {
         let (dense, output) = Default::default();
-        Self { pattern: pattern.clone(), depth, transposed: false, batches: 1, dense, output, value_strides: None }
+        Self {
+            pattern: pattern.clone(),
+            depth,
+            transposed: false,
+            batches: 1,
+            dense,
+            output,
+            value_strides: None,
+            workspace_limit: DEFAULT_WORKSPACE_LIMIT,
+        }
     }
 
     /// Multiplies by the sparse matrix's transpose instead. Values stay in the order of the pattern's entries.
@@ -73,6 +84,12 @@ impl Spmm {
     /// Sets the values from one batch to the next, and from one entry to the next. The default is `[entries, 1]`.
     pub fn value_strides(self, strides: [usize; 2]) -> Self {
         Self { value_strides: Some(strides), ..self }
+    }
+
+    /// Sets the most workspace, in bytes, that a plan may need. With little, long rows are slow, as few threads share
+    /// them. The default is [`DEFAULT_WORKSPACE_LIMIT`].
+    pub fn workspace_limit(self, bytes: usize) -> Self {
+        Self { workspace_limit: bytes, ..self }
     }
 
     /// Balances the pattern's rows, in time and memory linear in its entries and sides, and loads the kernels.
@@ -108,6 +125,7 @@ impl Spmm {
             values: ValueArray::new([batches, pattern.len()], self.value_strides, [dtype, values], false)?,
             dense: Matrices::new("dense operand", self.dense, [batches, sources, depth], dtype, false)?,
             output: Matrices::new("output", self.output, [batches, outputs, depth], dtype, true)?,
+            workspace_limit: self.workspace_limit as u64,
         };
         SpmmPlan::new(problem, pattern, device)
     }

@@ -40,11 +40,36 @@ impl Pieces {
             this.cut_rows.push(Piece { row, start: first_slot, end: this.slots, slot: Piece::WHOLE });
         }
 
-        let classes = longest.div_ceil(LENGTH_GRAIN);
-        let shortness = |piece: Piece| classes - (piece.end - piece.start).div_ceil(LENGTH_GRAIN);
-        if let Some(order) = Grouping::new(&this.pieces, classes as usize + 1, shortness)?.order {
-            this.pieces = scratch::collect(order.len(), order.iter().map(|&index| this.pieces[index as usize]))?;
-        }
+        this.pieces = longest_first(this.pieces, longest)?;
         Ok(this)
+    }
+
+    /// The slots that [`Self::new`] needs.
+    pub fn slots(starts: &[u32], longest: u32) -> u64 {
+        let counts = starts.windows(2).map(|bounds| (bounds[1] - bounds[0]).div_ceil(longest));
+        counts.filter(|&count| count > 1).map(u64::from).sum()
+    }
+}
+
+/// Pieces without slots, for launches that each add one more stretch of the long rows to the output.
+pub(super) fn in_rounds(starts: &[u32], longest: u32) -> Result<Vec<Vec<Piece>>> {
+    let mut rounds: Vec<Vec<Piece>> = Vec::new();
+    for (row, bounds) in (0..).zip(starts.windows(2)) {
+        for round in 0..(bounds[1] - bounds[0]).div_ceil(longest).max(1) {
+            rounds.resize_with(rounds.len().max(round as usize + 1), Vec::new);
+            let (pieces, start) = (&mut rounds[round as usize], bounds[0] + round * longest);
+            scratch::reserve(pieces, 1)?;
+            pieces.push(Piece { row, start, end: bounds[1].min(start.saturating_add(longest)), slot: Piece::WHOLE });
+        }
+    }
+    Ok(rounds)
+}
+
+fn longest_first(pieces: Vec<Piece>, longest: u32) -> Result<Vec<Piece>> {
+    let classes = longest.div_ceil(LENGTH_GRAIN);
+    let shortness = |piece: Piece| classes - (piece.end - piece.start).div_ceil(LENGTH_GRAIN);
+    match Grouping::new(&pieces, classes as usize + 1, shortness)?.order {
+        Some(order) => scratch::collect(order.len(), order.iter().map(|&index| pieces[index as usize])),
+        None => Ok(pieces),
     }
 }

@@ -1,16 +1,17 @@
 //! A planned sparse-times-dense product: its tables on the device, and its runs.
 
 use std::fmt;
+use std::iter::successors;
 use std::marker::PhantomData;
 
 use bytemuck::Zeroable;
 use warpweft_kernels::instr::global::Global;
-use warpweft_kernels::ops::spmm::{Params, Piece};
+use warpweft_kernels::ops::spmm::Params;
 use warpweft_kernels::table::{Entry, spmm::ROWS};
 use warpweft_kernels::tile::{divisor::WideDivisor, real::Scalar};
 
 use super::description::Problem;
-use super::pieces::Pieces;
+use super::pieces::{Pieces, in_rounds};
 use crate::expectation::{refuse_shared_start, workspace_region};
 use crate::kernels::{grid_of, newest};
 use crate::launch::Queue;
@@ -19,6 +20,9 @@ use crate::sparse::scratch;
 use crate::sparse::staging::{self, Staged};
 use crate::sparse::tables::Tables;
 use crate::{Buffer, Device, Element, Error, Pattern, RawStream, Result, Stream, Untyped, View, ViewMut};
+
+/// The most terms that a thread adds in one chain, where the result is as precise as the sum.
+const MAX_CHAIN: u32 = 1 << 12;
 
 /// A sparse-times-dense product with its kernels chosen and loaded, for dense operands of `T` and values of `V`.
 ///
@@ -40,6 +44,8 @@ struct Work {
     workspace_bytes: usize,
     /// Each with all its parameters but the operands.
     launches: Vec<(&'static Entry, Params)>,
+    /// Whether each launch but the first adds to the output.
+    is_in_rounds: bool,
 }
 
 /// The device addresses and factors of one run, for [`SpmmPlan::run_raw`].
@@ -69,16 +75,23 @@ impl SpmmOperands {
 
 impl Work {
     fn new(problem: &Problem, pattern: &Pattern, device: &Device) -> Result<Self> {
-        let Problem { dtype, dense, output, .. } = *problem;
+        let Problem { dtype, dense, output, workspace_limit, .. } = *problem;
         let [batches, rows, depth] = output.sizes;
-        let mut work =
-            Self { tables: Tables::default(), dense: Staged::in_place(dense), workspace_bytes: 0, launches: vec![] };
+        let mut work = Self {
+            tables: Tables::default(),
+            dense: Staged::in_place(dense),
+            workspace_bytes: 0,
+            launches: vec![],
+            is_in_rounds: false,
+        };
         if output.expected.elements == 0 {
             return Ok(work);
         }
         // A copy pays where rows are scattered in memory, and each is read more than once.
         if depth.is_multiple_of(dense.run()) && dense.strides[2] > 1 && pattern.len() as u64 > dense.sizes[1] {
-            work.dense = Staged::in_runs(dense, 0).unwrap_or(work.dense);
+            work.dense = Staged::in_runs(dense, 0)
+                .filter(|copy| copy.workspace_bytes() <= workspace_limit)
+                .unwrap_or(work.dense);
         }
         let run = if work.dense.matrices.is_in_runs() { dense.run() } else { 1 };
 
@@ -95,19 +108,29 @@ impl Work {
         };
         let positions = work.tables.upload(&stream, "positions", &order.unwrap_or_default())?;
         let terms = pattern.len() as f64 * (batches * depth / run) as f64;
-        let Pieces { pieces, cut_rows, slots } = Pieces::new(&starts, longest_piece(terms, &starts, device))?;
-
         let too_large = || Error::InvalidArgument("the product is too large: its partial sums overflow 63 bits".into());
         let times_row =
             |count: u64| count.checked_mul(batches * depth).filter(|&n| n <= WideDivisor::MAX).ok_or_else(too_large);
-        work.workspace_bytes =
-            (work.dense.workspace_bytes() + times_row(u64::from(slots) * dense.expected.size.max(4))?) as usize;
-        let launches: [(&[Piece], u64, bool); 2] = [(&pieces, run, false), (&cut_rows, 1, true)];
-        for (pieces, run, adds_partials) in launches.into_iter().filter(|(pieces, ..)| !pieces.is_empty()) {
+        let slot_bytes = times_row(dense.expected.size.max(4))?;
+        let most_slots = (workspace_limit - work.dense.workspace_bytes()) / slot_bytes;
+        let mut lengths = successors(Some(longest_piece(terms, &starts, device)), |&length| {
+            Some(2 * length).filter(|&it| it <= MAX_CHAIN)
+        });
+        work.workspace_bytes = work.dense.workspace_bytes() as usize;
+        let launches = if let Some(longest) = lengths.find(|&longest| Pieces::slots(&starts, longest) <= most_slots) {
+            let Pieces { pieces, cut_rows, slots } = Pieces::new(&starts, longest)?;
+            work.workspace_bytes += (u64::from(slots) * slot_bytes) as usize;
+            vec![(pieces, run, false), (cut_rows, 1, true)]
+        } else {
+            // Rounding a 16-bit output after each round would lose more than one long chain does.
+            work.is_in_rounds = true;
+            let rounds = in_rounds(&starts, if dtype.size() == 2 { u32::MAX } else { MAX_CHAIN })?;
+            rounds.into_iter().map(|pieces| (pieces, run, false)).collect()
+        };
+        for (pieces, run, adds_partials) in launches.iter().filter(|(pieces, ..)| !pieces.is_empty()) {
             let entry = newest(ROWS, device.target(), |spec| {
-                spec.runs.dtype == dtype && u64::from(spec.runs.run) == run && spec.adds_partials == adds_partials
+                spec.runs.dtype == dtype && u64::from(spec.runs.run) == *run && spec.adds_partials == *adds_partials
             });
-            device.backend().load(entry)?;
             let params = Params {
                 pieces: work.tables.upload(&stream, "pieces", pieces)?,
                 sources,
@@ -120,11 +143,12 @@ impl Work {
             };
             work.launches.push((entry, params));
         }
-        work.copy_kernels(device).into_iter().try_for_each(|entry| device.backend().load(entry)).map(|()| work)
+        device.backend().load(&work.kernels(device)).map(|()| work)
     }
 
-    fn copy_kernels(&self, device: &Device) -> Vec<&'static Entry> {
-        staging::repack(&[self.dense], device.target()).map_or(vec![], |repack| repack.kernels())
+    fn kernels(&self, device: &Device) -> Vec<&'static Entry> {
+        let copies = staging::repack(&[self.dense], device.target()).map_or(vec![], |repack| repack.kernels());
+        copies.into_iter().chain(self.launches.iter().map(|&(entry, _)| entry)).collect()
     }
 }
 
@@ -231,15 +255,16 @@ impl<T, V> SpmmPlan<T, V> {
         let [dense] = unsafe {
             staging::enqueue(queue, self.device.target(), &[work.dense], [operands.dense], operands.workspace)
         }?;
-        work.launches.iter().try_for_each(|&(entry, params)| {
+        work.launches.iter().enumerate().try_for_each(|(index, &(entry, params))| {
+            let beta = if work.is_in_rounds && index > 0 { 1.0 } else { operands.beta };
             let params = Params {
                 values: values.at(operands.values),
                 dense,
                 output: output.at(operands.output),
                 partials: Global::new(operands.workspace + work.dense.workspace_bytes()),
                 alpha: Scalar::new(operands.alpha, *dtype),
-                beta: Scalar::new(operands.beta, *dtype),
-                accumulates: (operands.beta != 0.0).into(),
+                beta: Scalar::new(beta, *dtype),
+                accumulates: (beta != 0.0).into(),
                 ..params
             };
             // SAFETY: as above. The tables come from the validated pattern.
@@ -275,9 +300,8 @@ impl<T, V> SpmmPlan<T, V> {
 
 impl<T, V> fmt::Display for SpmmPlan<T, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kernels =
-            self.work.copy_kernels(&self.device).into_iter().chain(self.work.launches.iter().map(|&(entry, _)| entry));
-        let names: Vec<_> = kernels.map(|entry| entry.name).collect();
+        let mut names: Vec<_> = self.work.kernels(&self.device).iter().map(|entry| entry.name).collect();
+        names.dedup();
         if names.is_empty() { f.pad("no launch, as the output is empty") } else { f.pad(&names.join(", ")) }
     }
 }

@@ -2,11 +2,11 @@
 
 mod ampere;
 mod bias;
-mod case;
+pub mod case;
 mod fma;
 mod gemm;
 mod geometries;
-mod gradients;
+pub mod gradients;
 mod hopper;
 mod illegal;
 mod large;
@@ -14,4 +14,6 @@ mod narrow;
 mod planning;
 mod regressions;
 mod split;
+mod tuning;
 mod winograd;
+mod workspace;

@@ -94,21 +94,16 @@ fn any_problem_runs_in_each_form(device: &Device) {
 }
 
 fn slabs_bound_the_workspace(device: &Device) {
-    // Slabs follow the size of L2, and Turing's is small.
-    #[cfg(feature = "emulator")]
-    let device = &if device.ordinal().is_some() { device.clone() } else { Device::emulated(warpweft::Arch::Sm75) };
-    let images = device.l2_bytes() / (4 << 20) + 1;
     for (pass, layout) in PASSES.into_iter().zip([Layout::ChannelsFirst, Layout::ChannelsLast, Layout::ChannelsFirst]) {
         let mut random = Rng::with_seed(1);
         let case = Case::<f32>::of_pass(
-            layer([images, 1, 101, 103], 2).layout(layout),
+            layer([2, 1, 41, 43], 2).layout(layout).workspace_limit(256 << 10),
             pass,
             Fill::Noise,
             Fusion::random(&mut random),
             &mut random,
         );
-        let mut ranking = case.ranking(device);
-        ranking.limit_workspace(device.l2_bytes());
+        let ranking = case.ranking(device);
         case.check(ranking.candidates().iter().find(|candidate| candidate.to_string().contains("slabs")).unwrap());
     }
 }
@@ -163,8 +158,7 @@ fn a_transformed_filter_saves_the_fused_form_its_workspace(device: &Device) {
     let case = case.with_transformed_filter();
     let mut ranking = case.ranking(device);
     ranking.tune(std::time::Duration::from_millis(50), |_, _| ()).unwrap();
-    ranking.limit_workspace(0);
-    case.check(ranking.best().unwrap());
+    case.check(ranking.candidates().iter().find(|candidate| candidate.workspace_bytes() == 0).unwrap());
 }
 
 fn any_algorithm_takes_a_transformed_filter(device: &Device) {

@@ -107,10 +107,12 @@ fn column_major_operands_are_repacked_only_within_the_limit(device: &Device) {
         (setup.a.strides, setup.b.strides) = ([70 * 67, 1, 70], [140 * 67, 1, 140]);
         let mut case = Case::<T>::random(device, &positions, setup, &mut Rng::with_seed(1));
         case.sddmm = case.sddmm.a(Storage::column_major()).b(Storage::column_major().leading_dimension(140));
-        let mut ranking = case.ranking(&narrowed(device, 1));
+        let ranking = case.ranking(&narrowed(device, 1));
         assert!(ranking.best().unwrap().to_string().ends_with("A repacked, B repacked"));
         case.check(ranking.best().unwrap());
-        ranking.limit_workspace(0);
+        case.sddmm = case.sddmm.workspace_limit(0);
+        let ranking = case.ranking(&narrowed(device, 1));
+        assert_eq!(ranking.best().unwrap().workspace_bytes(), 0);
         case.check(ranking.best().unwrap());
     }
 

@@ -15,7 +15,8 @@ on_both_back_ends!(
     both_gradients_match_the_reference,
     each_row_of_the_product_and_of_the_copy_runs,
     the_gradients_are_the_products_adjoints,
-    a_row_of_a_million_entries_is_summed_in_pieces
+    a_row_of_a_million_entries_is_summed_in_pieces,
+    long_rows_are_summed_within_any_limit
 );
 
 /// Checks one gradient, twice for the same bits. `side` is 0 for A's and 1 for B's. Returns the plan's description.
@@ -133,4 +134,28 @@ fn a_row_of_a_million_entries_is_summed_in_pieces(device: &Device) {
     plan.run(&stream, &values, &dense, &mut sum).unwrap();
     let error = f64::from(stream.download(&sum).unwrap()[0]) / (f64::from(0.1f32) * f64::from(1 << 20)) - 1.0;
     assert!(error.abs() < 1e-5, "{error:e}");
+}
+
+fn long_rows_are_summed_within_any_limit(device: &Device) {
+    fn run<T: Element>(device: &Device, limit: usize) {
+        let (stream, mut random) = (device.stream().unwrap(), Rng::with_seed(1));
+        let positions = Positions::of([3, 20_000], |row, column| column < [20_000, 0, 5000][row]);
+        let spmm = Spmm::new(&positions.upload(device), 8).dense(warpweft::Storage::column_major());
+        let plan = spmm.workspace_limit(limit).plan::<T>(device).unwrap();
+        assert!(plan.workspace_bytes() <= limit, "{plan}");
+        let [values, dense, old] = [25_000, 160_000, 24].map(|len| Fill::Noise.values::<T>(len, &mut random));
+        let [on_values, on_dense, mut output] = [&values, &dense, &old].map(|values| stream.upload(values).unwrap());
+        plan.run_scaled(&stream, &on_values, &on_dense, &mut output, [0.5, -2.0]).unwrap();
+        for (i, result) in stream.download(&output).unwrap().into_iter().enumerate() {
+            let row = positions.entries.iter().zip(&values).filter(|(entry, _)| entry[0] == i / 8);
+            let terms = row.map(|(entry, value)| (value.to_f64(), dense[i % 8 * 20_000 + entry[1]].to_f64()));
+            let expected =
+                Expected::dot(T::DTYPE, warpweft::Precision::Full, terms).scaled(0.5).plus(-2.0 * old[i].to_f64());
+            assert!(expected.admits(result.to_f64()), "output {i} of {plan}, within {limit} bytes");
+        }
+    }
+
+    for limit in [0, 100, 1000] {
+        [run::<f16>, run::<f32>, run::<f64>].into_iter().for_each(|run| run(device, limit));
+    }
 }

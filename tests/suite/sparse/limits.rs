@@ -77,10 +77,9 @@ fn no_team_is_too_small_for_a_million_single_loads(device: &Device) {
     let operands = [(); 2].map(|()| (0..depth).map(|_| random.f32()).collect::<Vec<_>>());
     let exact: f64 = operands[0].iter().zip(&operands[1]).map(|(a, b)| a.to_f64() * b.to_f64()).sum();
     let setup = Setup::plain(&positions, 1, depth);
-    let case = Case::<f32>::new(&positions.upload(device), &positions, setup, operands, &mut random);
-    let mut ranking = case.ranking(device);
-    ranking.limit_workspace(0);
-    for candidate in ranking.candidates() {
+    let mut case = Case::<f32>::new(&positions.upload(device), &positions, setup, operands, &mut random);
+    case.sddmm = case.sddmm.workspace_limit(0);
+    for candidate in case.ranking(device).candidates() {
         let error = (case.check(candidate)[0] / exact - 1.0).abs();
         assert!(error < warpweft::reference::norm_tolerance(DType::F32), "{candidate} is off by {error:e}");
     }

@@ -1,5 +1,7 @@
 //! Recipes for the implicit GEMM on FMA units.
 
+mod cost;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,13 +11,14 @@ use warpweft_kernels::ops::conv_fma::{Params, STEP, Spec};
 use warpweft_kernels::pipeline::destination::Destination;
 use warpweft_kernels::table::{Entry, Row, conv_fma::ROWS};
 
-use super::gemm::{Gathering, Product, SPATIAL, View, destination, part_counts, schedule};
+use self::cost::{estimate_us, floor_us};
+use super::gemm::{Gathering, MAX_COUNT, Product, SPATIAL, View, destination, part_counts, schedule, tile_count};
 use super::part_sum::PartSum;
 use super::problem::{CHANNEL, OUTER, Problem, axes_of};
-use super::recipe::{Family, Offer, Recipe, decline_unless};
+use super::recipe::{Family, Recipe, decline_unless};
+use super::search::{Cost, Search};
 use crate::arch::Target;
 use crate::launch::{Grid, Queue};
-use crate::overlap::{in_waves, soft_max};
 use crate::{Algorithm, Layout, Pass, RawOperands, Result};
 
 /// The most products that a thread adds in one chain.
@@ -25,30 +28,38 @@ pub(super) const FAMILY: Family = Family {
     name: "conv_fma",
     algorithm: Algorithm::ImplicitGemm,
     passes: &[Pass::Forward, Pass::Data, Pass::Filter],
-    offers,
+    search,
 };
 
-fn offers(problem: &Problem, target: &Target) -> Result<Vec<Offer>, String> {
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+    let rows = ROWS.iter().filter(|row| row.spec.dtype == problem.dtype);
+    let narrowest = rows.clone().map(|row| row.spec.tile()[1]).min().unwrap_or(0);
+    if !search.wants(Cost::of_us(floor_us(problem, narrowest, target))) {
+        return Ok(());
+    }
+
     let product = Arc::new(Product::new(problem)?);
     product.check_rows()?;
     let gathering = Gathering::new(&product, 1, 1, false)?;
-    let steps = gathering.longest_sum.div_ceil(STEP.into());
-    let chain_steps = u64::from(MAX_CHAIN / product.chain_divisor / STEP);
-
-    let mut offers = Vec::new();
-    for row in ROWS.iter().filter(|row| row.spec.dtype == product.dtype) {
+    let steps = [gathering.longest_sum.div_ceil(STEP.into()), (MAX_CHAIN / product.chain_divisor / STEP).into()];
+    let mut ways = search.draft();
+    for row in rows {
         let resident = target.resident_blocks(&row.entry, row.spec.shared_bytes().into());
-        let Some(whole) = schedule(&product, &gathering, row.spec.tile(), 1, [1, 0]) else { continue };
-        let counts =
-            part_counts([steps, chain_steps], whole.tiles.into(), target.multiprocessors.into(), resident.into());
-        let recipes = counts.into_iter().filter_map(|parts| Fma::new(row, &product, &gathering, parts, target));
-        offers.extend(recipes.map(|recipe| Offer::Recipe(Arc::new(recipe))));
+        let Some(tiles) = tile_count(&product, &gathering, row.spec.tile()) else { continue };
+        let cost = |parts: u64| {
+            let tiles = tiles.checked_mul(parts).filter(|&tiles| tiles <= MAX_COUNT)? as u32;
+            let steps = (gathering.mean_sum / parts as f64 / f64::from(STEP)).ceil();
+            let sum =
+                if has_parts(&product, parts) { PartSum::cost(&product, parts, target)? } else { Cost::default() };
+            Some(sum + Cost::of_us(estimate_us(&row.spec, &product, [tiles, resident], steps, target)))
+        };
+        for parts in part_counts(steps, tiles, target.multiprocessors.into(), resident.into()) {
+            cost(parts).inspect(|&cost| ways.offer(cost, (row, parts)));
+        }
     }
-    decline_unless!(
-        !offers.is_empty(),
-        "its tiles or parts pass its 32-bit counts, or the result's taps have three strides"
-    );
-    Ok(offers)
+    let is_built = search.adopt(ways, |(row, parts)| Fma::new(row, &product, &gathering, parts, target));
+    decline_unless!(is_built, "its tiles or parts pass its 32-bit counts, or the result's taps have three strides");
+    Ok(())
 }
 
 #[derive(Debug)]
@@ -58,7 +69,6 @@ struct Fma {
     /// Without the operands.
     params: Params,
     sum: Option<PartSum>,
-    estimate_us: f64,
 }
 
 impl Fma {
@@ -74,8 +84,7 @@ impl Fma {
         let part_length = gathering.longest_sum.div_ceil(parts).next_multiple_of(STEP.into());
         let schedule = schedule(product, gathering, tile, target.multiprocessors * resident, [parts, part_length])?;
 
-        // The kernel writes only its operands' type.
-        let has_parts = parts > 1 || product.result_dtype != product.dtype;
+        let has_parts = has_parts(product, parts);
         let by_channels = match product.pass {
             Pass::Filter => product.with_taps_in_channels().is_none(),
             _ => product.result.is_channels_last(),
@@ -110,41 +119,19 @@ impl Fma {
             part_step: if has_parts { (product.result.elements() * product.groups) as u32 } else { 0 },
             ..Params::zeroed()
         };
-        let steps = (gathering.mean_sum / parts as f64 / f64::from(STEP)).ceil();
-        let estimate_us = estimate_us(&row.spec, product, [schedule.tiles, resident], steps, target)
-            + sum.map_or(0.0, |sum| sum.estimate_us());
-        Some(Self { row, product: product.clone(), params, sum, estimate_us })
+        Some(Self { row, product: product.clone(), params, sum })
     }
+}
+
+/// Whether the sums go through the workspace. The kernel writes only its operands' type.
+fn has_parts(product: &Product, parts: u64) -> bool {
+    parts > 1 || product.result_dtype != product.dtype
 }
 
 /// Whether a filter's columns lie closer together than its taps and its channels.
 fn has_columns_closest(filter: &View) -> bool {
     let mut others = SPATIAL.into_iter().chain([CHANNEL]).filter(|&axis| filter.sizes[axis] > 1);
     others.all(|axis| filter.strides[OUTER] < filter.strides[axis])
-}
-
-/// Blocks that share a multiprocessor take as long as their instructions occupy it or, if that is longer, as one of
-/// them takes alone. The constants are fitted on an H100.
-fn estimate_us(spec: &Spec, product: &Product, [tiles, resident]: [u32; 2], steps: f64, target: &Target) -> f64 {
-    const LAUNCH_US: f64 = 2.5;
-    const CYCLES_PER_US: f64 = 1750.0;
-    /// What loading an element costs a multiprocessor, and what storing a sum does.
-    const LOAD_CYCLES: f64 = 0.14;
-    const STORE_CYCLES: f64 = 0.3;
-    /// The latency of a step's loads, and of a tile's start and end.
-    const STEP_CYCLES: f64 = 300.0;
-    const TILE_CYCLES: f64 = 4000.0;
-    const BYTES_PER_US: f64 = 2.5e6;
-    /// How sharply blocks hide each other's waits, and the slower of memory and the multiprocessors the other.
-    const OVERLAP: f64 = 4.0;
-    let [rows, columns] = spec.tile().map(f64::from);
-    let line = rows * columns / target.arch.fmas_per_cycle(spec.dtype) + LOAD_CYCLES * (rows + columns);
-    let busy = steps * f64::from(STEP) * line + STORE_CYCLES * rows * columns;
-    let alone = TILE_CYCLES + steps * STEP_CYCLES + busy;
-    let together = |blocks: u32| soft_max(OVERLAP, [f64::from(blocks) * busy, alone]);
-    let cycles = in_waves(tiles.div_ceil(target.multiprocessors), resident, together);
-    let memory_us = product.bytes_read_and_written().iter().sum::<f64>() / BYTES_PER_US;
-    LAUNCH_US + soft_max(OVERLAP, [cycles / CYCLES_PER_US, memory_us])
 }
 
 impl fmt::Display for Fma {
@@ -155,12 +142,12 @@ impl fmt::Display for Fma {
 }
 
 impl Recipe for Fma {
-    fn kernels(&self) -> Vec<&'static Entry> {
-        [&self.row.entry].into_iter().chain(self.sum.map(|sum| sum.entry)).collect()
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::ImplicitGemm
     }
 
-    fn estimate_us(&self) -> f64 {
-        self.estimate_us
+    fn kernels(&self) -> Vec<&'static Entry> {
+        [&self.row.entry].into_iter().chain(self.sum.map(|sum| sum.entry)).collect()
     }
 
     fn workspace_bytes(&self) -> u64 {

@@ -2,15 +2,13 @@
 
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 
+use super::size_in_bytes;
+use super::users::Users;
 use crate::error::require;
-use crate::{Error, Result, Stream};
-
-/// The bytes that every buffer's address is a multiple of.
-pub(crate) const ALIGNMENT: usize = 256;
+use crate::{Result, Stream};
 
 /// An array in a device's memory, aligned to 256 bytes. [`Stream::zeros`] and [`Stream::upload`] make one.
 ///
@@ -39,56 +37,16 @@ pub struct ViewMut<'a, T>(View<'a, T>, PhantomData<&'a mut T>);
 struct Allocation {
     address: u64,
     bytes: usize,
-    users: Mutex<Users>,
-}
-
-/// The streams that may still have work on an allocation.
-#[derive(Debug)]
-struct Users {
-    writer: Stream,
-    /// Other streams that have read it since, each of which has waited for the writer.
-    readers: Vec<Stream>,
-}
-
-impl Users {
-    fn add_reader(&mut self, stream: &Stream) -> Result<()> {
-        if !self.writer.is(stream) && !self.readers.iter().any(|reader| reader.is(stream)) {
-            stream.wait_for(&self.writer)?;
-            // The new reader stands in for abandoned ones. Otherwise weights that are read on a fresh stream for each
-            // request would keep every one of those streams alive.
-            let (abandoned, live): (Vec<_>, _) = self.readers.iter().cloned().partition(Stream::is_abandoned);
-            abandoned.iter().try_for_each(|reader| stream.wait_for(reader))?;
-            self.readers = live;
-            self.readers.push(stream.remembered());
-        }
-        Ok(())
-    }
-
-    fn set_writer(&mut self, stream: &Stream) -> Result<()> {
-        self.readers.iter().chain([&self.writer]).try_for_each(|user| stream.wait_for(user))?;
-        self.readers.clear();
-        self.writer = stream.remembered();
-        Ok(())
-    }
-}
-
-impl Allocation {
-    /// Its users, once `stream` is known to be of the same device. `what` names it in the error.
-    fn users(&self, stream: &Stream, what: &str) -> Result<MutexGuard<'_, Users>> {
-        let users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
-        stream.device().require_same(users.writer.device(), what)?;
-        Ok(users)
-    }
+    users: Users,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let users = self.users.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let stream = users.writer.clone();
         // If the readers cannot be waited for, leaking is the safe course.
-        if self.bytes > 0 && users.set_writer(&stream).is_ok() {
+        if let Some(Ok(stream)) = (self.bytes > 0).then(|| self.users.gather()) {
             // SAFETY: every use is ordered before this point of the stream, and none can follow.
-            unsafe { stream.backend().free(self.address, self.bytes, stream.as_raw()) }
+            unsafe { stream.backend().free(self.address, self.bytes, stream.as_raw()) };
+            stream.backend().ledger().device.subtract(self.bytes);
         }
     }
 }
@@ -96,12 +54,11 @@ impl Drop for Allocation {
 impl<T: Pod> Buffer<T> {
     /// Memory that holds garbage, which must not reach a user.
     pub(crate) fn uninitialized(stream: &Stream, len: usize) -> Result<Self> {
-        let size = size_of::<T>();
-        let bytes = (len.checked_mul(size))
-            .ok_or_else(|| Error::InvalidArgument(format!("the size of {len} elements of {size} bytes overflows")))?;
+        let bytes = size_in_bytes::<T>(len)?;
         // SAFETY: the stream is live, and the size is not zero.
         let address = if bytes == 0 { 0 } else { unsafe { stream.backend().allocate(bytes, stream.as_raw()) }? };
-        let users = Mutex::new(Users { writer: stream.remembered(), readers: Vec::new() });
+        stream.backend().ledger().device.add(bytes);
+        let users = Users::new(stream);
         Ok(Self { allocation: Allocation { address, bytes, users }, len, element: PhantomData })
     }
 
@@ -181,7 +138,7 @@ impl<'a, T> View<'a, T> {
 
     /// The address, which work given to `stream` during this borrow may read.
     pub(crate) fn read_on(&self, stream: &Stream, what: &str) -> Result<u64> {
-        self.allocation.users(stream, what)?.add_reader(stream).map(|()| self.address)
+        self.allocation.users.add_reader(stream, what).map(|()| self.address)
     }
 }
 
@@ -198,7 +155,7 @@ impl<T> ViewMut<'_, T> {
 
     /// The address, which work given to `stream` during this borrow may read and write.
     pub(crate) fn write_on(&mut self, stream: &Stream, what: &str) -> Result<u64> {
-        self.0.allocation.users(stream, what)?.set_writer(stream).map(|()| self.0.address)
+        self.0.allocation.users.set_writer(stream, what).map(|()| self.0.address)
     }
 }
 
@@ -224,23 +181,5 @@ impl<'a, T> From<&'a mut Buffer<T>> for ViewMut<'a, T> {
 impl<'a, T: Copy> From<&'a mut ViewMut<'_, T>> for ViewMut<'a, T> {
     fn from(view: &'a mut ViewMut<'_, T>) -> Self {
         Self(view.0, PhantomData)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::Device;
-    use crate::testing::on_both_back_ends;
-
-    on_both_back_ends!(a_buffer_forgets_only_the_readers_that_were_dropped);
-
-    fn a_buffer_forgets_only_the_readers_that_were_dropped(device: &Device) {
-        let weights = device.stream().unwrap().upload(&[7u8]).unwrap();
-        let lasting = device.stream().unwrap();
-        for stream in std::iter::once(lasting.clone()).chain((0..100).map(|_| device.stream().unwrap())) {
-            assert_eq!(stream.download(&weights).unwrap(), [7]);
-        }
-        let readers = &weights.allocation.users.lock().unwrap().readers;
-        assert!(readers.len() == 2 && readers[0].is(&lasting));
     }
 }

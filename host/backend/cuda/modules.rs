@@ -1,0 +1,94 @@
+//! The kernels that the driver has compiled for one GPU.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{panic, ptr, thread};
+
+use warpweft_kernels::table::{self, Entry};
+
+use super::context::Context;
+use super::driver::{self, CUfunction, call};
+use crate::arch::Target;
+use crate::{Error, Result, ptx};
+
+/// The driver's compiler runs on the stack of the thread that calls it, and sets no bound on what it needs.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug)]
+struct Function(CUfunction);
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Function {}
+// SAFETY: as above.
+unsafe impl Sync for Function {}
+
+#[derive(Debug, Default)]
+struct Slot {
+    function: OnceLock<Function>,
+    /// Held while it is compiled, so that other threads wait for the result.
+    compiling: Mutex<()>,
+}
+
+#[derive(Debug)]
+pub(super) struct Modules {
+    slots: HashMap<&'static str, Slot>,
+    target: Target,
+}
+
+impl Modules {
+    pub fn new(target: Target) -> Self {
+        Self { slots: table::entries().map(|(_, entry)| (entry.name, Slot::default())).collect(), target }
+    }
+
+    /// A kernel's handle, compiling it on first use.
+    pub fn function(&self, entry: &'static Entry, context: &Context) -> Result<CUfunction> {
+        let function = &self.slots[entry.name].function;
+        if function.get().is_none() {
+            self.load(&[entry], context)?;
+        }
+        Ok(function.get().expect("it has been loaded").0)
+    }
+
+    /// Compiles the kernels that are new, on a thread with a stack for that. The driver compiles one at a time.
+    pub fn load(&self, entries: &[&'static Entry], context: &Context) -> Result<()> {
+        if entries.iter().all(|entry| self.slots[entry.name].function.get().is_some()) {
+            return Ok(());
+        }
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().name("warpweft-ptx".into()).stack_size(COMPILER_STACK_BYTES);
+            match builder.spawn_scoped(scope, || entries.iter().try_for_each(|entry| self.compile(entry, context))) {
+                Ok(thread) => thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
+                Err(error) => Err(Error::Unsupported(format!("cannot start a thread to compile a kernel: {error}"))),
+            }
+        })
+    }
+
+    fn compile(&self, entry: &Entry, context: &Context) -> Result<()> {
+        let slot = &self.slots[entry.name];
+        let _compiling = slot.compiling.lock().unwrap_or_else(PoisonError::into_inner);
+        if slot.function.get().is_some() {
+            return Ok(());
+        }
+        let _entered = context.enter()?;
+        let name = CString::new(entry.name).expect("a kernel's name holds no NUL");
+        let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: a cubin states its size, both strings end in NUL, and the driver writes one handle each time.
+        unsafe {
+            // A driver that is older than the toolkit refuses its machine code.
+            let cubin = ptx::cubin(entry.name, self.target.arch);
+            if cubin.is_none_or(|cubin| call!(cuModuleLoadData(&raw mut module, cubin.as_ptr().cast())).is_err()) {
+                let source = ptx::source(entry.name).expect("every row of the table has PTX");
+                call!(cuModuleLoadData(&raw mut module, source.as_ptr().cast()))?;
+            }
+            call!(cuModuleGetFunction(&raw mut function, module, name.as_ptr()))?;
+            call!(cuFuncSetAttribute(
+                function,
+                driver::FUNCTION_MAX_DYNAMIC_SHARED_BYTES,
+                self.target.shared_bytes as i32
+            ))?;
+        }
+        slot.function.get_or_init(|| Function(function));
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! The CUDA back end on the mock's GPUs. `test.sh` runs this under several drivers.
+
+use std::thread;
+use std::time::Duration;
+
+use warpweft::{Conv, DType, Device, Element, Error, Layout, Pass, Pattern, Sddmm, Tier, f16};
+
+const TOO_OLD: usize = 2;
+/// No other test uses it.
+const SPARE: usize = 11;
+
+/// Calls one of the mock's functions that take one word.
+fn call<A, R>(name: &str, argument: A) -> R {
+    // SAFETY: the mock is loaded already, and each caller names the function's types.
+    unsafe {
+        libloading::Library::new("libcuda.so.1").unwrap().get::<extern "system" fn(A) -> R>(name.as_bytes()).unwrap()(
+            argument,
+        )
+    }
+}
+
+/// Plans and launches each pass of a dense layer and a depthwise one.
+fn exercise<T: Element>(device: &Device) {
+    let stream = device.stream().unwrap();
+    let (operand, mut result) = (stream.zeros::<T>(1 << 18).unwrap(), device.stream().unwrap().zeros(1 << 18).unwrap());
+    let dense = Conv::new([2, 128, 28, 28], [128, 128, 3, 3]);
+    for conv in [dense.clone().layout(Layout::ChannelsLast), dense, Conv::new([2, 8, 9, 9], [8, 1, 3, 3]).groups(8)] {
+        for pass in [Pass::Forward, Pass::Data, Pass::Filter] {
+            let plan = conv.plan_untyped(pass, T::DTYPE, T::DTYPE, device).unwrap().typed::<T>().unwrap();
+            plan.run(&stream, &operand, &operand, &mut result).unwrap_or_else(|error| panic!("{error} on {device}"));
+        }
+    }
+    stream.download_pinned(&result, &mut stream.pinned(1 << 18).unwrap()).unwrap();
+}
+
+#[test]
+fn each_gpu_runs_the_best_tier_that_it_and_the_driver_have() {
+    for ordinal in (0..SPARE).filter(|&ordinal| ordinal != TOO_OLD) {
+        let device = Device::cuda(ordinal).unwrap();
+        let best = match device.arch().capability() {
+            (7, _) => Tier::Sm70,
+            (9, 0) => Tier::Sm90a,
+            _ => Tier::Sm80,
+        };
+        let is_disabled =
+            |tier: Tier| device.limitations().iter().any(|it| it.starts_with(&format!("the {tier} kernels")));
+        assert_eq!(
+            Some(device.tier()),
+            [Tier::Sm90a, Tier::Sm80, Tier::Sm70].into_iter().find(|&tier| tier <= best && !is_disabled(tier))
+        );
+        [exercise::<f16>, exercise::<f32>, exercise::<f64>].into_iter().for_each(|exercise| exercise(&device));
+    }
+}
+
+#[test]
+fn a_gpu_before_volta_is_refused() {
+    let refusal = Device::cuda(TOO_OLD).unwrap_err().to_string();
+    assert_eq!(refusal, "cannot use GPU 2: compute capability 6.1 is too old: the least is 7.0");
+}
+
+#[test]
+fn the_second_gpu_runs_in_its_own_context_and_leaves_the_callers() {
+    let (mut before, mut after) = (0usize, 0usize);
+    assert_eq!([call::<_, u32>("cuCtxPushCurrent_v2", 1usize), call("cuCtxGetCurrent", &raw mut before)], [0; 2]);
+    let device = Device::cuda(1).unwrap();
+    exercise::<f16>(&device);
+    let stream = device.stream().unwrap();
+    // The mock runs no kernel, so only a pattern without entries passes its validation.
+    let pattern = Pattern::coo(&stream, [2, 2], &[0u32; 0], &[0u32; 0]).unwrap();
+    assert!(Sddmm::new(&pattern, 4).plan::<f32>(&Device::cuda(0).unwrap()).is_err());
+    assert_eq!((call::<_, u32>("cuCtxGetCurrent", &raw mut after), after), (0, before));
+}
+
+#[test]
+fn memory_and_plans_of_another_gpu_are_refused() {
+    let [first, second] = [0, 1].map(|ordinal| Device::cuda(ordinal).unwrap().stream().unwrap());
+    let plan = Conv::new([1, 1, 4], [1, 1, 1]).forward::<f32>(first.device()).unwrap();
+    let [near, far] = [&first, &second].map(|stream| stream.zeros(4).unwrap());
+    let (mut output, pinned) = (first.zeros(4).unwrap(), second.pinned(4).unwrap());
+    let refusals = [
+        plan.run(&first, &near, &far, &mut output),
+        plan.run(&second, &far, &far, &mut output),
+        first.upload_pinned(&pinned, &mut output),
+    ];
+    let expected = [
+        "the filter is on cuda:1, but is used on cuda:0",
+        "the plan is on cuda:0, but is used on cuda:1",
+        "the pinned source is on cuda:1, but is used on cuda:0",
+    ];
+    assert_eq!(refusals.map(|refusal| refusal.unwrap_err().to_string()), expected);
+    plan.run(&first, &near, &near, &mut output).unwrap();
+}
+
+/// The mock's compiler takes 2 MiB of stack.
+#[test]
+fn a_small_stack_suffices_and_nothing_is_left_behind() {
+    let work = || {
+        let device = Device::cuda(SPARE).unwrap();
+        let cycle = || {
+            exercise::<f16>(&device);
+            let mut ranking =
+                Conv::new([1, 4, 6], [4, 4, 3]).rank(Pass::Data, DType::F64, DType::F64, &device).unwrap();
+            ranking.tune(Duration::MAX, |_, _| ()).unwrap();
+
+            let stream = device.stream().unwrap();
+            let _held = stream.zeros::<u8>(1 << 20).unwrap();
+            let error = stream.zeros::<u8>(1 << 30).unwrap_err();
+            assert!(matches!(error, Error::OutOfMemory { .. }));
+            assert_eq!(
+                error.to_string(),
+                "out of memory: cannot allocate 1073741824 bytes on mock, which has 1072693248 free"
+            );
+        };
+        let live = [(); 3].map(|()| (cycle(), call::<_, usize>("mockLiveObjects", SPARE)).1);
+        assert_eq!((live, device.memory_usage().unwrap().used_bytes), ([live[0]; 3], 0));
+    };
+    thread::Builder::new().stack_size(256 << 10).spawn(work).unwrap().join().unwrap();
+}

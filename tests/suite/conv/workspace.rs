@@ -1,0 +1,134 @@
+//! The limit of the workspace, and the slices that keep fast kernels within it.
+
+use fastrand::Rng;
+use warpweft::{Algorithm, Candidate, Conv, DType, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
+
+use super::case::Case;
+use super::geometries::{Sizes, geometry, with_gaps};
+use super::gradients::PASSES;
+use crate::testing::on_both_back_ends;
+use crate::{TIERS, message, narrowed, seeds};
+
+on_both_back_ends!(any_problem_runs_without_workspace, slices_give_the_whole_result);
+
+const LAYOUTS: [Layout; 2] = [Layout::ChannelsFirst, Layout::ChannelsLast];
+
+fn any_problem_runs_without_workspace(device: &Device) {
+    fn run<T: Element, V: Element>(device: &Device, conv: Conv, pass: Pass, random: &mut Rng) {
+        let case = Case::<T, V>::any(conv.workspace_limit(0), pass, random);
+        let ranking = case.ranking(device);
+        assert!(ranking.candidates().iter().all(|candidate| candidate.workspace_bytes() == 0));
+        case.check(ranking.best().unwrap());
+    }
+
+    for seed in seeds(device, 90) {
+        let (mut random, pass) = (Rng::with_seed(seed), PASSES[seed as usize % 3]);
+        let [group_inputs, group_outputs, groups] = [16, 16, 4].map(|most| random.usize(1..=most));
+        let conv = geometry(&Sizes { group_inputs, group_outputs, groups, pixels: 64 }, &mut random);
+        let widening = if pass == Pass::Filter { run::<f16, f32> } else { run::<f16, f16> };
+        let run = random.choice([run::<bf16, bf16>, widening, run::<f32, f32>, run::<f64, f64>]).unwrap();
+        let device = device.clone().with_max_tier(random.choice(TIERS).unwrap());
+        run(&device, conv.layout(random.choice(LAYOUTS).unwrap()), pass, &mut random);
+    }
+}
+
+fn slices_give_the_whole_result(device: &Device) {
+    /// Checks the sliced candidates under a limit that the first choice passes, and counts them.
+    fn run<T: Element, V: Element>(device: &Device, conv: Conv, pass: Pass, random: &mut Rng) -> usize {
+        let needed = conv.plan_untyped(pass, T::DTYPE, V::DTYPE, device).unwrap().workspace_bytes();
+        let limit = needed * random.usize(4..9) / 10;
+        let case = Case::<T, V>::any(conv.workspace_limit(limit), pass, random);
+        let ranking = case.ranking(device);
+        assert!(ranking.candidates().iter().all(|candidate| candidate.workspace_bytes() <= limit));
+        let sliced = ranking.candidates().iter().filter(|candidate| candidate.to_string().ends_with("slices"));
+        sliced.take(1).inspect(|candidate| drop(case.check(candidate))).count()
+    }
+
+    let mut counts = [0; 3];
+    for seed in seeds(device, 120) {
+        let (mut random, pass) = (Rng::with_seed(seed), seed as usize % 3);
+        let [group_inputs, group_outputs] = [(); 2].map(|()| random.usize(20..34));
+        let conv = geometry(&Sizes { group_inputs, group_outputs, groups: 1, pixels: 900 }, &mut random);
+        let mut conv = conv.algorithm(Algorithm::ImplicitGemm).precision(Precision::Tf32);
+        let transposed = Conv::new([2, group_inputs, 17, 12], [group_inputs, group_outputs, 4, 3]).transposed();
+        match random.u8(..6) {
+            0 => conv = transposed.stride([2, 1]).padding(1).output_padding([1, 0]).algorithm(Algorithm::ImplicitGemm),
+            1 | 2 => {
+                let order: Vec<_> = (0..conv.shape_of(Operand::Input).unwrap().len()).rev().collect();
+                conv = with_gaps(conv, Operand::Output, &order, 1, &mut random);
+            }
+            _ => (),
+        }
+        let widening = if PASSES[pass] == Pass::Filter { run::<f16, f32> } else { run::<f16, f16> };
+        let run = random.choice([run::<bf16, bf16>, widening, run::<f32, f32>]).unwrap();
+        let device = narrowed(device, 1).with_max_tier(random.choice(&TIERS[1..]).copied().unwrap());
+        counts[pass] += run(&device, conv, PASSES[pass], &mut random);
+    }
+    assert!(counts.iter().all(|&count| count >= 10), "{counts:?}");
+}
+
+#[cfg(feature = "emulator")]
+mod on_paper {
+    use warpweft::{Arch, DEFAULT_WORKSPACE_LIMIT};
+
+    use super::*;
+
+    fn choice(conv: &Conv, pass: Pass, dtype: DType) -> Candidate {
+        conv.plan_untyped(pass, dtype, dtype, &Device::emulated(Arch::Sm90)).unwrap().candidate().clone()
+    }
+
+    #[test]
+    fn the_default_limit_costs_large_layers_little() {
+        assert_eq!(DEFAULT_WORKSPACE_LIMIT, 256 << 20);
+        for input in [[70, 128, 513, 513], [1, 128, 4096, 4100]] {
+            for (pass, dtype) in PASSES.into_iter().flat_map(|pass| [(pass, DType::Bf16), (pass, DType::F32)]) {
+                let conv = Conv::new(input, [128, 128, 3, 3]).padding(1);
+                let [limited, free] =
+                    [&conv, &conv.clone().workspace_limit(usize::MAX)].map(|conv| choice(conv, pass, dtype));
+                assert!(limited.workspace_bytes() <= DEFAULT_WORKSPACE_LIMIT && free.workspace_bytes() > 1 << 29);
+                let loss = limited.estimated_time().div_duration_f64(free.estimated_time());
+                assert!(loss < 1.2, "{loss}: {limited} against {free}, for {pass:?} of {input:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_workspace_past_32_bits_is_counted_whole() {
+        let conv = Conv::new([70, 128, 513, 513], [128, 128, 3, 3]).algorithm(Algorithm::ImplicitGemm);
+        let ranking = conv.workspace_limit(usize::MAX).rank(
+            Pass::Forward,
+            DType::Bf16,
+            DType::Bf16,
+            &Device::emulated(Arch::Sm90),
+        );
+        assert!(ranking.unwrap().best().unwrap().workspace_bytes() >= 70 * 128 * 513 * 513 * 2);
+    }
+
+    #[test]
+    fn an_operand_that_no_kernel_can_span_is_sliced() {
+        let conv = Conv::new([300, 64, 512, 512], [64, 64, 3, 3]).precision(Precision::Strict).workspace_limit(0);
+        let choice = choice(&conv, Pass::Forward, DType::F32).to_string();
+        assert!(choice.starts_with("conv_fma") && choice.ends_with("slices"), "{choice}");
+    }
+
+    #[test]
+    fn a_bias_gradient_keeps_to_the_limit() {
+        let (conv, device) = (Conv::new([64, 8, 55, 55], [24, 8, 1, 1]), Device::emulated(Arch::Sm90));
+        let stream = device.stream().unwrap();
+        let ones = stream.upload(&vec![1.0f32; 64 * 24 * 55 * 55]).unwrap();
+        for (limit, layout) in [0, 100, 1000].into_iter().flat_map(|limit| LAYOUTS.map(|layout| (limit, layout))) {
+            let plan = conv.clone().layout(layout).workspace_limit(limit).bias_gradient::<f32, f32>(&device).unwrap();
+            let mut sums = stream.zeros(24).unwrap();
+            plan.run(&stream, &ones, &mut sums).unwrap();
+            assert!(plan.workspace_bytes() <= limit);
+            assert_eq!(stream.download(&sums).unwrap(), [193_600.0; 24]);
+        }
+    }
+
+    #[test]
+    fn a_forced_algorithm_that_needs_more_says_how_much() {
+        let conv = Conv::new([1, 64, 8, 8], [64, 64, 3, 3]).algorithm(Algorithm::Winograd).workspace_limit(1000);
+        let refusal = message(conv.forward::<f32>(&Device::emulated(Arch::Sm90)));
+        assert!(refusal.contains("needs 262144 bytes of workspace, and the limit is 1000"), "{refusal}");
+    }
+}
