@@ -1,4 +1,4 @@
-//! With the `cuda` feature, embeds the PTX of every kernel, compressed, for `host/ptx.rs`.
+//! With the `cuda` feature, embeds the PTX of every kernel, compressed, for `host/backend/cuda/images.rs`.
 //!
 //! It comes from `ptx/`. In a checkout whose kernels have changed since, the stale families are recompiled into
 //! `OUT_DIR`. A packaged crate has no `kernels-gpu/`, so it never compiles kernels.

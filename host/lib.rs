@@ -29,50 +29,34 @@
     allow(dead_code, reason = "with neither back end, nothing is ever launched")
 )]
 
-mod arch;
 mod backend;
-#[cfg(test)]
-mod conformance;
 mod conv;
 mod device;
-mod element;
 mod error;
-mod expectation;
-mod kernels;
-mod launch;
-mod memory;
-mod overlap;
-#[cfg(feature = "cuda")]
-mod ptx;
-mod ranking;
+mod plan;
+mod planner;
+mod problem;
 pub mod reference;
-mod repack;
 mod sparse;
-mod stream;
-mod strides;
 #[cfg(test)]
 mod testing;
-#[cfg(test)]
-mod tour;
 
 pub use half::{self, bf16, f16};
 pub use warpweft_kernels::{kernel::Tier, pipeline::activation::Activation, tile::element::DType};
 
-pub use self::arch::Arch;
 pub use self::conv::{
     BiasOperands, BiasPlan, Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, Pass, PerAxis, RawOperands,
     Tuned, TuningCache,
 };
-pub use self::device::Device;
-pub use self::element::{Element, Precision, Untyped};
+pub use self::device::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
+pub use self::device::{Device, arch::Arch, stream::RawStream, stream::Stream};
 pub use self::error::{Error, Result};
-pub use self::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
-pub use self::ranking::{Algorithm, DEFAULT_WORKSPACE_LIMIT, Ranking, Refusal};
+pub use self::planner::ranking::{Algorithm, DEFAULT_WORKSPACE_LIMIT, Ranking, Refusal};
+pub use self::problem::element::{Element, Precision, Untyped};
 pub use self::sparse::{
     Index, Indices, Pattern, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan, Spmm, SpmmOperands,
     SpmmPlan, Storage,
 };
-pub use self::stream::{RawStream, Stream};
 
 /// Runs the examples of the README and the manual.
 #[cfg(doctest)]

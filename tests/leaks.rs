@@ -1,6 +1,6 @@
 //! What a process holds in memory. These tests count for the whole process, so they have it to themselves, one at a time.
 
-#[path = "../host/testing.rs"]
+#[path = "../host/testing/both.rs"]
 mod testing;
 
 use std::alloc::System;

@@ -8,9 +8,9 @@ use warpweft_emulator as emulator;
 use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 
 use super::{Backend, Identity};
-use crate::arch::Target;
-use crate::launch::{Launch, MapCopy, MapLayout, Region};
-use crate::memory::{self, Ledger};
+use crate::device::arch::Target;
+use crate::device::memory::{self, Ledger};
+use crate::plan::launch::{Launch, MapCopy, MapLayout, Region};
 use crate::{Arch, Error, RawStream, Result};
 
 #[derive(Debug)]

@@ -10,9 +10,9 @@ use std::{fmt::Debug, ptr::NonNull, time::Duration};
 
 use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 
-use crate::arch::Target;
-use crate::launch::{Launch, MapLayout};
-use crate::memory::Ledger;
+use crate::device::arch::Target;
+use crate::device::memory::Ledger;
+use crate::plan::launch::{Launch, MapLayout};
 use crate::{RawStream, Result};
 
 /// What never changes about a device.

@@ -5,7 +5,7 @@ use warpweft_kernels::instr::global::Global;
 use warpweft_kernels::ops::import;
 
 use crate::error::require;
-use crate::launch::Region;
+use crate::plan::launch::Region;
 use crate::{Buffer, Result, Stream, View};
 
 /// A type that indices have: a 32- or 64-bit integer.

@@ -10,7 +10,7 @@ use warpweft_kernels::tile::divisor::WideDivisor;
 use super::indices::DeviceIndices;
 use super::tables::Table;
 use crate::error::require;
-use crate::launch::{Grid, Queue, Region};
+use crate::plan::launch::{Grid, Queue, Region};
 use crate::{Buffer, Device, Error, Indices, Result, Stream};
 
 /// The most rows or columns.

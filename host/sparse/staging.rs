@@ -4,10 +4,10 @@ use warpweft_kernels::tile::dense::Dense;
 
 use super::storage::Matrices;
 use crate::Result;
-use crate::arch::Target;
-use crate::expectation::Expectation;
-use crate::launch::Queue;
-use crate::repack::{Axis, Job, Repack, Row};
+use crate::device::arch::Target;
+use crate::plan::expectation::Expectation;
+use crate::plan::launch::Queue;
+use crate::plan::repack::{Axis, Job, Repack, Row};
 
 /// An operand as a kernel reads it.
 #[derive(Clone, Copy, Debug)]

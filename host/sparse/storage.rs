@@ -5,8 +5,8 @@ use warpweft_kernels::pipeline::values::Values;
 use warpweft_kernels::tile::dense::Dense;
 
 use crate::error::require;
-use crate::expectation::Expectation;
-use crate::strides::{count_fits, fits, may_overlap, span};
+use crate::plan::expectation::Expectation;
+use crate::problem::strides::{count_fits, fits, may_overlap, span};
 use crate::{DType, Result};
 
 /// The longest row, which leaves 32-bit counts room to run past its end.

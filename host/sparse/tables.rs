@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use warpweft_kernels::instr::global::Global;
 
-use crate::launch::Region;
+use crate::plan::launch::Region;
 use crate::{Buffer, Result, Stream, View};
 
 /// An array on the device that is complete, and never changes. Clones share it.

@@ -6,7 +6,7 @@ mod conv;
 mod memory;
 mod sparse;
 mod tensor;
-#[path = "../../host/testing.rs"]
+#[path = "../../host/testing/both.rs"]
 mod testing;
 mod threads;
 

@@ -7,7 +7,7 @@ use warpweft_kernels::instr::tma::TensorMap;
 
 use super::driver::{CUfunction, CUstream, check, resolve};
 use crate::Result;
-use crate::launch::{Launch, MapCopy, MapLayout};
+use crate::plan::launch::{Launch, MapCopy, MapLayout};
 
 /// `CUtensorMap`.
 #[repr(C, align(128))]

@@ -3,6 +3,7 @@
 mod context;
 mod driver;
 mod hopper;
+mod images;
 mod modules;
 mod pool;
 mod properties;
@@ -20,9 +21,9 @@ use self::hopper::HopperApi;
 use self::modules::Modules;
 use self::pool::{Pool, PoolApi};
 use super::{Backend, Identity};
-use crate::arch::Target;
-use crate::launch::{Launch, MapLayout};
-use crate::memory::Ledger;
+use crate::device::arch::Target;
+use crate::device::memory::Ledger;
+use crate::plan::launch::{Launch, MapLayout};
 use crate::{Error, RawStream, Result};
 
 /// One GPU. It lives as long as the process, so each kernel is compiled for it once.
@@ -136,7 +137,7 @@ impl Backend for Cuda {
     }
 
     fn kernel_fingerprint(&self) -> u64 {
-        crate::ptx::fingerprint()
+        crate::backend::cuda::images::fingerprint()
     }
 
     fn create_stream(&self) -> Result<RawStream> {

@@ -9,8 +9,9 @@ use warpweft_kernels::table::{self, Entry};
 
 use super::context::Context;
 use super::driver::{self, CUfunction, call};
-use crate::arch::Target;
-use crate::{Error, Result, ptx};
+use super::images;
+use crate::device::arch::Target;
+use crate::{Error, Result};
 
 /// The driver's compiler runs on the stack of the thread that calls it, and sets no bound on what it needs.
 const COMPILER_STACK_BYTES: usize = 64 << 20;
@@ -76,9 +77,9 @@ impl Modules {
         // SAFETY: a cubin states its size, both strings end in NUL, and the driver writes one handle each time.
         unsafe {
             // A driver that is older than the toolkit refuses its machine code.
-            let cubin = ptx::cubin(entry.name, self.target.arch);
+            let cubin = images::cubin(entry.name, self.target.arch);
             if cubin.is_none_or(|cubin| call!(cuModuleLoadData(&raw mut module, cubin.as_ptr().cast())).is_err()) {
-                let source = ptx::source(entry.name).expect("every row of the table has PTX");
+                let source = images::source(entry.name).expect("every row of the table has PTX");
                 call!(cuModuleLoadData(&raw mut module, source.as_ptr().cast()))?;
             }
             call!(cuModuleGetFunction(&raw mut function, module, name.as_ptr()))?;

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_int};
 
 use super::driver::{Attribute, call};
-use crate::arch::Target;
-use crate::ptx::least_driver;
+use crate::backend::cuda::images::least_driver;
+use crate::device::arch::Target;
 use crate::{Arch, Result, Tier};
 
 pub(super) fn attribute(device: c_int, attribute: Attribute) -> Result<u32> {

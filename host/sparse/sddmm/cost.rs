@@ -6,7 +6,7 @@ use warpweft_kernels::pipeline::sample::{PATCH_COLUMNS, PATCH_ROWS, STEP_BYTES};
 use warpweft_kernels::tile::product::Arithmetic;
 
 use super::tiles::TileKernel;
-use crate::overlap::soft_max;
+use crate::planner::overlap::soft_max;
 
 /// The share of the peak clock that cycles are counted in.
 const CLOCK_RATE: f64 = 0.884;

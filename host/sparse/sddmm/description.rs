@@ -1,6 +1,6 @@
 //! An SDDMM as the user describes it, and as validated.
 
-use crate::ranking::Constraints;
+use crate::planner::ranking::Constraints;
 use crate::sparse::storage::{Matrices, ValueArray};
 use crate::{
     Algorithm, DType, Device, Element, Pattern, Precision, Ranking, Result, SddmmCandidate, SddmmPlan, Spmm, Storage,

@@ -10,9 +10,9 @@ use warpweft_kernels::tile::{dense::Dense, divisor::Divisor};
 
 use super::description::Problem;
 use crate::Result;
-use crate::arch::{SECTOR_BYTES, Target};
-use crate::kernels::{grid_of, newest};
-use crate::launch::{Grid, Queue};
+use crate::device::arch::{SECTOR_BYTES, Target};
+use crate::plan::launch::{Grid, Queue};
+use crate::planner::rows::{grid_of, newest};
 use crate::sparse::storage::Matrices;
 
 /// A lane keeps one running sum, which loses too much if it is longer. Only the largest team may pass this.

@@ -9,7 +9,7 @@ use super::census::{CELL, Census, Count};
 use super::description::Problem;
 use super::gather::Gather;
 use super::tiles::TileKernel;
-use crate::ranking::Constraints;
+use crate::planner::ranking::Constraints;
 use crate::sparse::staging::{self, Staged};
 use crate::{Algorithm, Device, Ranking, Refusal, Result, SddmmPlan, Untyped};
 

@@ -11,8 +11,8 @@ use warpweft_kernels::table::{self, Entry};
 use warpweft_kernels::tile::{dense::Dense, divisor::Divisor, product::Arithmetic};
 
 use super::description::Problem;
-use crate::arch::{MAX_CHAIN_TERMS, Target};
-use crate::launch::{Grid, MapCopy, MapLayout, Queue};
+use crate::device::arch::{MAX_CHAIN_TERMS, Target};
+use crate::plan::launch::{Grid, MapCopy, MapLayout, Queue};
 use crate::sparse::storage::Matrices;
 use crate::{Precision, Result, Tier};
 

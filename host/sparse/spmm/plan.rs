@@ -12,9 +12,9 @@ use warpweft_kernels::tile::{divisor::WideDivisor, real::Scalar};
 
 use super::description::Problem;
 use super::pieces::{Pieces, in_rounds};
-use crate::expectation::{refuse_shared_start, workspace_region};
-use crate::kernels::{grid_of, newest};
-use crate::launch::Queue;
+use crate::plan::expectation::{refuse_shared_start, workspace_region};
+use crate::plan::launch::Queue;
+use crate::planner::rows::{grid_of, newest};
 use crate::sparse::grouping::Grouping;
 use crate::sparse::scratch;
 use crate::sparse::staging::{self, Staged};

@@ -1,0 +1,170 @@
+//! The ways to cut a tensor into one kernel's stripes, and to lay lanes over those.
+
+use std::fmt;
+use std::sync::Arc;
+
+use warpweft_kernels::instr::warp::LANES;
+use warpweft_kernels::ops::conv_depthwise::Spec;
+use warpweft_kernels::ops::conv_depthwise::walk::{Axis, Walk};
+use warpweft_kernels::table::Row;
+use warpweft_kernels::tile::divisor::Divisor;
+
+use crate::Pass;
+use crate::conv::families::gemm::{MAX_REACH, Product, SPATIAL, Slide, View, greatest_common_divisor};
+use crate::conv::problem::{CHANNEL, OUTER};
+
+const WIDE_SPACINGS: [u64; 4] = [4, 8, 16, LANES as u64];
+const LANE_COUNTS: [u64; 3] = [8, 16, LANES as u64];
+
+#[derive(Clone, Debug)]
+pub(super) struct Stripes {
+    pub row: &'static Row<Spec>,
+    pub product: Arc<Product>,
+    /// The stripes' axis and the two others, among the width, height and depth.
+    pub order: [usize; 3],
+    pub walk: Walk,
+    /// The stripes that neighbouring lanes take across the channels.
+    pub lanes: u64,
+}
+
+impl Stripes {
+    /// The choices of an axis, of a spacing along it, and of the lanes across the channels.
+    pub const CHOICES: [usize; 3] = [3, 2 + WIDE_SPACINGS.len() + 1, 1 + LANE_COUNTS.len()];
+
+    /// Whether a kernel can take a product at all.
+    pub fn suit(spec: &Spec, product: &Product) -> bool {
+        spec.channels == 1 || has_runs(product, spec.channels.into())
+    }
+
+    /// The way with these [`Self::CHOICES`], if it is legal, could be the best, and no earlier choice gives it.
+    pub fn new(row: &'static Row<Spec>, product: &Arc<Product>, [place, spacing, lanes]: [usize; 3]) -> Option<Self> {
+        let (spec, striped, mut order) = (&row.spec, striped(product), [0, 1, 2]);
+        let lanes = lane_count(spec, product, lanes)?;
+        order.sort_by_key(|&i| (striped.sizes[SPATIAL[i]] == 1, striped.strides[SPATIAL[i]]));
+        (place == 0 || striped.sizes[SPATIAL[order[place]]] > 1).then_some(())?;
+        order[..=place].rotate_right(1);
+        let spacing = nth_spacing(spec, &product.slides[order[0]], place == 0 && !striped.is_channels_last(), spacing)?;
+        let walk = walk(spec, product, order, spacing, place == 0)?;
+        Some(Self { row, product: product.clone(), order, walk, lanes })
+    }
+
+    /// The striped tensor's channels.
+    pub fn channels(&self) -> u64 {
+        self.product.groups * self.product.columns()
+    }
+
+    /// The tiles that cover them.
+    pub fn tiles(&self) -> u64 {
+        self.channels().div_ceil(self.lanes * u64::from(self.row.spec.channels))
+    }
+
+    /// The stripes of one channel of one image.
+    pub fn count(&self) -> u64 {
+        self.walk.radices.iter().map(|radix| u64::from(radix.get())).product()
+    }
+
+    /// The taps along each axis of the phase that has the most.
+    pub fn taps(&self) -> [u32; 3] {
+        self.walk.axes.map(|axis| axis.window.taps.div_ceil(axis.window.period.get()))
+    }
+
+    /// The classes of taps along the stripe, and the chunks of the largest.
+    pub fn classes_and_chunks(&self) -> [u32; 2] {
+        let (taps, hop) = (self.taps()[0], self.walk.tap_hop);
+        [taps.min(hop), taps.div_ceil(hop).div_ceil(self.row.spec.taps)]
+    }
+}
+
+/// The tensor that stripes lie in.
+pub(super) fn striped(product: &Product) -> &View {
+    if product.pass == Pass::Filter { &product.dense } else { &product.result }
+}
+
+/// Whether each group is one channel, and one access can move `count` of them in every tensor that has stripes.
+fn has_runs(product: &Product, count: u64) -> bool {
+    let filter = &product.dense;
+    (product.channels(), product.columns()) == (1, 1)
+        && product.groups.is_multiple_of(count)
+        && [&product.windowed, striped(product)].iter().all(|view| view.has_channel_runs(count))
+        && (product.pass == Pass::Filter || filter.has_channel_runs(count))
+}
+
+/// The positions from one of a stripe to the next. Lanes fill the gaps if they go along it.
+fn nth_spacing(spec: &Spec, slide: &Slide, lanes_go_along: bool, choice: usize) -> Option<u64> {
+    let dilation = slide.dilation / greatest_common_divisor(slide.phases, slide.dilation);
+    let sliding = dilation / greatest_common_divisor(dilation, slide.stride);
+    let spacing = |choice: usize| match choice {
+        0 => sliding,
+        1 => 1,
+        2 => slide.taps.div_ceil(spec.taps.into()).next_multiple_of(sliding),
+        _ => WIDE_SPACINGS[choice - 3].next_multiple_of(sliding),
+    };
+    (choice < 2 || lanes_go_along)
+        .then(|| spacing(choice))
+        .filter(|&chosen| (0..choice).all(|other| spacing(other) != chosen))
+}
+
+/// The lanes across the channels: all, or one of [`LANE_COUNTS`]. A filter's gradient needs a power of two within a
+/// warp.
+fn lane_count(spec: &Spec, product: &Product, choice: usize) -> Option<u64> {
+    let runs = if striped(product).is_channels_last() {
+        product.groups * product.columns() / u64::from(spec.channels)
+    } else {
+        1
+    };
+    let all = if product.pass == Pass::Filter { runs.next_power_of_two().min(LANES.into()) } else { runs };
+    choice.checked_sub(1).map_or(Some(all), |choice| Some(LANE_COUNTS[choice]).filter(|&lanes| lanes < all))
+}
+
+/// The kernels' form, unless it passes their 32 bits.
+fn walk(spec: &Spec, product: &Product, order: [usize; 3], spacing: u64, residues_first: bool) -> Option<Walk> {
+    let (striped, windowed, size) = (striped(product), &product.windowed, product.windowed.element_bytes);
+    let bytes = |count: u64, step: u64| i32::try_from(count.checked_mul(step)?.checked_mul(size)?).ok();
+    let tap_steps = if product.pass == Pass::Filter { [0; 3] } else { product.tap_steps().1 };
+    let axis = |i: usize| {
+        let (slide, axis) = (&product.slides[i], SPATIAL[i]);
+        let window = slide.for_kernel(i32::try_from(tap_steps[i] * size as i64).ok()?);
+        let positions = slide.positions + u64::from(spec.slots()) * spacing;
+        let reach = positions.saturating_mul(slide.stride * slide.phases).saturating_add(slide.taps * slide.dilation);
+        (reach.max(slide.pixels).max(slide.lower.unsigned_abs()) < MAX_REACH).then_some(())?;
+        Some(Axis {
+            window,
+            dilation: Divisor::new(window.dilation),
+            pixels: slide.pixels as u32,
+            pixel_step: bytes(1, windowed.strides[axis])?,
+            size: striped.sizes[axis] as u32,
+            step: striped.strides[axis].try_into().ok()?,
+        })
+    };
+    let axes @ [along, second, third] = [axis(order[0])?, axis(order[1])?, axis(order[2])?];
+    let (hop, pitch) = (spacing as u32 * along.window.phases.get(), spacing as u32 * along.window.stride);
+    let residues = hop.min(along.size);
+    let [first, second] = if residues_first { [residues, second.size] } else { [second.size, residues] };
+    let slides = pitch.is_multiple_of(along.window.dilation);
+    Some(Walk {
+        axes,
+        radices: [first, second, along.size.div_ceil(hop * spec.length), third.size].map(Divisor::new),
+        residues_first: residues_first.into(),
+        hop: Divisor::new(hop),
+        hop_step: bytes(hop.into(), along.step.into())?,
+        pitch: Divisor::new(pitch),
+        pitch_step: bytes(pitch.into(), windowed.strides[SPATIAL[order[0]]])?,
+        tap_hop: if slides { along.window.taps.min(pitch / along.window.dilation) } else { along.window.taps },
+        has_phases: (product.slides.iter().any(|slide| slide.phases > 1)).into(),
+    })
+}
+
+/// The windowed operand's strides along images, groups, and a group's channels.
+pub(super) fn windowed_steps(view: &View) -> [u64; 3] {
+    [view.strides[OUTER], view.group_step, view.strides[CHANNEL]]
+}
+
+impl fmt::Display for Stripes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: along the {}", self.row.entry.name, ["width", "height", "depth"][self.order[0]])?;
+        if self.walk.hop.get() > 1 {
+            write!(f, " in hops of {}", self.walk.hop.get())?;
+        }
+        if self.lanes > 1 { write!(f, ", {} lanes across channels", self.lanes) } else { Ok(()) }
+    }
+}

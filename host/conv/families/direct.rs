@@ -1,0 +1,132 @@
+//! Recipes for the general kernel, which takes every legal problem.
+
+use std::fmt;
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::conv_direct::{Axis, Params, Spec, Steps};
+use warpweft_kernels::table::{Entry, Row, conv_direct::ROWS};
+use warpweft_kernels::tile::divisor::WideDivisor;
+
+use crate::conv::planner::recipe::{Family, Recipe};
+use crate::conv::planner::search::{Cost, Search};
+use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
+use crate::device::arch::Target;
+use crate::plan::launch::{Grid, Queue};
+use crate::{Algorithm, Pass, RawOperands, Result};
+
+pub(in crate::conv) const FAMILY: Family =
+    Family { name: "conv_direct", algorithm: Algorithm::Direct, passes: &[Pass::Forward, Pass::Data], search };
+
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+    let mut rows = search.draft();
+    for row in ROWS.iter().filter(|row| row.spec.dtype == problem.dtype) {
+        rows.offer(Cost::of_us(estimate_us(row, problem, target)), row);
+    }
+    search.adopt(rows, |row| Some(Direct::new(row, problem)));
+    Ok(())
+}
+
+#[derive(Debug)]
+struct Direct {
+    row: &'static Row<Spec>,
+    /// All but the operands.
+    params: Params,
+}
+
+impl Direct {
+    fn new(row: &'static Row<Spec>, problem: &Problem) -> Self {
+        let [input, filter, output] = problem.operands();
+        let backward = problem.ordinary_pass() == Pass::Data;
+        let [group_inputs, group_outputs] = [input, output].map(|tensor| tensor.sizes[CHANNEL] / problem.groups);
+        let axes = std::array::from_fn(|i| {
+            let axis = problem.axes[i];
+            Axis {
+                output: WideDivisor::new(output.sizes[WIDTH + i]),
+                input: input.sizes[WIDTH + i],
+                // Without an input there is nothing to sum, however many taps there are.
+                taps: if input.span == 0 { 0 } else { axis.taps },
+                stride: WideDivisor::new(axis.stride),
+                dilation: axis.dilation,
+                padding_before: axis.before,
+                input_step: input.step(WIDTH + i),
+                filter_step: filter.step(WIDTH + i),
+                output_step: output.step(WIDTH + i),
+            }
+        });
+        let steps = |tensor: &Tensor| Steps { outer: tensor.step(OUTER), channel: tensor.step(CHANNEL) };
+        let runs_per_group = group_outputs.div_ceil(row.spec.channels.into());
+        let (runs, pixels) = (runs_per_group * problem.groups, output.elements() / output.sizes[CHANNEL]);
+        // Neighbouring threads share weights if they differ in pixel, which beats coalescing unless a group is thin.
+        let across_channels = output.strides[CHANNEL] == 1 && group_inputs < 8;
+        let params = Params {
+            axes,
+            input_steps: steps(input),
+            filter_steps: if backward {
+                Steps { outer: filter.step(CHANNEL), channel: filter.step(OUTER) }
+            } else {
+                steps(filter)
+            },
+            filter_group_step: if problem.groups > 1 { problem.group_outputs() * filter.step(OUTER) } else { 0 },
+            backward: backward.into(),
+            output_steps: steps(output),
+            group_inputs,
+            group_outputs,
+            runs_per_group: WideDivisor::new(runs_per_group),
+            items: runs * pixels,
+            inner: WideDivisor::new(if across_channels { runs } else { pixels }),
+            across_channels: across_channels.into(),
+            ..Params::zeroed()
+        };
+        Self { row, params }
+    }
+}
+
+/// The kernel is bound by its loads or, with few items, by the latency of one thread's chain of them. With few terms,
+/// most of its time goes on finding each item and storing its channels.
+fn estimate_us(row: &Row<Spec>, problem: &Problem, target: &Target) -> f64 {
+    const LAUNCH_US: f64 = 3.0;
+    /// What a multiprocessor gets through.
+    const LOADS_PER_CYCLE: f64 = 10.1;
+    /// What it spends on an item, and on each of its channels.
+    const ITEM_CYCLES: f64 = 5.54;
+    const CHANNEL_CYCLES: f64 = 1.19;
+    /// What a lone thread spends on a term, and on each of its loads.
+    const TERM_CYCLES: f64 = 39.6;
+    const LOAD_CYCLES: f64 = 7.92;
+    let ([input, _, output], channels) = (problem.operands(), row.spec.channels);
+    let runs = (output.sizes[CHANNEL] / problem.groups).div_ceil(channels.into()) * problem.groups;
+    let items = (runs * (output.elements() / output.sizes[CHANNEL])) as f64 / f64::from(target.multiprocessors);
+    let (terms, loads) = ((problem.taps() * (input.sizes[CHANNEL] / problem.groups)) as f64, f64::from(channels + 1));
+    let term_cycles = (items * loads / LOADS_PER_CYCLE).max(TERM_CYCLES + loads * LOAD_CYCLES);
+    let cycles = (terms + 1.0) * term_cycles + items * (ITEM_CYCLES + CHANNEL_CYCLES * f64::from(channels));
+    LAUNCH_US + cycles / target.cycles_per_us
+}
+
+impl fmt::Display for Direct {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.row.entry.name)
+    }
+}
+
+impl Recipe for Direct {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Direct
+    }
+
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![&self.row.entry]
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let params = Params {
+            input: Global::new(operands.input),
+            filter: Global::new(operands.filter),
+            epilogue: operands.epilogue(self.row.spec.dtype),
+            ..self.params
+        };
+        let blocks = params.items.div_ceil(self.row.entry.threads.into()).min(Grid::MAX_BLOCKS.into());
+        // SAFETY: the parameters describe the problem, whose operands the caller vouches for.
+        unsafe { queue.launch(&self.row.entry, Grid::of(blocks as u32), &params) }
+    }
+}

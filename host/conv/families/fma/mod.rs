@@ -1,0 +1,171 @@
+//! Recipes for the implicit GEMM on FMA units.
+
+mod cost;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::conv_fma::{Params, STEP, Spec};
+use warpweft_kernels::pipeline::destination::Destination;
+use warpweft_kernels::table::{Entry, Row, conv_fma::ROWS};
+
+use self::cost::{estimate_us, floor_us};
+use crate::conv::families::gemm::{
+    Gathering, MAX_COUNT, Product, SPATIAL, View, destination, part_counts, schedule, tile_count,
+};
+use crate::conv::families::part_sum::PartSum;
+use crate::conv::planner::recipe::{Family, Recipe, decline_unless};
+use crate::conv::planner::search::{Cost, Search};
+use crate::conv::problem::{CHANNEL, OUTER, Problem, axes_of};
+use crate::device::arch::Target;
+use crate::plan::launch::{Grid, Queue};
+use crate::{Algorithm, Layout, Pass, RawOperands, Result};
+
+/// The most products that a thread adds in one chain.
+const MAX_CHAIN: u32 = 1 << 14;
+
+pub(in crate::conv) const FAMILY: Family = Family {
+    name: "conv_fma",
+    algorithm: Algorithm::ImplicitGemm,
+    passes: &[Pass::Forward, Pass::Data, Pass::Filter],
+    search,
+};
+
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+    let rows = ROWS.iter().filter(|row| row.spec.dtype == problem.dtype);
+    let narrowest = rows.clone().map(|row| row.spec.tile()[1]).min().unwrap_or(0);
+    if !search.wants(Cost::of_us(floor_us(problem, narrowest, target))) {
+        return Ok(());
+    }
+
+    let product = Arc::new(Product::new(problem)?);
+    product.check_rows()?;
+    let gathering = Gathering::new(&product, 1, 1, false)?;
+    let steps = [gathering.longest_sum.div_ceil(STEP.into()), (MAX_CHAIN / product.chain_divisor / STEP).into()];
+    let mut ways = search.draft();
+    for row in rows {
+        let resident = target.resident_blocks(&row.entry, row.spec.shared_bytes().into());
+        let Some(tiles) = tile_count(&product, &gathering, row.spec.tile()) else { continue };
+        let cost = |parts: u64| {
+            let tiles = tiles.checked_mul(parts).filter(|&tiles| tiles <= MAX_COUNT)? as u32;
+            let steps = (gathering.mean_sum / parts as f64 / f64::from(STEP)).ceil();
+            let sum =
+                if has_parts(&product, parts) { PartSum::cost(&product, parts, target)? } else { Cost::default() };
+            Some(sum + Cost::of_us(estimate_us(&row.spec, &product, [tiles, resident], steps, target)))
+        };
+        for parts in part_counts(steps, tiles, target.multiprocessors.into(), resident.into()) {
+            cost(parts).inspect(|&cost| ways.offer(cost, (row, parts)));
+        }
+    }
+    let is_built = search.adopt(ways, |(row, parts)| Fma::new(row, &product, &gathering, parts, target));
+    decline_unless!(is_built, "its tiles or parts pass its 32-bit counts, or the result's taps have three strides");
+    Ok(())
+}
+
+#[derive(Debug)]
+struct Fma {
+    row: &'static Row<Spec>,
+    product: Arc<Product>,
+    /// Without the operands.
+    params: Params,
+    sum: Option<PartSum>,
+}
+
+impl Fma {
+    fn new(
+        row: &'static Row<Spec>,
+        product: &Arc<Product>,
+        gathering: &Gathering,
+        parts: u64,
+        target: &Target,
+    ) -> Option<Self> {
+        let (tile, sums_positions) = (row.spec.tile(), product.pass == Pass::Filter);
+        let resident = target.resident_blocks(&row.entry, row.spec.shared_bytes().into());
+        let part_length = gathering.longest_sum.div_ceil(parts).next_multiple_of(STEP.into());
+        let schedule = schedule(product, gathering, tile, target.multiprocessors * resident, [parts, part_length])?;
+
+        let has_parts = has_parts(product, parts);
+        let by_channels = match product.pass {
+            Pass::Filter => product.with_taps_in_channels().is_none(),
+            _ => product.result.is_channels_last(),
+        };
+        let order = axes_of(if by_channels { Layout::ChannelsLast } else { Layout::ChannelsFirst });
+        let (written, sum) = match has_parts {
+            true => (&product.with_packed_result(order), Some(PartSum::new(product, order, parts, target)?)),
+            false => (&**product, None),
+        };
+
+        // Lanes follow memory, along the reduction if that is closer than across it.
+        let (windowed, dense) = (&product.windowed, &product.dense);
+        let lanes_go_along = match product.pass {
+            Pass::Filter => [!windowed.is_channels_last(), !dense.is_channels_last()],
+            _ => [windowed.is_channels_last(), !has_columns_closest(dense)],
+        };
+        let taps_innermost = if sums_positions { !by_channels } else { !windowed.is_channels_last() };
+        let destination = match (sums_positions && taps_innermost).then(|| written.with_taps_in_channels()).flatten() {
+            Some(flat) => destination(&flat, flat.channels(), tile[0]),
+            None => destination(written, gathering.line, tile[0]),
+        };
+        let params = Params {
+            destination: destination?,
+            gather: gathering.windowed,
+            dense_steps: gathering.dense,
+            schedule,
+            channel_step: windowed.strides[CHANNEL] as u32,
+            sums_positions: sums_positions.into(),
+            taps_innermost: taps_innermost.into(),
+            lanes_go_along: lanes_go_along.map(u32::from),
+            lanes_go_down: (sums_positions || !by_channels).into(),
+            part_step: if has_parts { (product.result.elements() * product.groups) as u32 } else { 0 },
+            ..Params::zeroed()
+        };
+        Some(Self { row, product: product.clone(), params, sum })
+    }
+}
+
+/// Whether the sums go through the workspace. The kernel writes only its operands' type.
+fn has_parts(product: &Product, parts: u64) -> bool {
+    parts > 1 || product.result_dtype != product.dtype
+}
+
+/// Whether a filter's columns lie closer together than its taps and its channels.
+fn has_columns_closest(filter: &View) -> bool {
+    let mut others = SPATIAL.into_iter().chain([CHANNEL]).filter(|&axis| filter.sizes[axis] > 1);
+    others.all(|axis| filter.strides[OUTER] < filter.strides[axis])
+}
+
+impl fmt::Display for Fma {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.row.entry.name)?;
+        self.sum.map_or(Ok(()), |sum| write!(f, ", {sum}"))
+    }
+}
+
+impl Recipe for Fma {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::ImplicitGemm
+    }
+
+    fn kernels(&self) -> Vec<&'static Entry> {
+        [&self.row.entry].into_iter().chain(self.sum.map(|sum| sum.entry)).collect()
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.sum.map_or(0, |sum| sum.workspace_bytes())
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let [windowed, dense] = self.product.addresses(operands).map(Global::new);
+        let output = if self.sum.is_some() { operands.workspace } else { operands.output };
+        let epilogue = RawOperands { output, ..*operands }.epilogue(self.product.dtype);
+        let destination = Destination { epilogue, plain: operands.is_plain().into(), ..self.params.destination };
+        let grid = Grid { shared_bytes: self.row.spec.shared_bytes(), ..Grid::of(self.params.schedule.tiles) };
+        // SAFETY: the parameters describe the product, every part is written, and the caller vouches for the operands.
+        unsafe {
+            queue.launch(&self.row.entry, grid, &Params { destination, windowed, dense, ..self.params })?;
+            self.sum.map_or(Ok(()), |sum| sum.enqueue(queue, operands))
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! What the implicit matrix products of all tiers share: a pass as a [`Product`], copies of the operands that a kernel
+//! cannot read in place, and the way from its sums to the result.
+
+mod bundle;
+mod destination;
+mod fold;
+mod gather;
+mod product;
+mod schedule;
+mod sink;
+mod slide;
+mod split;
+mod staging;
+mod view;
+mod weave;
+
+use std::fmt::{self, Debug, Display};
+use std::sync::Arc;
+
+use warpweft_kernels::pipeline::{destination::Destination, partials::Partials};
+use warpweft_kernels::table::Entry;
+use warpweft_kernels::tile::divisor::Divisor;
+
+use self::bundle::Bundling;
+pub(in crate::conv) use self::destination::destination;
+pub(in crate::conv) use self::gather::Gathering;
+pub(in crate::conv) use self::product::Product;
+pub(in crate::conv) use self::schedule::{part_counts, schedule, tile_count};
+pub(in crate::conv) use self::sink::{Outlet, Outline, Sink};
+pub(in crate::conv) use self::slide::{Slide, greatest_common_divisor};
+pub(in crate::conv) use self::split::SPLIT_LAUNCH_US;
+pub(in crate::conv) use self::staging::Runs;
+pub(in crate::conv) use self::view::{RUN_BYTES, SPATIAL, View};
+use crate::conv::planner::recipe::Recipe;
+use crate::conv::planner::search::{Offer, Search};
+use crate::conv::problem::Problem;
+use crate::device::arch::Target;
+use crate::plan::launch::Queue;
+use crate::{Algorithm, RawOperands, Result};
+
+/// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
+pub(in crate::conv) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
+
+/// The most pixels along a padded axis of a direct kernel, whose coordinates and their differences are `i32`s.
+pub(in crate::conv) const MAX_REACH: u64 = 1 << 29;
+
+/// The kernels' form of a count from 1 to [`Divisor::MAX`].
+pub(in crate::conv) fn divisor(count: u64) -> Divisor {
+    Divisor::new(count.try_into().expect("the count was checked"))
+}
+
+/// The launch that multiplies. It prints as the kernel's name and the choices made for it.
+pub(in crate::conv) trait MainLaunch: Debug + Display + Send + Sync + 'static {
+    fn entry(&self) -> &'static Entry;
+
+    /// # Safety
+    ///
+    /// The run's addresses hold the product's operands, its result and its partial sums.
+    unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()>;
+}
+
+/// What changes from one run of a [`MainLaunch`] to the next.
+pub(in crate::conv) struct Run {
+    /// The address of [`Product::windowed`].
+    pub windowed: u64,
+    /// The address of [`Product::dense`].
+    pub dense: u64,
+    pub destination: Destination,
+    pub partials: Partials,
+}
+
+/// Searches a family's ways to run a problem, given how to search those for any one product.
+pub(in crate::conv) fn search(
+    problem: &Problem,
+    target: &Target,
+    search: &mut Search,
+    of_product: impl Fn(&Product, &mut Search) -> Result<(), String>,
+) -> Result<(), String> {
+    // Bundles come first, as they are usually faster and so rule the rest out.
+    for (bundling, bundles) in Bundling::all(problem, target) {
+        let mut products = search.part(bundling.cost, 1);
+        let _declined = search_as_grouped(&bundles, &mut products, &of_product);
+        products.into_offers().for_each(|product| bundling.offer_around(product, search));
+    }
+    search_as_grouped(problem, search, &of_product)
+}
+
+fn search_as_grouped(
+    problem: &Problem,
+    search: &mut Search,
+    of_product: impl Fn(&Product, &mut Search) -> Result<(), String>,
+) -> Result<(), String> {
+    let product = Product::new(problem)?;
+    product.check_rows()?;
+    let mut plain = search.draft();
+    for form in [product.with_folded_phases(), product.with_woven_columns(), product.woven()].iter().flatten() {
+        let _declined = of_product(form, &mut plain);
+    }
+    if plain.is_empty() {
+        return product.search_each_form(search, of_product);
+    }
+
+    // Those forms need a straight way beside them, however slow it is.
+    let mut straight = search.afresh();
+    product.search_each_form(&mut straight, of_product)?;
+    let fitting = straight.best().map(|offer| offer.way.clone());
+    let offers: Vec<_> = straight.into_offers().collect();
+    let fused = fitting.or_else(|| Some(offers.first()?.way.clone()));
+    offers.into_iter().for_each(|Offer { cost, way }| search.offer(cost, way));
+    search.adopt(plain, |plain| Some(Either { plain, fused: fused.clone()? }));
+    Ok(())
+}
+
+/// The recipe that stages the product's operands, runs `main`, and adds up its parts.
+#[derive(Debug)]
+pub(in crate::conv) struct Gemm<M> {
+    pub product: Arc<Product>,
+    pub sink: Sink,
+    pub main: M,
+}
+
+impl<M: MainLaunch> Display for Gemm<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}{}", self.main, self.product.form(), self.sink, self.product.staging)
+    }
+}
+
+impl<M: MainLaunch> Recipe for Gemm<M> {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::ImplicitGemm
+    }
+
+    fn kernels(&self) -> Vec<&'static Entry> {
+        self.product.staging.kernels().into_iter().chain([self.main.entry()]).chain(self.sink.kernel()).collect()
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.product.staging.cost().bytes + self.sink.workspace_bytes()
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let staging = &self.product.staging;
+        let (destination, partials) = self.sink.targets(operands, operands.workspace + staging.cost().bytes);
+        // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
+        unsafe {
+            let [windowed, dense] = staging.enqueue(queue, self.product.addresses(operands), operands.workspace)?;
+            let run = Run { windowed, dense, destination, partials };
+            self.main.enqueue(queue, &run)?;
+            self.sink.enqueue(queue, &run, operands.output)
+        }
+    }
+}
+
+/// A woven product is rounded before it reaches the result, and one with folded phases has other channels than the
+/// bias. So a run with an epilogue goes the straight way instead.
+#[derive(Debug)]
+struct Either {
+    plain: Arc<dyn Recipe>,
+    fused: Arc<dyn Recipe>,
+}
+
+impl Display for Either {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(&self.plain, f)
+    }
+}
+
+impl Recipe for Either {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::ImplicitGemm
+    }
+
+    fn kernels(&self) -> Vec<&'static Entry> {
+        [self.plain.kernels(), self.fused.kernels()].concat()
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.plain.workspace_bytes().max(self.fused.workspace_bytes())
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { if operands.is_plain() { &self.plain } else { &self.fused }.enqueue(queue, operands) }
+    }
+}

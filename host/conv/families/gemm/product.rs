@@ -1,0 +1,299 @@
+//! A pass of a convolution as a matrix product.
+
+use warpweft_kernels::instr::mma::Format;
+use warpweft_kernels::pipeline::window::Window;
+
+use super::fold::Unfolded;
+use super::staging::{Runs, Staging};
+use super::view::SPATIAL;
+use super::{MAX_COUNT, Slide, View};
+use crate::conv::planner::recipe::decline_unless;
+use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
+use crate::device::arch::Target;
+use crate::{DType, Pass, Precision, RawOperands};
+
+/// For each group, the product of a `windowed` operand, gathered tap by tap, and a `dense` one.
+///
+/// | Pass | Windowed | Dense | Rows | Reduction | Columns |
+/// |---|---|---|---|---|---|
+/// | Forward | input | filter | positions | taps, input channels | output channels |
+/// | Data | output's gradient | filter | phases, positions | taps, output channels | input channels |
+/// | Filter | input | output's gradient | taps, input channels | positions | output channels |
+///
+/// No operand is empty, and every count along one axis of the product or of a view is at most [`MAX_COUNT`].
+#[derive(Clone, Debug)]
+pub(in crate::conv) struct Product {
+    /// The pass of the ordinary convolution.
+    pub pass: Pass,
+    /// The operands' type.
+    pub dtype: DType,
+    pub groups: u64,
+    /// Width, height and depth. Where nothing but the order of the pixels matters, they are all along the width.
+    pub slides: [Slide; 3],
+    pub windowed: View,
+    /// A filter has the product's columns as its outer axis.
+    pub dense: View,
+    pub result: View,
+    pub result_dtype: DType,
+    pub staging: Staging,
+    /// As [`Problem::chain_divisor`].
+    pub chain_divisor: u32,
+    pub precision: Precision,
+    /// Whether it holds only the phases up to the last with taps, which a second launch weaves into the result.
+    pub(super) is_woven: bool,
+    /// The real result, if all phases count as columns here.
+    pub(super) unfolded: Option<Unfolded>,
+    /// Whether the taps along the width count as channels.
+    pub(super) is_folded: bool,
+    /// Whether a run's `filter` is the windowed operand.
+    pub(super) swapped: bool,
+}
+
+impl Product {
+    /// The product of the operands where they are.
+    pub fn new(problem: &Problem) -> Result<Self, String> {
+        decline_unless!(problem.operands().iter().all(|tensor| tensor.span > 0), "an operand is empty");
+
+        let (pass, groups, size) = (problem.ordinary_pass(), problem.groups, problem.element_bytes());
+        let [input, output] = [&problem.input, &problem.output].map(|tensor| View::of(tensor, CHANNEL, groups, size));
+        let filter = View::of(&problem.filter, OUTER, groups, size);
+        let [windowed, dense, result] = match pass {
+            Pass::Forward => [input, filter, output],
+            Pass::Data => [output, filter.exchanged(OUTER, CHANNEL), input],
+            Pass::Filter => [input, output, filter],
+        };
+        let names = problem.pass.operand_names();
+        let swapped = problem.swaps_operands();
+        let product = Self {
+            pass,
+            dtype: problem.dtype,
+            groups,
+            slides: problem.axes.each_ref().map(if pass == Pass::Data { Slide::backward } else { Slide::forward }),
+            windowed,
+            dense,
+            result: View { element_bytes: problem.result_dtype.size() as u64, ..result },
+            result_dtype: problem.result_dtype,
+            staging: Staging::none(if swapped { [names[1], names[0]] } else { [names[0], names[1]] }),
+            chain_divisor: problem.chain_divisor,
+            precision: problem.precision,
+            is_woven: false,
+            unfolded: None,
+            is_folded: false,
+            swapped,
+        };
+        product.check_counts().map(|()| product.without_skipped_pixels().merged())
+    }
+
+    /// The same product, with each operand that has some [`Runs`] copied into the workspace in that form.
+    pub fn staged(&self, runs: [Option<Runs>; 2], target: &Target) -> Result<Self, String> {
+        let (staging, [windowed, dense]) = self.staging.of([self.windowed, self.dense], runs, self.groups, target)?;
+        Ok(Self { windowed, dense, staging, ..*self }.merged())
+    }
+
+    /// The same product, with axes of its dense operand merged.
+    pub fn with_dense(&self, dense: View) -> Self {
+        Self { dense, ..self.clone() }
+    }
+
+    /// A filter gradient's result as that of a pointwise filter, if the taps of all its channels are evenly spaced.
+    pub fn with_taps_in_channels(&self) -> Option<Self> {
+        let result = self.result.merged(&[WIDTH, WIDTH + 1, WIDTH + 2, CHANNEL])?.exchanged(WIDTH, CHANNEL);
+        let mut flat = Self { result, slides: [Slide::pointwise(1); 3], ..self.clone() };
+        flat.windowed.sizes[CHANNEL] = result.sizes[CHANNEL];
+        Some(flat)
+    }
+
+    /// Whether its phases alternate along a line that is contiguous in the result.
+    fn has_alternating_phases(&self) -> bool {
+        self.slides[0].phases > 1 && self.result.strides[WIDTH] == 1
+    }
+
+    /// The same product woven, if it has such phases.
+    pub(super) fn woven(&self) -> Option<Self> {
+        self.has_alternating_phases().then(|| Self { is_woven: true, ..self.clone() })
+    }
+
+    fn check_counts(&self) -> Result<(), String> {
+        let along_axes = |count: fn(&Slide) -> u64| self.slides.iter().map(count).max().unwrap_or(0);
+        let phases = along_axes(|slide| slide.phases);
+        decline_unless!(phases <= Slide::MAX_PHASES, "the stride is {phases}, and it allows {}", Slide::MAX_PHASES);
+
+        let span = |slide: &Slide| {
+            let walked = slide.positions.saturating_mul(slide.stride).saturating_add(slide.taps * slide.dilation);
+            walked.max(slide.pixels).saturating_add(slide.lower.unsigned_abs())
+        };
+        for (what, count) in [
+            ("images", self.images()),
+            ("channels", self.groups * self.channels().max(self.columns())),
+            ("taps", self.taps()),
+            ("pixels along a padded axis", along_axes(span)),
+        ] {
+            decline_unless!(count <= MAX_COUNT, "there are {count} {what}, and it counts to {MAX_COUNT}");
+        }
+        Ok(())
+    }
+
+    /// Checks the counts that run over all images, as the rows of a matrix do.
+    pub fn check_rows(&self) -> Result<(), String> {
+        let pixels = self.windowed.elements() / self.channels();
+        for (what, count) in [("positions", self.positions().saturating_mul(self.phases())), ("pixels", pixels)] {
+            decline_unless!(count <= MAX_COUNT, "there are {count} {what}, and it counts to {MAX_COUNT}");
+        }
+        Ok(())
+    }
+
+    /// Turns the stride of an axis with one tap into one in memory, so that no copy moves pixels that nothing reads.
+    fn without_skipped_pixels(mut self) -> Self {
+        for (slide, axis) in self.slides.iter_mut().zip(SPATIAL) {
+            if slide.taps == 1 && slide.lower == 0 && slide.stride > 1 {
+                self.windowed = self.windowed.subsampled(axis, slide.stride);
+                (slide.pixels, slide.stride) = (self.windowed.sizes[axis], 1);
+            }
+        }
+        self
+    }
+
+    /// Puts a pointwise product's pixels on one line for each image or, if they are evenly spaced, for all.
+    fn merged(mut self) -> Self {
+        if !self.slides.iter().all(Slide::is_pointwise) || self.unfolded.is_some() {
+            return self;
+        }
+        for axes in [&SPATIAL[..], &[WIDTH, OUTER]] {
+            let other = if self.pass == Pass::Filter { &mut self.dense } else { &mut self.result };
+            let windowed = self.windowed.merged(axes).filter(|view| view.sizes[WIDTH] <= MAX_COUNT);
+            let Some(both) = windowed.zip(other.merged(axes)) else { break };
+            (self.windowed, *other) = both;
+            self.slides = SPATIAL.map(|axis| Slide::pointwise(self.windowed.sizes[axis]));
+        }
+        self
+    }
+
+    /// The addresses of the windowed and the dense operand, before any staging.
+    pub fn addresses(&self, operands: &RawOperands) -> [u64; 2] {
+        if self.swapped { [operands.filter, operands.input] } else { [operands.input, operands.filter] }
+    }
+
+    /// A clause for a recipe's description that tells a folded product from the other.
+    pub fn form(&self) -> &'static str {
+        if self.is_folded { ", width folded" } else { "" }
+    }
+
+    /// What the tensor cores see.
+    pub fn format(&self) -> Format {
+        match self.dtype {
+            DType::Bf16 => Format::Bf16,
+            DType::F16 => Format::F16,
+            _ => Format::Tf32,
+        }
+    }
+
+    /// The spatial axes up to the last that does anything.
+    pub fn rank(&self) -> usize {
+        self.slides.iter().rposition(|slide| *slide != Slide::pointwise(1)).map_or(1, |last| last + 1)
+    }
+
+    pub fn images(&self) -> u64 {
+        self.windowed.sizes[OUTER]
+    }
+
+    /// The windowed operand's channels in a group.
+    pub fn channels(&self) -> u64 {
+        self.windowed.sizes[CHANNEL]
+    }
+
+    /// The columns of a group.
+    pub fn columns(&self) -> u64 {
+        self.result.sizes[self.column_axis()]
+    }
+
+    /// The result's axis of columns, which the groups divide.
+    pub fn column_axis(&self) -> usize {
+        if self.pass == Pass::Filter { OUTER } else { CHANNEL }
+    }
+
+    /// The same product, whose result is packed with its axes in this order, innermost first.
+    pub fn with_packed_result(&self, order: [usize; 5]) -> Self {
+        let (mut sizes, axis) = (self.result.sizes, self.column_axis());
+        sizes[axis] *= self.groups;
+        let result = View::of(&Tensor::packed_in_order(sizes, order), axis, self.groups, self.result.element_bytes);
+        Self { result, ..self.clone() }
+    }
+
+    /// The taps of all phases.
+    pub fn taps(&self) -> u64 {
+        self.slides.iter().map(|slide| slide.taps).product()
+    }
+
+    /// The positions of one phase, over all images.
+    pub fn positions(&self) -> u64 {
+        self.images() * self.slides.iter().map(|slide| slide.positions).product::<u64>()
+    }
+
+    /// The phases that it holds along each axis. None of them is without pixels.
+    pub fn phases_by_axis(&self) -> [u64; 3] {
+        let phases = |slide: &Slide| if self.is_woven { slide.phases_with_taps() } else { slide.phases };
+        std::array::from_fn(|i| phases(&self.slides[i]).min(self.result.sizes[WIDTH + i]))
+    }
+
+    /// Whether each tap is in some phase that it holds.
+    pub fn has_every_tap(&self) -> bool {
+        self.slides.iter().zip(self.phases_by_axis()).all(|(slide, phases)| slide.phases_with_taps() <= phases)
+    }
+
+    /// Whether it is a filter's gradient whose channels are not contiguous, as in a channels-first one of several taps.
+    pub(super) fn has_taps_closest(&self) -> bool {
+        self.pass == Pass::Filter && self.result.strides[CHANNEL] > 1
+    }
+
+    /// The phases that it holds.
+    pub fn phases(&self) -> u64 {
+        self.phases_by_axis().iter().product()
+    }
+
+    /// The rows of one phase, if a line of positions, or a filter gradient's band of channels, takes `line` of them.
+    pub fn rows(&self, line: u64) -> u64 {
+        let lines = match self.pass {
+            Pass::Filter => self.channels().div_ceil(line) * self.taps(),
+            _ => self.positions() / self.slides[0].positions,
+        };
+        lines.saturating_mul(line)
+    }
+
+    /// The bytes of the two operands, and of the result.
+    pub fn bytes_read_and_written(&self) -> [f64; 2] {
+        [self.windowed.bytes(self.groups) + self.dense.bytes(self.groups), self.result.bytes(self.groups)]
+    }
+
+    /// A time that kernels on tensor cores spend at least, besides that of a plain product: on copying a windowed operand
+    /// whose channels are apart, and on weaving phases or storing between those of others.
+    pub fn detours_us(&self, target: &Target) -> f64 {
+        let is_copied = !self.windowed.has_runs_along(CHANNEL) && !self.slides.iter().all(Slide::is_pointwise);
+        let is_interleaved = self.is_woven || self.has_alternating_phases();
+        let bytes =
+            |happens: bool, view: &View, passes: f64| if happens { passes * view.bytes(self.groups) } else { 0.0 };
+        (bytes(is_copied, &self.windowed, 2.0) + bytes(is_interleaved, &self.result, 1.5)) / target.bytes_per_us
+    }
+
+    /// The elements from a filter's start to its first tap in the window's order, and from each to the next.
+    pub fn tap_steps(&self) -> (u64, [i64; 3]) {
+        let steps = SPATIAL.map(|axis| self.dense.strides[axis] as i64);
+        if self.pass != Pass::Data {
+            return (0, steps);
+        }
+        (
+            SPATIAL.iter().map(|&axis| (self.dense.sizes[axis] - 1) * self.dense.strides[axis]).sum(),
+            steps.map(|step| -step),
+        )
+    }
+
+    /// The kernels' form of the slides. It counts a filter's taps as [`View::flattened`] does.
+    pub fn window(&self) -> Window {
+        let (first_tap, mut step) = if self.pass == Pass::Data { (self.taps() as u32 - 1, -1) } else { (0, 1) };
+        let axes = self.slides.map(|slide| {
+            let axis = slide.for_kernel(step);
+            step *= slide.taps as i32;
+            axis
+        });
+        Window { axes, first_tap, has_phases: self.slides.iter().any(|slide| slide.phases > 1).into() }
+    }
+}

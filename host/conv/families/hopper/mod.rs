@@ -1,0 +1,151 @@
+//! Recipes for Hopper's implicit GEMM.
+
+mod cost;
+mod forms;
+mod lowering;
+mod maps;
+mod room;
+mod tiling;
+
+use std::fmt;
+
+use bytemuck::Zeroable;
+use warpweft_kernels::ops::conv_hopper::Params;
+use warpweft_kernels::table::{Entry, conv_hopper::ROWS};
+use warpweft_kernels::tile::product::Arithmetic;
+
+use self::cost::{Profile, Work};
+use self::lowering::Lowering;
+use self::tiling::{Tiling, sharings};
+use crate::conv::families::gemm::{self, Gemm, MainLaunch, Outlet, Product, Run, Sink};
+use crate::conv::planner::recipe::{Family, decline_unless};
+use crate::conv::planner::search::{Cost, Search};
+use crate::conv::problem::Problem;
+use crate::device::arch::Target;
+use crate::plan::launch::{Grid, MapLayout, Queue};
+use crate::{Algorithm, Pass, Result, Tier};
+
+/// The kernels and lowerings whose tilings a quick search estimates, at most.
+const SCREENED: usize = 8;
+/// The least share of its rough time that an estimate is expected to have.
+const OPTIMISM: f64 = 0.9;
+
+pub(in crate::conv) const FAMILY: Family = Family {
+    name: "conv_hopper",
+    algorithm: Algorithm::ImplicitGemm,
+    passes: &[Pass::Forward, Pass::Data, Pass::Filter],
+    search,
+};
+
+fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+    target.admit(Tier::Sm90a)?;
+    let arithmetic = problem.tensor_core_arithmetic()?;
+    gemm::search(problem, target, search, |product, search| search_product(product, arithmetic, target, search))
+}
+
+fn search_product(
+    product: &Product,
+    arithmetic: Arithmetic,
+    target: &Target,
+    search: &mut Search,
+) -> Result<(), String> {
+    let kind = (product.format(), arithmetic);
+    let rows: Vec<_> = ROWS.iter().filter(|row| (row.spec.format, row.spec.arithmetic) == kind).collect();
+    let widths =
+        rows.iter().fold([u32::MAX, 0], |[least, most], row| [least.min(row.spec.columns), most.max(row.spec.columns)]);
+    let floor = Cost::of_us(cost::floor_us(product, arithmetic, widths, target));
+    if !search.wants(floor + Cost::of_us(product.detours_us(target))) {
+        return Ok(());
+    }
+
+    let lowerings = forms::lowerings(product, target)?;
+    let profiled =
+        lowerings.iter().filter(|it| search.wants(floor + it.product.staging.cost())).filter_map(|lowering| {
+            let outlet = Outlet::new(&lowering.product, lowering.row_line(), target)?;
+            Some((lowering, Profile::new(lowering, &outlet, target), outlet))
+        });
+    let (profiled, mut tilings): (Vec<_>, _) = (profiled.collect(), search.draft());
+    let mut choices = Vec::with_capacity(2 * rows.len() * profiled.len());
+    for form @ (lowering, profile, _) in &profiled {
+        for (row, takes_turns) in
+            rows.iter().flat_map(|&row| sharings(&row.spec).iter().map(move |&turns| (row, turns)))
+        {
+            let rough = Cost::of_us(profile.rough_us(&row.spec, takes_turns, lowering, target));
+            choices.push((lowering.product.staging.cost() + rough, (form, row, takes_turns)));
+        }
+    }
+    tilings.screen(choices, SCREENED, OPTIMISM, |tilings, (&(lowering, ref profile, ref outlet), row, takes_turns)| {
+        Tiling::each(row, takes_turns, lowering, target, |tiling| {
+            let Some(sink) = outlet.outline(&lowering.product, tiling.tile_rows, tiling.parts, target) else { return };
+            let main = Cost::of_us(Work { tiling, lowering, profile, sink, target }.estimate_us());
+            tilings.offer(lowering.product.staging.cost() + main + sink.cost, (lowering, *tiling));
+        });
+    });
+    let is_built = search.adopt(tilings, |(lowering, tiling)| {
+        let sink = Sink::new(&lowering.product, lowering.row_line(), tiling.tile_rows, tiling.parts, target)?;
+        Some(Gemm { product: lowering.product.clone(), sink, main: Hopper::new(lowering, tiling) })
+    });
+    decline_unless!(
+        is_built,
+        "its tiles pass shared memory or its 32-bit counts, or the result's taps have three strides"
+    );
+    Ok(())
+}
+
+#[derive(Debug)]
+struct Hopper {
+    tiling: Tiling,
+    /// Those of the windowed and the dense operand.
+    maps: [MapLayout; 2],
+    /// Without the maps and the run's addresses.
+    params: Params,
+    grid: Grid,
+}
+
+impl Hopper {
+    fn new(lowering: &Lowering, tiling: Tiling) -> Self {
+        let (buffers, shared_bytes) = tiling.room.buffers(tiling.stages, tiling.panels, lowering);
+        let params = Params {
+            window: lowering.window,
+            sources: lowering.sources(),
+            reduction: lowering.reduction(tiling.parts),
+            schedule: tiling.schedule(lowering),
+            buffers,
+            ..Params::zeroed()
+        };
+        let maps = [maps::windowed(lowering, tiling.tile_rows), maps::dense(lowering, tiling.row.spec.columns)];
+        Self {
+            tiling,
+            maps,
+            params,
+            grid: Grid { shared_bytes, overlaps_predecessor: true, ..Grid::of(tiling.blocks) },
+        }
+    }
+}
+
+impl fmt::Display for Hopper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.params.sources.shared_taps.get() {
+            1 => write!(f, "{}", self.tiling),
+            taps => write!(f, "{}, {taps} taps a strip", self.tiling),
+        }
+    }
+}
+
+impl MainLaunch for Hopper {
+    fn entry(&self) -> &'static Entry {
+        &self.tiling.row.entry
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
+        let params = Params {
+            windowed: queue.tensor_map(&self.maps[0], run.windowed)?,
+            dense: queue.tensor_map(&self.maps[1], run.dense)?,
+            destination: run.destination,
+            partials: run.partials,
+            ..self.params
+        };
+        // SAFETY: the lowering and the tiling meet the kernel's contract, and the caller vouches for the operands.
+        unsafe { queue.launch(self.entry(), self.grid, &params) }
+    }
+}

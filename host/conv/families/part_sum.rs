@@ -1,0 +1,85 @@
+//! The second launch of a sum whose parts are packed tensors, which adds them up.
+
+use std::fmt;
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::part_sum::{BATCH, Params, SHARED_BYTES, THREADS};
+use warpweft_kernels::table::{Entry, part_sum::ROWS};
+
+use crate::conv::families::gemm::{MAX_COUNT, Product, divisor};
+use crate::conv::planner::search::Cost;
+use crate::device::arch::Target;
+use crate::plan::launch::{Grid, Queue};
+use crate::planner::rows::{grid_of, newest};
+use crate::problem::element::sum_type;
+use crate::{DType, RawOperands, Result};
+
+/// It prints as the number of parts.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::conv) struct PartSum {
+    pub entry: &'static Entry,
+    dtype: DType,
+    /// Without the operands.
+    params: Params,
+}
+
+impl PartSum {
+    /// For parts that each have the result's axes in this `order`, innermost first. None if there are too many sums.
+    pub fn new(product: &Product, order: [usize; 5], parts: u64, target: &Target) -> Option<Self> {
+        /// A block reads at least a sector of each part.
+        const LEAST_WIDTH: u64 = 8;
+        let (result, elements) = (&product.result, product.result.elements() * product.groups);
+        Self::cost(product, parts, target)?;
+        let sharers = parts.div_ceil(BATCH.into()).next_power_of_two();
+        let axes = order.map(|axis| match axis == product.column_axis() {
+            true => (result.sizes[axis] * product.groups, result.stride_across_groups(axis)),
+            false => (result.sizes[axis], result.strides[axis]),
+        });
+        let params = Params {
+            steps: axes.map(|(_, step)| step),
+            sizes: axes.map(|(size, _)| divisor(size)),
+            width: divisor((u64::from(THREADS) / sharers).max(LEAST_WIDTH)),
+            elements: elements as u32,
+            parts: parts as u32,
+            dtype: product.result_dtype as u32,
+            channel_axis: order.iter().position(|&axis| axis == product.column_axis())? as u32,
+            ..Params::zeroed()
+        };
+        let dtype = product.result_dtype;
+        Some(Self { entry: newest(ROWS, target, |&bytes| bytes == sum_type(dtype).size()), dtype, params })
+    }
+
+    /// The size of the parts.
+    pub fn workspace_bytes(&self) -> u64 {
+        u64::from(self.params.parts * self.params.elements) * sum_type(self.dtype).size() as u64
+    }
+
+    /// That of so many parts, with the time of writing them. None if there are too many sums. The constants were
+    /// measured on an H100.
+    pub fn cost(product: &Product, parts: u64, target: &Target) -> Option<Cost> {
+        const LAUNCH_US: f64 = 2.5;
+        /// The bytes that memory could move in the time of one sum.
+        const SUM_BYTES: f64 = 8.38;
+        let sums = (product.result.elements() * product.groups).checked_mul(parts).filter(|&sums| sums <= MAX_COUNT)?;
+        let bytes = sums * sum_type(product.result_dtype).size() as u64;
+        Some(Cost { us: LAUNCH_US + sums as f64 * SUM_BYTES / target.bytes_per_us, bytes })
+    }
+
+    /// # Safety
+    ///
+    /// The operands are the run's, and the launch before writes every part into their workspace.
+    pub unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let blocks = self.params.elements.div_ceil(self.params.width.get());
+        let grid = Grid { shared_bytes: SHARED_BYTES, ..grid_of(self.entry, blocks.into()) };
+        let (epilogue, partials) = (operands.epilogue(self.dtype), Global::new(operands.workspace));
+        // SAFETY: the caller's contract.
+        unsafe { queue.launch(self.entry, grid, &Params { epilogue, partials, ..self.params }) }
+    }
+}
+
+impl fmt::Display for PartSum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.params.parts, if self.params.parts == 1 { "part" } else { "parts" })
+    }
+}

@@ -1,0 +1,201 @@
+//! The choices that both kinds of kernel have: bundles, slabs, chunks and tiles.
+
+use std::fmt;
+
+use warpweft_kernels::ops::conv_patch::Shape;
+
+use crate::Pass;
+use crate::conv::families::gemm::{Product, Slide, greatest_common_divisor};
+
+/// Past so many channels, a bundle's zeros cost more than its width gains.
+const MAX_BUNDLE_CHANNELS: u64 = 32;
+/// The sizes of tile that are tried, in positions.
+const TILE_POSITIONS: [u64; 5] = [64, 128, 256, 512, 1024];
+/// The widths that longer lines are cut to, at most.
+const TILE_WIDTHS: [u64; 4] = [16, 32, 64, 128];
+const SLAB_BUNDLES: [u64; 4] = [1, 2, 4, 8];
+/// The planes that a bundle with more of them may be cut to, at most.
+const CHUNK_PLANES: [u64; 4] = [2, 4, 8, 16];
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tiling {
+    pub shape: Shape,
+    /// The groups of a bundle.
+    pub groups: u64,
+    /// The bundles of a slab.
+    pub bundles: u64,
+    /// The windowed operand's planes in a chunk.
+    pub planes: u64,
+    /// The taps along the width that share a cell.
+    pub fold: u64,
+    /// A tile's width, height, depth and images.
+    pub tile: [u64; 4],
+}
+
+impl Tiling {
+    /// The choices of a bundle's groups, of a slab or a chunk, of a tile's size, and of its width.
+    pub const CHOICES: [usize; 4] =
+        [3, SLAB_BUNDLES.len() + CHUNK_PLANES.len(), TILE_POSITIONS.len(), TILE_WIDTHS.len() + 2];
+
+    /// The tiling with these [`Self::CHOICES`], if it could be the best. It may fit no shared memory.
+    pub fn new(shape: Shape, product: &Product, [bundle, cut, size, width]: [usize; 4]) -> Option<Self> {
+        let groups = bundle_size(shape, product, bundle);
+        let planes = (groups * product.channels()).div_ceil(shape.cell_channels().into());
+        let (bundles, planes) = match cut.checked_sub(SLAB_BUNDLES.len()) {
+            None => (Some(SLAB_BUNDLES[cut]).filter(|&bundles| bundles < 2 * product.groups.div_ceil(groups))?, planes),
+            Some(chunk) => (1, evened(planes, Some(CHUNK_PLANES[chunk]).filter(|&most| most < planes)?)),
+        };
+        let tile = tile(product, TILE_POSITIONS[size], width)?;
+        let (width, room) = (&product.slides[0], u64::from(shape.cell_channels()) / product.channels());
+        let fold = if product.groups * width.phases == 1 { evened(width.taps, room) } else { 1 };
+        Some(Self { shape, groups, bundles, planes, fold, tile })
+    }
+
+    /// What tells it from the other tilings of its product.
+    pub fn key(&self) -> [u32; 8] {
+        let [width, height, depth, images] = self.tile;
+        [self.shape.columns.into(), self.groups, self.bundles, self.planes, width, height, depth, images]
+            .map(|count| count as u32)
+    }
+
+    /// A bundle's channels in the windowed operand, and in the other tensor that has pixels.
+    pub fn bundle_channels(&self, product: &Product) -> [u64; 2] {
+        [product.channels(), product.columns()].map(|channels| self.groups * channels)
+    }
+
+    /// The bundles in all.
+    pub fn bundle_count(&self, product: &Product) -> u64 {
+        product.groups.div_ceil(self.groups)
+    }
+
+    pub fn slabs(&self, product: &Product) -> u64 {
+        self.bundle_count(product).div_ceil(self.bundles)
+    }
+
+    pub fn chunks(&self, product: &Product) -> u64 {
+        self.bundle_channels(product)[0].div_ceil(self.planes * u64::from(self.shape.cell_channels()))
+    }
+
+    /// The terms of a chunk.
+    pub fn terms(&self, product: &Product) -> u64 {
+        self.windows(product).iter().fold(self.planes, |terms, window| terms.saturating_mul(window.taps))
+    }
+
+    /// The positions of a tile.
+    pub fn positions(&self) -> u64 {
+        self.tile.iter().product()
+    }
+
+    /// The tiles along each axis.
+    pub fn counts(&self, product: &Product) -> [u64; 4] {
+        let positions = positions(product);
+        std::array::from_fn(|i| positions[i].div_ceil(self.tile[i]))
+    }
+
+    /// The size of the windowed operand's patch along each axis.
+    pub fn extents(&self, product: &Product) -> [u64; 4] {
+        let windows = self.windows(product);
+        let extent = |i: usize| (self.tile[i] - 1) * windows[i].stride + (windows[i].taps - 1) * windows[i].spacing + 1;
+        [extent(0), extent(1), extent(2), self.tile[3]]
+    }
+
+    /// The window that the kernels slide, along each axis.
+    pub fn windows(&self, product: &Product) -> [Window; 3] {
+        let [width, height, depth] = product.slides.each_ref().map(Window::of);
+        let (taps, spacing) = (width.taps.div_ceil(self.fold), width.spacing * self.fold);
+        let cell_step = greatest_common_divisor(width.stride, if taps > 1 { spacing } else { 0 });
+        [Window { taps, spacing: spacing / cell_step, stride: width.stride / cell_step, cell_step }, height, depth]
+    }
+
+    /// How to share the tiles out among about so many `blocks`, but no more.
+    pub fn share(&self, product: &Product, blocks: u64) -> Share {
+        let counts = self.counts(product);
+        let (in_image, count) = (counts[..3].iter().product::<u64>(), counts.iter().product::<u64>());
+        let turns = count.div_ceil(blocks.max(1));
+        let (even, alike) = (count.div_ceil(turns), blocks / in_image);
+        // Tables of their own for each tile cost about as much as a tenth more tiles.
+        if alike > 0 && product.images().is_multiple_of(self.tile[3]) && counts[3].div_ceil(alike) * 10 <= turns * 11 {
+            let turns = counts[3].div_ceil(alike);
+            return Share { count, blocks: in_image * counts[3].div_ceil(turns), turns, vary: false };
+        }
+        Share { count, blocks: even, turns, vary: true }
+    }
+}
+
+/// A window along one axis of a patch, in cells.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Window {
+    pub taps: u64,
+    /// From one tap to the next.
+    pub spacing: u64,
+    /// From one position to the next.
+    pub stride: u64,
+    /// The pixels from one cell to the next.
+    pub cell_step: u64,
+}
+
+impl Window {
+    /// With a cell for each pixel. Where there are phases, it has a tap for each pixel that any of them meets.
+    pub fn of(slide: &Slide) -> Self {
+        let (taps, spacing) = if slide.phases > 1 { (slide.reach() + 1, 1) } else { (slide.taps, slide.dilation) };
+        Self { taps, spacing, stride: slide.stride, cell_step: 1 }
+    }
+}
+
+/// The tiles, as the blocks with one slab share them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Share {
+    pub count: u64,
+    pub blocks: u64,
+    /// The most that one block has.
+    pub turns: u64,
+    /// Whether each needs tables of its own.
+    pub vary: bool,
+}
+
+/// The size of the fewest equal pieces of a `count`, each no larger than `most`.
+pub(super) fn evened(count: u64, most: u64) -> u64 {
+    count.div_ceil(count.div_ceil(most.max(1)))
+}
+
+fn positions(product: &Product) -> [u64; 4] {
+    let [width, height, depth] = product.slides.map(|slide| slide.positions);
+    [width, height, depth, product.images()]
+}
+
+/// The groups that fill a cell of one operand (0) or of the other (1), or a warp's columns (2).
+fn bundle_size(shape: Shape, product: &Product, choice: usize) -> u64 {
+    let (inputs, outputs, cell) = (product.channels(), product.columns(), u64::from(shape.cell_channels()));
+    let filling = match choice {
+        _ if product.groups == 1 => return 1,
+        0 => cell / inputs,
+        1 => cell / outputs,
+        _ => u64::from(shape.columns) / (outputs * if product.pass == Pass::Data { product.phases() } else { 1 }),
+    };
+    filling.clamp(1, (MAX_BUNDLE_CHANNELS / inputs.max(outputs)).clamp(1, product.groups))
+}
+
+/// A tile of about so many positions. Its width is one of [`TILE_WIDTHS`], all that it has room for, or a whole row.
+fn tile(product: &Product, size: u64, choice: usize) -> Option<[u64; 4]> {
+    let [width, height, depth, images] = positions(product);
+    if choice > TILE_WIDTHS.len() {
+        // Where tiles share no rows anyway, one row of several images can fill them better.
+        let rows = &product.slides[1];
+        let suits = Window::of(rows).taps <= rows.stride && height > 1 && width <= size;
+        return suits.then(|| [width, 1, 1, images.min(size / width)]);
+    }
+    let most = TILE_WIDTHS.get(choice).filter(|_| height > 1).map_or(size, |&most| most.min(size));
+    // Cuts at multiples of 16 keep rows aligned, in shared memory and in a channels-first tensor.
+    let x = if width <= most { width } else { evened(width, most).next_multiple_of(16) };
+    // Where windows have depth, a flat tile would be mostly halo.
+    let z = evened(depth, if product.slides[2].taps > 1 { (size / x).isqrt() } else { size / x / height });
+    let y = evened(height, size / x / z);
+    Some([x, y, z, evened(images, if [x, y, z] == [width, height, depth] { size / x / y / z } else { 1 })])
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { groups, bundles, planes, tile: [width, height, depth, images], .. } = self;
+        write!(f, "{images}x{depth}x{height}x{width} tiles, {bundles}x{groups} groups of {planes} planes")
+    }
+}

@@ -1,0 +1,138 @@
+//! F(2×2, 3×3) in one launch, after that which spreads the filter.
+
+use std::fmt;
+
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::winograd::Spec;
+use warpweft_kernels::ops::winograd::fused::{COLUMNS, FILTER_MATRIX, POINTS, Params, SHARED_BYTES, STEP, TILES};
+use warpweft_kernels::table::{Entry, winograd::ROWS};
+
+use super::form::Matrix;
+use super::layer::Layer;
+use super::transform::{Lattice, Transform};
+use crate::conv::families::gemm::{MAX_COUNT, divisor};
+use crate::conv::planner::recipe::{Recipe, decline_unless};
+use crate::conv::planner::search::{Cost, Search};
+use crate::conv::problem::CHANNEL;
+use crate::conv::problem::geometry::Axis;
+use crate::device::arch::Target;
+use crate::plan::launch::{Grid, Queue};
+use crate::{Algorithm, DType, Operand, Pass, RawOperands, Result};
+
+/// The most products that a thread adds in its one chain.
+const MAX_CHANNELS: u64 = 8192;
+
+#[derive(Debug)]
+pub(super) struct Fused {
+    entry: &'static Entry,
+    dtype: DType,
+    /// Without the operands.
+    params: Params,
+    blocks: u32,
+    filter: Transform,
+    has_transformed_filter: bool,
+}
+
+impl Fused {
+    /// Offers the one way to run a layer that has the smaller form.
+    pub fn offer(layer: &Layer, target: &Target, search: &mut Search) -> Result<(), String> {
+        let (problem, [windowed, _, result]) = (layer.problem, layer.pass.operands());
+        let row = ROWS.iter().find(|row| row.spec == Spec::Fused(problem.dtype)).ok_or("it does not take f64")?;
+        decline_unless!(layer.pass != Pass::Filter, "it computes no filter gradient");
+        decline_unless!(problem.axes[2] == Axis::UNIT, "it takes only two spatial axes");
+        let views = [windowed, result].map(|operand| layer.view(operand));
+        let [channels, columns] = views.map(|view| view.sizes[CHANNEL]);
+        decline_unless!(channels <= MAX_CHANNELS, "a sum has {channels} channels, and it takes {MAX_CHANNELS}");
+
+        let (channels, columns) = (channels.next_multiple_of(STEP.into()), columns.next_multiple_of(COLUMNS.into()));
+        let across = columns / u64::from(COLUMNS);
+        let blocks = (layer.tile_count().div_ceil(TILES.into()) * across).saturating_mul(problem.groups);
+        decline_unless!(blocks <= MAX_COUNT, "there are {blocks} blocks, and it counts to {MAX_COUNT}");
+        let main_us = estimate_us(blocks, channels as u32 / STEP, target);
+        if !search.wants(Cost::of_us(main_us)) {
+            return Ok(());
+        }
+
+        let channel_step = u64::from(POINTS) * columns;
+        let (counts, steps) = match layer.pass {
+            Pass::Forward => ([columns, channels], [1, channel_step]),
+            _ => ([channels, columns], [channel_step, 1]),
+        };
+        let lattice = Lattice { counts, steps: [steps[0], steps[1], channels * channel_step, 0, columns] };
+        let mut matrix = Matrix::default();
+        matrix.iter_mut().zip(FILTER_MATRIX).for_each(|(row, weights)| row[..3].copy_from_slice(&weights));
+        let filter =
+            Transform::new(layer, Operand::Filter, matrix, lattice, target).ok_or("the filter is too large")?;
+
+        let params = Params {
+            tiles: [windowed, result].map(|operand| layer.tiles(operand)),
+            radices: [across, problem.groups].map(divisor),
+            lanes_take_channels: views.map(|view| view.is_channels_last().into()),
+            steps: channels as u32 / STEP,
+            ..bytemuck::Zeroable::zeroed()
+        };
+        let has_transformed_filter = problem.has_transformed_filter;
+        let spreading_us = if has_transformed_filter { 0.0 } else { filter.estimate_us(target) };
+        let (entry, dtype, blocks) = (&row.entry, problem.dtype, blocks as u32);
+        search.offer_recipe(
+            spreading_us + main_us,
+            Self { entry, dtype, params, blocks, filter, has_transformed_filter },
+        );
+        Ok(())
+    }
+}
+
+/// A multiprocessor holds one block. The constants are fitted on an H100.
+fn estimate_us(blocks: u64, steps: u32, target: &Target) -> f64 {
+    const LAUNCH_US: f64 = 2.5;
+    /// The share of the peak clock that cycles are counted in.
+    const CLOCK_RATE: f64 = 0.884;
+    /// What a step takes besides its products, and a block besides its steps.
+    const STEP_CYCLES: f64 = 1700.0;
+    const BLOCK_CYCLES: f64 = 6300.0;
+    let step = f64::from(POINTS * TILES * COLUMNS * STEP) / target.arch.fmas_per_cycle(DType::F32) + STEP_CYCLES;
+    let turns = blocks.div_ceil(target.multiprocessors.into());
+    LAUNCH_US + turns as f64 * (BLOCK_CYCLES + f64::from(steps) * step) / (CLOCK_RATE * target.cycles_per_us)
+}
+
+impl fmt::Display for Fused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: F(2x2,3x3)", self.entry.name)
+    }
+}
+
+impl Recipe for Fused {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Winograd
+    }
+
+    fn kernels(&self) -> Vec<&'static Entry> {
+        vec![self.filter.entry, self.entry]
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        if self.has_transformed_filter { 0 } else { self.filter.bytes }
+    }
+
+    fn filter_transform(&self) -> Option<&Transform> {
+        self.has_transformed_filter.then_some(&self.filter)
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let params = Params {
+            epilogue: operands.epilogue(self.dtype),
+            windowed: Global::new(operands.input),
+            filter: Global::new(if self.has_transformed_filter { operands.filter } else { operands.workspace }),
+            plain: operands.is_plain().into(),
+            ..self.params
+        };
+        // SAFETY: the caller vouches for the operands and the workspace, and the first launch writes what the second
+        // reads.
+        unsafe {
+            if !self.has_transformed_filter {
+                self.filter.spread(queue, operands.filter, operands.workspace, 0)?;
+            }
+            queue.launch(self.entry, Grid { shared_bytes: SHARED_BYTES, ..Grid::of(self.blocks) }, &params)
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A pass of a convolution as Winograd sees it: three tensors, cut into tiles along their width and height.
+
+use warpweft_kernels::ops::winograd::tiles::{Axis, Tiles};
+
+use super::form::{Form, Matrix, Role};
+use crate::conv::families::gemm::{MAX_COUNT, MAX_REACH, Slide, View, divisor};
+use crate::conv::planner::recipe::decline_unless;
+use crate::conv::problem::{CHANNEL, OUTER, Problem, WIDTH};
+use crate::{Operand, Pass};
+
+/// The operands are those of the ordinary convolution. No tensor is empty, and the kernels' counts hold all its tiles.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layer<'a> {
+    pub problem: &'a Problem,
+    pub form: Form,
+    pub pass: Pass,
+    /// The width and the height.
+    slides: [Slide; 2],
+}
+
+impl<'a> Layer<'a> {
+    pub fn new(problem: &'a Problem, form: Form) -> Result<Self, String> {
+        let ([width, height, _], pass) = (problem.axes, problem.ordinary_pass());
+        decline_unless!(
+            [width.taps, height.taps] == [3, 3],
+            "the filter is {}x{} along the last two axes, and it takes only 3x3",
+            height.taps,
+            width.taps
+        );
+        decline_unless!(
+            [width.stride, height.stride] == [1, 1],
+            "the stride is {}x{} along the last two axes, and it takes only 1",
+            height.stride,
+            width.stride
+        );
+        decline_unless!(problem.operands().iter().all(|tensor| tensor.span > 0), "an operand is empty");
+
+        let slides = [&width, &height].map(if pass == Pass::Data { Slide::backward } else { Slide::forward });
+        let layer = Self { problem, form, pass, slides };
+        for (slide, axis) in slides.iter().zip(WIDTH..) {
+            let tile = slide.dilation.saturating_mul(form.side() as u64);
+            let reach = slide.positions.max(slide.pixels).max(slide.lower.unsigned_abs()).saturating_add(tile);
+            decline_unless!(reach < MAX_REACH, "a padded axis has over {MAX_REACH} pixels");
+            for operand in Pass::Forward.operands() {
+                let view = layer.view(operand);
+                let bytes = (view.strides[axis] * view.element_bytes).saturating_mul(slide.dilation);
+                decline_unless!(bytes <= MAX_COUNT, "the pixels of a tile lie over 2 GiB apart");
+            }
+        }
+        let channels = problem.input.sizes[CHANNEL].max(problem.output_channels());
+        for (what, count) in [("tiles", 2 * layer.tile_count()), ("channels", channels)] {
+            decline_unless!(count <= MAX_COUNT, "there are too many {what} for its 32-bit counts");
+        }
+        Ok(layer)
+    }
+
+    /// One group of an operand.
+    pub fn view(&self, operand: Operand) -> View {
+        let problem = self.problem;
+        let dtype = if operand == self.pass.operands()[2] { problem.result_dtype } else { problem.dtype };
+        let (tensor, axis) = match operand {
+            Operand::Input => (&problem.input, CHANNEL),
+            Operand::Filter => (&problem.filter, OUTER),
+            Operand::Output => (&problem.output, CHANNEL),
+        };
+        View::of(tensor, axis, problem.groups, dtype.size() as u64)
+    }
+
+    pub fn role(&self, operand: Operand) -> Role {
+        match operand {
+            Operand::Filter => Role::Taps,
+            _ if operand == self.pass.operands()[0] => Role::Pixels,
+            _ => Role::Outputs,
+        }
+    }
+
+    /// A matrix for an operand's role, in the order of its elements. A data gradient's window holds the taps backwards.
+    pub fn oriented(&self, operand: Operand, mut matrix: Matrix) -> Matrix {
+        if (operand, self.pass) == (Operand::Filter, Pass::Data) {
+            matrix.iter_mut().for_each(|row| row[..3].reverse());
+        }
+        matrix
+    }
+
+    /// The tiles of all images.
+    pub fn tile_count(&self) -> u64 {
+        self.slides
+            .iter()
+            .fold(self.problem.images(), |count, slide| count.saturating_mul(self.tiles_along(slide)))
+            .min(1 << 32)
+    }
+
+    fn tiles_along(&self, slide: &Slide) -> u64 {
+        let pitch = self.pitch(slide);
+        slide.positions / pitch * slide.dilation + (slide.positions % pitch).min(slide.dilation)
+    }
+
+    fn pitch(&self, slide: &Slide) -> u64 {
+        self.form.extent(Role::Outputs) as u64 * slide.dilation
+    }
+
+    /// The kernels' form of an operand's tiles.
+    pub fn tiles(&self, operand: Operand) -> Tiles {
+        let (view, role) = (self.view(operand), self.role(operand));
+        let axes = [0, 1].map(|i| {
+            let (slide, step) = (&self.slides[i], view.strides[WIDTH + i]);
+            let (tiles, dilation) = if role == Role::Taps { (1, 1) } else { (self.tiles_along(slide), slide.dilation) };
+            Axis {
+                step: step as i64,
+                tiles: divisor(tiles),
+                remainders: divisor(dilation),
+                pitch: self.pitch(slide) as u32,
+                dilation: dilation as u32,
+                lower: if role == Role::Pixels { slide.lower as i32 } else { 0 },
+                size: view.sizes[WIDTH + i] as u32,
+                extent: self.form.extent(role) as u32,
+                pixel_bytes: (step * dilation * view.element_bytes) as i32,
+            }
+        });
+        Tiles {
+            axes,
+            image_step: view.strides[OUTER],
+            channel_step: view.strides[CHANNEL],
+            group_step: view.group_step,
+            count: if role == Role::Taps { view.sizes[OUTER] } else { self.tile_count() } as u32,
+            channels: view.sizes[CHANNEL] as u32,
+        }
+    }
+}

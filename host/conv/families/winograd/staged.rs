@@ -1,0 +1,238 @@
+//! Winograd in three stages: spread, multiply with an implicit GEMM, and collect.
+//!
+//! The product is itself a convolution, with a group for each point and a pixel for each tile. So it also takes care of
+//! any depth. To bound the workspace, tiles go through the stages in equal *slabs*.
+
+use std::fmt;
+use std::sync::Arc;
+
+use warpweft_kernels::table::Entry;
+
+use super::form::Form;
+use super::layer::Layer;
+use super::transform::{self, Lattice, Transform};
+use crate::conv::families::gemm::SPATIAL;
+use crate::conv::families::{ampere, fma, hopper};
+use crate::conv::planner::recipe::{Recipe, decline_unless};
+use crate::conv::planner::search::{Cost, Offer, Search};
+use crate::conv::problem::geometry::Axis;
+use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH, axes_of};
+use crate::device::arch::Target;
+use crate::device::memory;
+use crate::plan::launch::Queue;
+use crate::problem::element::sum_type;
+use crate::{Algorithm, DType, Layout, Operand, Pass, Precision, RawOperands, Result};
+
+const DEPTH: usize = SPATIAL[2];
+/// Tiles and channels are padded to a multiple of this, so that every kernel reads them in place.
+const GRAIN: u64 = 8;
+/// The products that are offered for each size of slab.
+const PRODUCTS: usize = 4;
+
+/// Larger slabs would gain nothing.
+const MAX_SLAB_BYTES: u64 = 1 << 30;
+
+pub(super) fn search(layer: &Layer, target: &Target, search: &mut Search) -> Result<(), String> {
+    let has_own_filter = !layer.problem.has_transformed_filter;
+    let filter_bytes = if has_own_filter { bytes_at_points(layer, Operand::Filter, 1) } else { 0.0 };
+    let tile_bytes = bytes_at_points(layer, Operand::Input, 1) + bytes_at_points(layer, Operand::Output, 1);
+    let (least, limit) = ((filter_bytes + GRAIN as f64 * tile_bytes) as u64, search.limit_bytes());
+    decline_unless!(least <= limit, "it needs {least} bytes of workspace, and the limit is {limit}");
+
+    // Every value at the points passes through a transform and, at best somewhat faster, through the product.
+    let bytes = layer.tile_count() as f64 * tile_bytes + filter_bytes;
+    let launches = if has_own_filter { 4.0 } else { 3.0 };
+    if !search.wants(Cost::of_us(launches * transform::estimate_us(1.6 * bytes / launches, target))) {
+        return Ok(());
+    }
+
+    // The product may need workspace too, and what stays in L2 may prove faster than its estimate.
+    let room = (limit as f64 - filter_bytes).min(MAX_SLAB_BYTES as f64);
+    let (mut last_tiles, mut is_built) = (u64::MAX, false);
+    for bytes in [0.98, 0.8, 0.4, 0.1].map(|share| share * room).into_iter().chain([target.l2_bytes as f64 / 1.5]) {
+        let slabs = layer.tile_count().div_ceil(((bytes / tile_bytes) as u64 / GRAIN).max(1) * GRAIN);
+        let tiles = layer.tile_count().div_ceil(slabs).next_multiple_of(GRAIN);
+        let is_for_l2 = bytes <= target.l2_bytes as f64 && search.is_thorough();
+        if tiles < last_tiles && (!is_built || is_for_l2) {
+            (last_tiles, is_built) = (tiles, search_slabs(layer, tiles, target, search) == Some(true) || is_built);
+        }
+    }
+    decline_unless!(
+        is_built,
+        "the smallest slab passes its 32-bit counts or the workspace's limit, or no product takes the depth"
+    );
+    Ok(())
+}
+
+/// The size of an operand at the points, for a slab of so many `tiles`.
+fn bytes_at_points(layer: &Layer, operand: Operand, tiles: u64) -> f64 {
+    padded(layer, operand, tiles).iter().map(|&size| size as f64).product::<f64>()
+        * sum_type(layer.problem.dtype).size() as f64
+}
+
+/// The sizes of an operand at the points, for a slab of so many `tiles`.
+fn padded(layer: &Layer, operand: Operand, tiles: u64) -> [u64; 5] {
+    let (sizes, groups) = (layer.view(operand).sizes, layer.form.side().pow(2) as u64 * layer.problem.groups);
+    let [columns, channels] = [OUTER, CHANNEL].map(|axis| sizes[axis].next_multiple_of(GRAIN));
+    match operand {
+        Operand::Filter => [groups * columns, channels, 1, 1, sizes[DEPTH]],
+        _ => [1, groups * channels, tiles, 1, sizes[DEPTH]],
+    }
+}
+
+/// An operand at the points, and the launch between it and the caller's tensor.
+fn stage(layer: &Layer, operand: Operand, tiles: u64, target: &Target) -> Option<(Tensor, Transform)> {
+    let (sizes, groups) = (padded(layer, operand, tiles), layer.problem.groups);
+    sizes.into_iter().try_fold(1, u64::checked_mul)?;
+    // A filter has the channels of the sum innermost. The others keep their order, so that both sides are coalesced.
+    let order = match operand {
+        Operand::Filter if layer.pass == Pass::Data => [OUTER, WIDTH, WIDTH + 1, DEPTH, CHANNEL],
+        _ if operand == Operand::Filter || layer.view(operand).is_channels_last() => axes_of(Layout::ChannelsLast),
+        _ => axes_of(Layout::ChannelsFirst),
+    };
+    let tensor = Tensor::packed_in_order(sizes, order);
+    let [tile_axis, group_axis] = if operand == Operand::Filter { [OUTER, OUTER] } else { [WIDTH, CHANNEL] };
+    let (mut counts, strides) = (sizes, tensor.strides);
+    counts[group_axis] /= layer.form.side().pow(2) as u64 * groups;
+    let group_step = counts[group_axis] * strides[group_axis];
+    let lattice = Lattice {
+        counts: [counts[tile_axis], counts[CHANNEL]],
+        steps: [strides[tile_axis], strides[CHANNEL], group_step, strides[DEPTH], groups * group_step],
+    };
+    let (form, role) = (layer.form, layer.role(operand));
+    let matrix = if operand == layer.pass.operands()[2] { form.collecting(role) } else { form.spreading(role) };
+    Some((tensor, Transform::new(layer, operand, matrix, lattice, target)?))
+}
+
+/// Searches the ways with slabs of so many `tiles`, and says whether smaller ones would gain nothing. None if a count
+/// passes 32 bits.
+fn search_slabs(layer: &Layer, tiles: u64, target: &Target, search: &mut Search) -> Option<bool> {
+    let (&Layer { problem, form, pass, .. }, dtype) = (layer, sum_type(layer.problem.dtype));
+    let [input, filter, output] = Pass::Forward.operands().map(|operand| stage(layer, operand, tiles, target));
+    let stages = [input?, filter?, output?];
+    // The larger form would magnify TF32's rounding beyond its tolerance.
+    let may_round = form == Form::TWO && problem.dtype == DType::F32;
+    let points = Problem {
+        pass,
+        transposed: false,
+        dtype,
+        result_dtype: dtype,
+        precision: if may_round { problem.precision } else { Precision::Full },
+        chain_divisor: form.chain_divisor,
+        has_transformed_filter: false,
+        rank: 3,
+        axes: [Axis { input: tiles, output: tiles, ..Axis::UNIT }, Axis::UNIT, problem.axes[2]],
+        groups: form.side().pow(2) as u64 * problem.groups,
+        input: stages[0].0,
+        filter: stages[1].0,
+        output: stages[2].0,
+    };
+    let transforms = pass.operands().map(|operand| stages[operand as usize].1);
+    let Problem { has_transformed_filter, .. } = *problem;
+    let (slabs, is_filter_gradient) = (layer.tile_count().div_ceil(tiles), pass == Pass::Filter);
+    let [input_us, filter_us, output_us] = transforms.each_ref().map(|transform| transform.estimate_us(target));
+    let (each_slab, once) = if is_filter_gradient { (filter_us, output_us) } else { (output_us, filter_us) };
+    let rooms = std::array::from_fn(|slot| match slot {
+        1 if has_transformed_filter => 0,
+        _ => transforms[slot].bytes.next_multiple_of(memory::ALIGNMENT as u64),
+    });
+    let us = if has_transformed_filter { 0.0 } else { once } + slabs as f64 * (input_us + each_slab);
+    let around = Cost { us, bytes: rooms.iter().sum() };
+    if !search.wants(Cost::of_us(us)) {
+        return Some(true);
+    }
+
+    let mut products = search.part(around, slabs);
+    for family in [hopper::FAMILY, ampere::FAMILY, fma::FAMILY] {
+        let _declined = (family.search)(&points, target, &mut products);
+    }
+    let suffices = around.bytes <= search.limit_bytes()
+        && !products.is_cramped()
+        && !(products.is_empty() && search.is_thorough());
+    for Offer { cost, way: product } in products.shortlist(PRODUCTS, |_| ()).into_fitting() {
+        let (slab_tiles, is_swapped) = (tiles as u32, problem.swaps_operands());
+        let recipe = Staged {
+            form,
+            transforms,
+            rooms,
+            product,
+            slabs: slabs as u32,
+            slab_tiles,
+            is_filter_gradient,
+            is_swapped,
+            has_transformed_filter,
+        };
+        search.offer_recipe(us + slabs as f64 * cost.us, recipe);
+    }
+    Some(suffices)
+}
+
+#[derive(Debug)]
+struct Staged {
+    form: Form,
+    /// Those of the product's input, filter and output.
+    transforms: [Transform; 3],
+    /// What each of those takes of the workspace, which then holds the product's own.
+    rooms: [u64; 3],
+    product: Arc<dyn Recipe>,
+    slabs: u32,
+    slab_tiles: u32,
+    is_filter_gradient: bool,
+    /// As [`Problem::swaps_operands`].
+    is_swapped: bool,
+    has_transformed_filter: bool,
+}
+
+impl fmt::Display for Staged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.slabs {
+            1 => write!(f, "winograd {} around {}", self.form, self.product),
+            slabs => write!(f, "winograd {} in {slabs} slabs around {}", self.form, self.product),
+        }
+    }
+}
+
+impl Recipe for Staged {
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Winograd
+    }
+
+    fn kernels(&self) -> Vec<&'static Entry> {
+        self.transforms.iter().map(|transform| transform.entry).chain(self.product.kernels()).collect()
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.rooms.iter().sum::<u64>() + self.product.workspace_bytes()
+    }
+
+    fn filter_transform(&self) -> Option<&Transform> {
+        self.has_transformed_filter.then_some(&self.transforms[1])
+    }
+
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+        let start = |slot: usize| operands.workspace + self.rooms[..slot].iter().sum::<u64>();
+        let filter = if self.has_transformed_filter { operands.filter } else { start(1) };
+        let points =
+            RawOperands { workspace: start(3), residual: start(2), ..RawOperands::new(start(0), filter, start(2)) };
+        let sources =
+            if self.is_swapped { [operands.filter, operands.input] } else { [operands.input, operands.filter] };
+        let [first, second, result] = &self.transforms;
+        // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
+        unsafe {
+            if !self.is_filter_gradient && !self.has_transformed_filter {
+                second.spread(queue, sources[1], points.filter, 0)?;
+            }
+            for tile in (0..self.slabs).map(|slab| slab * self.slab_tiles) {
+                first.spread(queue, sources[0], points.input, tile)?;
+                if self.is_filter_gradient {
+                    second.spread(queue, sources[1], points.filter, tile)?;
+                    self.product.enqueue(queue, &RawOperands { beta: (tile > 0).into(), ..points })?;
+                } else {
+                    self.product.enqueue(queue, &points)?;
+                    result.enqueue(queue, operands, points.output, tile)?;
+                }
+            }
+            if self.is_filter_gradient { result.enqueue(queue, operands, points.output, 0) } else { Ok(()) }
+        }
+    }
+}

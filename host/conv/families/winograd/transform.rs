@@ -1,0 +1,142 @@
+//! The launch that spreads an operand over the points, or collects the result from them.
+
+use bytemuck::Zeroable;
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::winograd::transform::Params;
+use warpweft_kernels::ops::winograd::{Points, Spec};
+use warpweft_kernels::table::{Entry, winograd::ROWS};
+use warpweft_kernels::tile::real::Scalar;
+
+use super::form::{Matrix, Role};
+use super::layer::Layer;
+use crate::conv::families::gemm::{MAX_COUNT, SPATIAL, divisor};
+use crate::conv::problem::WIDTH;
+use crate::device::arch::Target;
+use crate::plan::launch::Queue;
+use crate::planner::rows::{grid_of, newest};
+use crate::problem::element::sum_type;
+use crate::{DType, Operand, Pass, RawOperands, Result};
+
+const DEPTH: usize = SPATIAL[2];
+
+/// How the values at the points are packed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lattice {
+    /// The tiles and a group's channels that it has room for.
+    pub counts: [u64; 2],
+    /// The strides along those, the groups, the depth and the points.
+    pub steps: [u64; 5],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::conv) struct Transform {
+    pub entry: &'static Entry,
+    /// The size of the values at the points.
+    pub bytes: u64,
+    dtype: DType,
+    /// Without the addresses and the first tile.
+    params: Params,
+    /// The bytes of the tensor that one launch covers, times what they cost against coalesced ones.
+    tensor_bytes: f64,
+}
+
+impl Transform {
+    /// Collects the `operand` if it is the result, and otherwise spreads it. None if there are too many values.
+    pub(super) fn new(
+        layer: &Layer,
+        operand: Operand,
+        matrix: Matrix,
+        lattice: Lattice,
+        target: &Target,
+    ) -> Option<Self> {
+        let (problem, view, tiles) = (layer.problem, layer.view(operand), layer.tiles(operand));
+        let (Lattice { counts, steps }, side) = (lattice, layer.form.side());
+        let items = [counts[1], problem.groups, view.sizes[DEPTH]].into_iter().try_fold(counts[0], u64::checked_mul)?;
+        let values = items.checked_mul((side * side) as u64).filter(|&values| values <= MAX_COUNT)?;
+
+        let is_result = operand == layer.pass.operands()[2];
+        let dtype = if is_result { problem.result_dtype } else { problem.dtype };
+        let points = Points { side, value_bytes: sum_type(dtype).size() };
+        let spec = if is_result { Spec::Collect(points) } else { Spec::Spread(points) };
+        let [inner, outer] = if steps[0] < steps[1] { [0, 1] } else { [1, 0] };
+        let row = u64::from(tiles.axes[0].extent);
+        let mut strides = (0..5).filter(|&axis| axis != WIDTH).map(|axis| view.strides[axis]).chain([view.group_step]);
+        let has_vectors = (dtype, layer.role(operand), tiles.axes[0].pixel_bytes) == (DType::F32, Role::Outputs, 4)
+            && view.alignment >= 4 * row
+            && view.sizes[WIDTH].is_multiple_of(row)
+            && strides.all(|stride| stride.is_multiple_of(row));
+        let params = Params {
+            tiles,
+            depth_step: view.strides[DEPTH],
+            matrix: layer.oriented(operand, matrix).map(|row| row.map(|weight| Scalar::new(weight, dtype))),
+            radices: [counts[inner], counts[outer], problem.groups].map(divisor),
+            steps: [inner, outer, 2, 3].map(|axis| steps[axis] as u32),
+            point_step: steps[4] as u32,
+            items: items as u32,
+            tiles_innermost: (inner == 0).into(),
+            dtype: dtype as u32,
+            has_vectors: has_vectors.into(),
+            ..Params::zeroed()
+        };
+        let scatter = match (operand, layer.pass) {
+            (Operand::Filter, Pass::Filter) if !view.is_channels_last() => 4.5,
+            (Operand::Filter, Pass::Data) => 3.0,
+            _ => 1.0,
+        };
+        Some(Self {
+            entry: newest(ROWS, target, |&row| row == spec),
+            bytes: values * points.value_bytes as u64,
+            dtype,
+            params,
+            tensor_bytes: scatter * view.bytes(problem.groups) * (counts[0] as f64 / f64::from(tiles.count)).min(1.0),
+        })
+    }
+
+    pub(super) fn estimate_us(&self, target: &Target) -> f64 {
+        estimate_us(self.tensor_bytes + self.bytes as f64, target)
+    }
+
+    /// Spreads the tiles from `first_tile` on.
+    ///
+    /// # Safety
+    ///
+    /// The operand is at `tensor`, and `points` has room for [`Self::bytes`].
+    pub unsafe fn spread(&self, queue: Queue<'_>, tensor: u64, points: u64, first_tile: u32) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.enqueue(queue, &RawOperands::new(0, 0, tensor), points, first_tile) }
+    }
+
+    /// Collects the tiles from `first_tile` on, through the epilogue.
+    ///
+    /// # Safety
+    ///
+    /// The operands are the run's, and the launches before write the values at `points`.
+    pub(super) unsafe fn enqueue(
+        &self,
+        queue: Queue<'_>,
+        operands: &RawOperands,
+        points: u64,
+        first_tile: u32,
+    ) -> Result<()> {
+        let params = Params {
+            epilogue: operands.epilogue(self.dtype),
+            points: Global::new(points),
+            first_tile,
+            plain: operands.is_plain().into(),
+            has_vectors: if operands.is_plain() { self.params.has_vectors } else { 0 },
+            ..self.params
+        };
+        // SAFETY: the caller's contract.
+        unsafe {
+            queue.launch(self.entry, grid_of(self.entry, params.items.div_ceil(self.entry.threads).into()), &params)
+        }
+    }
+}
+
+/// The time of a launch that reads and writes so many `bytes`. The constants were fitted on an H100.
+pub(super) fn estimate_us(bytes: f64, target: &Target) -> f64 {
+    const LAUNCH_US: f64 = 2.0;
+    /// The share of memory's peak rate that it reaches.
+    const MEMORY_RATE: f64 = 0.82;
+    LAUNCH_US + bytes / (MEMORY_RATE * target.bytes_per_us)
+}

@@ -1,0 +1,191 @@
+//! The bias gradient: the sum of each channel of the output's gradient.
+
+mod stages;
+
+use std::marker::PhantomData;
+
+use warpweft_kernels::instr::global::Global;
+use warpweft_kernels::ops::channel_sum::{Params, SHARED_BYTES};
+use warpweft_kernels::table::{Entry, channel_sum::ROWS};
+use warpweft_kernels::tile::real::Scalar;
+
+use self::stages::Stage;
+use crate::conv::problem::{CHANNEL, Problem};
+use crate::error::require;
+use crate::plan::expectation::{Expectation, refuse_shared_start, workspace_region};
+use crate::plan::launch::{Grid, Queue};
+use crate::planner::rows::{grid_of, newest};
+use crate::{Buffer, Conv, DType, Device, Element, Operand, RawStream, Result, Stream, Untyped, View, ViewMut};
+
+/// A planned bias gradient: the sum, for each channel, of an output's gradient of `T`, written as `V`.
+///
+/// It holds no device memory, and may run on several streams at once. It gives the same bits every time.
+#[derive(Clone, Debug)]
+pub struct BiasPlan<T, V = T> {
+    device: Device,
+    entry: &'static Entry,
+    /// Those of the output's gradient and of the bias's, as are the expectations.
+    dtypes: [DType; 2],
+    expected: [Expectation; 2],
+    stages: Vec<Stage>,
+    types: PhantomData<(T, V)>,
+}
+
+/// The device addresses and factors of one run, for [`BiasPlan::run_raw`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct BiasOperands {
+    /// The first element of the output's gradient.
+    pub gradient: u64,
+    /// The first element of the bias's gradient.
+    pub bias: u64,
+    /// Scratch memory of the plan's [`workspace_bytes`](BiasPlan::workspace_bytes), aligned to 16. It may hold garbage.
+    pub workspace: u64,
+    /// The factor of the sums.
+    pub alpha: f64,
+    /// The factor of the old result, which is read only if this is not 0.
+    pub beta: f64,
+}
+
+impl BiasOperands {
+    /// The plain sums, without workspace. Set the other fields as needed.
+    pub fn new(gradient: u64, bias: u64) -> Self {
+        Self { gradient, bias, workspace: 0, alpha: 1.0, beta: 0.0 }
+    }
+}
+
+impl BiasPlan<Untyped> {
+    pub(in crate::conv) fn new(conv: &Conv, dtypes: [DType; 2], device: &Device) -> Result<Self> {
+        let [dtype, result] = dtypes;
+        require!(
+            result == dtype || (dtype.size() == 2 && result == DType::F32),
+            "the result is {result} and the output's gradient {dtype}, but only a 16-bit bias gradient may be written \
+             as f32"
+        );
+        let gradient = *Problem::of_shapes(conv, |_| dtype)?.tensor(Operand::Output);
+        let (channels, [size, result_size]) = (gradient.sizes[CHANNEL], dtypes.map(|dtype| dtype.size() as u64));
+        let expect = |name, elements, size, alignment, writable| Expectation {
+            name,
+            planned_as: Operand::Output.name(),
+            elements,
+            size,
+            alignment,
+            writable,
+        };
+        let expected = [
+            expect("output's gradient", gradient.span, size, gradient.alignment, false),
+            expect("bias's gradient", channels, result_size, result_size, true),
+        ];
+        let entry = newest(ROWS, device.target(), |()| true);
+        let slots = u64::from(device.target().multiprocessors) * u64::from(entry.resident_blocks);
+        let stages = if channels == 0 {
+            Vec::new()
+        } else {
+            stages::plan(&gradient, dtypes, slots, conv.constraints.workspace_limit as u64)?
+        };
+        device.backend().load(&[entry])?;
+        Ok(Self { device: device.clone(), entry, dtypes, expected, stages, types: PhantomData })
+    }
+
+    /// The same plan, with safe calls on a gradient of `T` and a result of `V`.
+    ///
+    /// # Errors
+    ///
+    /// If it was planned for other types.
+    pub fn typed<T: Element, V: Element>(self) -> Result<BiasPlan<T, V>> {
+        let Self { device, entry, dtypes: dtypes @ [dtype, result], expected, stages, .. } = self;
+        require!(dtype == T::DTYPE, "the plan is for {dtype}, not {}", T::DTYPE);
+        require!(result == V::DTYPE, "the plan writes {result}, not {}", V::DTYPE);
+        Ok(BiasPlan { device, entry, dtypes, expected, stages, types: PhantomData })
+    }
+}
+
+impl<T: Element, V: Element> BiasPlan<T, V> {
+    /// Enqueues the plain sums. The old contents of `bias` are not read.
+    ///
+    /// # Errors
+    ///
+    /// As [`ConvPlan::run`](crate::ConvPlan::run).
+    pub fn run<'a>(
+        &self,
+        stream: &Stream,
+        gradient: impl Into<View<'a, T>>,
+        bias: impl Into<ViewMut<'a, V>>,
+    ) -> Result<()> {
+        self.run_scaled(stream, gradient, bias, [1.0, 0.0])
+    }
+
+    /// Enqueues `bias = α · sum + β · bias`, given `[α, β]`. If β is 0 the old contents are not read.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::run`].
+    pub fn run_scaled<'a>(
+        &self,
+        stream: &Stream,
+        gradient: impl Into<View<'a, T>>,
+        bias: impl Into<ViewMut<'a, V>>,
+        [alpha, beta]: [f64; 2],
+    ) -> Result<()> {
+        stream.device().require_same(&self.device, "plan")?;
+        let gradient = self.expected[0].read(gradient.into(), stream)?;
+        let bias = self.expected[1].write(&mut bias.into(), stream)?;
+        let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
+        let operands = BiasOperands { gradient, bias, workspace: workspace.address(), alpha, beta };
+        // SAFETY: the operands are long enough and the borrows keep them apart. Each buffer knows of this stream, so
+        // conflicting uses and its release come after the run.
+        unsafe { self.run_raw(stream.as_raw(), &operands) }
+    }
+}
+
+impl<T, V> BiasPlan<T, V> {
+    /// Enqueues a run on a caller's memory and stream. It can be captured in a CUDA graph.
+    ///
+    /// # Errors
+    ///
+    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw).
+    ///
+    /// # Safety
+    ///
+    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), with the bias's gradient as the output.
+    pub unsafe fn run_raw(&self, stream: RawStream, operands: &BiasOperands) -> Result<()> {
+        let given = [self.expected[0].region(operands.gradient)?, self.expected[1].region(operands.bias)?];
+        refuse_shared_start(&given[1], &given[..1], None)?;
+        let regions = [given[0], given[1], workspace_region(operands.workspace, self.workspace_bytes(), &given)?];
+        let queue = Queue { backend: self.device.backend(), stream, regions: &regions };
+
+        let (mut from, mut free) = (operands.gradient, operands.workspace);
+        for &Stage { params, blocks, partial_bytes } in &self.stages {
+            let (to, factors) =
+                if partial_bytes == 0 { (operands.bias, [operands.alpha, operands.beta]) } else { (free, [1.0, 0.0]) };
+            let [alpha, beta] = factors.map(|factor| Scalar::new(factor, self.dtypes[0]));
+            let accumulates = (factors[1] != 0.0).into();
+            let params = Params { from: Global::new(from), to: Global::new(to), alpha, beta, accumulates, ..params };
+            let grid = Grid { shared_bytes: SHARED_BYTES, ..grid_of(self.entry, blocks) };
+            // SAFETY: the caller's contract, and the alignments were just checked.
+            unsafe { queue.launch(self.entry, grid, &params) }?;
+            (from, free) = (to, free + partial_bytes);
+        }
+        Ok(())
+    }
+
+    /// The elements that a buffer for the output's gradient must have.
+    pub fn gradient_len(&self) -> usize {
+        self.expected[0].elements as usize
+    }
+
+    /// The elements of the result, one for each output channel.
+    pub fn bias_len(&self) -> usize {
+        self.expected[1].elements as usize
+    }
+
+    /// The scratch memory that a run needs. A safe run takes it from the stream's pool.
+    pub fn workspace_bytes(&self) -> usize {
+        self.stages.iter().map(|stage| stage.partial_bytes as usize).sum()
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+}

@@ -1,0 +1,60 @@
+//! What each family of kernels offers the planner.
+
+use std::fmt::{Debug, Display};
+
+use warpweft_kernels::table::Entry;
+
+use crate::conv::families::winograd::Transform;
+use crate::conv::planner::search::Search;
+use crate::conv::problem::Problem;
+use crate::device::arch::Target;
+use crate::plan::launch::Queue;
+use crate::{Algorithm, Pass, RawOperands, Result};
+
+/// The launches that compute one problem. It prints as the kernel's name and the choices made for it.
+pub(in crate::conv) trait Recipe: Debug + Display + Send + Sync {
+    fn algorithm(&self) -> Algorithm;
+
+    /// The kernels that it launches.
+    fn kernels(&self) -> Vec<&'static Entry>;
+
+    fn workspace_bytes(&self) -> u64 {
+        0
+    }
+
+    /// The launch that makes what its runs take in place of the filter, if they take anything but a copy.
+    fn filter_transform(&self) -> Option<&Transform> {
+        None
+    }
+
+    /// Enqueues the launches.
+    ///
+    /// # Safety
+    ///
+    /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), and the operands have the problem's alignment.
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()>;
+}
+
+/// Declines, with the formatted reason, unless the condition holds.
+macro_rules! decline_unless {
+    ($condition:expr, $($reason:tt)+) => {
+        if !$condition {
+            return Err(format!($($reason)+));
+        }
+    };
+}
+pub(in crate::conv) use decline_unless;
+
+/// How many of one kernel's ways a ranking lists, where it has hundreds.
+pub(in crate::conv) const SHORTLIST: usize = 12;
+
+/// A family of kernels.
+pub(in crate::conv) struct Family {
+    pub name: &'static str,
+    pub algorithm: Algorithm,
+    /// The passes of an ordinary convolution that it computes.
+    pub passes: &'static [Pass],
+    /// Offers its ways to run a problem with at least one output, or says why none of its kernels can take it. Only a
+    /// thorough search gets a true reason.
+    pub search: fn(&Problem, &Target, &mut Search) -> Result<(), String>,
+}

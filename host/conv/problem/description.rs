@@ -1,0 +1,320 @@
+//! A convolution as the user describes it.
+
+use std::fmt;
+
+use crate::conv::planner::Planner;
+use crate::conv::problem::Problem;
+use crate::conv::problem::geometry::{Axis, Geometry};
+use crate::planner::ranking::Constraints;
+use crate::{
+    Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Precision, Ranking, Result, Untyped,
+};
+
+/// The order of a packed tensor's axes in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Layout {
+    /// The logical order: NCHW, with the filter K×C/groups×spatial.
+    #[default]
+    ChannelsFirst,
+    /// Channels innermost: NHWC, with the filter K×spatial×C/groups.
+    ChannelsLast,
+}
+
+/// One of a convolution's three tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operand {
+    /// N×C×spatial.
+    Input,
+    /// K×C/groups×spatial.
+    Filter,
+    /// N×K×spatial. A residual has the same strides, and both it and a bias have the same alignment.
+    Output,
+}
+
+impl Operand {
+    pub(in crate::conv) fn name(self) -> &'static str {
+        match self {
+            Self::Input => "input",
+            Self::Filter => "filter",
+            Self::Output => "output",
+        }
+    }
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What a plan computes. In a gradient's pass, the output's gradient takes the place of the operand whose gradient it
+/// is.
+///
+/// A gradient has the shape, strides and alignment of its tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Pass {
+    /// The output, from the input and the filter.
+    Forward,
+    /// The input's gradient, from the output's gradient and the filter.
+    Data,
+    /// The filter's gradient, from the input and the output's gradient.
+    Filter,
+}
+
+impl Pass {
+    /// The tensors that lie in a run's `input`, `filter` and `output`.
+    pub fn operands(self) -> [Operand; 3] {
+        match self {
+            Self::Forward => [Operand::Input, Operand::Filter, Operand::Output],
+            Self::Data => [Operand::Output, Operand::Filter, Operand::Input],
+            Self::Filter => [Operand::Input, Operand::Output, Operand::Filter],
+        }
+    }
+
+    /// What messages call those tensors.
+    pub(in crate::conv) fn operand_names(self) -> [&'static str; 3] {
+        match self {
+            Self::Forward => ["input", "filter", "output"],
+            Self::Data => ["output's gradient", "filter", "input's gradient"],
+            Self::Filter => ["input", "output's gradient", "filter's gradient"],
+        }
+    }
+}
+
+/// A convolution with one to three spatial axes. As in PyTorch and ONNX, it is a cross-correlation.
+///
+/// Shapes and strides are in logical order, whatever the layout in memory. Nothing is checked until it is planned.
+///
+/// ```
+/// use warpweft::{Conv, Operand};
+///
+/// let conv = Conv::new([8, 64, 56, 56], [128, 32, 3, 3]).stride(2).padding(1).groups(2);
+/// assert_eq!(conv.shape_of(Operand::Output)?, [8, 128, 28, 28]);
+/// # Ok::<(), warpweft::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Conv {
+    pub(in crate::conv) input: Vec<usize>,
+    pub(in crate::conv) filter: Vec<usize>,
+    pub(in crate::conv) geometry: Geometry,
+    pub(in crate::conv) groups: usize,
+    pub(in crate::conv) layout: Layout,
+    /// Indexed by [`Operand`], as are the alignments.
+    pub(in crate::conv) strides: [Option<Vec<usize>>; 3],
+    pub(in crate::conv) alignments: [usize; 3],
+    pub(crate) precision: Precision,
+    pub(crate) constraints: Constraints,
+    pub(in crate::conv) has_transformed_filter: bool,
+}
+
+impl Conv {
+    /// Convolves an `input` of N×C×spatial with a `filter` of K×C/groups×spatial.
+    pub fn new(input: impl AsRef<[usize]>, filter: impl AsRef<[usize]>) -> Self {
+        Self {
+            input: input.as_ref().into(),
+            filter: filter.as_ref().into(),
+            geometry: Geometry {
+                stride: 1.into(),
+                dilation: 1.into(),
+                padding: 0.into(),
+                transposed: false,
+                output_padding: 0.into(),
+            },
+            groups: 1,
+            layout: Layout::default(),
+            strides: [None, None, None],
+            alignments: [16; 3],
+            precision: Precision::default(),
+            constraints: Constraints::default(),
+            has_transformed_filter: false,
+        }
+    }
+
+    /// Sets the step from one window to the next. The default is 1.
+    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
+        self.geometry.stride = stride.into();
+        self
+    }
+
+    /// Sets the step from one tap to the next. The default is 1.
+    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
+        self.geometry.dilation = dilation.into();
+        self
+    }
+
+    /// Sets the zeros around the input. The default is none.
+    pub fn padding(mut self, padding: impl Into<Padding>) -> Self {
+        self.geometry.padding = padding.into();
+        self
+    }
+
+    /// Makes it a transposed convolution, whose filter is C×K/groups×spatial and whose padding trims the output.
+    pub fn transposed(mut self) -> Self {
+        self.geometry.transposed = true;
+        self
+    }
+
+    /// Sets the elements added at the end of a transposed convolution's output. The default is none.
+    pub fn output_padding(mut self, padding: impl Into<PerAxis>) -> Self {
+        self.geometry.output_padding = padding.into();
+        self
+    }
+
+    /// Splits the channels into groups that are convolved apart. The default is 1.
+    pub fn groups(mut self, groups: usize) -> Self {
+        self.groups = groups;
+        self
+    }
+
+    /// Sets the layout of each operand that has no [`Self::memory_strides`].
+    pub fn layout(mut self, layout: Layout) -> Self {
+        self.layout = layout;
+        self
+    }
+
+    /// Sets the elements from one index to the next along each of an operand's axes.
+    ///
+    /// Inputs may overlap themselves. Each stride of a pass's result must step over all axes with smaller ones.
+    pub fn memory_strides(mut self, operand: Operand, strides: impl AsRef<[usize]>) -> Self {
+        self.strides[operand as usize] = Some(strides.as_ref().into());
+        self
+    }
+
+    /// Sets the least alignment, in bytes, of the addresses that an operand will have. The default is 16, and more than
+    /// 256 counts as 256.
+    pub fn alignment(mut self, operand: Operand, bytes: usize) -> Self {
+        self.alignments[operand as usize] = bytes;
+        self
+    }
+
+    /// Sets how products may be computed.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    /// Allows one algorithm only. Planning fails, with the reason, if it cannot take the problem.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.constraints.algorithm = Some(algorithm);
+        self
+    }
+
+    /// Sets the most workspace, in bytes, that a plan may need. Every problem has a plan with a limit of 0. The default
+    /// is [`DEFAULT_WORKSPACE_LIMIT`](crate::DEFAULT_WORKSPACE_LIMIT).
+    pub fn workspace_limit(mut self, bytes: usize) -> Self {
+        self.constraints.workspace_limit = bytes;
+        self
+    }
+
+    /// Plans for a filter that stays the same: runs take what [`ConvPlan::transform_filter`] has made of it once.
+    ///
+    /// That saves Winograd a launch and some workspace. A filter's gradient is not affected.
+    pub fn transformed_filter(mut self) -> Self {
+        self.has_transformed_filter = true;
+        self
+    }
+
+    /// An operand's shape.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal.
+    pub fn shape_of(&self, operand: Operand) -> Result<Vec<usize>> {
+        let problem = self.validate_untyped()?;
+        Ok(problem.logical(problem.tensor(operand).sizes))
+    }
+
+    /// An operand's strides in memory, in elements.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal.
+    pub fn strides_of(&self, operand: Operand) -> Result<Vec<usize>> {
+        let problem = self.validate_untyped()?;
+        Ok(problem.logical(problem.tensor(operand).strides))
+    }
+
+    /// Plans the forward pass with the kernel that is expected to be fastest, and loads it.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, a forced algorithm cannot take it, or the driver fails.
+    pub fn forward<T: Element>(&self, device: &Device) -> Result<ConvPlan<T>> {
+        self.plan(Pass::Forward, device)
+    }
+
+    /// Plans the input's gradient, whose runs take the output's gradient and the filter.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn data_gradient<T: Element>(&self, device: &Device) -> Result<ConvPlan<T>> {
+        self.plan(Pass::Data, device)
+    }
+
+    /// Plans the filter's gradient, whose runs take the input and the output's gradient. The result is of `V`: the
+    /// operands' type or, if that has 16 bits, f32.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn filter_gradient<T: Element, V: Element>(&self, device: &Device) -> Result<ConvPlan<T, V>> {
+        self.plan(Pass::Filter, device)
+    }
+
+    /// Plans the bias's gradient, with types as for [`Self::filter_gradient`].
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, or the driver fails.
+    pub fn bias_gradient<T: Element, V: Element>(&self, device: &Device) -> Result<BiasPlan<T, V>> {
+        self.bias_gradient_untyped(T::DTYPE, V::DTYPE, device)?.typed()
+    }
+
+    /// As [`Self::bias_gradient`], for types that are known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::bias_gradient`].
+    pub fn bias_gradient_untyped(&self, dtype: DType, result: DType, device: &Device) -> Result<BiasPlan<Untyped>> {
+        BiasPlan::new(self, [dtype, result], device)
+    }
+
+    fn plan<T: Element, V: Element>(&self, pass: Pass, device: &Device) -> Result<ConvPlan<T, V>> {
+        self.plan_untyped(pass, T::DTYPE, V::DTYPE, device)?.typed_mixed()
+    }
+
+    /// As [`Self::forward`], for any pass, and for types that are known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`], or if the pass cannot write a `result` of that type.
+    pub fn plan_untyped(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<ConvPlan<Untyped>> {
+        Planner::new(Problem::new(self, pass, [dtype, result])?, self.constraints, device).choose()?.plan()
+    }
+
+    /// Lists the ways to run a pass on operands of `dtype`, and the kernels that decline it. The first is the one that
+    /// [`Self::forward`] and its kin choose, which takes them far less time. It does not touch the device.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, or the pass cannot write a `result` of that type.
+    pub fn rank(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<Ranking> {
+        Ok(Planner::new(Problem::new(self, pass, [dtype, result])?, self.constraints, device).rank())
+    }
+
+    /// The spatial axes of the ordinary convolution, outermost first, the group count, and whether it is transposed.
+    pub(crate) fn ordinary_geometry(&self) -> Result<(Vec<Axis>, usize, bool)> {
+        let problem = self.validate_untyped()?;
+        Ok((problem.axes[..problem.rank].iter().rev().copied().collect(), self.groups, problem.transposed))
+    }
+
+    /// Validates for the smallest type, which every legal description admits.
+    fn validate_untyped(&self) -> Result<Problem> {
+        Problem::of_shapes(self, |_| DType::Bf16)
+    }
+}

@@ -1,0 +1,331 @@
+//! A convolution whose sizes have been validated, in the one form that planners and kernels work with.
+
+pub(super) mod description;
+pub(super) mod geometry;
+
+use warpweft_kernels::tile::product::Arithmetic;
+
+use crate::conv::families::gemm::RUN_BYTES;
+use crate::conv::problem::geometry::Axis;
+use crate::device::memory;
+use crate::error::require;
+use crate::problem::strides::{count_fits, fits, may_overlap, span};
+use crate::{Conv, DType, Layout, Operand, Pass, Precision, Result};
+
+/// The index of images, or of a filter's output channels, in a [`Tensor`].
+pub(in crate::conv) const OUTER: usize = 0;
+/// The index of channels.
+pub(in crate::conv) const CHANNEL: usize = 1;
+/// The index of the width. Height and depth follow it.
+pub(in crate::conv) const WIDTH: usize = 2;
+
+/// An operand with three spatial axes. Its count of elements and its span in bytes both fit an `i64`.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::conv) struct Tensor {
+    pub sizes: [u64; 5],
+    /// In elements. Along an axis of size 1 a stride means nothing.
+    pub strides: [u64; 5],
+    /// The elements from the first to the last, inclusive.
+    pub span: u64,
+    /// The least alignment of its address, in bytes.
+    pub alignment: u64,
+}
+
+/// A pass of a legal convolution. A transposed one is held as the ordinary one whose data gradient it is.
+#[derive(Clone, Debug)]
+pub(in crate::conv) struct Problem {
+    /// The pass that the user asked for.
+    pub pass: Pass,
+    pub transposed: bool,
+    pub dtype: DType,
+    pub result_dtype: DType,
+    pub precision: Precision,
+    /// How many times shorter than usual a chain of additions must be, as its rounding errors are magnified afterwards.
+    pub chain_divisor: u32,
+    /// Whether a run's filter is what the plan has transformed.
+    pub has_transformed_filter: bool,
+    /// The spatial axes that the user gave.
+    pub rank: usize,
+    /// Width, height and depth.
+    pub axes: [Axis; 3],
+    pub groups: u64,
+    pub input: Tensor,
+    pub filter: Tensor,
+    pub output: Tensor,
+}
+
+impl Problem {
+    /// `dtypes` are those of the two operands that are read, and of the result.
+    pub fn new(conv: &Conv, pass: Pass, [dtype, result_dtype]: [DType; 2]) -> Result<Self> {
+        require!(
+            result_dtype == dtype || (pass == Pass::Filter && dtype.size() == 2 && result_dtype == DType::F32),
+            "the result is {result_dtype} and the operands {dtype}, but only a 16-bit filter gradient may be \
+             written as f32"
+        );
+        let result = pass.operands()[2];
+        let problem = Self::of_shapes(conv, |operand| if operand == result { result_dtype } else { dtype })?;
+        let Tensor { sizes, strides, .. } = problem.tensor(result);
+        require!(
+            !may_overlap(sizes, strides),
+            "the {result} {:?} with memory strides {:?} may overlap itself: each stride must step over all axes with \
+             smaller ones",
+            problem.logical(*sizes),
+            problem.logical(*strides)
+        );
+        let has_transformed_filter = conv.has_transformed_filter && pass != Pass::Filter;
+        Ok(Self { pass, dtype, result_dtype, has_transformed_filter, ..problem })
+    }
+
+    /// Validates what all passes share, given each operand's type.
+    pub fn of_shapes(conv: &Conv, dtype_of: impl Fn(Operand) -> DType) -> Result<Self> {
+        let Conv { input, filter, groups, .. } = conv;
+        require!(
+            (3..=5).contains(&input.len()),
+            "the input {input:?} has {} axes, but must have 3 to 5: images, channels and the spatial ones",
+            input.len()
+        );
+        require!(
+            filter.len() == input.len(),
+            "the filter {filter:?} has {} axes, but the input {input:?} has {}",
+            filter.len(),
+            input.len()
+        );
+        require!(*groups > 0, "the group count is 0, but must be at least 1");
+        let transposed = conv.geometry.transposed;
+        let outputs = if transposed {
+            transposed_channels(input, filter, *groups)?
+        } else {
+            check_channels(input, filter, *groups).map(|()| filter[OUTER])?
+        };
+
+        let rank = input.len() - 2;
+        let mut axes = [Axis::UNIT; 3];
+        let mut output = vec![input[OUTER], outputs];
+        for i in 0..rank {
+            let axis = conv.geometry.axis(i, rank, input[2 + i] as u64, filter[2 + i] as u64)?;
+            output.push(if transposed { axis.input } else { axis.output } as usize);
+            axes[rank - 1 - i] = axis;
+        }
+        let tensor = |operand, shape| Tensor::new(conv, operand, shape, dtype_of(operand));
+        let (input, filter, output) =
+            (tensor(Operand::Input, input)?, tensor(Operand::Filter, filter)?, tensor(Operand::Output, &output)?);
+        let (input, output) = if transposed { (output, input) } else { (input, output) };
+        let (pass, dtype) = (Pass::Forward, dtype_of(Operand::Input));
+        Ok(Self {
+            pass,
+            transposed,
+            dtype,
+            result_dtype: dtype,
+            precision: conv.precision,
+            chain_divisor: 1,
+            has_transformed_filter: false,
+            rank,
+            axes,
+            groups: *groups as u64,
+            input,
+            filter,
+            output,
+        })
+    }
+
+    /// The tensor that the user calls so.
+    pub fn tensor(&self, operand: Operand) -> &Tensor {
+        match (operand, self.transposed) {
+            (Operand::Filter, _) => &self.filter,
+            (Operand::Input, false) | (Operand::Output, true) => &self.input,
+            (Operand::Output, false) | (Operand::Input, true) => &self.output,
+        }
+    }
+
+    /// The two tensors that a run reads, and the one that it writes.
+    pub fn operands(&self) -> [&Tensor; 3] {
+        self.pass.operands().map(|operand| self.tensor(operand))
+    }
+
+    /// The pass of the ordinary convolution that computes this one.
+    pub fn ordinary_pass(&self) -> Pass {
+        match (self.pass, self.transposed) {
+            (Pass::Forward, true) => Pass::Data,
+            (Pass::Data, true) => Pass::Forward,
+            (pass, _) => pass,
+        }
+    }
+
+    /// Whether the ordinary pass reads a run's `input` and `filter` the other way round. A transposed convolution's
+    /// input is the output of the ordinary one.
+    pub fn swaps_operands(&self) -> bool {
+        self.pass == Pass::Filter && self.transposed
+    }
+
+    /// A tensor's sizes or strides, in the user's order and rank.
+    pub fn logical(&self, values: [u64; 5]) -> Vec<usize> {
+        values[..WIDTH].iter().chain(values[WIDTH..][..self.rank].iter().rev()).map(|&value| value as usize).collect()
+    }
+
+    pub fn element_bytes(&self) -> u64 {
+        self.dtype.size() as u64
+    }
+
+    /// The fastest way in which the precision lets tensor cores multiply, or why there is none.
+    pub fn tensor_core_arithmetic(&self) -> Result<Arithmetic, String> {
+        match (self.dtype, self.precision) {
+            (DType::F32, Precision::Tf32) => Ok(Arithmetic::Tf32),
+            (DType::F32, Precision::Full) => Ok(Arithmetic::SplitTf32),
+            (DType::F32, _) => Err("it splits f32 into TF32, which the precision does not allow".into()),
+            (DType::F64, _) => Err("it does not take f64".into()),
+            _ => Ok(Arithmetic::Half),
+        }
+    }
+
+    pub fn images(&self) -> u64 {
+        self.input.sizes[OUTER]
+    }
+
+    pub fn output_channels(&self) -> u64 {
+        self.output.sizes[CHANNEL]
+    }
+
+    pub fn group_inputs(&self) -> u64 {
+        self.input.sizes[CHANNEL] / self.groups
+    }
+
+    pub fn group_outputs(&self) -> u64 {
+        self.output_channels() / self.groups
+    }
+
+    /// Output pixels, over all images.
+    pub fn pixels(&self) -> u64 {
+        self.images() * self.axes.iter().map(|axis| axis.output).product::<u64>()
+    }
+
+    /// The taps of a window.
+    pub fn taps(&self) -> u64 {
+        self.axes.iter().map(|axis| axis.taps).product()
+    }
+
+    /// The products that the definition has, padding included.
+    pub fn products(&self) -> f64 {
+        self.output.elements() as f64
+            * self.group_inputs() as f64
+            * self.axes.iter().map(|axis| axis.taps as f64).product::<f64>()
+    }
+
+    /// The memory that the three operands span together, gaps included.
+    pub fn bytes_spanned(&self) -> f64 {
+        [self.input, self.filter, self.output].iter().map(|tensor| tensor.span as f64).sum::<f64>()
+            * self.element_bytes() as f64
+    }
+}
+
+impl Tensor {
+    fn new(conv: &Conv, operand: Operand, shape: &[usize], dtype: DType) -> Result<Self> {
+        let sizes = reorder(shape, 1);
+        require!(
+            count_fits(&sizes, dtype.size()),
+            "the {operand} {shape:?} is too large: its size in bytes overflows 63 bits"
+        );
+
+        let strides = match &conv.strides[operand as usize] {
+            Some(given) => {
+                require!(
+                    given.len() == shape.len(),
+                    "the {operand} {shape:?} has {} axes, but {} memory strides",
+                    shape.len(),
+                    given.len()
+                );
+                reorder(given, 0)
+            }
+            None => packed_strides(sizes, axes_of(conv.layout)),
+        };
+        let span = span(&sizes, &strides);
+        let given = conv.strides[operand as usize].as_deref().unwrap_or_default();
+        require!(
+            fits(span, dtype.size()),
+            "the {operand} {shape:?} with memory strides {given:?} spans more than 2^63 bytes"
+        );
+
+        let alignment = conv.alignments[operand as usize];
+        require!(alignment.is_power_of_two(), "the {operand}'s alignment is {alignment}, but must be a power of two");
+        // No kernel gains from more than a buffer has, and tuning runs on buffers.
+        let alignment = alignment.clamp(dtype.size(), memory::ALIGNMENT) as u64;
+        Ok(Self { sizes, strides, span: span.unwrap_or(0), alignment })
+    }
+
+    /// One that is not empty, as it lies in a workspace.
+    pub fn packed(sizes: [u64; 5], layout: Layout) -> Self {
+        Self::packed_in_order(sizes, axes_of(layout))
+    }
+
+    /// The same, with its axes in any order, innermost first.
+    pub fn packed_in_order(sizes: [u64; 5], order: [usize; 5]) -> Self {
+        Self { sizes, strides: packed_strides(sizes, order), span: sizes.iter().product(), alignment: RUN_BYTES }
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.sizes.iter().product()
+    }
+
+    /// A stride, or 0 where it is never taken and so may be anything.
+    pub fn step(&self, axis: usize) -> u64 {
+        if self.sizes[axis] > 1 && self.span > 0 { self.strides[axis] } else { 0 }
+    }
+}
+
+/// Checks that the channels of two shapes of one rank agree with each other and with the group count.
+fn check_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<()> {
+    let (inputs, outputs, group_inputs) = (input[CHANNEL], filter[OUTER], filter[CHANNEL]);
+    // The usual mistake is to give the shapes in the order of a channels-last layout.
+    let last = input.len() - 1;
+    let fits_last_axis = |channels: usize| channels.checked_mul(groups) == Some(input[last]);
+    let hint = if fits_last_axis(group_inputs) || fits_last_axis(filter[last]) {
+        ": shapes are in logical order, whatever the layout, so the channels come second"
+    } else {
+        ""
+    };
+    require!(inputs % groups == 0, "the input's {inputs} channels do not divide into {groups} groups{hint}");
+    require!(outputs % groups == 0, "the filter's {outputs} output channels do not divide into {groups} groups");
+    require!(
+        inputs / groups == group_inputs,
+        "the filter {filter:?} takes {group_inputs} channels, but the input {input:?} has {}{}{hint}",
+        inputs / groups,
+        if groups > 1 { format!(" in each of {groups} groups") } else { String::new() }
+    );
+    Ok(())
+}
+
+/// The output channels of a transposed convolution, whose filter is C×K/groups×spatial.
+fn transposed_channels(input: &[usize], filter: &[usize], groups: usize) -> Result<usize> {
+    let inputs = input[CHANNEL];
+    require!(inputs.is_multiple_of(groups), "the input's {inputs} channels do not divide into {groups} groups");
+    require!(
+        filter[OUTER] == inputs,
+        "the filter {filter:?} takes {} channels, but the input {input:?} has {inputs}: a transposed \
+         convolution's filter has its input channels first",
+        filter[OUTER]
+    );
+    // If that saturates, the output is refused as too large.
+    Ok(filter[CHANNEL].saturating_mul(groups))
+}
+
+/// Values in logical order, in the order of a [`Tensor`]. Missing axes get `absent`.
+fn reorder(logical: &[usize], absent: u64) -> [u64; 5] {
+    let mut values = logical[..WIDTH].iter().chain(logical[WIDTH..].iter().rev());
+    std::array::from_fn(|_| values.next().map_or(absent, |&value| value as u64))
+}
+
+/// A layout's axes, innermost first.
+pub(in crate::conv) fn axes_of(layout: Layout) -> [usize; 5] {
+    match layout {
+        Layout::ChannelsFirst => [WIDTH, WIDTH + 1, WIDTH + 2, CHANNEL, OUTER],
+        Layout::ChannelsLast => [CHANNEL, WIDTH, WIDTH + 1, WIDTH + 2, OUTER],
+    }
+}
+
+fn packed_strides(sizes: [u64; 5], innermost_first: [usize; 5]) -> [u64; 5] {
+    let (mut strides, mut step) = ([0; 5], 1);
+    for axis in innermost_first {
+        strides[axis] = step;
+        step *= sizes[axis].max(1);
+    }
+    strides
+}

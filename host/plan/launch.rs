@@ -1,0 +1,100 @@
+//! What a plan hands to a back end: launches, the memory that they may touch, and tensor maps.
+
+use bytemuck::Pod;
+use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
+
+use crate::backend::Backend;
+use crate::{RawStream, Result};
+
+/// The shape of a launch. Threads per block are the kernel's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Grid {
+    pub blocks: u32,
+    /// Blocks in a cluster.
+    pub cluster: u32,
+    pub shared_bytes: u32,
+    /// Whether it may start before the kernel ahead of it ends. It must then call `wait_for_predecessor`.
+    pub overlaps_predecessor: bool,
+}
+
+impl Grid {
+    /// The most blocks in a grid.
+    pub const MAX_BLOCKS: u32 = i32::MAX as u32;
+
+    /// `blocks` independent blocks without shared memory.
+    pub fn of(blocks: u32) -> Self {
+        Self { blocks, cluster: 1, shared_bytes: 0, overlaps_predecessor: false }
+    }
+}
+
+/// Device memory that launches may touch. The emulator holds them to it.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "emulator"), allow(dead_code))]
+pub(crate) struct Region {
+    pub name: &'static str,
+    pub address: u64,
+    pub bytes: u64,
+    pub writable: bool,
+}
+
+/// One kernel launch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Launch<'a> {
+    pub entry: &'static Entry,
+    pub params: &'a [u8],
+    pub grid: Grid,
+    #[cfg_attr(not(feature = "emulator"), allow(dead_code))]
+    pub regions: &'a [Region],
+}
+
+/// A tensor as the copy engine sees it. Axes go from the innermost out, and the innermost is packed.
+#[derive(Clone, Debug)]
+pub(crate) struct MapLayout {
+    pub element_bytes: u32,
+    pub sizes: Vec<u64>,
+    /// The step along each axis but the innermost.
+    pub byte_strides: Vec<u64>,
+    /// The span of the swizzle in shared memory: 32, 64, 128, or 0 for none.
+    pub swizzle_bytes: u32,
+    /// Whether it holds f32 that loads round to the nearest TF32, which the tensor cores would truncate.
+    pub rounds_to_tf32: bool,
+    pub copy: MapCopy,
+}
+
+/// What one copy through a tensor map moves.
+#[derive(Clone, Debug)]
+pub(crate) enum MapCopy {
+    /// A box of these sizes.
+    Tiled(Vec<u32>),
+    /// A run of pixels. Along each spatial axis it walks from `lower` to the axis's size plus `upper`, by `strides`.
+    Im2col { lower: Vec<i32>, upper: Vec<i32>, strides: Vec<u32>, channels: u32, pixels: u32 },
+}
+
+/// Where one run's launches go.
+#[derive(Clone, Copy)]
+pub(crate) struct Queue<'a> {
+    pub backend: &'a dyn Backend,
+    pub stream: RawStream,
+    pub regions: &'a [Region],
+}
+
+impl Queue<'_> {
+    /// Enqueues a kernel.
+    ///
+    /// # Safety
+    ///
+    /// `params` and `grid` meet the kernel's contract, and the regions stay valid until it has run.
+    pub unsafe fn launch<P: Pod>(&self, entry: &'static Entry, grid: Grid, params: &P) -> Result<()> {
+        assert_eq!(size_of::<P>(), entry.params_bytes, "{} takes another argument", entry.name);
+        #[cfg(test)]
+        crate::testing::tour::note(entry);
+        let launch = Launch { entry, params: bytemuck::bytes_of(params), grid, regions: self.regions };
+        // SAFETY: the caller's contract.
+        unsafe { self.backend.launch(&launch, self.stream) }
+    }
+
+    /// Encodes a map of the tensor at `address`.
+    pub fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {
+        self.backend.tensor_map(layout, address)
+    }
+}

@@ -1,0 +1,176 @@
+//! Launches every row of the kernel table from a real plan, on buffers with no room to spare.
+//!
+//! That shows that no row is dead, and gives compute-sanitizer a short run that covers them all. Other tests judge the
+//! results. The instruction tests and those of the copies have rows of their own.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use warpweft_kernels::table::{self, Entry};
+
+use crate::problem::element::with_element;
+use crate::testing::on_both_back_ends;
+use crate::{
+    Activation, Buffer, Conv, DType, Device, Element, Layout, Pass, Pattern, Precision, RawOperands, Sddmm, Storage,
+    Stream, Tier,
+};
+
+on_both_back_ends!(hopper, ampere, fma, patch, depthwise, winograd, general_and_helpers, sparse);
+
+thread_local! {
+    static LAUNCHED: RefCell<BTreeSet<&'static str>> = RefCell::default();
+}
+
+pub(crate) fn note(entry: &'static Entry) {
+    LAUNCHED.with_borrow_mut(|names| names.insert(entry.name));
+}
+
+const TIERS: [Tier; 3] = [Tier::Sm90a, Tier::Sm80, Tier::Sm70];
+const TYPES: [(DType, Precision); 5] = [
+    (DType::Bf16, Precision::Full),
+    (DType::F16, Precision::Full),
+    (DType::F32, Precision::Full),
+    (DType::F32, Precision::Tf32),
+    (DType::F64, Precision::Full),
+];
+
+fn rows(families: &[&str]) -> BTreeSet<&'static str> {
+    table::entries().filter(|(family, _)| families.contains(family)).map(|(_, entry)| entry.name).collect()
+}
+
+fn require_launched(families: &[&str]) {
+    let missed: Vec<_> = LAUNCHED.with_borrow(|launched| rows(families).difference(launched).copied().collect());
+    assert!(missed.is_empty(), "no plan launched {missed:?}");
+}
+
+fn noise<T: Element>(stream: &Stream, len: usize) -> Buffer<T> {
+    let mut random = fastrand::Rng::with_seed(1);
+    stream.upload(&(0..len).map(|_| T::from_f64(random.f64() - 0.5)).collect::<Vec<_>>()).unwrap()
+}
+
+/// Runs the first candidate of these layers that has each kernel of the `families`. A GPU has time to do so in each
+/// pass and layout, and once fused.
+fn convolutions(device: &Device, families: &[&str], layers: &[Conv]) {
+    let (wanted, mut seen, is_gpu) = (rows(families), BTreeSet::new(), device.ordinal().is_some());
+    let modes = [Pass::Forward, Pass::Data, Pass::Filter]
+        .map(|pass| [(pass, Layout::ChannelsLast), (pass, Layout::ChannelsFirst)]);
+    for (tier, (dtype, precision)) in TIERS.into_iter().flat_map(|tier| TYPES.map(|kind| (tier, kind))) {
+        // With one multiprocessor, each block has several tiles.
+        let device = device.clone().with_max_tier(tier).with_max_multiprocessors(NonZeroU32::MIN);
+        for (conv, mode @ (pass, layout)) in
+            layers.iter().flat_map(|conv| modes.as_flattened().iter().map(move |&mode| (conv, mode)))
+        {
+            let result =
+                if dtype.size() == 2 && mode == (Pass::Filter, Layout::ChannelsFirst) { DType::F32 } else { dtype };
+            let ranking = conv.clone().layout(layout).precision(precision).rank(pass, dtype, result, &device).unwrap();
+            for candidate in ranking.candidates() {
+                let keys = candidate.kernels().into_iter().filter(|entry| wanted.contains(entry.name));
+                if keys.filter(|entry| seen.insert((entry.name, is_gpu.then(|| format!("{mode:?}"))))).count() > 0 {
+                    run(&candidate.plan().unwrap(), result, is_gpu && mode == modes[0][0]);
+                }
+            }
+        }
+    }
+    require_launched(families);
+}
+
+fn run(plan: &crate::ConvPlan<crate::Untyped>, result: DType, also_fused: bool) {
+    let stream = plan.device().stream().unwrap();
+    let bytes = |dtype: DType, len: usize| {
+        let (source, mut bytes) = (&stream, stream.zeros::<u8>(len * dtype.size()).unwrap());
+        with_element!(dtype, T => source.copy(noise::<T>(source, len).view(..).unwrap().as_bytes(), &mut bytes))
+            .unwrap();
+        bytes
+    };
+    let (input, filter) = (bytes(plan.dtype(), plan.input_len()), bytes(plan.dtype(), plan.filter_len()));
+    let (output, workspace) = (bytes(result, plan.output_len()), stream.zeros::<u8>(plan.workspace_bytes()).unwrap());
+    let plain = RawOperands {
+        workspace: workspace.address(),
+        ..RawOperands::new(input.address(), filter.address(), output.address())
+    };
+    let fused = RawOperands { beta: 0.5, residual: plain.output, activation: Activation::Silu, ..plain };
+    for operands in [plain, fused].iter().take(1 + usize::from(also_fused)) {
+        // SAFETY: the buffers are distinct and as long as the plan needs, and only this stream uses them.
+        unsafe { plan.run_raw(stream.as_raw(), operands) }.unwrap();
+    }
+    stream.synchronize().unwrap();
+}
+
+/// It has several tiles and steps, and a tail along every axis, unless emulating that would be slow.
+fn dense(device: &Device) -> Conv {
+    let (side, channels) = if device.ordinal().is_some() { (13, 72) } else { (5, 8) };
+    Conv::new([3, channels, side, side], [40, channels, 3, 3]).padding(1)
+}
+
+fn hopper(device: &Device) {
+    convolutions(device, &["conv_hopper"], &[dense(device)]);
+}
+
+fn ampere(device: &Device) {
+    convolutions(device, &["conv_ampere"], &[dense(device)]);
+}
+
+fn fma(device: &Device) {
+    convolutions(device, &["conv_fma"], &[dense(device)]);
+}
+
+fn patch(device: &Device) {
+    convolutions(device, &["conv_patch"], &[Conv::new([2, 24, 13, 19], [24, 8, 3, 3]).groups(3).padding(1)]);
+}
+
+fn depthwise(device: &Device) {
+    convolutions(device, &["conv_depthwise"], &[Conv::new([2, 12, 17, 19], [12, 1, 5, 5]).groups(12).padding(2)]);
+}
+
+fn winograd(device: &Device) {
+    convolutions(device, &["winograd"], &[dense(device)]);
+}
+
+fn general_and_helpers(device: &Device) {
+    for tier in TIERS {
+        let (stream, conv) = (device.stream().unwrap(), Conv::new([9, 1, 37, 37], [5, 1, 1, 1]));
+        let plan = conv.bias_gradient::<f32, f32>(&device.clone().with_max_tier(tier)).unwrap();
+        plan.run(&stream, &noise(&stream, plan.gradient_len()), &mut stream.zeros(5).unwrap()).unwrap();
+    }
+    let layers = [
+        Conv::new([2, 16, 23, 21], [16, 8, 3, 3]).groups(2).stride(2),
+        Conv::new([1, 256, 3, 3], [8, 256, 3, 3]).padding(1),
+    ];
+    let helpers = ["block_diagonal", "channel_sum", "interleave", "part_sum", "repack", "split_sum"];
+    convolutions(device, &[&["conv_direct", "conv_filter"], &helpers[..]].concat(), &layers);
+}
+
+fn sparse(device: &Device) {
+    fn run<T: Element>(sddmm: &Sddmm, device: &Device, seen: &mut BTreeSet<String>) {
+        let stream = device.stream().unwrap();
+        for candidate in sddmm.rank(T::DTYPE, T::DTYPE, device).unwrap().candidates() {
+            if seen.insert(format!("{candidate} {}", T::DTYPE)) {
+                let plan = candidate.plan().unwrap().typed::<T, T>().unwrap();
+                let (a, b) = (noise(&stream, plan.a_len()), noise(&stream, plan.b_len()));
+                plan.run(&stream, &a, &b, &mut stream.zeros(plan.values_len()).unwrap()).unwrap();
+            }
+        }
+        let plan = sddmm.gradient_of_a().plan::<T>(device).unwrap();
+        let (values, dense) = (noise(&stream, plan.values_len()), noise(&stream, plan.dense_len()));
+        plan.run(&stream, &values, &dense, &mut stream.zeros(plan.output_len()).unwrap()).unwrap();
+        stream.synchronize().unwrap();
+    }
+
+    // A row that is long enough to be cut, and dense tiles beside it.
+    let shape = [if device.ordinal().is_some() { 300 } else { 20 }, 530];
+    let entries = (0..shape[0]).flat_map(|row| (0..shape[1]).map(move |column| (row, column)));
+    let (rows, columns): (Vec<_>, Vec<_>) =
+        entries.filter(|&(row, column)| row == 0 || (column < 128 && (row + column) % 3 > 0)).unzip();
+    let (pattern, mut seen) =
+        (Pattern::coo(&device.stream().unwrap(), shape, &rows, &columns).unwrap(), BTreeSet::new());
+    for (tier, (dtype, precision)) in TIERS.into_iter().flat_map(|tier| TYPES.map(|kind| (tier, kind))) {
+        let device = device.clone().with_max_tier(tier).with_max_multiprocessors(NonZeroU32::new(2).unwrap());
+        for sddmm in
+            [Sddmm::new(&pattern, 72), Sddmm::new(&pattern, 5).a(Storage::column_major()).workspace_limit(4096)]
+        {
+            with_element!(dtype, T => run::<T>(&sddmm.precision(precision), &device, &mut seen));
+        }
+    }
+    require_launched(&["import", "sddmm_gather", "sddmm_hopper", "sddmm_tiles", "spmm"]);
+}
