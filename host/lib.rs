@@ -45,8 +45,8 @@ pub use half::{self, bf16, f16};
 pub use warpweft_kernels::{kernel::Tier, pipeline::activation::Activation, tile::element::DType};
 
 pub use self::conv::{
-    BiasOperands, BiasPlan, Candidate, Conv, ConvPlan, Epilogue, Layout, Operand, Padding, Pass, PerAxis, RawOperands,
-    Tuned, TuningCache,
+    BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, Layout, Operand, Padding, Pass,
+    PerAxis, Tuned, TuningCache,
 };
 pub use self::device::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
 pub use self::device::{Device, arch::Arch, stream::RawStream, stream::Stream};

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use warpweft::{
-    Activation, Algorithm, Buffer, Conv, ConvPlan, Element, Epilogue, Layout, Operand, Pass, Precision, Result, Stream,
-    bf16, f16,
+    Activation, Algorithm, Buffer, Conv, ConvEpilogue, ConvPlan, Element, Layout, Operand, Pass, Precision, Result,
+    Stream, bf16, f16,
 };
 
 use self::harness::{Rotation, random};
@@ -96,7 +96,7 @@ impl Case<'_> {
             });
             group.bench_function("fused", |bencher| {
                 rotation.get_or_insert_with(allocate).bench(bencher, |set| {
-                    let epilogue = Epilogue::new().residual(1.0, &set.residual);
+                    let epilogue = ConvEpilogue::new().residual(1.0, &set.residual);
                     let is_forward = pass == Pass::Forward;
                     let epilogue =
                         if is_forward { epilogue.bias(&set.bias).activation(Activation::Silu) } else { epilogue };
@@ -110,7 +110,7 @@ impl Case<'_> {
 
     fn bias<T: Element>(&self, criterion: &mut Criterion) -> Result<()> {
         let Self { stream, name, conv } = self;
-        let plan = conv.bias_gradient::<T, T>(stream.device())?;
+        let plan = conv.bias_gradient::<T>(stream.device())?;
         let (bytes, mut rotation) = (plan.gradient_len() * size_of::<T>(), None);
         let operands = || Ok((random::<T>(stream, plan.gradient_len())?, stream.zeros(plan.bias_len())?));
 

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use warpweft::{Conv, DType, Device, Layout, Pass, Precision, RawOperands, Result};
+use warpweft::{Conv, ConvOperands, DType, Device, Layout, Pass, Precision, Result};
 
 const LAYERS: &str = include_str!("../peers/conv_shapes.csv");
 const MODES: [(&str, DType, Layout, Precision); 4] = [
@@ -30,7 +30,7 @@ fn main() -> Result<()> {
     println!("Starting the driver and opening {} took {:.0?}", device.name(), start.elapsed());
     let buffer = || stream.zeros::<warpweft::bf16>(OPERAND_BYTES / 2);
     let (input, filter, mut output, workspace) = (buffer()?, buffer()?, buffer()?, buffer()?);
-    let mut operands = RawOperands::new(input.address(), filter.address(), output.address());
+    let mut operands = ConvOperands::new(input.address(), filter.address(), output.address());
     operands.workspace = workspace.address();
 
     let mut tables =

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use warpweft::{
-    Algorithm, Conv, ConvPlan, DType, Layout, Operand, Padding, Pass, Precision, RawOperands, RawStream, Result,
+    Algorithm, Conv, ConvOperands, ConvPlan, DType, Layout, Operand, Padding, Pass, Precision, RawStream, Result,
     Untyped,
 };
 
@@ -313,7 +313,7 @@ pub unsafe extern "C" fn ww_conv_run(
     guard(|| {
         let plan = required(plan, "plan")?;
         let Plan::Conv(conv) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
-        let mut operands = RawOperands::new(address(input), address(filter), address(output));
+        let mut operands = ConvOperands::new(address(input), address(filter), address(output));
         operands.workspace = address(workspace);
         // SAFETY: the caller's contract.
         unsafe {

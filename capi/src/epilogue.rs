@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use warpweft::{Activation, RawOperands, Result};
+use warpweft::{Activation, ConvOperands, Result};
 
 use crate::boundary::{Growable, address, read_growable};
 use crate::codes::{Coded, ww_activation};
@@ -35,7 +35,7 @@ unsafe impl Growable for ww_epilogue {
 /// # Safety
 ///
 /// `epilogue` is null, or as large as it says.
-pub unsafe fn attach(epilogue: *const ww_epilogue, operands: &mut RawOperands) -> Result<()> {
+pub unsafe fn attach(epilogue: *const ww_epilogue, operands: &mut ConvOperands) -> Result<()> {
     if !epilogue.is_null() {
         // SAFETY: the caller's contract.
         let ww_epilogue { activation, alpha, beta, residual, bias, .. } =

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::Duration;
 
-use warpweft::{Algorithm, Error, Ranking, Result, SddmmCandidate, TuningCache};
+use warpweft::{Algorithm, ConvCandidate, Error, Ranking, Result, SddmmCandidate, TuningCache};
 
 use crate::boundary::{Growable, c_string, create, require, required, write_growable};
 use crate::codes::{Coded, ww_algorithm};
@@ -21,7 +21,7 @@ pub struct ww_ranking {
 
 #[derive(Clone)]
 pub(crate) enum Candidates {
-    Conv(Ranking),
+    Conv(Ranking<ConvCandidate>),
     Sddmm(Ranking<SddmmCandidate>),
 }
 
@@ -107,7 +107,7 @@ fn candidate<C>(ranking: &Ranking<C>, index: usize) -> Result<&C> {
 fn tune(
     handle: Option<&mut ww_ranking>,
     budget_seconds: f64,
-    tune: impl FnOnce(&mut Ranking, Duration) -> Result<()>,
+    tune: impl FnOnce(&mut Ranking<ConvCandidate>, Duration) -> Result<()>,
 ) -> ww_status {
     guard(|| {
         let handle = required(handle, "ranking")?;

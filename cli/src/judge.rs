@@ -143,7 +143,7 @@ mod tests {
     fn judge_copy(cost: usize, spoiled: &[[usize; 4]], value: f32) -> Verdict {
         let shape = Shape(SHAPE.into());
         let (ones, conv) = (vec![1.0f32; shape.elements()], Conv::new(SHAPE, [5, 1, 1, 1]).groups(5));
-        let reference = Convolution::forward(&conv, &ones, &ones[..5]).unwrap();
+        let reference = Convolution::new(&conv, warpweft::Pass::Forward, [&ones, &ones[..5]]).unwrap();
         let mut result = Tensor { shape, values: ones.clone() };
         for position in spoiled {
             result.values[result.shape.index(|axis, _| position[axis])] = value;

@@ -8,8 +8,8 @@ mod problem;
 
 pub use self::plan::ConvPlan;
 pub use self::plan::bias::{BiasOperands, BiasPlan};
-pub use self::plan::epilogue::{Epilogue, RawOperands};
-pub use self::planner::Candidate;
+pub use self::plan::epilogue::{ConvEpilogue, ConvOperands};
+pub use self::planner::ConvCandidate;
 pub use self::planner::tune::{Tuned, TuningCache};
 pub use self::problem::description::{Conv, Layout, Operand, Pass};
 pub(crate) use self::problem::geometry::Axis;

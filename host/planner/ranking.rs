@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Candidate, Error, Result};
+use crate::{Error, Result};
 
 /// A way to compute an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,7 +52,7 @@ impl Default for Constraints {
 
 /// The ways to run one problem on one device, best first, and the kernels that decline it.
 #[derive(Clone, Debug)]
-pub struct Ranking<C = Candidate> {
+pub struct Ranking<C> {
     pub(crate) candidates: Vec<C>,
     pub(crate) refusals: Vec<Refusal>,
     /// The only algorithm that is allowed.

@@ -26,20 +26,12 @@ pub struct Convolution<'a, T> {
 }
 
 impl<'a, T: Element> Convolution<'a, T> {
-    /// The forward pass. The operands are packed in logical order, whatever layout and strides `conv` has.
+    /// Any pass, from the two tensors that [`Pass::operands`] names first. They are packed in logical order, whatever
+    /// layout and strides `conv` has.
     ///
     /// # Errors
     ///
     /// If the description is illegal, or an operand has the wrong length.
-    pub fn forward(conv: &Conv, input: &'a [T], filter: &'a [T]) -> Result<Self> {
-        Self::new(conv, Pass::Forward, [input, filter])
-    }
-
-    /// Any pass, from the two tensors that [`Pass::operands`] names first.
-    ///
-    /// # Errors
-    ///
-    /// As [`Self::forward`].
     pub fn new(conv: &Conv, pass: Pass, given: [&'a [T]; 2]) -> Result<Self> {
         let (spatial, groups, transposed) = conv.ordinary_geometry()?;
         let ordinary = |operand| match operand {
@@ -165,7 +157,7 @@ mod tests {
     use crate::Padding;
 
     fn values(conv: &Conv, input: &[f64], filter: &[f64]) -> Vec<f64> {
-        let reference = Convolution::forward(conv, input, filter).unwrap();
+        let reference = Convolution::new(conv, Pass::Forward, [input, filter]).unwrap();
         (0..reference.len()).map(|index| reference.at(index).value()).collect()
     }
 
@@ -184,7 +176,7 @@ mod tests {
     fn only_tf32_admits_rounded_operands() {
         let admits = |precision| {
             let conv = Conv::new([1, 1, 1], [1, 1, 1]).precision(precision);
-            Convolution::forward(&conv, &[1.0004f32], &[1.0004]).unwrap().at(0).admits(1.0)
+            Convolution::new(&conv, Pass::Forward, [&[1.0004f32], &[1.0004]]).unwrap().at(0).admits(1.0)
         };
         assert_eq!([Precision::Full, Precision::Strict, Precision::Tf32].map(admits), [false, false, true]);
     }

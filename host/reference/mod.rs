@@ -1,10 +1,10 @@
 //! The right answers, from plain f64 loops that share no index arithmetic with the kernels.
 //!
 //! ```
-//! use warpweft::{Conv, reference::Convolution};
+//! use warpweft::{Pass, Conv, reference::Convolution};
 //!
 //! let (x, w) = ([1.0f32, 2.0, 3.0], [1.0, -1.0]);
-//! let reference = Convolution::forward(&Conv::new([1, 1, 3], [1, 1, 2]), &x, &w)?;
+//! let reference = Convolution::new(&Conv::new([1, 1, 3], [1, 1, 2]), Pass::Forward, [&x, &w])?;
 //! assert_eq!(reference.at(1).value(), -1.0);
 //! assert!(reference.at(1).admits(-1.000_000_1) && !reference.at(1).admits(-1.001));
 //! # Ok::<(), warpweft::Error>(())

@@ -12,7 +12,7 @@ use warpweft_kernels::table::{self, Entry};
 use crate::problem::element::with_element;
 use crate::testing::on_both_back_ends;
 use crate::{
-    Activation, Buffer, Conv, DType, Device, Element, Layout, Pass, Pattern, Precision, RawOperands, Sddmm, Storage,
+    Activation, Buffer, Conv, ConvOperands, DType, Device, Element, Layout, Pass, Pattern, Precision, Sddmm, Storage,
     Stream, Tier,
 };
 
@@ -85,11 +85,11 @@ fn run(plan: &crate::ConvPlan<crate::Untyped>, result: DType, also_fused: bool) 
     };
     let (input, filter) = (bytes(plan.dtype(), plan.input_len()), bytes(plan.dtype(), plan.filter_len()));
     let (output, workspace) = (bytes(result, plan.output_len()), stream.zeros::<u8>(plan.workspace_bytes()).unwrap());
-    let plain = RawOperands {
+    let plain = ConvOperands {
         workspace: workspace.address(),
-        ..RawOperands::new(input.address(), filter.address(), output.address())
+        ..ConvOperands::new(input.address(), filter.address(), output.address())
     };
-    let fused = RawOperands { beta: 0.5, residual: plain.output, activation: Activation::Silu, ..plain };
+    let fused = ConvOperands { beta: 0.5, residual: plain.output, activation: Activation::Silu, ..plain };
     for operands in [plain, fused].iter().take(1 + usize::from(also_fused)) {
         // SAFETY: the buffers are distinct and as long as the plan needs, and only this stream uses them.
         unsafe { plan.run_raw(stream.as_raw(), operands) }.unwrap();
@@ -130,7 +130,7 @@ fn winograd(device: &Device) {
 fn general_and_helpers(device: &Device) {
     for tier in TIERS {
         let (stream, conv) = (device.stream().unwrap(), Conv::new([9, 1, 37, 37], [5, 1, 1, 1]));
-        let plan = conv.bias_gradient::<f32, f32>(&device.clone().with_max_tier(tier)).unwrap();
+        let plan = conv.bias_gradient::<f32>(&device.clone().with_max_tier(tier)).unwrap();
         plan.run(&stream, &noise(&stream, plan.gradient_len()), &mut stream.zeros(5).unwrap()).unwrap();
     }
     let layers = [
@@ -146,7 +146,7 @@ fn sparse(device: &Device) {
         let stream = device.stream().unwrap();
         for candidate in sddmm.rank(T::DTYPE, T::DTYPE, device).unwrap().candidates() {
             if seen.insert(format!("{candidate} {}", T::DTYPE)) {
-                let plan = candidate.plan().unwrap().typed::<T, T>().unwrap();
+                let plan = candidate.plan().unwrap().typed::<T>().unwrap();
                 let (a, b) = (noise(&stream, plan.a_len()), noise(&stream, plan.b_len()));
                 plan.run(&stream, &a, &b, &mut stream.zeros(plan.values_len()).unwrap()).unwrap();
             }

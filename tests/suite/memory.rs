@@ -1,6 +1,6 @@
 //! Devices, streams, buffers and views.
 
-use warpweft::{Conv, ConvPlan, Device, Epilogue, Error, Stream};
+use warpweft::{Conv, ConvEpilogue, ConvPlan, Device, Error, Stream};
 
 use crate::message;
 use crate::testing::on_both_back_ends;
@@ -52,7 +52,8 @@ fn a_buffer_orders_its_uses_across_streams(device: &Device) {
     let mut total = streams[0].zeros(1).unwrap();
     for turn in 0..6 {
         let mut ones = streams[turn % 3].upload(&vec![1.0; terms]).unwrap();
-        plan.run_fused(&streams[(turn + 1) % 3], &ones, &ones, &mut total, Epilogue::new().accumulate(1.0)).unwrap();
+        plan.run_fused(&streams[(turn + 1) % 3], &ones, &ones, &mut total, ConvEpilogue::new().accumulate(1.0))
+            .unwrap();
         // Neither overwriting the operand nor freeing it may overtake the run.
         if turn % 2 == 0 {
             streams[turn % 3].upload_into(&vec![0.0; terms], &mut ones).unwrap();
@@ -70,7 +71,7 @@ fn pinned_transfers_are_ordered_like_any_other_use(device: &Device) {
         // This may not overtake the last upload, nor the next upload the last run.
         source.as_mut_slice().unwrap().fill(value);
         copying.upload_pinned(&source, &mut operand).unwrap();
-        plan.run_fused(&running, &operand, &operand, &mut total, Epilogue::new().accumulate(1.0)).unwrap();
+        plan.run_fused(&running, &operand, &operand, &mut total, ConvEpilogue::new().accumulate(1.0)).unwrap();
     }
     drop(source);
     copying.download_pinned(&total, &mut sum).unwrap();

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use warpweft::reference::Convolution;
-use warpweft::{Algorithm, Buffer, Candidate, Conv, ConvPlan, Device, Element, Epilogue, Ranking, Tuned, TuningCache};
+use warpweft::{
+    Algorithm, Buffer, Conv, ConvCandidate, ConvEpilogue, ConvPlan, Device, Element, Ranking, Tuned, TuningCache,
+};
 
 pub use self::flags::Flags;
 use self::flags::Pass;
@@ -88,7 +90,7 @@ fn open_gradient(flags: &Flags, problem: &Problem) -> Result<Operand> {
 }
 
 fn tune(
-    ranking: &mut Ranking,
+    ranking: &mut Ranking<ConvCandidate>,
     cache: Option<&Path>,
     device: &Device,
     problem: &Problem,
@@ -97,7 +99,7 @@ fn tune(
     if device.ordinal().is_none() {
         notes.push("the times that --tune measured are the emulator's, and say nothing of a GPU".into());
         // Where a GPU refuses an allocation, the host may grant it and kill the process.
-        let workspace_bytes = ranking.candidates().iter().map(Candidate::workspace_bytes).max().unwrap_or(0);
+        let workspace_bytes = ranking.candidates().iter().map(ConvCandidate::workspace_bytes).max().unwrap_or(0);
         memory::admit(device, problem.bytes(), workspace_bytes)?;
     }
     let progress = Progress::bar("Tuning", 1);
@@ -111,7 +113,7 @@ fn tune(
     Ok(())
 }
 
-fn explain(ranking: &Ranking) -> report::Plan {
+fn explain(ranking: &Ranking<ConvCandidate>) -> report::Plan {
     let candidates = ranking.candidates().iter().map(|candidate| report::Candidate {
         kernel: candidate.to_string(),
         algorithm: candidate.algorithm().to_string(),
@@ -143,7 +145,7 @@ impl<T: Element> Job<'_, T> {
         let second = transfer::upload(&stream, &self.given[1], &second_strides?)?;
         let bias = self.bias.as_ref().map(|bias| stream.upload(&bias.values)).transpose()?;
         let mut output = transfer::poisoned(&stream, plan.output_len())?;
-        let epilogue = Epilogue::new().activation(self.activation);
+        let epilogue = ConvEpilogue::new().activation(self.activation);
         let epilogue = bias.as_ref().map_or(epilogue, |bias| epilogue.bias(bias));
         let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &first, &second, output, epilogue);
 

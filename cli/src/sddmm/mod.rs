@@ -55,7 +55,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     if options.dry_run {
         return Report::planned(&device, problem, explain(&ranking, planning), notes).conclude(options.json);
     }
-    let (plan, building_us) = timed("Planning", || best.plan()?.typed::<T, T>())?;
+    let (plan, building_us) = timed("Planning", || best.plan()?.typed::<T>())?;
     planning.building_us = Some(building_us);
     let values = if flags.need() == Need::Values { &matrix.values[..] } else { &[] };
     let values = operand::round_all("pattern", values, &mut notes)?;

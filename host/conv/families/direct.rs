@@ -13,7 +13,7 @@ use crate::conv::planner::search::{Cost, Search};
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
-use crate::{Algorithm, Pass, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Pass, Result};
 
 pub(in crate::conv) const FAMILY: Family =
     Family { name: "conv_direct", algorithm: Algorithm::Direct, passes: &[Pass::Forward, Pass::Data], search };
@@ -118,7 +118,7 @@ impl Recipe for Direct {
         vec![&self.row.entry]
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let params = Params {
             input: Global::new(operands.input),
             filter: Global::new(operands.filter),

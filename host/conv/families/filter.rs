@@ -13,7 +13,7 @@ use crate::conv::planner::search::{Cost, Search};
 use crate::conv::problem::{Problem, Tensor};
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
-use crate::{Algorithm, Pass, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Pass, Result};
 
 pub(in crate::conv) const FAMILY: Family =
     Family { name: "conv_filter", algorithm: Algorithm::Direct, passes: &[Pass::Filter], search };
@@ -87,7 +87,7 @@ impl Recipe for FilterGradient {
         vec![&self.row.entry]
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         // A transposed convolution's input is the output of the ordinary one.
         let (input, gradient) =
             if self.transposed { (operands.filter, operands.input) } else { (operands.input, operands.filter) };

@@ -13,7 +13,7 @@ use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
 use crate::planner::rows::{grid_of, newest};
 use crate::problem::element::sum_type;
-use crate::{DType, RawOperands, Result};
+use crate::{ConvOperands, DType, Result};
 
 /// It prints as the number of parts.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +69,7 @@ impl PartSum {
     /// # Safety
     ///
     /// The operands are the run's, and the launch before writes every part into their workspace.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    pub unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let blocks = self.params.elements.div_ceil(self.params.width.get());
         let grid = Grid { shared_bytes: SHARED_BYTES, ..grid_of(self.entry, blocks.into()) };
         let (epilogue, partials) = (operands.epilogue(self.dtype), Global::new(operands.workspace));

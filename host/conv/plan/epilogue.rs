@@ -10,19 +10,19 @@ use crate::{Activation, DType, Result, Stream, View};
 /// Turns a run into `output = activation(α · convolution + β · residual + bias)`, at no extra pass over memory.
 ///
 /// ```
-/// # use warpweft::{Activation, Conv, Device, Epilogue};
+/// # use warpweft::{Activation, Conv, Device, ConvEpilogue};
 /// # let device = Device::best()?;
 /// # let stream = device.stream()?;
 /// let plan = Conv::new([1, 1, 3], [1, 1, 2]).forward::<f32>(&device)?;
 /// let (x, w, bias) = (stream.upload(&[1.0, 2.0, 3.0])?, stream.upload(&[1.0, 1.0])?, stream.upload(&[-4.0])?);
 /// let mut y = stream.zeros(plan.output_len())?;
-/// plan.run_fused(&stream, &x, &w, &mut y, Epilogue::new().bias(&bias).activation(Activation::Relu))?;
+/// plan.run_fused(&stream, &x, &w, &mut y, ConvEpilogue::new().bias(&bias).activation(Activation::Relu))?;
 /// assert_eq!(stream.download(&y)?, [0.0, 1.0]);
 /// # Ok::<(), warpweft::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Epilogue<'a, T> {
+pub struct ConvEpilogue<'a, T> {
     alpha: f64,
     beta: f64,
     /// None stands for the output itself.
@@ -31,13 +31,13 @@ pub struct Epilogue<'a, T> {
     activation: Activation,
 }
 
-impl<T> Default for Epilogue<'_, T> {
+impl<T> Default for ConvEpilogue<'_, T> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<'a, T> Epilogue<'a, T> {
+impl<'a, T> ConvEpilogue<'a, T> {
     /// The plain convolution.
     pub fn new() -> Self {
         Self { alpha: 1.0, beta: 0.0, residual: None, bias: None, activation: Activation::Identity }
@@ -71,14 +71,14 @@ impl<'a, T> Epilogue<'a, T> {
     /// Adds this epilogue to `operands`, ordering `stream` after the writers of its tensors.
     pub(in crate::conv) fn attach(
         &self,
-        operands: RawOperands,
+        operands: ConvOperands,
         [residual, bias]: [Expectation; 2],
         stream: &Stream,
-    ) -> Result<RawOperands>
+    ) -> Result<ConvOperands>
     where
         T: Copy,
     {
-        Ok(RawOperands {
+        Ok(ConvOperands {
             residual: self.residual.map_or(Ok(operands.output), |view| residual.read(view, stream))?,
             bias: self.bias.map_or(Ok(0), |view| bias.read(view, stream))?,
             alpha: self.alpha,
@@ -94,7 +94,7 @@ impl<'a, T> Epilogue<'a, T> {
 /// On an emulated device, addresses are the host's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct RawOperands {
+pub struct ConvOperands {
     /// The input's first element.
     pub input: u64,
     /// The filter's first element.
@@ -116,7 +116,7 @@ pub struct RawOperands {
     pub activation: Activation,
 }
 
-impl RawOperands {
+impl ConvOperands {
     /// A plain convolution without workspace. Set the other fields as needed.
     pub fn new(input: u64, filter: u64, output: u64) -> Self {
         let activation = Activation::Identity;

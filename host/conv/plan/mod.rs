@@ -3,6 +3,7 @@
 pub(super) mod bias;
 pub(super) mod epilogue;
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use crate::conv::families::gemm::RUN_BYTES;
@@ -11,22 +12,23 @@ use crate::error::require;
 use crate::plan::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::plan::launch::{Queue, Region};
 use crate::{
-    Buffer, Candidate, DType, Device, Element, Epilogue, Pass, RawOperands, RawStream, Result, Stream, Untyped, View,
-    ViewMut,
+    Buffer, ConvCandidate, ConvEpilogue, ConvOperands, DType, Device, Element, Pass, RawStream, Result, Stream,
+    Untyped, View, ViewMut,
 };
 
 /// A convolution with its kernels chosen and loaded. It holds no device memory, and may run on several streams at once.
+/// It prints as its candidate does.
 ///
 /// It reads operands of `T` and writes a result of `V`. Its `input`, `filter` and `output` are the tensors that
 /// [`Pass::operands`] names. One plan on one device gives the same bits every time.
 #[derive(Clone, Debug)]
 pub struct ConvPlan<T, V = T> {
-    candidate: Candidate,
+    candidate: ConvCandidate,
     element: PhantomData<(T, V)>,
 }
 
 impl ConvPlan<Untyped> {
-    pub(in crate::conv) fn new(candidate: Candidate) -> Self {
+    pub(in crate::conv) fn new(candidate: ConvCandidate) -> Self {
         Self { candidate, element: PhantomData }
     }
 
@@ -65,7 +67,7 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         filter: impl Into<View<'a, T>>,
         output: impl Into<ViewMut<'a, V>>,
     ) -> Result<()> {
-        self.run_fused(stream, input, filter, output, Epilogue::new())
+        self.run_fused(stream, input, filter, output, ConvEpilogue::new())
     }
 
     /// Makes what the runs of a plan for a [transformed filter](crate::Conv::transformed_filter) take as their filter.
@@ -83,7 +85,7 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         unsafe { self.transform_filter_raw(stream.as_raw(), filter, transformed.address()) }.map(|()| transformed)
     }
 
-    /// As [`Self::run`], with an [`Epilogue`].
+    /// As [`Self::run`], with an [`ConvEpilogue`].
     ///
     /// # Errors
     ///
@@ -94,15 +96,15 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         input: impl Into<View<'a, T>>,
         filter: impl Into<View<'a, T>>,
         output: impl Into<ViewMut<'a, V>>,
-        epilogue: Epilogue<'a, V>,
+        epilogue: ConvEpilogue<'a, V>,
     ) -> Result<()> {
         stream.device().require_same(self.device(), "plan")?;
         let [for_output, for_input, for_filter, for_bias, for_residual] = self.expectations();
         let (input, filter) = (for_input.read(input.into(), stream)?, for_filter.read(filter.into(), stream)?);
-        let operands = RawOperands::new(input, filter, for_output.write(&mut output.into(), stream)?);
+        let operands = ConvOperands::new(input, filter, for_output.write(&mut output.into(), stream)?);
         let operands = epilogue.attach(operands, [for_residual, for_bias], stream)?;
         let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
-        let operands = RawOperands { workspace: workspace.address(), ..operands };
+        let operands = ConvOperands { workspace: workspace.address(), ..operands };
         // SAFETY: the operands are long enough and the borrows keep the output apart from the others. Each buffer knows
         // of this stream, so conflicting uses and its release come after the run.
         unsafe { self.run_raw(stream.as_raw(), &operands) }
@@ -124,7 +126,7 @@ impl<T, V> ConvPlan<T, V> {
     /// device's memory as the plan needs, until the run has ended. Until then nothing else writes any of it, or reads
     /// the output or the workspace. Those two overlap no other operand, except that the residual may be exactly the
     /// output.
-    pub unsafe fn run_raw(&self, stream: RawStream, operands: &RawOperands) -> Result<()> {
+    pub unsafe fn run_raw(&self, stream: RawStream, operands: &ConvOperands) -> Result<()> {
         if self.output_len() == 0 {
             return Ok(());
         }
@@ -170,7 +172,7 @@ impl<T, V> ConvPlan<T, V> {
     }
 
     /// The memory that a run touches, once each address is known to be as planned.
-    fn checked_regions(&self, operands: &RawOperands) -> Result<[Region; 6]> {
+    fn checked_regions(&self, operands: &ConvOperands) -> Result<[Region; 6]> {
         let [output, input, filter, bias, residual] = self.expectations();
         let unless = |absent: bool, expected| if absent { Expectation { elements: 0, ..expected } } else { expected };
         let given = [
@@ -254,11 +256,17 @@ impl<T, V> ConvPlan<T, V> {
     }
 
     /// The choice that it was made from.
-    pub fn candidate(&self) -> &Candidate {
+    pub fn candidate(&self) -> &ConvCandidate {
         &self.candidate
     }
 
     fn problem(&self) -> &Problem {
         &self.candidate.problem
+    }
+}
+
+impl<T, V> fmt::Display for ConvPlan<T, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.candidate.fmt(f)
     }
 }

@@ -1,5 +1,6 @@
 //! The planner: a pure function from a problem and a device's description to ranked candidates.
 
+mod candidate;
 pub(super) mod recipe;
 pub(super) mod search;
 mod slices;
@@ -7,10 +8,10 @@ pub(super) mod tune;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use warpweft_kernels::table::Entry;
 
+pub use self::candidate::ConvCandidate;
 use crate::conv::families::FAMILIES;
 use crate::conv::planner::recipe::Recipe;
 use crate::conv::planner::search::{Effort, Offer, Search};
@@ -18,17 +19,7 @@ use crate::conv::problem::Problem;
 use crate::device::arch::Target;
 use crate::plan::launch::Queue;
 use crate::planner::ranking::Constraints;
-use crate::{Algorithm, ConvPlan, Device, Ranking, RawOperands, Refusal, Result, Untyped};
-
-/// One way to run a problem. It prints as the kernel's name and the choices made for it, in a form that may change.
-#[derive(Clone, Debug)]
-pub struct Candidate {
-    pub(in crate::conv) device: Device,
-    pub(in crate::conv) problem: Arc<Problem>,
-    pub(in crate::conv) recipe: Arc<dyn Recipe>,
-    pub(in crate::conv) measured: Option<Duration>,
-    pub(in crate::conv) estimate_us: f64,
-}
+use crate::{Algorithm, ConvOperands, Device, Ranking, Refusal, Result};
 
 pub(in crate::conv) struct Planner<'a> {
     problem: Arc<Problem>,
@@ -42,23 +33,24 @@ impl<'a> Planner<'a> {
     }
 
     /// The default choice, which is also the first of [`Self::rank`].
-    pub fn choose(&self) -> Result<Candidate> {
+    pub fn choose(&self) -> Result<ConvCandidate> {
         self.choose_quickly().map_or_else(|| self.rank().best().cloned(), Ok)
     }
 
-    fn choose_quickly(&self) -> Option<Candidate> {
+    fn choose_quickly(&self) -> Option<ConvCandidate> {
         self.search(Effort::Quick, &mut Vec::new()).into_fitting().next().map(|offer| self.candidate(offer))
     }
 
     /// The default choice, and then every other candidate in the order of their estimates.
-    pub fn rank(&self) -> Ranking {
+    pub fn rank(&self) -> Ranking<ConvCandidate> {
         let mut refusals = Vec::new();
         let offers = self.search(Effort::Thorough, &mut refusals).into_offers();
         let mut candidates: Vec<_> = offers.map(|offer| self.candidate(offer)).collect();
         candidates.sort_by(|a, b| a.estimate_us.total_cmp(&b.estimate_us));
         if let Some(choice) = self.choose_quickly() {
-            let is_it =
-                |other: &Candidate| other.estimate_us == choice.estimate_us && other.to_string() == choice.to_string();
+            let is_it = |other: &ConvCandidate| {
+                other.estimate_us == choice.estimate_us && other.to_string() == choice.to_string()
+            };
             candidates.iter().position(is_it).map(|index| candidates.remove(index));
             candidates.insert(0, choice);
         }
@@ -83,8 +75,8 @@ impl<'a> Planner<'a> {
         search
     }
 
-    fn candidate(&self, Offer { cost, way }: Offer) -> Candidate {
-        Candidate {
+    fn candidate(&self, Offer { cost, way }: Offer) -> ConvCandidate {
+        ConvCandidate {
             device: self.device.clone(),
             problem: self.problem.clone(),
             recipe: way,
@@ -118,49 +110,6 @@ fn search_families(
     }
 }
 
-impl Candidate {
-    /// Its algorithm.
-    pub fn algorithm(&self) -> Algorithm {
-        self.recipe.algorithm()
-    }
-
-    /// The time that the planner expects on a real GPU of this kind.
-    pub fn estimated_time(&self) -> Duration {
-        Duration::try_from_secs_f64(self.estimate_us / 1e6).unwrap_or(Duration::MAX)
-    }
-
-    /// The time that [`Ranking::tune`] measured, if it did.
-    pub fn measured_time(&self) -> Option<Duration> {
-        self.measured
-    }
-
-    /// The scratch memory that a run needs.
-    pub fn workspace_bytes(&self) -> usize {
-        self.recipe.workspace_bytes() as usize
-    }
-
-    #[cfg(test)]
-    pub(crate) fn kernels(&self) -> Vec<&'static Entry> {
-        self.recipe.kernels()
-    }
-
-    /// Loads its kernels, and makes a plan of it. [`ConvPlan::typed`] gives that plan its safe calls.
-    ///
-    /// # Errors
-    ///
-    /// If the driver fails.
-    pub fn plan(&self) -> Result<ConvPlan<Untyped>> {
-        self.device.backend().load(&self.recipe.kernels())?;
-        Ok(ConvPlan::new(self.clone()))
-    }
-}
-
-impl fmt::Display for Candidate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.recipe.to_string())
-    }
-}
-
 /// The recipe for an empty output.
 #[derive(Debug)]
 struct NoOutput(Algorithm);
@@ -180,7 +129,7 @@ impl Recipe for NoOutput {
         Vec::new()
     }
 
-    unsafe fn enqueue(&self, _: Queue<'_>, _: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, _: Queue<'_>, _: &ConvOperands) -> Result<()> {
         Ok(())
     }
 }

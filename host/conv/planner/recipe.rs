@@ -9,7 +9,7 @@ use crate::conv::planner::search::Search;
 use crate::conv::problem::Problem;
 use crate::device::arch::Target;
 use crate::plan::launch::Queue;
-use crate::{Algorithm, Pass, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Pass, Result};
 
 /// The launches that compute one problem. It prints as the kernel's name and the choices made for it.
 pub(in crate::conv) trait Recipe: Debug + Display + Send + Sync {
@@ -32,7 +32,7 @@ pub(in crate::conv) trait Recipe: Debug + Display + Send + Sync {
     /// # Safety
     ///
     /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), and the operands have the problem's alignment.
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()>;
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()>;
 }
 
 /// Declines, with the formatted reason, unless the condition holds.

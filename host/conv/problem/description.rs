@@ -7,7 +7,8 @@ use crate::conv::problem::Problem;
 use crate::conv::problem::geometry::{Axis, Geometry};
 use crate::planner::ranking::Constraints;
 use crate::{
-    Algorithm, BiasPlan, ConvPlan, DType, Device, Element, Padding, PerAxis, Precision, Ranking, Result, Untyped,
+    Algorithm, BiasPlan, ConvCandidate, ConvPlan, DType, Device, Element, Padding, PerAxis, Precision, Ranking, Result,
+    Untyped,
 };
 
 /// The order of a packed tensor's axes in memory.
@@ -256,26 +257,43 @@ impl Conv {
         self.plan(Pass::Data, device)
     }
 
-    /// Plans the filter's gradient, whose runs take the input and the output's gradient. The result is of `V`: the
-    /// operands' type or, if that has 16 bits, f32.
+    /// Plans the filter's gradient, whose runs take the input and the output's gradient.
     ///
     /// # Errors
     ///
     /// As [`Self::forward`].
-    pub fn filter_gradient<T: Element, V: Element>(&self, device: &Device) -> Result<ConvPlan<T, V>> {
+    pub fn filter_gradient<T: Element>(&self, device: &Device) -> Result<ConvPlan<T>> {
         self.plan(Pass::Filter, device)
     }
 
-    /// Plans the bias's gradient, with types as for [`Self::filter_gradient`].
+    /// As [`Self::filter_gradient`], with a result of `V`: the operands' type or, if that has 16 bits, f32.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn filter_gradient_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<ConvPlan<T, V>> {
+        self.plan(Pass::Filter, device)
+    }
+
+    /// Plans the bias's gradient, whose runs take the output's gradient.
     ///
     /// # Errors
     ///
     /// If the description is illegal, or the driver fails.
-    pub fn bias_gradient<T: Element, V: Element>(&self, device: &Device) -> Result<BiasPlan<T, V>> {
-        self.bias_gradient_untyped(T::DTYPE, V::DTYPE, device)?.typed()
+    pub fn bias_gradient<T: Element>(&self, device: &Device) -> Result<BiasPlan<T>> {
+        self.bias_gradient_mixed(device)
     }
 
-    /// As [`Self::bias_gradient`], for types that are known only at run time.
+    /// As [`Self::bias_gradient`], with types as for [`Self::filter_gradient_mixed`].
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::bias_gradient`].
+    pub fn bias_gradient_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<BiasPlan<T, V>> {
+        self.bias_gradient_untyped(T::DTYPE, V::DTYPE, device)?.typed_mixed()
+    }
+
+    /// As [`Self::bias_gradient_mixed`], for types that are known only at run time.
     ///
     /// # Errors
     ///
@@ -303,7 +321,7 @@ impl Conv {
     /// # Errors
     ///
     /// If the description is illegal, or the pass cannot write a `result` of that type.
-    pub fn rank(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<Ranking> {
+    pub fn rank(&self, pass: Pass, dtype: DType, result: DType, device: &Device) -> Result<Ranking<ConvCandidate>> {
         Ok(Planner::new(Problem::new(self, pass, [dtype, result])?, self.constraints, device).rank())
     }
 

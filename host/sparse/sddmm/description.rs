@@ -4,6 +4,7 @@ use crate::planner::ranking::Constraints;
 use crate::sparse::storage::{Matrices, ValueArray};
 use crate::{
     Algorithm, DType, Device, Element, Pattern, Precision, Ranking, Result, SddmmCandidate, SddmmPlan, Spmm, Storage,
+    Untyped,
 };
 
 /// A sampled dense-dense product: A·Bᵀ, computed only at a pattern's entries.
@@ -120,7 +121,16 @@ impl Sddmm {
     ///
     /// As [`Self::plan`].
     pub fn plan_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<SddmmPlan<T, V>> {
-        self.rank(T::DTYPE, V::DTYPE, device)?.best()?.plan()?.typed()
+        self.plan_untyped(T::DTYPE, V::DTYPE, device)?.typed_mixed()
+    }
+
+    /// As [`Self::plan_mixed`], for types that are known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::plan`].
+    pub fn plan_untyped(&self, dtype: DType, values: DType, device: &Device) -> Result<SddmmPlan<Untyped>> {
+        self.rank(dtype, values, device)?.best()?.plan()
     }
 
     /// Analyses the pattern, and lists the ways to run the product and the kernels that decline it.

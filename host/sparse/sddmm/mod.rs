@@ -4,11 +4,13 @@ mod bitmaps;
 mod census;
 mod cost;
 mod description;
+mod epilogue;
 mod gather;
 mod plan;
 mod planner;
 mod tiles;
 
 pub use self::description::Sddmm;
-pub use self::plan::{SddmmEpilogue, SddmmOperands, SddmmPlan};
+pub use self::epilogue::{SddmmEpilogue, SddmmOperands};
+pub use self::plan::SddmmPlan;
 pub use self::planner::SddmmCandidate;

@@ -107,7 +107,7 @@ impl Spmm {
     ///
     /// As [`Self::plan`].
     pub fn plan_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<SpmmPlan<T, V>> {
-        self.plan_untyped(T::DTYPE, V::DTYPE, device)?.typed()
+        self.plan_untyped(T::DTYPE, V::DTYPE, device)?.typed_mixed()
     }
 
     /// As [`Self::plan_mixed`], for types that are known only at run time.

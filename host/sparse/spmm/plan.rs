@@ -170,12 +170,21 @@ impl SpmmPlan<Untyped> {
         Ok(Self { work: Work::new(&problem, pattern, device)?, device: device.clone(), problem, types: PhantomData })
     }
 
-    /// The same plan, with safe calls on dense operands of `T` and values of `V`.
+    /// The same plan, with safe calls on buffers of `T`.
+    ///
+    /// # Errors
+    ///
+    /// If it was planned for another type.
+    pub fn typed<T: Element>(self) -> Result<SpmmPlan<T>> {
+        self.typed_mixed()
+    }
+
+    /// As [`Self::typed`], with values of `V`.
     ///
     /// # Errors
     ///
     /// If it was planned for other types.
-    pub fn typed<T: Element, V: Element>(self) -> Result<SpmmPlan<T, V>> {
+    pub fn typed_mixed<T: Element, V: Element>(self) -> Result<SpmmPlan<T, V>> {
         let Self { device, problem, work, .. } = self;
         problem.values.require_types([T::DTYPE, V::DTYPE])?;
         Ok(SpmmPlan { device, problem, work, types: PhantomData })
@@ -290,6 +299,11 @@ impl<T, V> SpmmPlan<T, V> {
     /// The scratch memory that a run needs. A safe run takes it from the stream's pool.
     pub fn workspace_bytes(&self) -> usize {
         self.work.workspace_bytes
+    }
+
+    /// The device memory that its runs read besides the operands, some of which may be the pattern's.
+    pub fn table_bytes(&self) -> usize {
+        self.work.tables.bytes()
     }
 
     /// The device that it runs on.

@@ -53,7 +53,7 @@ fn check<T: Element, V: Element>(device: &Device, conv: &Conv, alignment: usize,
         let sum = Expected::dot(sum_dtype, Precision::Strict, own).stored_as(V::DTYPE).scaled(alpha);
         if beta == 0.0 { sum } else { sum.plus(beta * old[channel].to_f64()) }
     });
-    let plan = conv.bias_gradient::<T, V>(device).unwrap();
+    let plan = conv.bias_gradient_mixed::<T, V>(device).unwrap();
     let [sums, again] = [(); 2].map(|()| {
         let mut bias = Placed::new(&stream, &old, &[channels], &[1], size_of::<V>());
         plan.run_scaled(&stream, gradient.view(), bias.view_mut(), [alpha, beta]).unwrap();
@@ -118,7 +118,7 @@ fn millions_of_like_terms_meet_the_tolerance(device: &Device) {
     let stream = device.stream().unwrap();
     let (gradient, mut bias) = (repeated(&stream, &[term], shape.iter().product()), stream.zeros(4).unwrap());
     for layout in LAYOUTS {
-        let plan = yielding(&shape).layout(layout).bias_gradient::<f32, f32>(&device).unwrap();
+        let plan = yielding(&shape).layout(layout).bias_gradient::<f32>(&device).unwrap();
         plan.run(&stream, &gradient, &mut bias).unwrap();
         for sum in stream.download(&bias).unwrap() {
             let error = f64::from(sum) / (f64::from(term) * f64::from(1 << 21)) - 1.0;
@@ -129,10 +129,10 @@ fn millions_of_like_terms_meet_the_tolerance(device: &Device) {
 
 fn bad_types_and_short_buffers_are_named(device: &Device) {
     let (stream, conv) = (device.stream().unwrap(), yielding(&[2, 3, 4]));
-    assert!(message(conv.bias_gradient::<f32, f64>(device)).contains("only a 16-bit bias gradient"));
+    assert!(message(conv.bias_gradient_mixed::<f32, f64>(device)).contains("only a 16-bit bias gradient"));
     let untyped = conv.bias_gradient_untyped(DType::F16, DType::F32, device).unwrap();
-    assert_eq!(message(untyped.clone().typed::<f16, f16>()), "the plan writes f32, not f16");
-    let plan = untyped.typed::<f16, f32>().unwrap();
+    assert_eq!(message(untyped.clone().typed::<f16>()), "the plan writes f32, not f16");
+    let plan = untyped.typed_mixed::<f16, f32>().unwrap();
     assert_eq!((plan.gradient_len(), plan.bias_len()), (24, 3));
     let run =
         |gradient, bias| message(plan.run(&stream, &stream.zeros(gradient).unwrap(), &mut stream.zeros(bias).unwrap()));

@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 
 use warpweft::reference::{Convolution, Expected, TF32_NORM_TOLERANCE, norm_tolerance};
 use warpweft::{
-    Activation, Algorithm, Candidate, Conv, Device, Element, Epilogue, Operand, Pass, Precision, Ranking, Stream,
+    Activation, Algorithm, Conv, ConvCandidate, ConvEpilogue, Device, Element, Operand, Pass, Precision, Ranking,
+    Stream,
 };
 
 use crate::tensor::{Fill, Placed};
@@ -125,7 +126,7 @@ impl<T: Element, V: Element> Case<T, V> {
         Self { conv: self.conv.alignment(operand, alignment), ..self }
     }
 
-    pub fn ranking(&self, device: &Device) -> Ranking {
+    pub fn ranking(&self, device: &Device) -> Ranking<ConvCandidate> {
         self.conv.rank(self.pass, T::DTYPE, V::DTYPE, device).unwrap()
     }
 
@@ -142,7 +143,8 @@ impl<T: Element, V: Element> Case<T, V> {
     /// The same, among the candidates whose descriptions start with one of the `prefixes`.
     pub fn check_two_of(&self, prefixes: &[&str], device: &Device, random: &mut fastrand::Rng) -> [String; 2] {
         let ranking = self.ranking(device);
-        let suits = |candidate: &&Candidate| prefixes.iter().any(|prefix| candidate.to_string().starts_with(prefix));
+        let suits =
+            |candidate: &&ConvCandidate| prefixes.iter().any(|prefix| candidate.to_string().starts_with(prefix));
         let candidates: Vec<_> = ranking.candidates().iter().filter(suits).collect();
         assert!(!candidates.is_empty(), "{:#?}\n{:?} of {:?}", ranking.refusals(), self.pass, self.conv);
         [candidates[0], random.choice(&candidates).unwrap()].map(|candidate| {
@@ -152,7 +154,7 @@ impl<T: Element, V: Element> Case<T, V> {
     }
 
     /// Runs a candidate, checks every output and their norm, and returns them.
-    pub fn check(&self, candidate: &Candidate) -> Vec<f64> {
+    pub fn check(&self, candidate: &ConvCandidate) -> Vec<f64> {
         let context = format!("{candidate} on {:?} of {:?}, {:?}", self.pass, self.conv, self.fusion);
         let results = self.run(candidate).unwrap_or_else(|error| panic!("{error}\n{context}"));
         let rounds = size_of::<T>() == 4 && self.conv == self.conv.clone().precision(Precision::Tf32);
@@ -168,7 +170,7 @@ impl<T: Element, V: Element> Case<T, V> {
     }
 
     /// Runs a candidate, and returns its outputs unchecked.
-    pub fn run(&self, candidate: &Candidate) -> warpweft::Result<Vec<f64>> {
+    pub fn run(&self, candidate: &ConvCandidate) -> warpweft::Result<Vec<f64>> {
         let plan = candidate.plan()?.typed_mixed::<T, V>()?;
         let (stream, [.., result]) = (plan.device().stream()?, self.pass.operands());
         let Fusion { alpha, beta, residual, bias, activation } = self.fusion;
@@ -179,7 +181,7 @@ impl<T: Element, V: Element> Case<T, V> {
         let separate = self.place(&stream, result, &self.residual);
         let biases = Placed::new(&stream, &self.bias, &[self.bias.len()], &[1], self.alignments[result as usize]);
 
-        let epilogue = Epilogue::new().alpha(alpha).activation(activation);
+        let epilogue = ConvEpilogue::new().alpha(alpha).activation(activation);
         let epilogue = if bias { epilogue.bias(biases.view()) } else { epilogue };
         let epilogue = match residual {
             Residual::Separate => epilogue.residual(beta, separate.view()),

@@ -127,7 +127,7 @@ fn empty_sums_leave_the_old_gradient_scaled(device: &Device) {
 fn a_million_pixels_meet_the_tolerance(device: &Device) {
     let (stream, mut random) = (device.stream().unwrap(), Rng::with_seed(1));
     let values: Vec<_> = (0..1 << 20).map(|_| random.f32()).collect();
-    let plan = Conv::new([16, 1, 1 << 16], [1, 1, 1]).filter_gradient::<f32, f32>(device).unwrap();
+    let plan = Conv::new([16, 1, 1 << 16], [1, 1, 1]).filter_gradient::<f32>(device).unwrap();
     let (both, mut weight) = (stream.upload(&values).unwrap(), stream.zeros(1).unwrap());
     plan.run(&stream, &both, &both, &mut weight).unwrap();
     let exact: f64 = values.iter().map(|&value| f64::from(value).powi(2)).sum();

@@ -1,6 +1,6 @@
 //! Bad input gets an error that names the cause, and changes nothing.
 
-use warpweft::{Conv, DType, Device, Epilogue, Layout, Operand, Pass, RawOperands, RawStream, bf16};
+use warpweft::{Conv, ConvEpilogue, ConvOperands, DType, Device, Layout, Operand, Pass, RawStream, bf16};
 
 use crate::message;
 use crate::testing::on_both_back_ends;
@@ -53,7 +53,7 @@ fn a_run_checks_its_operands_before_it_writes(device: &Device) {
     let first = |len| ones.view(..len).unwrap();
     let mut run = |input, filter, epilogue| message(plan.run_fused(&stream, input, filter, &mut output, epilogue));
 
-    let none = Epilogue::new();
+    let none = ConvEpilogue::new();
     assert_eq!(run(first(7), first(6), none), "the input has 7 elements, but the plan needs 8");
     assert_eq!(run(first(8), first(5), none), "the filter has 5 elements, but the plan needs 6");
     assert_eq!(run(first(8), first(6), none.bias(first(2))), "the bias has 2 elements, but the plan needs 3");
@@ -77,7 +77,7 @@ fn a_raw_run_checks_its_addresses(device: &Device) {
     // SAFETY: each of these is refused before anything is launched.
     let run = |operands| message(unsafe { plan.run_raw(RawStream::DEFAULT, &operands) });
 
-    let mut operands = RawOperands::new(256, 0, 513);
+    let mut operands = ConvOperands::new(256, 0, 513);
     assert_eq!(run(operands), "the output's address 0x201 is not aligned to its 2-byte elements");
     operands.output = 512;
     assert_eq!(run(operands), "the filter is null");
@@ -87,9 +87,9 @@ fn a_raw_run_checks_its_addresses(device: &Device) {
     assert!(run(operands).starts_with("the workspace is null"));
 
     let apart = |index: u64| index << 32;
-    let mut operands = RawOperands::new(apart(1), apart(2), apart(3));
+    let mut operands = ConvOperands::new(apart(1), apart(2), apart(3));
     (operands.residual, operands.bias, operands.workspace, operands.beta) = (apart(4), apart(5), apart(6), 1.0);
-    let changed = |change: fn(&mut RawOperands)| {
+    let changed = |change: fn(&mut ConvOperands)| {
         let mut operands = operands;
         change(&mut operands);
         run(operands)

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use warpweft::reference::Expected;
-use warpweft::{Conv, DType, Device, Element, Layout, Operand, Pass, Precision, Ranking, Tier, bf16, f16};
+use warpweft::{
+    Conv, ConvCandidate, DType, Device, Element, Layout, Operand, Pass, Precision, Ranking, Tier, bf16, f16,
+};
 
 use super::gradients::PASSES;
 use crate::tensor::{Fill, repeated};
@@ -190,7 +192,7 @@ fn every_pass_keeps_its_throughput_past_two_to_the_31_elements() {
 }
 
 /// Only ten of its taps reach any one output, and a kernel that tries them all takes long.
-fn sparse_taps(dtype: DType, device: &Device) -> Ranking {
+fn sparse_taps(dtype: DType, device: &Device) -> Ranking<ConvCandidate> {
     let conv = Conv::new([16, 1000, 100], [1000, 1, 10_000]).transposed().stride(1000);
     conv.rank(Pass::Forward, dtype, dtype, device).unwrap()
 }

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use warpweft::{Algorithm, Conv, DType, Device, Layout, Operand, Pass, Ranking, Tier, Tuned, TuningCache, bf16};
+use warpweft::{
+    Algorithm, Conv, ConvCandidate, DType, Device, Layout, Operand, Pass, Ranking, Tier, Tuned, TuningCache, bf16,
+};
 
 use super::case::{Case, Fusion};
 use crate::tensor::Fill;
@@ -48,7 +50,7 @@ fn small() -> Conv {
     Conv::new([1, 4, 6], [4, 4, 3])
 }
 
-fn rank(conv: &Conv, device: &Device) -> Ranking {
+fn rank(conv: &Conv, device: &Device) -> Ranking<ConvCandidate> {
     conv.rank(Pass::Forward, DType::F64, DType::F64, device).unwrap()
 }
 

@@ -1,7 +1,7 @@
 //! The limit of the workspace, and the slices that keep fast kernels within it.
 
 use fastrand::Rng;
-use warpweft::{Algorithm, Candidate, Conv, DType, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
+use warpweft::{Algorithm, Conv, ConvCandidate, DType, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
 
 use super::case::Case;
 use super::geometries::{Sizes, geometry, with_gaps};
@@ -73,7 +73,7 @@ mod on_paper {
 
     use super::*;
 
-    fn choice(conv: &Conv, pass: Pass, dtype: DType) -> Candidate {
+    fn choice(conv: &Conv, pass: Pass, dtype: DType) -> ConvCandidate {
         conv.plan_untyped(pass, dtype, dtype, &Device::emulated(Arch::Sm90)).unwrap().candidate().clone()
     }
 
@@ -117,7 +117,7 @@ mod on_paper {
         let stream = device.stream().unwrap();
         let ones = stream.upload(&vec![1.0f32; 64 * 24 * 55 * 55]).unwrap();
         for (limit, layout) in [0, 100, 1000].into_iter().flat_map(|limit| LAYOUTS.map(|layout| (limit, layout))) {
-            let plan = conv.clone().layout(layout).workspace_limit(limit).bias_gradient::<f32, f32>(&device).unwrap();
+            let plan = conv.clone().layout(layout).workspace_limit(limit).bias_gradient::<f32>(&device).unwrap();
             let mut sums = stream.zeros(24).unwrap();
             plan.run(&stream, &ones, &mut sums).unwrap();
             assert!(plan.workspace_bytes() <= limit);

@@ -187,7 +187,7 @@ impl<T: Element, V: Element> Case<T, V> {
 
     fn run(&self, candidate: &SddmmCandidate) -> warpweft::Result<Vec<f64>> {
         let Setup { a, b, value_strides, alpha, beta, has_factors, .. } = self.setup;
-        let plan = candidate.plan()?.typed::<T, V>()?;
+        let plan = candidate.plan()?.typed_mixed::<T, V>()?;
         let stream = plan.device().stream()?;
         let shape = [a.shape[0], self.old.len() / a.shape[0].max(1)];
         let place = |values: &[V]| Placed::new(&stream, values, &shape, &value_strides, 2);

@@ -26,7 +26,7 @@ fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
     assert!(ranking.candidates().iter().any(|candidate| candidate.to_string().contains("split")));
     for candidate in ranking.candidates() {
         let mut values = stream.zeros(expected.len()).unwrap();
-        candidate.plan().unwrap().typed::<f32, f32>().unwrap().run(&stream, &a, &b, &mut values).unwrap();
+        candidate.plan().unwrap().typed::<f32>().unwrap().run(&stream, &a, &b, &mut values).unwrap();
         for (value, expected) in stream.download(&values).unwrap().into_iter().zip(&expected) {
             assert!(
                 value == *expected || (value.is_nan() && expected.is_nan()),

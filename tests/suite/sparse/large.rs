@@ -30,7 +30,7 @@ fn offsets_past_32_bits_are_right() {
         Sddmm::new(&positions.upload(&device), depth).rank(f16::DTYPE, f16::DTYPE, &device).unwrap().candidates()
     {
         let mut values = stream.zeros(expected.len()).unwrap();
-        candidate.plan().unwrap().typed::<f16, f16>().unwrap().run(&stream, &operand, &operand, &mut values).unwrap();
+        candidate.plan().unwrap().typed::<f16>().unwrap().run(&stream, &operand, &operand, &mut values).unwrap();
         let values = stream.download(&values).unwrap();
         assert!(values.iter().zip(&expected).all(|(value, expected)| expected.admits(value.to_f64())), "{candidate}");
     }

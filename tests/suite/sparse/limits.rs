@@ -33,7 +33,7 @@ fn inputs_may_repeat_or_overlap_along_any_axis(device: &Device) {
         let expected: Vec<f32> =
             (0..2).flat_map(|batch| positions.entries.iter().map(move |&entry| dot(batch, entry))).collect();
         for candidate in setup.describe(&pattern).rank(DType::F32, DType::F32, device).unwrap().candidates() {
-            let plan = candidate.plan().unwrap().typed::<f32, f32>().unwrap();
+            let plan = candidate.plan().unwrap().typed::<f32>().unwrap();
             let mut values = stream.upload(&vec![f32::NAN; expected.len()]).unwrap();
             plan.run(&stream, &operand, &operand, &mut values).unwrap();
             assert_eq!(stream.download(&values).unwrap(), expected, "{candidate} on {strides:?}");

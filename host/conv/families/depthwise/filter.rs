@@ -17,7 +17,7 @@ use crate::conv::planner::search::{Cost, Search};
 use crate::conv::problem::{CHANNEL, OUTER};
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
-use crate::{Algorithm, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Result};
 
 /// How many times over the parts may fill the device.
 const WAVES: [u64; 3] = [1, 2, 4];
@@ -89,7 +89,7 @@ impl Recipe for Filter {
         self.sum.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (Stripes { row, product, .. }, stripes) = (&self.way.stripes, &self.way.stripes);
         let [windowed, gradient] = product.addresses(operands).map(Global::new);
         let params = Params {

@@ -16,7 +16,7 @@ use crate::conv::problem::{CHANNEL, OUTER};
 use crate::device::arch::Target;
 use crate::plan::launch::Queue;
 use crate::planner::rows::grid_of;
-use crate::{Algorithm, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Result};
 
 /// More images for each thread spread the work of finding its stripe, and fewer fill the device.
 const SHEAVES: [u64; 3] = [1, 2, 4];
@@ -65,7 +65,7 @@ impl Recipe for Forward {
         self.stripes.product.staging.cost().bytes
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (stripes, product) = (&self.stripes, &self.stripes.product);
         // SAFETY: the caller vouches for the operands and the workspace.
         let [windowed, filter] =

@@ -21,7 +21,7 @@ use crate::conv::planner::search::{Cost, Search};
 use crate::conv::problem::{CHANNEL, OUTER, Problem, axes_of};
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
-use crate::{Algorithm, Layout, Pass, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Layout, Pass, Result};
 
 /// The most products that a thread adds in one chain.
 const MAX_CHAIN: u32 = 1 << 14;
@@ -156,10 +156,10 @@ impl Recipe for Fma {
         self.sum.map_or(0, |sum| sum.workspace_bytes())
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let [windowed, dense] = self.product.addresses(operands).map(Global::new);
         let output = if self.sum.is_some() { operands.workspace } else { operands.output };
-        let epilogue = RawOperands { output, ..*operands }.epilogue(self.product.dtype);
+        let epilogue = ConvOperands { output, ..*operands }.epilogue(self.product.dtype);
         let destination = Destination { epilogue, plain: operands.is_plain().into(), ..self.params.destination };
         let grid = Grid { shared_bytes: self.row.spec.shared_bytes(), ..Grid::of(self.params.schedule.tiles) };
         // SAFETY: the parameters describe the product, every part is written, and the caller vouches for the operands.

@@ -18,7 +18,7 @@ use crate::device::arch::{LINE_BYTES, Target};
 use crate::device::memory;
 use crate::plan::launch::Queue;
 use crate::planner::rows::{grid_of, newest};
-use crate::{Algorithm, DType, Layout, Pass, Precision, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, DType, Layout, Pass, Precision, Result};
 
 /// Wider bundles would multiply too many zeros.
 const MAX_BUNDLE_BYTES: u64 = 4 * LINE_BYTES;
@@ -90,7 +90,7 @@ impl Bundling {
     /// # Safety
     ///
     /// The operands are the run's.
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let mut params = Params { bundled: Global::new(operands.workspace), ..self.params };
         if self.is_gradient {
             params.epilogue = operands.epilogue(self.dtype);
@@ -128,17 +128,17 @@ impl Recipe for Bundled {
         self.bundling.cost.bytes + self.product.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (bundled, workspace) = (operands.workspace, operands.workspace + self.bundling.cost.bytes);
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
         unsafe {
             if self.bundling.is_gradient {
-                let plain = RawOperands::new(operands.input, operands.filter, bundled);
-                self.product.enqueue(queue, &RawOperands { workspace, ..plain })?;
+                let plain = ConvOperands::new(operands.input, operands.filter, bundled);
+                self.product.enqueue(queue, &ConvOperands { workspace, ..plain })?;
                 self.bundling.enqueue(queue, operands)
             } else {
                 self.bundling.enqueue(queue, operands)?;
-                self.product.enqueue(queue, &RawOperands { filter: bundled, workspace, ..*operands })
+                self.product.enqueue(queue, &ConvOperands { filter: bundled, workspace, ..*operands })
             }
         }
     }

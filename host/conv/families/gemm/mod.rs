@@ -36,7 +36,7 @@ use crate::conv::planner::search::{Offer, Search};
 use crate::conv::problem::Problem;
 use crate::device::arch::Target;
 use crate::plan::launch::Queue;
-use crate::{Algorithm, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Result};
 
 /// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
 pub(in crate::conv) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
@@ -138,7 +138,7 @@ impl<M: MainLaunch> Recipe for Gemm<M> {
         self.product.staging.cost().bytes + self.sink.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let staging = &self.product.staging;
         let (destination, partials) = self.sink.targets(operands, operands.workspace + staging.cost().bytes);
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
@@ -178,7 +178,7 @@ impl Recipe for Either {
         self.plain.workspace_bytes().max(self.fused.workspace_bytes())
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe { if operands.is_plain() { &self.plain } else { &self.fused }.enqueue(queue, operands) }
     }

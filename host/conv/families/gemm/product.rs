@@ -10,7 +10,7 @@ use super::{MAX_COUNT, Slide, View};
 use crate::conv::planner::recipe::decline_unless;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
 use crate::device::arch::Target;
-use crate::{DType, Pass, Precision, RawOperands};
+use crate::{ConvOperands, DType, Pass, Precision};
 
 /// For each group, the product of a `windowed` operand, gathered tap by tap, and a `dense` one.
 ///
@@ -169,7 +169,7 @@ impl Product {
     }
 
     /// The addresses of the windowed and the dense operand, before any staging.
-    pub fn addresses(&self, operands: &RawOperands) -> [u64; 2] {
+    pub fn addresses(&self, operands: &ConvOperands) -> [u64; 2] {
         if self.swapped { [operands.filter, operands.input] } else { [operands.input, operands.filter] }
     }
 

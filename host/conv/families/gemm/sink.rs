@@ -13,7 +13,7 @@ use super::{MAX_COUNT, Product, Run};
 use crate::conv::planner::search::Cost;
 use crate::device::arch::Target;
 use crate::plan::launch::Queue;
-use crate::{DType, RawOperands, Result};
+use crate::{ConvOperands, DType, Result};
 
 /// Where a main launch's sums go. It prints as a clause that names the second launch, if there is one.
 #[derive(Clone, Copy, Debug)]
@@ -69,9 +69,9 @@ impl Sink {
     }
 
     /// Where the main launch writes in a run on `operands`, whose workspace for this sink is at `workspace`.
-    pub(super) fn targets(&self, operands: &RawOperands, workspace: u64) -> (Destination, Partials) {
+    pub(super) fn targets(&self, operands: &ConvOperands, workspace: u64) -> (Destination, Partials) {
         let output = if matches!(self.then, Then::Weave(_)) { workspace } else { operands.output };
-        let epilogue = RawOperands { output, ..*operands }.epilogue(self.dtype);
+        let epilogue = ConvOperands { output, ..*operands }.epilogue(self.dtype);
         let partials = if let Then::Add(split) = &self.then { split.partials(workspace) } else { Partials::zeroed() };
         (Destination { epilogue, plain: operands.is_plain().into(), ..self.destination }, partials)
     }

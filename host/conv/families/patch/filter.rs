@@ -19,7 +19,7 @@ use crate::conv::planner::search::{Cost, Search};
 use crate::conv::problem::{CHANNEL, OUTER};
 use crate::device::arch::{MAX_CHAIN_TERMS, Target};
 use crate::plan::launch::{Grid, Queue};
-use crate::{Algorithm, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Result};
 
 /// Offers the way to run a tiling, if it fits.
 pub(super) fn offer<'a>(
@@ -132,7 +132,7 @@ impl Recipe for Filter {
         self.sum.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (way, mut params) = (&self.way, Params { partials: Global::new(operands.workspace), ..self.params });
         [params.sources[0].data, params.sources[1].data] = self.product.addresses(operands).map(Global::new);
         let blocks = way.radices.iter().product::<u64>() * way.share.blocks;

@@ -22,7 +22,7 @@ use crate::conv::problem::{CHANNEL, OUTER, WIDTH};
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
 use crate::planner::rows::newest;
-use crate::{Algorithm, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Result};
 
 /// The most tiles of columns in a slab, for each choice but the first, which is all of them.
 const SLAB_TILES: [u64; 3] = [1, 2, WARPS as u64];
@@ -268,7 +268,7 @@ impl Recipe for Forward {
         self.way.filter_bytes
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (Self { entries: [pack, main], product, way, .. }, mut params) = (self, self.params);
         let [windowed, filter] = product.addresses(operands);
         let filter = Global::new(filter + product.tap_steps().0 * product.dense.element_bytes);

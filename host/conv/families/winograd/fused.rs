@@ -17,7 +17,7 @@ use crate::conv::problem::CHANNEL;
 use crate::conv::problem::geometry::Axis;
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
-use crate::{Algorithm, DType, Operand, Pass, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, DType, Operand, Pass, Result};
 
 /// The most products that a thread adds in its one chain.
 const MAX_CHANNELS: u64 = 8192;
@@ -118,7 +118,7 @@ impl Recipe for Fused {
         self.has_transformed_filter.then_some(&self.filter)
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let params = Params {
             epilogue: operands.epilogue(self.dtype),
             windowed: Global::new(operands.input),

@@ -21,7 +21,7 @@ use crate::device::arch::Target;
 use crate::device::memory;
 use crate::plan::launch::Queue;
 use crate::problem::element::sum_type;
-use crate::{Algorithm, DType, Layout, Operand, Pass, Precision, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, DType, Layout, Operand, Pass, Precision, Result};
 
 const DEPTH: usize = SPATIAL[2];
 /// Tiles and channels are padded to a multiple of this, so that every kernel reads them in place.
@@ -209,11 +209,11 @@ impl Recipe for Staged {
         self.has_transformed_filter.then_some(&self.transforms[1])
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let start = |slot: usize| operands.workspace + self.rooms[..slot].iter().sum::<u64>();
         let filter = if self.has_transformed_filter { operands.filter } else { start(1) };
         let points =
-            RawOperands { workspace: start(3), residual: start(2), ..RawOperands::new(start(0), filter, start(2)) };
+            ConvOperands { workspace: start(3), residual: start(2), ..ConvOperands::new(start(0), filter, start(2)) };
         let sources =
             if self.is_swapped { [operands.filter, operands.input] } else { [operands.input, operands.filter] };
         let [first, second, result] = &self.transforms;
@@ -226,7 +226,7 @@ impl Recipe for Staged {
                 first.spread(queue, sources[0], points.input, tile)?;
                 if self.is_filter_gradient {
                     second.spread(queue, sources[1], points.filter, tile)?;
-                    self.product.enqueue(queue, &RawOperands { beta: (tile > 0).into(), ..points })?;
+                    self.product.enqueue(queue, &ConvOperands { beta: (tile > 0).into(), ..points })?;
                 } else {
                     self.product.enqueue(queue, &points)?;
                     result.enqueue(queue, operands, points.output, tile)?;

@@ -15,7 +15,7 @@ use crate::device::arch::Target;
 use crate::plan::launch::Queue;
 use crate::planner::rows::{grid_of, newest};
 use crate::problem::element::sum_type;
-use crate::{DType, Operand, Pass, RawOperands, Result};
+use crate::{ConvOperands, DType, Operand, Pass, Result};
 
 const DEPTH: usize = SPATIAL[2];
 
@@ -103,7 +103,7 @@ impl Transform {
     /// The operand is at `tensor`, and `points` has room for [`Self::bytes`].
     pub unsafe fn spread(&self, queue: Queue<'_>, tensor: u64, points: u64, first_tile: u32) -> Result<()> {
         // SAFETY: the caller's contract.
-        unsafe { self.enqueue(queue, &RawOperands::new(0, 0, tensor), points, first_tile) }
+        unsafe { self.enqueue(queue, &ConvOperands::new(0, 0, tensor), points, first_tile) }
     }
 
     /// Collects the tiles from `first_tile` on, through the epilogue.
@@ -114,7 +114,7 @@ impl Transform {
     pub(super) unsafe fn enqueue(
         &self,
         queue: Queue<'_>,
-        operands: &RawOperands,
+        operands: &ConvOperands,
         points: u64,
         first_tile: u32,
     ) -> Result<()> {

@@ -87,12 +87,21 @@ impl BiasPlan<Untyped> {
         Ok(Self { device: device.clone(), entry, dtypes, expected, stages, types: PhantomData })
     }
 
-    /// The same plan, with safe calls on a gradient of `T` and a result of `V`.
+    /// The same plan, with safe calls on buffers of `T`.
+    ///
+    /// # Errors
+    ///
+    /// If it was planned for another type.
+    pub fn typed<T: Element>(self) -> Result<BiasPlan<T>> {
+        self.typed_mixed()
+    }
+
+    /// As [`Self::typed`], with a result of `V`.
     ///
     /// # Errors
     ///
     /// If it was planned for other types.
-    pub fn typed<T: Element, V: Element>(self) -> Result<BiasPlan<T, V>> {
+    pub fn typed_mixed<T: Element, V: Element>(self) -> Result<BiasPlan<T, V>> {
         let Self { device, entry, dtypes: dtypes @ [dtype, result], expected, stages, .. } = self;
         require!(dtype == T::DTYPE, "the plan is for {dtype}, not {}", T::DTYPE);
         require!(result == V::DTYPE, "the plan writes {result}, not {}", V::DTYPE);

@@ -19,7 +19,7 @@ use crate::device::arch::Target;
 use crate::device::memory;
 use crate::plan::launch::Queue;
 use crate::problem::element::sum_type;
-use crate::{Algorithm, Layout, Pass, RawOperands, Result};
+use crate::{Algorithm, ConvOperands, Layout, Pass, Result};
 
 /// How often the slices are made smaller, as part of a workspace may not shrink with them.
 const ATTEMPTS: usize = 3;
@@ -114,21 +114,21 @@ impl Recipe for Sliced {
         self.sums_bytes + self.recipes.iter().map(|recipe| recipe.workspace_bytes()).max().unwrap_or(0)
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &RawOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (sums, workspace) = (operands.workspace, operands.workspace + self.sums_bytes);
         for (index, &Slice { kind, offsets }) in self.slices.iter().enumerate() {
             let (input, filter) = (operands.input + offsets[0], operands.filter + offsets[1]);
             let slice = if self.sum.is_some() {
-                RawOperands {
+                ConvOperands {
                     workspace,
                     residual: sums,
                     beta: (index > 0).into(),
-                    ..RawOperands::new(input, filter, sums)
+                    ..ConvOperands::new(input, filter, sums)
                 }
             } else {
                 let [output, residual] =
                     [operands.output, operands.residual].map(|start| start.wrapping_add(offsets[2]));
-                RawOperands { input, filter, output, residual, ..*operands }
+                ConvOperands { input, filter, output, residual, ..*operands }
             };
             // SAFETY: the slice lies within the caller's operands, with the alignment that it was planned for.
             unsafe { self.recipes[kind].enqueue(queue, &slice) }?;

@@ -18,7 +18,7 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::race;
-use crate::{Candidate, Ranking, Result};
+use crate::{ConvCandidate, Ranking, Result};
 
 /// The first line of a file, with the version of its format.
 const HEADING: &str = "warpweft tuning result, format 1";
@@ -76,7 +76,12 @@ impl TuningCache {
     /// # Errors
     ///
     /// As [`Ranking::tune`]. Trouble with the folder is no error.
-    pub fn tune(&self, ranking: &mut Ranking, budget: Duration, progress: impl FnMut(usize, usize)) -> Result<Tuned> {
+    pub fn tune(
+        &self,
+        ranking: &mut Ranking<ConvCandidate>,
+        budget: Duration,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<Tuned> {
         let ids: Vec<_> = ranking.candidates.iter().map(id).collect();
         let Some(key) = ranking.candidates.first().map(|first| key(first, &ids)) else {
             return Ok(Tuned::NotStored("there is no candidate".into()));
@@ -109,11 +114,11 @@ impl TuningCache {
 }
 
 /// What tells a candidate from the others of its problem, wherever it stands among them.
-fn id(candidate: &Candidate) -> u64 {
+fn id(candidate: &ConvCandidate) -> u64 {
     xxh3_64(format!("{candidate} {:.3} {}", candidate.estimate_us, candidate.workspace_bytes()).as_bytes())
 }
 
-fn key(Candidate { device, problem, .. }: &Candidate, ids: &[u64]) -> String {
+fn key(ConvCandidate { device, problem, .. }: &ConvCandidate, ids: &[u64]) -> String {
     format!(
         "{HEADING}\nwarpweft {}\ngpu {} {:?}\ndriver {:?}\nkernels {:016x}\nproblem {problem:?}\ncandidates {:016x}\n",
         env!("CARGO_PKG_VERSION"),

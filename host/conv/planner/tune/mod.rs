@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 pub use self::cache::{Tuned, TuningCache};
 use self::stopwatch::Stopwatch;
-use crate::{Candidate, Ranking, Result};
+use crate::{ConvCandidate, Ranking, Result};
 
 /// Candidates expected to be this many times slower than the first are not worth timing.
 const HOPELESS: u32 = 4;
@@ -18,7 +18,7 @@ const FINALISTS: usize = 6;
 /// They take turns, so that a drifting clock favours none.
 const FINAL_ROUNDS: usize = 3;
 
-impl Ranking {
+impl Ranking<ConvCandidate> {
     /// Times the promising candidates on random operands of its own, and ranks them by the result.
     ///
     /// No candidate is started once `budget` has passed, or if it alone is expected to exceed it. Those that were not
@@ -50,7 +50,7 @@ struct Race {
     is_complete: bool,
 }
 
-fn race(candidates: &[Candidate], budget: Duration, mut progress: impl FnMut(usize, usize)) -> Result<Race> {
+fn race(candidates: &[ConvCandidate], budget: Duration, mut progress: impl FnMut(usize, usize)) -> Result<Race> {
     let (start, mut times) = (Instant::now(), vec![None; candidates.len()]);
     let hopeless = candidates.first().map_or(Duration::ZERO, |first| first.estimated_time().saturating_mul(HOPELESS));
     let mut field: Vec<_> = (0..candidates.len()).filter(|&i| candidates[i].estimated_time() <= hopeless).collect();

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::problem::element::with_element;
-use crate::{Buffer, Candidate, ConvPlan, Element, RawOperands, Result, Stream};
+use crate::{Buffer, ConvCandidate, ConvOperands, ConvPlan, Element, Result, Stream};
 
 const MAX_RUNS_IN_A_BATCH: f64 = 48.0;
 const MAX_OPERAND_SETS: f64 = 16.0;
@@ -21,8 +21,8 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     /// For some candidates of one problem, of which there is at least one.
-    pub fn new<'a>(candidates: impl Iterator<Item = &'a Candidate> + Clone) -> Result<Self> {
-        let Candidate { device, problem, .. } = candidates.clone().next().expect("there is a candidate");
+    pub fn new<'a>(candidates: impl Iterator<Item = &'a ConvCandidate> + Clone) -> Result<Self> {
+        let ConvCandidate { device, problem, .. } = candidates.clone().next().expect("there is a candidate");
         let (stream, is_gpu) = (device.stream()?, device.ordinal().is_some());
         let ([input, _, output], size) = (problem.operands().map(|tensor| tensor.span as usize), problem.dtype.size());
         // Noise does as well as a transformed filter.
@@ -37,7 +37,7 @@ impl Stopwatch {
         let sets = (0..if is_gpu { enough as usize } else { 1 }).map(set).collect::<Result<_>>()?;
         let least = if is_gpu { BALLAST_BYTES } else { 0 };
         let workspace =
-            Buffer::uninitialized(&stream, candidates.map(Candidate::workspace_bytes).fold(least, usize::max))?;
+            Buffer::uninitialized(&stream, candidates.map(ConvCandidate::workspace_bytes).fold(least, usize::max))?;
         Ok(Self { stream, sets, turn: 0, workspace })
     }
 
@@ -49,12 +49,12 @@ impl Stopwatch {
     }
 
     /// The device's time for one run of one of its candidates, in a batch of runs that lasts about so long.
-    pub fn time(&mut self, candidate: &Candidate, batch: Duration) -> Result<Duration> {
+    pub fn time(&mut self, candidate: &ConvCandidate, batch: Duration) -> Result<Duration> {
         let (plan, Self { stream, sets, turn, workspace }) = (candidate.plan()?, self);
         let mut run = || {
             *turn = (*turn + 1) % sets.len();
             let [input, filter, output] = sets[*turn].each_ref().map(Buffer::address);
-            let operands = RawOperands { workspace: workspace.address(), ..RawOperands::new(input, filter, output) };
+            let operands = ConvOperands { workspace: workspace.address(), ..ConvOperands::new(input, filter, output) };
             // SAFETY: the buffers are distinct, long enough for each of the candidates, and used on this stream alone.
             unsafe { plan.run_raw(stream.as_raw(), &operands) }
         };
