@@ -1,4 +1,4 @@
-"""The things done with a case: racing the peer, racing the tuned choice, and timing our candidates against each other."""
+"""The things done with a case: racing the peer, racing the tuned choice, and timing our candidates."""
 
 import math
 import re

@@ -1,0 +1,87 @@
+//! All of a convolution's description that does not follow from its tensors.
+
+use warpweft::{Conv, DEFAULT_WORKSPACE_LIMIT, Padding, PerAxis, Precision};
+
+/// The geometry and the options of a [`conv`](crate::conv()). Each setter is as that of [`warpweft::Conv`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct ConvConfig {
+    stride: PerAxis,
+    dilation: PerAxis,
+    padding: Padding,
+    pub(crate) groups: usize,
+    pub(crate) is_transposed: bool,
+    output_padding: PerAxis,
+    precision: Precision,
+    workspace_limit: usize,
+}
+
+impl Default for ConvConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl ConvConfig {
+    /// Stride 1, without padding, dilation or groups.
+    pub fn new() -> Self {
+        Self {
+            stride: 1.into(),
+            dilation: 1.into(),
+            padding: 0.into(),
+            groups: 1,
+            is_transposed: false,
+            output_padding: 0.into(),
+            precision: Precision::default(),
+            workspace_limit: DEFAULT_WORKSPACE_LIMIT,
+        }
+    }
+
+    /// Sets the step from one window to the next.
+    pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
+        Self { stride: stride.into(), ..self }
+    }
+
+    /// Sets the step from one tap to the next.
+    pub fn dilation(self, dilation: impl Into<PerAxis>) -> Self {
+        Self { dilation: dilation.into(), ..self }
+    }
+
+    /// Sets the zeros around the input.
+    pub fn padding(self, padding: impl Into<Padding>) -> Self {
+        Self { padding: padding.into(), ..self }
+    }
+
+    /// Splits the channels into groups that are convolved apart.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Makes it a transposed convolution, whose filter is C×K/groups×spatial.
+    pub fn transposed(self) -> Self {
+        Self { is_transposed: true, ..self }
+    }
+
+    /// Sets the elements added at the end of a transposed convolution's output.
+    pub fn output_padding(self, padding: impl Into<PerAxis>) -> Self {
+        Self { output_padding: padding.into(), ..self }
+    }
+
+    /// Sets how products may be computed. By default f32 keeps its precision.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Sets the most scratch memory, in bytes, that a pass takes from candle's allocator.
+    pub fn workspace_limit(self, bytes: usize) -> Self {
+        Self { workspace_limit: bytes, ..self }
+    }
+
+    pub(super) fn describe(&self, input: &[usize], filter: &[usize]) -> Conv {
+        let Self { stride, dilation, padding, groups, is_transposed, output_padding, precision, workspace_limit } =
+            self.clone();
+        let conv = Conv::new(input, filter).stride(stride).dilation(dilation).padding(padding).groups(groups);
+        let conv = conv.output_padding(output_padding).precision(precision).workspace_limit(workspace_limit);
+        if is_transposed { conv.transposed() } else { conv }
+    }
+}

@@ -1,0 +1,240 @@
+//! The adapter against candle's own operations, on the emulator and, with `--include-ignored`, on a GPU.
+
+use candle_core::{DType, Device, IndexOp, Module, Result, Tensor, Var};
+use candle_nn::{VarBuilder, VarMap};
+use warpweft_candle::{self as ours, ConvConfig, Pattern, conv};
+
+/// For each `fn name(&Device) -> Result<()>`, stamps the tests `name::emulator` and `name::gpu`.
+macro_rules! on_both_devices {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            #[cfg(feature = "emulator")]
+            fn emulator() {
+                super::$name(&candle_core::Device::Cpu).unwrap();
+            }
+
+            #[test]
+            #[ignore = "needs a GPU and the `cuda` feature"]
+            fn gpu() {
+                super::$name(&candle_core::Device::new_cuda(0).unwrap()).unwrap();
+            }
+        }
+    )*};
+}
+
+on_both_devices!(
+    layers_match_candles_with_the_same_weights,
+    every_kind_of_convolution_has_its_gradients,
+    views_are_read_where_they_lie,
+    channels_last_stays_channels_last,
+    sparse_products_match_gathers,
+    empty_tensors_are_legal,
+    bad_operands_are_explained,
+);
+
+/// Small whole numbers, whose sums are exact in any order.
+fn integers(shape: &[usize], device: &Device) -> Result<Tensor> {
+    let mut random = fastrand::Rng::with_seed(shape.iter().fold(1, |seed, &size| 31 * seed + size as u64));
+    let values: Vec<_> = (0..shape.iter().product()).map(|_| f32::from(random.i8(-2..=2))).collect();
+    Tensor::from_vec(values, shape, device)
+}
+
+#[track_caller]
+fn assert_close(ours: &Tensor, theirs: &Tensor) {
+    assert_eq!(ours.dims(), theirs.dims());
+    let [ours, theirs] = [ours, theirs]
+        .map(|tensor| tensor.to_dtype(DType::F64).unwrap().flatten_all().unwrap().to_vec1::<f64>().unwrap());
+    let largest = theirs.iter().fold(1.0, |largest, value| value.abs().max(largest));
+    assert!(ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() <= 1e-5 * largest), "{ours:?}\n{theirs:?}");
+}
+
+/// Checks that two functions of some tensors agree, and so do their gradients.
+#[track_caller]
+fn assert_same<const N: usize>(
+    tensors: [&Tensor; N],
+    functions: [&dyn Fn([&Tensor; N]) -> Result<Tensor>; 2],
+) -> Result<()> {
+    let variables = tensors.map(|tensor| Var::from_tensor(tensor).unwrap());
+    let [ours, theirs] = functions.map(|function| function(variables.each_ref().map(Var::as_tensor)));
+    let (ours, theirs) = (ours?, theirs?);
+    assert_close(&ours, &theirs);
+    let weights = integers(ours.dims(), ours.device())?.to_dtype(ours.dtype())?;
+    let [ours, theirs] =
+        [ours, theirs].map(|result| (result * &weights).unwrap().sum_all().unwrap().backward().unwrap());
+    variables.iter().for_each(|variable| assert_close(ours.get(variable).unwrap(), theirs.get(variable).unwrap()));
+    Ok(())
+}
+
+fn layers_match_candles_with_the_same_weights(device: &Device) -> Result<()> {
+    let weights = VarMap::new();
+    let named = |name: &str| VarBuilder::from_varmap(&weights, DType::F32, device).pp(name);
+    let (line, image) = (integers(&[2, 4, 11], device)?, integers(&[2, 4, 7, 6], device)?);
+    let same = |ours: &dyn Module, theirs: &dyn Module, input| {
+        Ok::<_, candle_core::Error>(assert_close(&ours.forward(input)?, &theirs.forward(input)?))
+    };
+
+    let config = ours::Conv1dConfig { padding: 2, stride: 2, dilation: 3, groups: 2, ..Default::default() };
+    same(&ours::conv1d(4, 6, 3, config, named("a"))?, &candle_nn::conv1d(4, 6, 3, config, named("a"))?, &line)?;
+    let config = ours::Conv2dConfig { padding: 1, stride: 2, groups: 4, ..Default::default() };
+    let (layer, candles) =
+        (ours::conv2d_no_bias(4, 8, 3, config, named("b"))?, candle_nn::conv2d_no_bias(4, 8, 3, config, named("b"))?);
+    same(&layer, &candles, &image)?;
+    let norm = candle_nn::batch_norm(8, 0.5, named("norm"))?;
+    same(&layer.absorb_bn(&norm)?, &candles.absorb_bn(&norm)?, &image)?;
+    let config = ours::ConvTranspose1dConfig { padding: 1, output_padding: 1, stride: 2, dilation: 1, groups: 2 };
+    same(
+        &ours::conv_transpose1d(4, 6, 3, config, named("c"))?,
+        &candle_nn::conv_transpose1d(4, 6, 3, config, named("c"))?,
+        &line,
+    )?;
+    let config = ours::ConvTranspose2dConfig { padding: 1, output_padding: 2, stride: 3, dilation: 2 };
+    same(
+        &ours::conv_transpose2d(4, 5, 3, config, named("d"))?,
+        &candle_nn::conv_transpose2d(4, 5, 3, config, named("d"))?,
+        &image,
+    )?;
+
+    let volume = ours::conv3d(4, 6, [2, 3, 3], ConvConfig::new().transposed().groups(2), named("e"))?;
+    assert_eq!(volume.forward(&image.unsqueeze(2)?)?.dims(), [2, 6, 2, 9, 8]);
+    Ok(())
+}
+
+fn every_kind_of_convolution_has_its_gradients(device: &Device) -> Result<()> {
+    let (x, w, bias) = (integers(&[2, 4, 7, 7], device)?, integers(&[6, 2, 3, 3], device)?, integers(&[6], device)?);
+    for dtype in [DType::F32, DType::F64] {
+        let (config, [x, w, bias]) =
+            (ConvConfig::new().stride(2).padding(1).groups(2), [&x, &w, &bias].map(|it| it.to_dtype(dtype).unwrap()));
+        assert_same(
+            [&x, &w, &bias],
+            [&|[x, w, bias]| conv(x, w, Some(bias), &config), &|[x, w, bias]| {
+                x.conv2d(w, 1, 2, 1, 2)?.broadcast_add(&bias.reshape((6, 1, 1))?)
+            }],
+        )?;
+    }
+
+    let config = ConvConfig::new().transposed().stride(2).padding(1);
+    let w = integers(&[4, 3, 3, 3], device)?;
+    assert_same([&x, &w], [&|[x, w]| conv(x, w, None, &config), &|[x, w]| x.conv_transpose2d(w, 1, 0, 2, 1)])?;
+
+    let (line, taps) = (integers(&[1, 3, 9], device)?, integers(&[2, 3, 2], device)?);
+    assert_same([&line, &taps], [&|[x, w]| conv(x, w, None, &ConvConfig::new()), &|[x, w]| x.conv1d(w, 0, 1, 1, 1)])?;
+
+    // A 3-D filter as deep as its input is a 2-D one over the channels of all planes.
+    let (volume, w) = (integers(&[2, 3, 2, 5, 5], device)?, integers(&[4, 3, 2, 3, 3], device)?);
+    assert_same(
+        [&volume, &w],
+        [&|[x, w]| conv(x, w, None, &ConvConfig::new()), &|[x, w]| {
+            x.flatten(1, 2)?.conv2d(&w.flatten(1, 2)?, 0, 1, 1, 1)?.unsqueeze(2)
+        }],
+    )
+}
+
+fn views_are_read_where_they_lie(device: &Device) -> Result<()> {
+    let (x, w, bias) = (integers(&[3, 5, 8, 9], device)?, integers(&[3, 4, 2, 2], device)?, integers(&[4], device)?);
+    let views: [fn(&Tensor) -> Result<Tensor>; 3] = [
+        |x| x.i((1.., 1..3, 1.., 2..)),
+        |x| x.i((.., 3..))?.transpose(2, 3),
+        |x| x.i((1..2, ..2))?.broadcast_as((2, 2, 8, 9)),
+    ];
+    for view in views {
+        assert_same(
+            [&x, &w, &bias],
+            [
+                &|[x, w, bias]| conv(&view(x)?, &w.i((.., 1..3))?, Some(&bias.i(1..)?), &ConvConfig::new()),
+                &|[x, w, bias]| {
+                    view(x)?
+                        .contiguous()?
+                        .conv2d(&w.i((.., 1..3))?.contiguous()?, 0, 1, 1, 1)?
+                        .broadcast_add(&bias.i(1..)?.reshape((3, 1, 1))?)
+                },
+            ],
+        )?;
+    }
+    Ok(())
+}
+
+fn channels_last_stays_channels_last(device: &Device) -> Result<()> {
+    let (x, w, bias) = (integers(&[2, 5, 5, 8], device)?, integers(&[16, 2, 2, 8], device)?, integers(&[16], device)?);
+    let logical = |tensor: &Tensor| tensor.permute((0, 3, 1, 2));
+    let theirs = |[x, w, bias]: [&Tensor; 3]| {
+        logical(x)?
+            .contiguous()?
+            .conv2d(&logical(w)?.contiguous()?, 0, 1, 1, 1)?
+            .broadcast_add(&bias.reshape((16, 1, 1))?)
+    };
+    let ours = |[x, w, bias]: [&Tensor; 3]| conv(&logical(x)?, &logical(w)?, Some(bias), &ConvConfig::new());
+    assert_same([&x, &w, &bias], [&ours, &theirs])?;
+    for dtype in [DType::BF16, DType::F16] {
+        let result = ours([&x, &w, &bias].map(|it| it.to_dtype(dtype).unwrap()).each_ref())?;
+        assert_eq!((result.dtype(), result.stride()), (dtype, &[256, 1, 64, 16][..]));
+        assert_close(&result, &theirs([&x, &w, &bias])?);
+    }
+    Ok(())
+}
+
+fn sparse_products_match_gathers(device: &Device) -> Result<()> {
+    let (rows, columns) = (Tensor::new(&[0u32, 0, 2, 2, 2, 4], device)?, Tensor::new(&[3u32, 1, 0, 0, 2, 3], device)?);
+    let pattern = Pattern::csr([5, 4], &Tensor::new(&[0i64, 2, 2, 5, 5, 6], device)?, &columns)?;
+    let gathered =
+        |matrices: &Tensor, indices: &Tensor| matrices.contiguous()?.index_select(indices, matrices.rank() - 2);
+
+    // Three heads side by side in each row, and the last of them alone.
+    let (a, b) = (integers(&[5, 3, 7], device)?, integers(&[4, 3, 7], device)?);
+    let views: [fn(&Tensor) -> Result<Tensor>; 2] = [|heads| heads.transpose(0, 1), |heads| heads.i((.., 2))];
+    for view in views {
+        let products = |[a, b]: [&Tensor; 2]| {
+            (gathered(&view(a)?, &rows)? * gathered(&view(b)?, &columns)?)?.sum(candle_core::D::Minus1)
+        };
+        assert_same([&a, &b], [&|[a, b]| pattern.sddmm(&view(a)?, &view(b)?), &products])?;
+    }
+
+    let (values, [a, b]) = (integers(&[6], device)?, [5, 4].map(|rows| integers(&[rows, 8], device).unwrap()));
+    let scattered = |[values, dense]: [&Tensor; 2], [from, to]: [&Tensor; 2], outputs: usize| {
+        Tensor::zeros((outputs, 8), DType::F32, device)?.index_add(
+            to,
+            &gathered(dense, from)?.broadcast_mul(&values.unsqueeze(1)?)?,
+            0,
+        )
+    };
+    assert_same(
+        [&values, &b],
+        [&|[values, b]| pattern.spmm(values, b), &|both| scattered(both, [&columns, &rows], 5)],
+    )?;
+    assert_same(
+        [&values, &a],
+        [&|[values, a]| pattern.spmm_transposed(values, a), &|both| scattered(both, [&rows, &columns], 4)],
+    )
+}
+
+fn empty_tensors_are_legal(device: &Device) -> Result<()> {
+    let (x, w) = (integers(&[1, 2, 5], device)?, integers(&[3, 2, 2], device)?);
+    assert_eq!(conv(&x.narrow(0, 0, 0)?, &w, None, &ConvConfig::new())?.dims(), [0, 3, 4]);
+    let bias = integers(&[3], device)?;
+    let without_channels = conv(&x.narrow(1, 0, 0)?, &w.narrow(1, 0, 0)?, Some(&bias), &ConvConfig::new())?;
+    assert_close(&without_channels, &bias.reshape((1, 3, 1))?.broadcast_as((1, 3, 4))?);
+    Ok(())
+}
+
+fn bad_operands_are_explained(device: &Device) -> Result<()> {
+    let (x, w, plain) = (integers(&[1, 2, 5], device)?, integers(&[3, 2, 2], device)?, ConvConfig::new());
+    let (zero, whole) = (Tensor::new(&[0u32], device)?, |tensor: &Tensor| tensor.to_dtype(DType::U32));
+    let pattern = Pattern::coo([2, 3], &zero, &zero)?;
+    for (result, cause) in [
+        (conv(&x, &w.transpose(0, 1)?, None, &plain), "takes 3 channels, but the input [1, 2, 5] has 2"),
+        (conv(&x.i((0, 0))?, &w, None, &plain), "has 1 axes, but must have 3 to 5"),
+        (conv(&x, &w, Some(&x.i((0, 0))?), &plain), "the bias has the shape [5], but the output has 3 channels"),
+        (conv(&x, &w.to_dtype(DType::F64)?, None, &plain), "dtype mismatch in warpweft-conv"),
+        (conv(&whole(&x)?, &whole(&w)?, None, &plain), "unsupported dtype U32"),
+        (
+            pattern.sddmm(&x.i(0)?, &x.i(0)?),
+            "B has the shape [2, 5], but the pattern and the other operand need [3, 5]",
+        ),
+        (Pattern::coo([0, 3], &zero, &zero).map(|_| x.clone()), "entry 0 has row 0, but the matrix has 0 rows"),
+        (Pattern::coo([2, 3], &x.i((0, 0))?, &zero).map(|_| x.clone()), "indices are F32, but must be integers"),
+    ] {
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+    Ok(())
+}
