@@ -37,7 +37,7 @@ fn cycle(device: &Device, index: usize) {
         let plan = conv.plan_untyped(pass, warpweft::DType::F16, warpweft::DType::F16, device).unwrap();
         plan.typed::<f16>().unwrap().run(&stream, &ones, &ones, &mut output).unwrap();
     }
-    if index % 100 == 0 {
+    if index.is_multiple_of(100) {
         stream.download_pinned(&output, &mut stream.pinned(1024).unwrap()).unwrap();
     }
     stream.synchronize().unwrap();

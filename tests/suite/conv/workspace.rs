@@ -1,13 +1,13 @@
 //! The limit of the workspace, and the slices that keep fast kernels within it.
 
 use fastrand::Rng;
-use warpweft::{Algorithm, Conv, ConvCandidate, DType, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
+use warpweft::{Algorithm, Conv, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
 
 use super::case::Case;
 use super::geometries::{Sizes, geometry, with_gaps};
 use super::gradients::PASSES;
 use crate::testing::on_both_back_ends;
-use crate::{TIERS, message, narrowed, seeds};
+use crate::{TIERS, narrowed, seeds};
 
 on_both_back_ends!(any_problem_runs_without_workspace, slices_give_the_whole_result);
 
@@ -69,9 +69,10 @@ fn slices_give_the_whole_result(device: &Device) {
 
 #[cfg(feature = "emulator")]
 mod on_paper {
-    use warpweft::{Arch, DEFAULT_WORKSPACE_LIMIT};
+    use warpweft::{Arch, ConvCandidate, DEFAULT_WORKSPACE_LIMIT, DType};
 
     use super::*;
+    use crate::message;
 
     fn choice(conv: &Conv, pass: Pass, dtype: DType) -> ConvCandidate {
         conv.plan_untyped(pass, dtype, dtype, &Device::emulated(Arch::Sm90)).unwrap().candidate().clone()
