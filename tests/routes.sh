@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Takes each of a new user's routes on Linux, outside the checkout: a git dependency, a packaged one, and `cargo install`.
+# CUDA_LIBRARY_PATH names a toolkit, whose link stub stands in for a machine's driver.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target}/routes
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# Any attempt to compile a kernel fails.
+export RUST_SRC=$scratch/no-rust-src
+
+# The manual's recipe for a machine that has only the driver.
+mkdir -p "$scratch/driver/lib64"
+ln -s "$(find "$CUDA_LIBRARY_PATH" -name libcuda.so -print -quit)" "$scratch/driver/lib64/libcuda.so"
+export CUDA_LIBRARY_PATH=$scratch/driver
+
+mkdir "$scratch/repository"
+git -C "$root" ls-files -z --cached --others --exclude-standard |
+    tar -C "$root" --null --files-from=- --ignore-failed-read --create | tar -C "$scratch/repository" --extract
+cd "$scratch/repository"
+git init --quiet && git add --all && git -c user.name=test -c user.email=test@example.com commit --quiet --message=copy
+
+# Makes a crate of the README's first Rust block, given the rest of its manifest, and runs it.
+dependent() {
+    mkdir -p "$scratch/$1/src" && cd "$scratch/$1"
+    printf '[package]\nname = "%s"\nversion = "0.1.0"\nedition = "2024"\n[dependencies]\n%s\n' "$1" "$2" >Cargo.toml
+    awk '/^```/ && inside { exit } inside; /^```rust/ { inside = 1 }' "$root/README.md" >src/main.rs
+    cargo build --quiet
+    timeout 60 "$CARGO_TARGET_DIR/debug/$1"
+}
+
+echo "-- cargo install"
+cargo install --quiet --debug --locked --git "file://$scratch/repository" --root "$scratch/installed" warpweft-cli
+"$scratch/installed/bin/warpweft" conv --input 1x2x5x5 --filter 2x2x3x3 --device emulated:sm_90 >/dev/null
+
+echo "-- a git dependency"
+dependent by-git "warpweft = { git = \"file://$scratch/repository\" }"
+cargo check --quiet --features warpweft/cuda
+
+echo "-- a packaged dependency"
+cd "$scratch/repository"
+rm -rf "$CARGO_TARGET_DIR/package"
+cargo package --quiet --no-verify --package=warpweft{,-kernels,-emulator,-ptx-builder}
+patches=
+for package in "$CARGO_TARGET_DIR"/package/*.crate; do
+    name=$(basename "$package" .crate) bytes=$(stat --format=%s "$package")
+    echo "$name: $bytes bytes"
+    ((bytes < 10000000))
+    tar -C "$scratch" --extract --touch --file "$package"
+    patches+="${name%-*} = { path = \"$scratch/$name\" }"$'\n'
+done
+dependent by-package "warpweft = \"*\""$'\n[patch.crates-io]\n'"$patches"
+cargo build --quiet --features warpweft/cuda
+echo "Every route works."
