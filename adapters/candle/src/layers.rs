@@ -59,8 +59,9 @@ macro_rules! layers {
             ///
             /// # Errors
             ///
-            /// If the builder lacks a weight, or has one of another shape.
+            /// If the builder lacks a weight, or has one of another shape, or the groups do not divide the channels.
             pub fn $constructor(inputs: usize, outputs: usize, taps: usize, config: $config, weights: VarBuilder<'_>) -> Result<$layer> {
+                require_groups([inputs, outputs], ConvConfig::from(config).groups)?;
                 candle_nn::$constructor(inputs, outputs, taps, config, weights).map(Into::into)
             }
         )+
@@ -118,12 +119,17 @@ pub fn conv3d_no_bias(
     weights: VarBuilder<'_>,
 ) -> Result<Conv3d> {
     let (groups, [depth, height, width]) = (config.groups, taps);
-    if groups == 0 || !inputs.is_multiple_of(groups) || !outputs.is_multiple_of(groups) {
-        bail!("{inputs} and {outputs} channels do not both divide into {groups} groups");
-    }
+    require_groups([inputs, outputs], groups)?;
     let (outer, inner) = if config.is_transposed { (inputs, outputs) } else { (outputs, inputs) };
     let shape = (outer, inner / groups, depth, height, width);
     Ok(Layer::new(weights.get_with_hints(shape, "weight", candle_nn::init::DEFAULT_KAIMING_NORMAL)?, None, config))
+}
+
+fn require_groups([inputs, outputs]: [usize; 2], groups: usize) -> Result<()> {
+    if groups == 0 || !inputs.is_multiple_of(groups) || !outputs.is_multiple_of(groups) {
+        bail!("{inputs} and {outputs} channels do not both divide into {groups} groups");
+    }
+    Ok(())
 }
 
 impl From<Conv1dConfig> for ConvConfig {

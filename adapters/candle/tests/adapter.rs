@@ -33,6 +33,8 @@ on_both_devices!(
     bad_operands_are_explained,
 );
 
+type Function<'a, const N: usize> = &'a dyn Fn([&Tensor; N]) -> Result<Tensor>;
+
 /// Small whole numbers, whose sums are exact in any order.
 fn integers(shape: &[usize], device: &Device) -> Result<Tensor> {
     let mut random = fastrand::Rng::with_seed(shape.iter().fold(1, |seed, &size| 31 * seed + size as u64));
@@ -51,10 +53,7 @@ fn assert_close(ours: &Tensor, theirs: &Tensor) {
 
 /// Checks that two functions of some tensors agree, and so do their gradients.
 #[track_caller]
-fn assert_same<const N: usize>(
-    tensors: [&Tensor; N],
-    functions: [&dyn Fn([&Tensor; N]) -> Result<Tensor>; 2],
-) -> Result<()> {
+fn assert_same<const N: usize>(tensors: [&Tensor; N], functions: [Function<'_, N>; 2]) -> Result<()> {
     let variables = tensors.map(|tensor| Var::from_tensor(tensor).unwrap());
     let [ours, theirs] = functions.map(|function| function(variables.each_ref().map(Var::as_tensor)));
     let (ours, theirs) = (ours?, theirs?);
@@ -71,7 +70,8 @@ fn layers_match_candles_with_the_same_weights(device: &Device) -> Result<()> {
     let named = |name: &str| VarBuilder::from_varmap(&weights, DType::F32, device).pp(name);
     let (line, image) = (integers(&[2, 4, 11], device)?, integers(&[2, 4, 7, 6], device)?);
     let same = |ours: &dyn Module, theirs: &dyn Module, input| {
-        Ok::<_, candle_core::Error>(assert_close(&ours.forward(input)?, &theirs.forward(input)?))
+        assert_close(&ours.forward(input)?, &theirs.forward(input)?);
+        Result::Ok(())
     };
 
     let config = ours::Conv1dConfig { padding: 2, stride: 2, dilation: 3, groups: 2, ..Default::default() };
@@ -220,7 +220,16 @@ fn bad_operands_are_explained(device: &Device) -> Result<()> {
     let (x, w, plain) = (integers(&[1, 2, 5], device)?, integers(&[3, 2, 2], device)?, ConvConfig::new());
     let (zero, whole) = (Tensor::new(&[0u32], device)?, |tensor: &Tensor| tensor.to_dtype(DType::U32));
     let pattern = Pattern::coo([2, 3], &zero, &zero)?;
+    let none = Tensor::zeros(0, DType::U32, device)?;
+    let (tall, empty) = (Pattern::coo([1 << 30, 0], &none, &none)?, |shape: &[usize]| integers(shape, device));
+    let no_groups = ours::Conv2dConfig { groups: 0, ..Default::default() };
+    let weights = Var::from_tensor(&w)?;
+    let input = Var::from_tensor(&x)?;
+    let of_input = conv(&input, &weights, None, &plain)?.sum_all()?.backward()?.remove(&input).unwrap();
     for (result, cause) in [
+        (tall.spmm(&empty(&[0])?, &empty(&[0, 1 << 40])?), "which no memory can hold"),
+        (ours::conv2d(2, 2, 1, no_groups, VarBuilder::zeros(DType::F32, device)).map(|_| x.clone()), "into 0 groups"),
+        (of_input.sum_all()?.backward().map(|_| x.clone()), "backward is not supported for a gradient"),
         (conv(&x, &w.transpose(0, 1)?, None, &plain), "takes 3 channels, but the input [1, 2, 5] has 2"),
         (conv(&x.i((0, 0))?, &w, None, &plain), "has 1 axes, but must have 3 to 5"),
         (conv(&x, &w, Some(&x.i((0, 0))?), &plain), "the bias has the shape [5], but the output has 3 channels"),

@@ -87,6 +87,10 @@ pub(crate) fn apply<O: Operation>(operation: O, operands: &[&Tensor]) -> Result<
     if let Some(other) = operands.iter().find(|operand| operand.dtype() != dtype) {
         return Err(Error::DTypeMismatchBinaryOp { lhs: dtype, rhs: other.dtype(), op });
     }
+    let shape = operation.shape();
+    if shape.dims().iter().try_fold(dtype.size_in_bytes(), |bytes, &size| bytes.checked_mul(size)).is_none() {
+        bail!("the result of {op} would have the shape {shape:?}, which no memory can hold");
+    }
     match operands {
         [first] => first.apply_op1(Custom(operation)),
         [first, second] => first.apply_op2(second, Custom(operation)),
@@ -118,9 +122,9 @@ struct Custom<O>(O);
 impl<O: Operation> Custom<O> {
     /// Those of the operands that need one.
     fn gradients<const N: usize>(&self, operands: [&Tensor; N], of_result: &Tensor) -> Result<[Option<Tensor>; N]> {
-        let (mut gradients, detached) = ([const { None }; N], operands.map(Tensor::detach));
+        let mut gradients = [const { None }; N];
         for index in (0..N).filter(|&index| operands[index].track_op()) {
-            gradients[index] = Some(self.0.gradient(index, &detached.each_ref(), of_result)?);
+            gradients[index] = Some(self.0.gradient(index, &operands, of_result)?);
         }
         Ok(gradients)
     }
