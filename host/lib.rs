@@ -41,6 +41,7 @@ mod sparse;
 #[cfg(test)]
 mod testing;
 
+pub use bytemuck;
 pub use half::{self, bf16, f16};
 pub use warpweft_kernels::{kernel::Tier, pipeline::activation::Activation, tile::element::DType};
 

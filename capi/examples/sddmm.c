@@ -16,11 +16,9 @@ int main(void) {
     check(ww_pattern_create_csr(device, 2, 3, offsets, columns, 3, WW_INDEX_I32, WW_MEMORY_HOST, NULL, &pattern));
     check(ww_sddmm_create(pattern, 2, &sddmm));
 
-    ww_ranking *ranking;
     ww_spmm *gradient;
     ww_plan *forward, *backward;
-    check(ww_sddmm_rank(sddmm, WW_DTYPE_F32, WW_DTYPE_F32, device, &ranking));
-    check(ww_ranking_plan(ranking, 0, &forward));
+    check(ww_sddmm_plan(sddmm, WW_DTYPE_F32, WW_DTYPE_F32, device, &forward));
     check(ww_sddmm_create_gradient(sddmm, WW_OPERAND_A, &gradient));
     check(ww_spmm_plan(gradient, WW_DTYPE_F32, WW_DTYPE_F32, device, &backward));
 
@@ -40,7 +38,6 @@ int main(void) {
     ww_plan_destroy(backward);
     ww_plan_destroy(forward);
     ww_spmm_destroy(gradient);
-    ww_ranking_destroy(ranking);
     ww_sddmm_destroy(sddmm);
     ww_pattern_destroy(pattern);
     ww_device_destroy(device);

@@ -568,9 +568,16 @@ ww_status ww_sddmm_set_algorithm(struct ww_sddmm *sddmm, ww_algorithm algorithm)
 // default is 256 MiB.
 ww_status ww_sddmm_set_workspace_limit(struct ww_sddmm *sddmm, size_t bytes);
 
-// Analyses the pattern, in time and memory linear in its entries, and lists the ways to run the product.
+// Analyses the pattern, in time and memory linear in its entries, and plans the way that is expected to be fastest.
 //
 // `dtype` is that of A and B. `values_dtype` is the same or, if they have 16 bits, may be f32.
+ww_status ww_sddmm_plan(const struct ww_sddmm *sddmm,
+                        ww_dtype dtype,
+                        ww_dtype values_dtype,
+                        const struct ww_device *device,
+                        struct ww_plan **plan);
+
+// Analyses the pattern, and lists the ways to run the product, of which the first is what `ww_sddmm_plan` chooses.
 ww_status ww_sddmm_rank(const struct ww_sddmm *sddmm,
                         ww_dtype dtype,
                         ww_dtype values_dtype,

@@ -103,9 +103,25 @@ pub extern "C" fn ww_sddmm_set_workspace_limit(sddmm: Option<&mut ww_sddmm>, byt
     set(sddmm, |product| Ok(product.workspace_limit(bytes)))
 }
 
-/// Analyses the pattern, in time and memory linear in its entries, and lists the ways to run the product.
+/// Analyses the pattern, in time and memory linear in its entries, and plans the way that is expected to be fastest.
 ///
 /// `dtype` is that of A and B. `values_dtype` is the same or, if they have 16 bits, may be f32.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_sddmm_plan(
+    sddmm: Option<&ww_sddmm>,
+    dtype: ww_dtype,
+    values_dtype: ww_dtype,
+    device: Option<&ww_device>,
+    plan: Option<&mut MaybeUninit<*mut ww_plan>>,
+) -> ww_status {
+    let make = || {
+        let (product, device) = (required(sddmm, "sddmm")?.described(), &required(device, "device")?.device);
+        product.plan_untyped(DType::decode(dtype)?, DType::decode(values_dtype)?, device)
+    };
+    guard(|| create(plan, "plan", || make().map(Plan::Sddmm).map(ww_plan)))
+}
+
+/// Analyses the pattern, and lists the ways to run the product, of which the first is what `ww_sddmm_plan` chooses.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_sddmm_rank(
     sddmm: Option<&ww_sddmm>,

@@ -44,7 +44,8 @@ impl PerAxis {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding {
-    /// So many zeros on each side.
+    /// So many zeros on each side, as [`Padding::asymmetric`] makes them.
+    #[non_exhaustive]
     Explicit {
         /// Zeros before the first element.
         before: PerAxis,

@@ -18,8 +18,8 @@ use crate::sparse::scratch;
 use crate::sparse::staging;
 use crate::sparse::tables::Tables;
 use crate::{
-    Buffer, Device, Element, RawStream, Result, SddmmCandidate, SddmmEpilogue, SddmmOperands, Stream, Untyped, View,
-    ViewMut,
+    Algorithm, Buffer, DType, Device, Element, RawStream, Result, SddmmCandidate, SddmmEpilogue, SddmmOperands, Stream,
+    Untyped, View, ViewMut,
 };
 
 /// An SDDMM with its kernels chosen and loaded, for operands of `T` and values of `V`. It prints as its candidate does.
@@ -234,6 +234,16 @@ impl<T, V> SddmmPlan<T, V> {
     /// The device memory that its runs read besides the operands, some of which may be the pattern's.
     pub fn table_bytes(&self) -> usize {
         self.work.tables.bytes()
+    }
+
+    /// The type of A and B.
+    pub fn dtype(&self) -> DType {
+        self.recipe.problem.dtype
+    }
+
+    /// The algorithm that was chosen.
+    pub fn algorithm(&self) -> Algorithm {
+        self.recipe.algorithm()
     }
 
     /// The device that it runs on.

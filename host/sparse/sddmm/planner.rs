@@ -169,6 +169,10 @@ impl Tiled {
 }
 
 impl Recipe {
+    pub fn algorithm(&self) -> Algorithm {
+        if self.tiled.is_some() { Algorithm::Tiles } else { Algorithm::Gather }
+    }
+
     pub fn workspace_bytes(&self) -> usize {
         self.operands.iter().map(Staged::workspace_bytes).sum::<u64>() as usize
     }
@@ -198,7 +202,7 @@ impl fmt::Display for Recipe {
 impl SddmmCandidate {
     /// Its algorithm.
     pub fn algorithm(&self) -> Algorithm {
-        if self.recipe.tiled.is_some() { Algorithm::Tiles } else { Algorithm::Gather }
+        self.recipe.algorithm()
     }
 
     /// The time that the planner expects on a real GPU of this kind.

@@ -19,7 +19,7 @@ use crate::sparse::grouping::Grouping;
 use crate::sparse::scratch;
 use crate::sparse::staging::{self, Staged};
 use crate::sparse::tables::Tables;
-use crate::{Buffer, Device, Element, Error, Pattern, RawStream, Result, Stream, Untyped, View, ViewMut};
+use crate::{Buffer, DType, Device, Element, Error, Pattern, RawStream, Result, Stream, Untyped, View, ViewMut};
 
 /// The most terms that a thread adds in one chain, where the result is as precise as the sum.
 const MAX_CHAIN: u32 = 1 << 12;
@@ -304,6 +304,11 @@ impl<T, V> SpmmPlan<T, V> {
     /// The device memory that its runs read besides the operands, some of which may be the pattern's.
     pub fn table_bytes(&self) -> usize {
         self.work.tables.bytes()
+    }
+
+    /// The type of the dense operand and the output.
+    pub fn dtype(&self) -> DType {
+        self.problem.dtype
     }
 
     /// The device that it runs on.

@@ -125,7 +125,7 @@ fn a_dense_pattern_is_tiled_and_a_scattered_one_gathered(device: &Device) {
         Positions { shape: [9000; 2], entries: (0..9000).map(|i| [i, i * 1009 % 9000]).collect() }.upload(device);
     for tier in TIERS {
         let device = narrowed(device, 4).with_max_tier(tier);
-        let best = |sddmm: Sddmm| sddmm.rank(DType::F32, DType::F32, &device)?.best().map(|best| best.algorithm());
+        let best = |sddmm: Sddmm| sddmm.plan::<f32>(&device).map(|plan| plan.algorithm());
         assert_eq!(best(Sddmm::new(&band, 128)), Ok(Algorithm::Tiles));
         assert_eq!(best(Sddmm::new(&scattered, 128)), Ok(Algorithm::Gather));
         assert!(message(best(Sddmm::new(&scattered, 128).algorithm(Algorithm::Tiles))).contains("too scattered"));
