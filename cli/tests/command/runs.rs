@@ -113,11 +113,13 @@ fn a_workspace_limit_turns_candidates_into_refusals() {
         Bench::emulated().json(&format!("{DEEP_LAYER} --algorithm implicit-gemm --dry-run {flags}"))["plan"].take()
     };
     let (free, limited) = (plan(""), plan("--workspace-limit 64KiB"));
-    let mut sizes = numbers(&free["candidates"], "workspace_bytes");
-    let over = sizes.extract_if(.., |bytes| *bytes > 65536.0).count();
-    assert!(over > 0);
-    assert_eq!(numbers(&limited["candidates"], "workspace_bytes"), sizes);
-    assert_eq!(limited["refusals"].to_string().matches("the limit is 65536").count(), over);
+    let [free, kept] = [&free, &limited].map(|plan| plan["candidates"].as_array().unwrap());
+    let (fitting, over): (Vec<_>, Vec<_>) = free.iter().partition(|one| one["workspace_bytes"].as_u64() <= Some(65536));
+    assert!(!over.is_empty());
+    // A limit also brings candidates of its own, which run in slices.
+    assert!(fitting.iter().all(|one| kept.contains(one)));
+    assert!(numbers(&limited["candidates"], "workspace_bytes").iter().all(|&bytes| bytes <= 65536.0));
+    assert_eq!(limited["refusals"].to_string().matches("the limit is 65536").count(), over.len());
 }
 
 #[test]
