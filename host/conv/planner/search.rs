@@ -132,21 +132,30 @@ impl<T> Search<T> {
     /// is not wanted even at `optimism` times its rough time.
     pub fn screen<C>(
         &mut self,
-        mut choices: Vec<(Cost, C)>,
+        choices: impl Iterator<Item = (Cost, C)>,
         most: usize,
         optimism: f64,
         mut visit: impl FnMut(&mut Self, C),
     ) {
-        let mut left = [if self.is_thorough() { usize::MAX } else { most }; 2];
-        loop {
-            let side = |cost: Cost| usize::from(cost.bytes > self.limit_bytes);
-            choices.retain(|&(cost, _)| left[side(cost)] > 0 && self.wants(Cost { us: optimism * cost.us, ..cost }));
-            let Some(cheapest) = (0..choices.len()).min_by(|&a, &b| choices[a].0.us.total_cmp(&choices[b].0.us)) else {
-                return;
-            };
-            let (cost, choice) = choices.swap_remove(cheapest);
-            left[side(cost)] -= 1;
-            visit(self, choice);
+        let is_wanted = |search: &Self, cost: Cost| search.wants(Cost { us: optimism * cost.us, ..cost });
+        let most = if self.is_thorough() { usize::MAX } else { most };
+        // Bounds only fall, so what a side has visited is always its cheapest few.
+        let mut sides: [Vec<(Cost, C)>; 2] = Default::default();
+        choices.filter(|&(cost, _)| is_wanted(self, cost)).for_each(|(cost, choice)| {
+            let side = &mut sides[usize::from(cost.bytes > self.limit_bytes)];
+            let place = side.iter().rposition(|(other, _)| other.us <= cost.us).map_or(0, |before| before + 1);
+            if place < most {
+                side.truncate(most - 1);
+                side.insert(place, (cost, choice));
+            }
+        });
+        let [mut shortlist, oversize] = sides;
+        shortlist.extend(oversize);
+        shortlist.sort_by(|a, b| a.0.us.total_cmp(&b.0.us));
+        for (cost, choice) in shortlist {
+            if is_wanted(self, cost) {
+                visit(self, choice);
+            }
         }
     }
 
@@ -286,6 +295,25 @@ mod tests {
             (quick.into_offers().count(), thorough.shortlist(2, |point| point[0]).into_offers().count()),
             (1, 18)
         );
+    }
+
+    #[test]
+    fn screening_visits_the_cheapest_few_on_each_side_of_the_limit() {
+        let visits = |effort, is_offered: bool| {
+            let (mut search, mut visited) = (Search::new(effort, 0), Vec::new());
+            let costs = [(5.0, 0), (2.0, 1), (9.0, 0), (4.0, 0), (3.0, 1), (1.0, 1), (6.0, 0)];
+            let choices = costs.into_iter().map(|(us, bytes)| Cost { us, bytes }).map(|cost| (cost, cost));
+            search.screen(choices, 2, 0.9, |search, cost| {
+                visited.push(cost.us);
+                if is_offered {
+                    search.offer(cost, ());
+                }
+            });
+            visited
+        };
+        assert_eq!(visits(Effort::Thorough, true), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 9.0]);
+        assert_eq!(visits(Effort::Quick, false), [1.0, 2.0, 4.0, 5.0]);
+        assert_eq!(visits(Effort::Quick, true), [1.0, 4.0]);
     }
 
     #[test]

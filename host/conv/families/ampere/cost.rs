@@ -10,7 +10,8 @@ use warpweft_kernels::tile::product::Arithmetic;
 
 use super::lowering::Lowering;
 use super::tiling::Tiling;
-use crate::conv::families::gemm::{Outline, Product, RUN_BYTES, SPLIT_LAUNCH_US};
+use crate::conv::families::gemm::{Outline, Product, RUN_BYTES};
+use crate::conv::planner::search::Cost;
 use crate::device::arch::{Arch, LINE_BYTES, SECTOR_BYTES, Target};
 use crate::planner::overlap::{in_waves, soft_max};
 
@@ -103,19 +104,20 @@ impl<'a> Profile<'a> {
         }
     }
 
-    /// A time that no tiling beats, if one part has so many tiles.
-    pub fn floor_us(&self, tiles: u64, product: &Product) -> f64 {
+    /// A cost that no tiling beats with its second launch, given the tiles of one part and the sinks of one part and two.
+    pub fn floor(&self, tiles: u64, [whole, halves]: [Option<Outline>; 2]) -> Cost {
         let tile = self.steps.ceil() * self.step_cycles;
-        let us = |turns: f64| {
-            let cycles = soft_max(
-                BLOCK_OVERLAP,
-                [turns * tile, BLOCK_CYCLES + TILE_CYCLES + FILL_CYCLES + turns.min(1.0) * tile],
-            );
-            overall_us(cycles, product.bytes_read_and_written(), self.target)
+        let us = |turns: f64, own_cycles: f64, sink: Option<Outline>| {
+            let Some(sink) = sink else { return f64::INFINITY };
+            let alone = BLOCK_CYCLES + TILE_CYCLES + FILL_CYCLES + own_cycles;
+            self.overall_us(soft_max(BLOCK_OVERLAP, [turns * tile, alone]), sink) + sink.cost.us
         };
-        // Only parts can share the tiles out evenly.
+        // Only parts can share the tiles out evenly, and make a block's own steps few.
         let turns = tiles as f64 / f64::from(self.target.multiprocessors);
-        us(turns.ceil()).min(us(turns) + SPLIT_LAUNCH_US)
+        Cost {
+            us: us(turns.ceil(), tile, whole).min(us(turns, 0.0, halves)),
+            bytes: whole.map_or(0, |sink| sink.cost.bytes),
+        }
     }
 
     pub fn estimate_us(&self, tiling: &Tiling, sink: Outline) -> f64 {
@@ -134,8 +136,13 @@ impl<'a> Profile<'a> {
         } else {
             in_waves(turns, resident, |blocks| together(blocks, alone + BLOCK_CYCLES))
         };
+        self.overall_us(cycles, sink)
+    }
+
+    /// The main launch's time, given the cycles of the busiest multiprocessor.
+    fn overall_us(&self, cycles: f64, sink: Outline) -> f64 {
         let written = if sink.cost.bytes > 0 { sink.cost.bytes as f64 } else { self.bytes[1] };
-        overall_us(cycles, [self.bytes[0], written], target)
+        overall_us(cycles, [self.bytes[0], written], self.target)
     }
 }
 

@@ -61,14 +61,18 @@ fn search_product(
     let profiled = rows.filter_map(|row| {
         let tiles = tile_count(product, gathering, [row.spec.rows(), row.spec.columns()])?;
         let profile = Profile::new(&row.spec, &lowering, outlet.destination(), target);
-        Some((staging + Cost::of_us(profile.floor_us(tiles, product)), (row, tiles, profile)))
+        let sinks = [1, 2].map(|parts| outlet.outline(product, row.spec.rows(), parts, target));
+        let floor = staging + profile.floor(tiles, sinks);
+        Some((floor, (row, tiles, profile, floor)))
     });
     let mut tilings = search.draft();
-    tilings.screen(profiled.collect(), usize::MAX, 1.0, |tilings, (row, tiles, profile)| {
+    tilings.screen(profiled, usize::MAX, 1.0, |tilings, (row, tiles, profile, floor)| {
         tilings.explore([RINGS], &[[USUAL_RING]], PATIENCE, |tilings, [ring]| {
             Tiling::each(row, ring, tiles, &lowering, target, |tiling| {
                 let Some(sink) = outlet.outline(product, row.spec.rows(), tiling.parts, target) else { return };
-                tilings.offer(staging + Cost::of_us(profile.estimate_us(&tiling, sink)) + sink.cost, tiling);
+                let cost = staging + Cost::of_us(profile.estimate_us(&tiling, sink)) + sink.cost;
+                debug_assert!(cost.us >= 0.999 * floor.us && cost.bytes >= floor.bytes, "{tiling:?} beats its floor");
+                tilings.offer(cost, tiling);
             });
         });
     });

@@ -71,10 +71,15 @@ impl Slide {
         (0..self.taps.min(self.phases)).map(remainder).max().unwrap_or(0) + 1
     }
 
+    /// The taps from one of a phase's to its next.
+    pub fn period(&self) -> u64 {
+        self.phases / greatest_common_divisor(self.phases, self.dilation)
+    }
+
     /// The kernels' form, given the step in the filter's index from one tap to the next.
     pub fn for_kernel(&self, tap_step: i32) -> window::Axis {
         let common = greatest_common_divisor(self.phases, self.dilation);
-        let (period, dilation) = (self.phases / common, self.dilation / common);
+        let (period, dilation) = (self.period(), self.dilation / common);
         window::Axis {
             lower: self.lower as i32,
             stride: self.stride as u32,

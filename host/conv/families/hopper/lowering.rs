@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use warpweft_kernels::ops::conv_hopper::{Feed, ROW_BYTES, Reduction, SLICE_BYTES, Sources};
-use warpweft_kernels::pipeline::window::Window;
 use warpweft_kernels::tile::divisor::Divisor;
 
 use super::maps;
@@ -18,7 +17,6 @@ use crate::device::arch::MAX_CHAIN_TERMS;
 pub(super) struct Lowering {
     /// Its operands can be mapped as `transposed` says.
     pub product: Arc<Product>,
-    pub window: Window,
     /// Whether the strips' lines run across the reduction, and whether the panels' do.
     pub transposed: [bool; 2],
     /// The positions that are walked for each line of the output.
@@ -55,9 +53,8 @@ pub(super) struct Segments {
 impl Lowering {
     /// The lowering with one copy for each tap.
     pub fn new(product: Product, transposed: [bool; 2]) -> Result<Self, String> {
-        let (window, line) = (product.window(), product.slides[0].positions);
-        let counts = Counts::default();
-        let mut lowering = Self { product: Arc::new(product), window, transposed, line, shared_taps: 1, counts };
+        let (line, counts) = (product.slides[0].positions, Counts::default());
+        let mut lowering = Self { product: Arc::new(product), transposed, line, shared_taps: 1, counts };
         if !lowering.sums_positions() && transposed[0] {
             lowering.line = line.next_multiple_of(lowering.step().into());
         }
@@ -95,7 +92,7 @@ impl Lowering {
         }
 
         let steps = count as u32 * self.segment_blocks() * taps as u32;
-        let phase_taps = self.window.axes.iter().map(|axis| axis.taps.div_ceil(axis.period.get()));
+        let phase_taps = product.slides.iter().map(|slide| slide.taps.div_ceil(slide.period()) as u32);
         let phase_steps =
             if self.sums_positions() { steps } else { self.segment_blocks() * phase_taps.product::<u32>() };
         let phase_strips = phase_steps / self.strip_steps();

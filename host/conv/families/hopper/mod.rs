@@ -9,6 +9,7 @@ mod tiling;
 
 use std::fmt;
 
+use arrayvec::ArrayVec;
 use bytemuck::Zeroable;
 use warpweft_kernels::ops::conv_hopper::Params;
 use warpweft_kernels::table::{Entry, conv_hopper::ROWS};
@@ -50,9 +51,10 @@ fn search_product(
     search: &mut Search,
 ) -> Result<(), String> {
     let kind = (product.format(), arithmetic);
-    let rows: Vec<_> = ROWS.iter().filter(|row| (row.spec.format, row.spec.arithmetic) == kind).collect();
-    let widths =
-        rows.iter().fold([u32::MAX, 0], |[least, most], row| [least.min(row.spec.columns), most.max(row.spec.columns)]);
+    let rows = ROWS.iter().filter(|row| (row.spec.format, row.spec.arithmetic) == kind);
+    let widths = rows
+        .clone()
+        .fold([u32::MAX, 0], |[least, most], row| [least.min(row.spec.columns), most.max(row.spec.columns)]);
     let floor = Cost::of_us(cost::floor_us(product, arithmetic, widths, target));
     if !search.wants(floor + Cost::of_us(product.detours_us(target))) {
         return Ok(());
@@ -65,15 +67,17 @@ fn search_product(
             Some((lowering, Profile::new(lowering, &outlet, target), outlet))
         });
     let (profiled, mut tilings): (Vec<_>, _) = (profiled.collect(), search.draft());
-    let mut choices = Vec::with_capacity(2 * rows.len() * profiled.len());
-    for form @ (lowering, profile, _) in &profiled {
-        for (row, takes_turns) in
-            rows.iter().flat_map(|&row| sharings(&row.spec).iter().map(move |&turns| (row, turns)))
-        {
+    // A tile that is more than half empty seldom beats a narrower one.
+    let widest = if search.is_thorough() { u64::MAX } else { 2 * product.columns().max(widths[0].into()) };
+    let rows = rows.filter(|row| u64::from(row.spec.columns) <= widest);
+    let kernels: ArrayVec<_, { 2 * ROWS.len() }> =
+        rows.flat_map(|row| sharings(&row.spec).iter().map(move |&takes_turns| (row, takes_turns))).collect();
+    let choices = profiled.iter().flat_map(|form @ (lowering, profile, _)| {
+        kernels.iter().map(move |&(row, takes_turns)| {
             let rough = Cost::of_us(profile.rough_us(&row.spec, takes_turns, lowering, target));
-            choices.push((lowering.product.staging.cost() + rough, (form, row, takes_turns)));
-        }
-    }
+            (lowering.product.staging.cost() + rough, (form, row, takes_turns))
+        })
+    });
     tilings.screen(choices, SCREENED, OPTIMISM, |tilings, (&(lowering, ref profile, ref outlet), row, takes_turns)| {
         Tiling::each(row, takes_turns, lowering, target, |tiling| {
             let Some(sink) = outlet.outline(&lowering.product, tiling.tile_rows, tiling.parts, target) else { return };
@@ -106,7 +110,7 @@ impl Hopper {
     fn new(lowering: &Lowering, tiling: Tiling) -> Self {
         let (buffers, shared_bytes) = tiling.room.buffers(tiling.stages, tiling.panels, lowering);
         let params = Params {
-            window: lowering.window,
+            window: lowering.product.window(),
             sources: lowering.sources(),
             reduction: lowering.reduction(tiling.parts),
             schedule: tiling.schedule(lowering),

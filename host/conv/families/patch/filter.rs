@@ -50,7 +50,7 @@ pub(super) struct Way {
 impl Way {
     fn new(entry: &'static Entry, tiling: Tiling, product: &Product, target: &Target) -> Option<(Cost, Self)> {
         let (shape, warps, cell) = (tiling.shape, u64::from(WARPS), u64::from(tiling.shape.cell_channels()));
-        let row_tiles = (tiling.terms(product) * cell).div_ceil(shape.rows.into());
+        let row_tiles = (tiling.terms() * cell).div_ceil(shape.rows.into());
         // A block takes as many tiles of columns as its warps have room for.
         let all_column_tiles = tiling.bundle_channels(product)[1].div_ceil(shape.columns.into());
         let column_tiles = evened(all_column_tiles, warps / (row_tiles * tiling.bundles));
@@ -89,7 +89,7 @@ impl Way {
             job_radices: self.job_radices.map(divisor),
             sharers: divisor(self.sharers),
             group_channels: [product.channels(), product.columns()].map(divisor),
-            taps: divisor(self.tiling.terms(product) / self.tiling.planes),
+            taps: divisor(self.tiling.terms() / self.tiling.planes),
             filter_taps: [product.slides[0].taps as u32, product.taps() as u32],
             ..Params::zeroed()
         }

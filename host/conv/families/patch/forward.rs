@@ -74,7 +74,7 @@ impl Way {
         target: &Target,
     ) -> Option<(f64, Self)> {
         let (shape, patch, chunks) = (tiling.shape, Layout::windowed(&tiling, product), tiling.chunks(product));
-        let (steps, row_tiles) = (tiling.terms(product).div_ceil(2), tiling.positions().div_ceil(shape.rows.into()));
+        let (steps, row_tiles) = (tiling.terms().div_ceil(2), tiling.positions().div_ceil(shape.rows.into()));
         let (rows, columns) = (row_tiles * u64::from(shape.rows), column_slabs[1] * u64::from(shape.columns));
         let fragments = tiling.bundles * columns * steps * u64::from(2 * CELL_BYTES);
         let (trays, entry_bytes, mut start) = (u64::from(WARPS * tray_bytes(shape.columns)), u64::from(ENTRY_BYTES), 0);
@@ -135,7 +135,7 @@ impl Way {
             radices: [(tiling.shape.columns / FRAGMENT_COLUMNS).into(), self.steps, self.column_slabs.iter().product()]
                 .map(divisor),
             columns: self.columns(product),
-            taps: tiling.windows(product).map(|window| divisor(window.taps)),
+            taps: tiling.windows.map(|window| divisor(window.taps)),
             bundles: divisor(tiling.slabs(product) * tiling.bundles),
             fold: tiling.fold as u32,
             axes: [0, 1, 2].map(axis),

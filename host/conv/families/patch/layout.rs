@@ -41,10 +41,10 @@ pub(super) struct Layout {
 impl Layout {
     /// The patch of the windowed operand.
     pub fn windowed(tiling: &Tiling, product: &Product) -> Self {
-        let (extents, stride) = (tiling.extents(product), tiling.windows(product)[0].stride);
+        let (extents, stride) = (tiling.extents(), tiling.windows[0].stride);
         let pixels = extents.into_iter().fold(1, u64::saturating_mul).min(u32::MAX.into());
         let cells = extents[1..].iter().copied().fold(extents[0].next_multiple_of(stride), u64::saturating_mul);
-        let fold = [tiling.fold, product.slides[0].dilation, tiling.windows(product)[0].cell_step];
+        let fold = [tiling.fold, product.slides[0].dilation, tiling.windows[0].cell_step];
         Self { stride, pixels, fold, ..Self::new(tiling, product, 0, extents, tiling.planes, cells) }
     }
 
@@ -171,7 +171,7 @@ pub(super) fn sizes(view: &View) -> [u32; 4] {
 
 pub(super) fn tiles(tiling: &Tiling, share: Share, product: &Product) -> Tiles {
     let divisors = |counts: [u64; 4]| [0, 1, 2].map(|i| divisor(counts[i]));
-    let windows = tiling.windows(product);
+    let windows = tiling.windows;
     Tiles {
         count: share.count as u32,
         hop: share.blocks as u32,

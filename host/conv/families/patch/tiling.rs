@@ -30,6 +30,8 @@ pub(super) struct Tiling {
     pub fold: u64,
     /// A tile's width, height, depth and images.
     pub tile: [u64; 4],
+    /// The window that the kernels slide, along each axis.
+    pub windows: [Window; 3],
 }
 
 impl Tiling {
@@ -48,7 +50,8 @@ impl Tiling {
         let tile = tile(product, TILE_POSITIONS[size], width)?;
         let (width, room) = (&product.slides[0], u64::from(shape.cell_channels()) / product.channels());
         let fold = if product.groups * width.phases == 1 { evened(width.taps, room) } else { 1 };
-        Some(Self { shape, groups, bundles, planes, fold, tile })
+        let [width, height, depth] = product.slides.each_ref().map(Window::of);
+        Some(Self { shape, groups, bundles, planes, fold, tile, windows: [width.folded(fold), height, depth] })
     }
 
     /// What tells it from the other tilings of its product.
@@ -77,8 +80,8 @@ impl Tiling {
     }
 
     /// The terms of a chunk.
-    pub fn terms(&self, product: &Product) -> u64 {
-        self.windows(product).iter().fold(self.planes, |terms, window| terms.saturating_mul(window.taps))
+    pub fn terms(&self) -> u64 {
+        self.windows.iter().fold(self.planes, |terms, window| terms.saturating_mul(window.taps))
     }
 
     /// The positions of a tile.
@@ -93,18 +96,10 @@ impl Tiling {
     }
 
     /// The size of the windowed operand's patch along each axis.
-    pub fn extents(&self, product: &Product) -> [u64; 4] {
-        let windows = self.windows(product);
+    pub fn extents(&self) -> [u64; 4] {
+        let windows = &self.windows;
         let extent = |i: usize| (self.tile[i] - 1) * windows[i].stride + (windows[i].taps - 1) * windows[i].spacing + 1;
         [extent(0), extent(1), extent(2), self.tile[3]]
-    }
-
-    /// The window that the kernels slide, along each axis.
-    pub fn windows(&self, product: &Product) -> [Window; 3] {
-        let [width, height, depth] = product.slides.each_ref().map(Window::of);
-        let (taps, spacing) = (width.taps.div_ceil(self.fold), width.spacing * self.fold);
-        let cell_step = greatest_common_divisor(width.stride, if taps > 1 { spacing } else { 0 });
-        [Window { taps, spacing: spacing / cell_step, stride: width.stride / cell_step, cell_step }, height, depth]
     }
 
     /// How to share the tiles out among about so many `blocks`, but no more.
@@ -139,6 +134,13 @@ impl Window {
     pub fn of(slide: &Slide) -> Self {
         let (taps, spacing) = if slide.phases > 1 { (slide.reach() + 1, 1) } else { (slide.taps, slide.dilation) };
         Self { taps, spacing, stride: slide.stride, cell_step: 1 }
+    }
+
+    /// With so many taps in each cell, and no cell that no tap meets.
+    fn folded(self, fold: u64) -> Self {
+        let (taps, spacing) = (self.taps.div_ceil(fold), self.spacing * fold);
+        let cell_step = greatest_common_divisor(self.stride, if taps > 1 { spacing } else { 0 });
+        Self { taps, spacing: spacing / cell_step, stride: self.stride / cell_step, cell_step }
     }
 }
 
