@@ -139,7 +139,7 @@ impl<T> Search<T> {
     ) {
         let is_wanted = |search: &Self, cost: Cost| search.wants(Cost { us: optimism * cost.us, ..cost });
         let most = if self.is_thorough() { usize::MAX } else { most };
-        // Bounds only fall, so what a side has visited is always its cheapest few.
+        // Bounds only fall, so a side visits at most its cheapest few. Keeping just those is quicker than sorting all.
         let mut sides: [Vec<(Cost, C)>; 2] = Default::default();
         choices.filter(|&(cost, _)| is_wanted(self, cost)).for_each(|(cost, choice)| {
             let side = &mut sides[usize::from(cost.bytes > self.limit_bytes)];

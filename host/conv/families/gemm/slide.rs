@@ -78,8 +78,9 @@ impl Slide {
 
     /// The kernels' form, given the step in the filter's index from one tap to the next.
     pub fn for_kernel(&self, tap_step: i32) -> window::Axis {
-        let common = greatest_common_divisor(self.phases, self.dilation);
-        let (period, dilation) = (self.period(), self.dilation / common);
+        let period = self.period();
+        let common = self.phases / period;
+        let dilation = self.dilation / common;
         window::Axis {
             lower: self.lower as i32,
             stride: self.stride as u32,
