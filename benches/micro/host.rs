@@ -2,9 +2,10 @@
 //!
 //! A first call includes the driver's compiler only with `CUDA_CACHE_DISABLE=1`.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use warpweft::{Conv, ConvOperands, DType, Device, Layout, Pass, Precision, Result};
+use warpweft::{Conv, ConvOperands, ConvPlan, DType, Device, Layout, Pass, Precision, Result, Untyped};
 
 const LAYERS: &str = include_str!("../peers/conv_shapes.csv");
 const MODES: [(&str, DType, Layout, Precision); 4] = [
@@ -17,7 +18,37 @@ const MODES: [(&str, DType, Layout, Precision); 4] = [
 const OPERAND_BYTES: usize = 1 << 30;
 /// Few enough that the driver's queue never makes the host wait.
 const RUNS: u32 = 64;
-const REPEATS: usize = 5;
+/// Each goes through all the cases. So a problem is not planned twice running, which no user does and the CPU's branch
+/// predictors would flatter, and a disturbance spoils only one of a case's times.
+const ROUNDS: usize = 7;
+
+/// The times of one step, for each case that takes it.
+#[derive(Default)]
+struct Table<'a>(BTreeMap<&'a str, Vec<Duration>>);
+
+impl<'a> Table<'a> {
+    /// Records the time of one of so many `calls` in a row, and returns what the last gave.
+    fn time<T>(&mut self, case: &'a str, calls: u32, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        let start = Instant::now();
+        let result = (1..calls).try_fold(call()?, |_, _| call());
+        let time = start.elapsed() / calls;
+        self.0.entry(case).or_default().push(time);
+        result
+    }
+
+    /// Summarises each case's median time.
+    fn print(self, step: &str) {
+        let median = |mut times: Vec<Duration>| {
+            times.sort();
+            times[times.len() / 2]
+        };
+        let mut times: Vec<_> = self.0.into_iter().map(|(case, times)| (median(times), case)).collect();
+        times.sort();
+        let [median, ninth_decile] = [5, 9].map(|tenths| times[times.len() * tenths / 10].0);
+        println!("{step}: median {median:.2?}, 90% within {ninth_decile:.2?}, of {} cases; the slowest:", times.len());
+        times.iter().rev().take(5).for_each(|(time, case)| println!("  {time:.2?} {case}"));
+    }
+}
 
 fn main() -> Result<()> {
     let start = Instant::now();
@@ -32,46 +63,39 @@ fn main() -> Result<()> {
     let (input, filter, mut output, workspace) = (buffer()?, buffer()?, buffer()?, buffer()?);
     let mut operands = ConvOperands::new(input.address(), filter.address(), output.address());
     operands.workspace = workspace.address();
+    // SAFETY: the buffers are distinct and long enough, and only this stream uses them.
+    let run_raw = |plan: &ConvPlan<Untyped>| unsafe { plan.run_raw(stream.as_raw(), &operands) };
+    let cases: Vec<_> = cases().collect();
+    let [mut first_calls, mut planning, mut raw_runs, mut safe_runs]: [Table; 4] = Default::default();
 
-    let mut tables =
-        ["first call", "planning", "raw run, one kernel", "safe run, one kernel"].map(|title| (title, Vec::new()));
-    for (name, conv, pass, dtype) in cases() {
-        let mut record = |table: usize, time| tables[table].1.push((time, name.clone()));
-        let start = Instant::now();
-        let plan = conv.plan_untyped(pass, dtype, dtype, &device)?;
-        // SAFETY: the buffers are distinct and long enough, and only this stream uses them.
-        let raw_run = || unsafe { plan.run_raw(stream.as_raw(), &operands) };
-        raw_run().and_then(|()| stream.synchronize())?;
-        record(0, start.elapsed());
-        record(1, median(1, || conv.plan_untyped(pass, dtype, dtype, &device).map(drop), || Ok(()))?);
-        // Every launch but the last leaves something in the workspace.
-        if plan.workspace_bytes() == 0 {
-            record(2, median(RUNS, raw_run, || stream.synchronize())?);
-            if let Ok(plan) = plan.clone().typed() {
-                record(3, median(RUNS, || plan.run(&stream, &input, &filter, &mut output), || stream.synchronize())?);
-            }
+    let mut plans = Vec::new();
+    for (name, conv, pass, dtype) in &cases {
+        let first_call = || {
+            let plan = conv.plan_untyped(*pass, *dtype, *dtype, &device)?;
+            run_raw(&plan).and_then(|()| stream.synchronize()).map(|()| plan)
+        };
+        plans.push((name, first_calls.time(name, 1, first_call)?));
+    }
+    first_calls.print("first call");
+
+    for (name, conv, pass, dtype) in (0..ROUNDS).flat_map(|_| &cases) {
+        planning.time(name, 1, || conv.plan_untyped(*pass, *dtype, *dtype, &device).map(drop))?;
+    }
+    planning.print("planning");
+
+    // Every launch but the last leaves something in the workspace.
+    plans.retain(|(_, plan)| plan.workspace_bytes() == 0);
+    for (name, plan) in (0..ROUNDS).flat_map(|_| &plans) {
+        raw_runs.time(name, RUNS, || run_raw(plan))?;
+        stream.synchronize()?;
+        if let Ok(plan) = plan.clone().typed() {
+            safe_runs.time(name, RUNS, || plan.run(&stream, &input, &filter, &mut output))?;
+            stream.synchronize()?;
         }
     }
-    for (title, mut times) in tables {
-        times.sort();
-        let [median, ninth_decile] = [5, 9].map(|tenths| times[times.len() * tenths / 10].0);
-        println!("{title}: median {median:.1?}, 90% within {ninth_decile:.1?}, of {} cases; the slowest:", times.len());
-        times.iter().rev().take(5).for_each(|(time, name)| println!("  {time:.1?} {name}"));
-    }
+    raw_runs.print("raw run, one kernel");
+    safe_runs.print("safe run, one kernel");
     Ok(())
-}
-
-/// The time of one of so many `calls` in a row. Each row is followed by `settle`, which is not timed.
-fn median(calls: u32, mut call: impl FnMut() -> Result<()>, settle: impl Fn() -> Result<()>) -> Result<Duration> {
-    let mut times = [Duration::ZERO; REPEATS];
-    for time in &mut times {
-        let start = Instant::now();
-        (0..calls).try_for_each(|_| call())?;
-        *time = start.elapsed() / calls;
-        settle()?;
-    }
-    times.sort();
-    Ok(times[REPEATS / 2])
 }
 
 fn cases() -> impl Iterator<Item = (String, Conv, Pass, DType)> {
