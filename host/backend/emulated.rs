@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use warpweft_emulator as emulator;
 use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 
-use super::{Backend, Identity};
+use super::{Backend, Entered, Identity};
 use crate::device::arch::Target;
 use crate::device::memory::{self, Ledger};
 use crate::plan::launch::{Launch, MapCopy, MapLayout, Region};
@@ -140,6 +140,10 @@ impl Backend for Emulated {
 
     fn load(&self, _: &[&'static Entry]) -> Result<()> {
         Ok(())
+    }
+
+    fn enter(&self) -> Result<Entered> {
+        Ok(Entered::default())
     }
 
     fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {

@@ -6,7 +6,7 @@ pub(crate) mod cuda;
 pub(crate) mod emulated;
 pub(crate) mod probe;
 
-use std::{fmt::Debug, ptr::NonNull, time::Duration};
+use std::{fmt::Debug, marker::PhantomData, ptr::NonNull, time::Duration};
 
 use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 
@@ -26,6 +26,23 @@ pub(crate) struct Identity {
     pub driver_version: Option<(u32, u32)>,
     /// What the driver rules out.
     pub limitations: Vec<String>,
+}
+
+/// While it lives, a device is this thread's current one.
+#[must_use]
+#[derive(Default)]
+pub(crate) struct Entered {
+    /// Restores the device that was current before, unless it is the same.
+    leave: Option<fn()>,
+    thread_bound: PhantomData<*const ()>,
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        if let Some(leave) = self.leave {
+            leave();
+        }
+    }
 }
 
 /// A device's memory, streams and launches. It tracks nothing: ordering is the caller's.
@@ -88,6 +105,8 @@ pub(crate) trait Backend: Debug + Send + Sync {
 
     /// Makes kernels ready, so that launching them allocates nothing and waits for nothing.
     fn load(&self, entries: &[&'static Entry]) -> Result<()>;
+    /// The two methods below need this, as a run calls them several times. The others enter the device themselves.
+    fn enter(&self) -> Result<Entered>;
     fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap>;
     /// The launch also meets its kernel's contract.
     unsafe fn launch(&self, launch: &Launch<'_>, stream: RawStream) -> Result<()>;

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use warpweft_kernels::{instr::tma::TensorMap, table::Entry};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Entered};
 use crate::{RawStream, Result};
 
 /// The shape of a launch. Threads per block are the kernel's own.
@@ -70,15 +70,19 @@ pub(crate) enum MapCopy {
     Im2col { lower: Vec<i32>, upper: Vec<i32>, strides: Vec<u32>, channels: u32, pixels: u32 },
 }
 
-/// Where one run's launches go.
-#[derive(Clone, Copy)]
+/// Where one run's launches go. It enters the device once for all of them.
 pub(crate) struct Queue<'a> {
-    pub backend: &'a dyn Backend,
-    pub stream: RawStream,
-    pub regions: &'a [Region],
+    backend: &'a dyn Backend,
+    stream: RawStream,
+    regions: &'a [Region],
+    _entered: Entered,
 }
 
-impl Queue<'_> {
+impl<'a> Queue<'a> {
+    pub fn new(backend: &'a dyn Backend, stream: RawStream, regions: &'a [Region]) -> Result<Self> {
+        Ok(Self { backend, stream, regions, _entered: backend.enter()? })
+    }
+
     /// Enqueues a kernel.
     ///
     /// # Safety
@@ -89,7 +93,7 @@ impl Queue<'_> {
         #[cfg(test)]
         crate::testing::tour::note(entry);
         let launch = Launch { entry, params: bytemuck::bytes_of(params), grid, regions: self.regions };
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller's contract, and the device is entered.
         unsafe { self.backend.launch(&launch, self.stream) }
     }
 

@@ -187,7 +187,7 @@ impl Source {
         ];
         let entry = &ROWS[0].entry;
         let blocks = threads.max(if compressed { rows.len } else { 1 }).div_ceil(entry.threads as usize);
-        let queue = Queue { backend: stream.backend(), stream: stream.as_raw(), regions };
+        let queue = &Queue::new(stream.backend(), stream.as_raw(), regions)?;
         // SAFETY: the arrays have the lengths in the parameters, and the download below waits for the launch.
         unsafe { queue.launch(entry, Grid::of(blocks as u32), &params) }?;
         let findings = stream.download(&findings)?[0];

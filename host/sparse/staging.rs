@@ -67,7 +67,7 @@ pub(super) fn repack(operands: &[Staged], target: &Target) -> Option<Repack> {
 ///
 /// The caller's operands are at `addresses`, and the workspace is as long as planned.
 pub(super) unsafe fn enqueue<const N: usize>(
-    queue: Queue<'_>,
+    queue: &Queue<'_>,
     target: &Target,
     operands: &[Staged; N],
     addresses: [u64; N],

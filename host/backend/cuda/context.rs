@@ -1,9 +1,11 @@
 //! A GPU's primary context, which is current only for the length of a call.
 
+use std::marker::PhantomData;
 use std::ptr;
 
 use super::driver::{CUcontext, call};
 use crate::Result;
+use crate::backend::Entered;
 
 /// A reference to a primary context. It is never released, because the last release resets the context under any other
 /// library in the process that holds none of its own.
@@ -14,12 +16,6 @@ pub(super) struct Context(CUcontext);
 unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
-
-/// Restores the caller's context when dropped.
-#[must_use]
-pub(super) struct Entered {
-    was_pushed: bool,
-}
 
 impl Context {
     pub fn retain(device: cust::device::Device) -> Result<Self> {
@@ -38,15 +34,12 @@ impl Context {
                 call!(cuCtxPushCurrent_v2(self.0))?;
             }
         }
-        Ok(Entered { was_pushed: current != self.0 })
+        Ok(Entered { leave: (current != self.0).then_some(pop), thread_bound: PhantomData })
     }
 }
 
-impl Drop for Entered {
-    fn drop(&mut self) {
-        if self.was_pushed {
-            // SAFETY: undoes this thread's push. That cannot fail short of the driver shutting down.
-            let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
-        }
-    }
+/// Undoes this thread's last push. That cannot fail short of the driver shutting down.
+fn pop() {
+    // SAFETY: the driver writes one handle.
+    let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
 }

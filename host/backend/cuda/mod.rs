@@ -20,7 +20,7 @@ use self::driver::{Attribute, CUevent, CUstream, call};
 use self::hopper::HopperApi;
 use self::modules::Modules;
 use self::pool::{Pool, PoolApi};
-use super::{Backend, Identity};
+use super::{Backend, Entered, Identity};
 use crate::device::arch::Target;
 use crate::device::memory::Ledger;
 use crate::plan::launch::{Launch, MapLayout};
@@ -258,13 +258,15 @@ impl Backend for Cuda {
         self.modules.load(entries, &self.context)
     }
 
+    fn enter(&self) -> Result<Entered> {
+        self.context.enter()
+    }
+
     fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap> {
-        let _entered = self.context.enter()?;
         self.hopper()?.tensor_map(layout, address)
     }
 
     unsafe fn launch(&self, launch: &Launch<'_>, stream: RawStream) -> Result<()> {
-        let _entered = self.context.enter()?;
         let (function, grid) = (self.modules.function(launch.entry, &self.context)?, launch.grid);
         if grid.cluster > 1 || grid.overlaps_predecessor {
             return self.hopper()?.launch(function, launch, handle(stream));

@@ -118,7 +118,7 @@ impl Recipe for Direct {
         vec![&self.row.entry]
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let params = Params {
             input: Global::new(operands.input),
             filter: Global::new(operands.filter),

@@ -87,7 +87,7 @@ impl Recipe for FilterGradient {
         vec![&self.row.entry]
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         // A transposed convolution's input is the output of the ordinary one.
         let (input, gradient) =
             if self.transposed { (operands.filter, operands.input) } else { (operands.input, operands.filter) };

@@ -69,7 +69,7 @@ impl PartSum {
     /// # Safety
     ///
     /// The operands are the run's, and the launch before writes every part into their workspace.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let blocks = self.params.elements.div_ceil(self.params.width.get());
         let grid = Grid { shared_bytes: SHARED_BYTES, ..grid_of(self.entry, blocks.into()) };
         let (epilogue, partials) = (operands.epilogue(self.dtype), Global::new(operands.workspace));

@@ -135,7 +135,7 @@ impl<T, V> ConvPlan<T, V> {
             "a filter gradient has no bias: the bias's own gradient has a plan of its own"
         );
         let regions = self.checked_regions(operands)?;
-        let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
+        let queue = &Queue::new(self.device().backend(), stream, &regions)?;
         // SAFETY: the caller's contract, and the alignments were just checked.
         unsafe { self.candidate.recipe.enqueue(queue, operands) }
     }
@@ -160,13 +160,13 @@ impl<T, V> ConvPlan<T, V> {
         let result = Expectation { name: "transformed filter", writable: true, ..self.expectations()[2] };
         let regions = [result.region(transformed)?, self.described(1).region(filter)?];
         refuse_shared_start(&regions[0], &regions[1..], None)?;
-        let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
+        let queue = &Queue::new(self.device().backend(), stream, &regions)?;
         // SAFETY: the caller's contract, and the alignments were just checked.
         unsafe {
             match (self.candidate.recipe.filter_transform(), regions[1].bytes) {
                 (Some(transform), _) => transform.spread(queue, filter, transformed, 0),
                 (None, 0) => Ok(()),
-                (None, bytes) => queue.backend.copy(transformed, filter, bytes as usize, stream),
+                (None, bytes) => self.device().backend().copy(transformed, filter, bytes as usize, stream),
             }
         }
     }

@@ -129,7 +129,7 @@ impl Recipe for NoOutput {
         Vec::new()
     }
 
-    unsafe fn enqueue(&self, _: Queue<'_>, _: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, _: &Queue<'_>, _: &ConvOperands) -> Result<()> {
         Ok(())
     }
 }

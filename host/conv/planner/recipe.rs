@@ -32,7 +32,7 @@ pub(in crate::conv) trait Recipe: Debug + Display + Send + Sync {
     /// # Safety
     ///
     /// As [`ConvPlan::run_raw`](crate::ConvPlan::run_raw), and the operands have the problem's alignment.
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()>;
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()>;
 }
 
 /// Declines, with the formatted reason, unless the condition holds.

@@ -260,7 +260,7 @@ impl Repack {
     /// # Safety
     ///
     /// They hold what the jobs describe and are aligned as planned. No destination overlaps anything else.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, addresses: &[[u64; 2]]) -> Result<()> {
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, addresses: &[[u64; 2]]) -> Result<()> {
         assert_eq!(addresses.len(), self.jobs.len(), "each job has a pair of addresses");
         let (mut params, grid) = *self.launch.get_or_init(|| self.prepare());
         for (job, &[from, to]) in params.jobs.iter_mut().zip(addresses) {

@@ -101,7 +101,7 @@ fn random_copies_are_exact_and_leave_the_gaps(device: &Device) {
             buffers.push((from, to, expected));
         }
         let device = device.clone().with_max_tier(random.choice([Tier::Sm70, Tier::Sm90a]).unwrap());
-        let queue = Queue { backend: device.backend(), stream: stream.as_raw(), regions: &regions };
+        let queue = &Queue::new(device.backend(), stream.as_raw(), &regions).unwrap();
         // SAFETY: the buffers were sized for the jobs, and the downloads wait for the launch.
         unsafe { Repack::new(jobs, device.target()).enqueue(queue, &addresses) }.unwrap();
         for (case, (_, to, expected)) in cases.iter().zip(&buffers) {

@@ -99,7 +99,7 @@ impl Gather {
     /// # Safety
     ///
     /// The operands lie as this was chosen for, and the list is not empty. Its indices are theirs, and the results'.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, list: List, [a, b]: [Dense; 2], results: Results) -> Result<()> {
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, list: List, [a, b]: [Dense; 2], results: Results) -> Result<()> {
         /// Blocks that run together should work on nearby entries, which share rows in L2.
         const MAX_ROUNDS: u64 = 16;
         let teams = u64::from(self.entry.threads >> self.team_bits);

@@ -173,7 +173,7 @@ impl<T, V> SddmmPlan<T, V> {
         refuse_shared_start(&regions[2], &regions[..2], Some("factors"))?;
         regions.push(workspace_region(workspace, self.workspace_bytes(), &regions)?);
         regions.extend(self.work.tables.regions());
-        let queue = Queue { backend: self.device().backend(), stream, regions: &regions };
+        let queue = &Queue::new(self.device().backend(), stream, &regions)?;
         let (Recipe { operands: staged, tiled, gather, .. }, results) = (&self.recipe, self.results(operands));
 
         // SAFETY: the caller's contract, and the alignments were just checked. The tables come from the validated

@@ -87,7 +87,13 @@ impl TileKernel {
     /// # Safety
     ///
     /// The operands lie as this was chosen for. The tiles have its shape, and their entries are the results'.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, tiles: Tiles, operands: [Dense; 2], results: Results) -> Result<()> {
+    pub unsafe fn enqueue(
+        &self,
+        queue: &Queue<'_>,
+        tiles: Tiles,
+        operands: [Dense; 2],
+        results: Results,
+    ) -> Result<()> {
         let Some(stages) = self.stages else {
             let params = sddmm_tiles::Params {
                 operands,

@@ -258,7 +258,7 @@ impl<T, V> SpmmPlan<T, V> {
         refuse_shared_start(&regions[0], &regions[1..], None)?;
         regions.push(workspace_region(operands.workspace, work.workspace_bytes, &regions)?);
         regions.extend(work.tables.regions());
-        let queue = Queue { backend: self.device.backend(), stream, regions: &regions };
+        let queue = &Queue::new(self.device.backend(), stream, &regions)?;
 
         // SAFETY: the caller's contract, and the alignments were just checked.
         let [dense] = unsafe {

@@ -48,7 +48,7 @@ impl Probe<'_> {
             Region { name: "input", address: from.address(), bytes: size_of_val(input) as u64, writable: false },
             Region { name: "output", address: to.address(), bytes: size_of_val(output) as u64, writable: true },
         ];
-        let queue = Queue { backend: device.backend(), stream: stream.as_raw(), regions };
+        let queue = &Queue::new(device.backend(), stream.as_raw(), regions).unwrap();
 
         let mut params = Params::zeroed();
         (params.input, params.output) = (bytemuck::cast(from.address()), bytemuck::cast(to.address()));

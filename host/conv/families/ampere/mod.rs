@@ -117,7 +117,7 @@ impl MainLaunch for Ampere {
         &self.tiling.row.entry
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, run: &Run) -> Result<()> {
         let (Tiling { row, stages, blocks, .. }, &Run { destination, partials, .. }) = (self.tiling, run);
         let [windowed, dense] = [run.windowed, run.dense].map(Global::new);
         let grid =

@@ -89,7 +89,7 @@ impl Recipe for Filter {
         self.sum.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (Stripes { row, product, .. }, stripes) = (&self.way.stripes, &self.way.stripes);
         let [windowed, gradient] = product.addresses(operands).map(Global::new);
         let params = Params {

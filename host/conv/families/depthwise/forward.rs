@@ -65,7 +65,7 @@ impl Recipe for Forward {
         self.stripes.product.staging.cost().bytes
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (stripes, product) = (&self.stripes, &self.stripes.product);
         // SAFETY: the caller vouches for the operands and the workspace.
         let [windowed, filter] =

@@ -156,7 +156,7 @@ impl Recipe for Fma {
         self.sum.map_or(0, |sum| sum.workspace_bytes())
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let [windowed, dense] = self.product.addresses(operands).map(Global::new);
         let output = if self.sum.is_some() { operands.workspace } else { operands.output };
         let epilogue = ConvOperands { output, ..*operands }.epilogue(self.product.dtype);

@@ -90,7 +90,7 @@ impl Bundling {
     /// # Safety
     ///
     /// The operands are the run's.
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let mut params = Params { bundled: Global::new(operands.workspace), ..self.params };
         if self.is_gradient {
             params.epilogue = operands.epilogue(self.dtype);
@@ -128,7 +128,7 @@ impl Recipe for Bundled {
         self.bundling.cost.bytes + self.product.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (bundled, workspace) = (operands.workspace, operands.workspace + self.bundling.cost.bytes);
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
         unsafe {

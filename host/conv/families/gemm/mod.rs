@@ -56,7 +56,7 @@ pub(in crate::conv) trait MainLaunch: Debug + Display + Send + Sync + 'static {
     /// # Safety
     ///
     /// The run's addresses hold the product's operands, its result and its partial sums.
-    unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()>;
+    unsafe fn enqueue(&self, queue: &Queue<'_>, run: &Run) -> Result<()>;
 }
 
 /// What changes from one run of a [`MainLaunch`] to the next.
@@ -138,7 +138,7 @@ impl<M: MainLaunch> Recipe for Gemm<M> {
         self.product.staging.cost().bytes + self.sink.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let staging = &self.product.staging;
         let (destination, partials) = self.sink.targets(operands, operands.workspace + staging.cost().bytes);
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
@@ -178,7 +178,7 @@ impl Recipe for Either {
         self.plain.workspace_bytes().max(self.fused.workspace_bytes())
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe { if operands.is_plain() { &self.plain } else { &self.fused }.enqueue(queue, operands) }
     }

@@ -81,7 +81,7 @@ impl Sink {
     /// # Safety
     ///
     /// The launch before is the main one of this `run`, and the result is at `result`. A woven product's run is plain.
-    pub(super) unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run, result: u64) -> Result<()> {
+    pub(super) unsafe fn enqueue(&self, queue: &Queue<'_>, run: &Run, result: u64) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe {
             match &self.then {

@@ -98,7 +98,7 @@ impl Split {
     /// # Safety
     ///
     /// The run's addresses are valid, and the launch before writes every kept sum of every part.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, run: &Run) -> Result<()> {
         let blocks = (self.params.items * self.params.sharers.get()).div_ceil(self.entry.threads);
         let grid = Grid { shared_bytes: SHARED_BYTES, ..grid_of(self.entry, blocks.into()) };
         let params = Params { destination: run.destination, partials: run.partials, ..self.params };

@@ -78,7 +78,7 @@ impl Staging {
     /// # Safety
     ///
     /// The caller's operands are at `sources`, and the workspace is as long as planned.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, sources: [u64; 2], workspace: u64) -> Result<[u64; 2]> {
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, sources: [u64; 2], workspace: u64) -> Result<[u64; 2]> {
         let read = [0, 1].map(|i| self.offsets[i].map_or(sources[i], |offset| workspace + offset));
         if let Some(repack) = &self.repack {
             let copied = usize::from(self.offsets[0].is_none())..1 + usize::from(self.offsets[1].is_some());

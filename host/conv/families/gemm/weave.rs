@@ -92,7 +92,7 @@ impl Weave {
     /// # Safety
     ///
     /// The launch before writes the matrix at `from`, and the result is at `to`.
-    pub unsafe fn enqueue(&self, queue: Queue<'_>, from: u64, to: u64) -> Result<()> {
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, from: u64, to: u64) -> Result<()> {
         let params = Params { from: Global::new(from), to: Global::new(to), ..self.params };
         // SAFETY: the caller's contract.
         unsafe { queue.launch(self.entry, grid_of(self.entry, self.blocks), &params) }

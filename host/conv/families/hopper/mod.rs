@@ -141,7 +141,7 @@ impl MainLaunch for Hopper {
         &self.tiling.row.entry
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, run: &Run) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, run: &Run) -> Result<()> {
         let params = Params {
             windowed: queue.tensor_map(&self.maps[0], run.windowed)?,
             dense: queue.tensor_map(&self.maps[1], run.dense)?,

@@ -132,7 +132,7 @@ impl Recipe for Filter {
         self.sum.workspace_bytes()
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (way, mut params) = (&self.way, Params { partials: Global::new(operands.workspace), ..self.params });
         [params.sources[0].data, params.sources[1].data] = self.product.addresses(operands).map(Global::new);
         let blocks = way.radices.iter().product::<u64>() * way.share.blocks;

@@ -268,7 +268,7 @@ impl Recipe for Forward {
         self.way.filter_bytes
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (Self { entries: [pack, main], product, way, .. }, mut params) = (self, self.params);
         let [windowed, filter] = product.addresses(operands);
         let filter = Global::new(filter + product.tap_steps().0 * product.dense.element_bytes);

@@ -118,7 +118,7 @@ impl Recipe for Fused {
         self.has_transformed_filter.then_some(&self.filter)
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let params = Params {
             epilogue: operands.epilogue(self.dtype),
             windowed: Global::new(operands.input),

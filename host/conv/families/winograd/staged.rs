@@ -209,7 +209,7 @@ impl Recipe for Staged {
         self.has_transformed_filter.then_some(&self.transforms[1])
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let start = |slot: usize| operands.workspace + self.rooms[..slot].iter().sum::<u64>();
         let filter = if self.has_transformed_filter { operands.filter } else { start(1) };
         let points =

@@ -101,7 +101,7 @@ impl Transform {
     /// # Safety
     ///
     /// The operand is at `tensor`, and `points` has room for [`Self::bytes`].
-    pub unsafe fn spread(&self, queue: Queue<'_>, tensor: u64, points: u64, first_tile: u32) -> Result<()> {
+    pub unsafe fn spread(&self, queue: &Queue<'_>, tensor: u64, points: u64, first_tile: u32) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe { self.enqueue(queue, &ConvOperands::new(0, 0, tensor), points, first_tile) }
     }
@@ -113,7 +113,7 @@ impl Transform {
     /// The operands are the run's, and the launches before write the values at `points`.
     pub(super) unsafe fn enqueue(
         &self,
-        queue: Queue<'_>,
+        queue: &Queue<'_>,
         operands: &ConvOperands,
         points: u64,
         first_tile: u32,

@@ -161,7 +161,7 @@ impl<T, V> BiasPlan<T, V> {
         let given = [self.expected[0].region(operands.gradient)?, self.expected[1].region(operands.bias)?];
         refuse_shared_start(&given[1], &given[..1], None)?;
         let regions = [given[0], given[1], workspace_region(operands.workspace, self.workspace_bytes(), &given)?];
-        let queue = Queue { backend: self.device.backend(), stream, regions: &regions };
+        let queue = &Queue::new(self.device.backend(), stream, &regions)?;
 
         let (mut from, mut free) = (operands.gradient, operands.workspace);
         for &Stage { params, blocks, partial_bytes } in &self.stages {

@@ -114,7 +114,7 @@ impl Recipe for Sliced {
         self.sums_bytes + self.recipes.iter().map(|recipe| recipe.workspace_bytes()).max().unwrap_or(0)
     }
 
-    unsafe fn enqueue(&self, queue: Queue<'_>, operands: &ConvOperands) -> Result<()> {
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &ConvOperands) -> Result<()> {
         let (sums, workspace) = (operands.workspace, operands.workspace + self.sums_bytes);
         for (index, &Slice { kind, offsets }) in self.slices.iter().enumerate() {
             let (input, filter) = (operands.input + offsets[0], operands.filter + offsets[1]);
