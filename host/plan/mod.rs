@@ -3,3 +3,4 @@
 pub(crate) mod expectation;
 pub(crate) mod launch;
 pub(crate) mod repack;
+pub(crate) mod workspace;

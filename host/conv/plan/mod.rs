@@ -11,6 +11,7 @@ use crate::conv::problem::{CHANNEL, Problem};
 use crate::error::require;
 use crate::plan::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::plan::launch::{Queue, Region};
+use crate::plan::workspace::Workspace;
 use crate::{
     Buffer, ConvCandidate, ConvEpilogue, ConvOperands, DType, Device, Element, Pass, RawStream, Result, Stream,
     Untyped, View, ViewMut,
@@ -24,12 +25,14 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct ConvPlan<T, V = T> {
     candidate: ConvCandidate,
+    /// The candidate's [`expectations`].
+    expected: [Expectation; 5],
     element: PhantomData<(T, V)>,
 }
 
 impl ConvPlan<Untyped> {
     pub(in crate::conv) fn new(candidate: ConvCandidate) -> Self {
-        Self { candidate, element: PhantomData }
+        Self { expected: expectations(&candidate), candidate, element: PhantomData }
     }
 
     /// The same plan, with safe calls on buffers of `T`.
@@ -50,7 +53,7 @@ impl ConvPlan<Untyped> {
         let result = self.problem().result_dtype;
         require!(self.dtype() == T::DTYPE, "the plan is for {}, not {}", self.dtype(), T::DTYPE);
         require!(result == V::DTYPE, "the plan writes {result}, not {}", V::DTYPE);
-        Ok(ConvPlan { candidate: self.candidate, element: PhantomData })
+        Ok(ConvPlan { candidate: self.candidate, expected: self.expected, element: PhantomData })
     }
 }
 
@@ -79,7 +82,7 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
     /// device, or the result does not fit.
     pub fn transform_filter<'a>(&self, stream: &Stream, filter: impl Into<View<'a, T>>) -> Result<Buffer<T>> {
         stream.device().require_same(self.device(), "plan")?;
-        let filter = self.described(1).read(filter.into(), stream)?;
+        let filter = described(self.problem(), 1).read(filter.into(), stream)?;
         let transformed = Buffer::uninitialized(stream, self.filter_len())?;
         // SAFETY: the filter is long enough, the other buffer is new, and both know of this stream.
         unsafe { self.transform_filter_raw(stream.as_raw(), filter, transformed.address()) }.map(|()| transformed)
@@ -99,11 +102,11 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         epilogue: ConvEpilogue<'a, V>,
     ) -> Result<()> {
         stream.device().require_same(self.device(), "plan")?;
-        let [for_output, for_input, for_filter, for_bias, for_residual] = self.expectations();
+        let [for_output, for_input, for_filter, for_bias, for_residual] = self.expected;
         let (input, filter) = (for_input.read(input.into(), stream)?, for_filter.read(filter.into(), stream)?);
         let operands = ConvOperands::new(input, filter, for_output.write(&mut output.into(), stream)?);
         let operands = epilogue.attach(operands, [for_residual, for_bias], stream)?;
-        let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
+        let workspace = Workspace::new(stream, self.workspace_bytes())?;
         let operands = ConvOperands { workspace: workspace.address(), ..operands };
         // SAFETY: the operands are long enough and the borrows keep the output apart from the others. Each buffer knows
         // of this stream, so conflicting uses and its release come after the run.
@@ -157,8 +160,8 @@ impl<T, V> ConvPlan<T, V> {
             "the plan's runs take the filter as it is: describe a forward pass or a data gradient with a \
              transformed filter"
         );
-        let result = Expectation { name: "transformed filter", writable: true, ..self.expectations()[2] };
-        let regions = [result.region(transformed)?, self.described(1).region(filter)?];
+        let result = Expectation { name: "transformed filter", writable: true, ..self.expected[2] };
+        let regions = [result.region(transformed)?, described(self.problem(), 1).region(filter)?];
         refuse_shared_start(&regions[0], &regions[1..], None)?;
         let queue = &Queue::new(self.device().backend(), stream, &regions)?;
         // SAFETY: the caller's contract, and the alignments were just checked.
@@ -173,7 +176,7 @@ impl<T, V> ConvPlan<T, V> {
 
     /// The memory that a run touches, once each address is known to be as planned.
     fn checked_regions(&self, operands: &ConvOperands) -> Result<[Region; 6]> {
-        let [output, input, filter, bias, residual] = self.expectations();
+        let [output, input, filter, bias, residual] = self.expected;
         let unless = |absent: bool, expected| if absent { Expectation { elements: 0, ..expected } } else { expected };
         let given = [
             output.region(operands.output)?,
@@ -187,39 +190,6 @@ impl<T, V> ConvPlan<T, V> {
         Ok(std::array::from_fn(|i| given.get(i).copied().unwrap_or(workspace)))
     }
 
-    /// What the output, the input, the filter, a bias and a residual must be.
-    fn expectations(&self) -> [Expectation; 5] {
-        let (output, mut filter) = (self.described(2), self.described(1));
-        if let Some(transform) = self.candidate.recipe.filter_transform() {
-            filter = Expectation {
-                name: "transformed filter",
-                elements: transform.bytes / filter.size,
-                alignment: RUN_BYTES,
-                ..filter
-            };
-        }
-        [
-            Expectation { writable: true, ..output },
-            self.described(0),
-            filter,
-            Expectation { name: "bias", elements: self.problem().operands()[2].sizes[CHANNEL], ..output },
-            Expectation { name: "residual", ..output },
-        ]
-    }
-
-    /// What the description says of the tensor in a run's input (0), filter (1) or output (2).
-    fn described(&self, slot: usize) -> Expectation {
-        let problem = self.problem();
-        Expectation {
-            name: problem.pass.operand_names()[slot],
-            planned_as: problem.pass.operands()[slot].name(),
-            elements: problem.operands()[slot].span,
-            size: if slot == 2 { problem.result_dtype } else { problem.dtype }.size() as u64,
-            alignment: problem.operands()[slot].alignment,
-            writable: false,
-        }
-    }
-
     /// The elements that an input buffer must have.
     pub fn input_len(&self) -> usize {
         self.problem().operands()[0].span as usize
@@ -227,7 +197,7 @@ impl<T, V> ConvPlan<T, V> {
 
     /// The elements that a filter buffer must have, once it is transformed if the plan is for that.
     pub fn filter_len(&self) -> usize {
-        self.expectations()[2].elements as usize
+        self.expected[2].elements as usize
     }
 
     /// The elements that an output buffer must have.
@@ -268,5 +238,33 @@ impl<T, V> ConvPlan<T, V> {
 impl<T, V> fmt::Display for ConvPlan<T, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.candidate.fmt(f)
+    }
+}
+
+/// What the output, the input, the filter, a bias and a residual must be.
+fn expectations(ConvCandidate { problem, recipe, .. }: &ConvCandidate) -> [Expectation; 5] {
+    let [input, mut filter, output] = [0, 1, 2].map(|slot| described(problem, slot));
+    if let Some(transform) = recipe.filter_transform() {
+        let elements = transform.bytes / filter.size;
+        filter = Expectation { name: "transformed filter", elements, alignment: RUN_BYTES, ..filter };
+    }
+    [
+        Expectation { writable: true, ..output },
+        input,
+        filter,
+        Expectation { name: "bias", elements: problem.operands()[2].sizes[CHANNEL], ..output },
+        Expectation { name: "residual", ..output },
+    ]
+}
+
+/// What the description says of the tensor in a run's input (0), filter (1) or output (2).
+fn described(problem: &Problem, slot: usize) -> Expectation {
+    Expectation {
+        name: problem.pass.operand_names()[slot],
+        planned_as: problem.pass.operands()[slot].name(),
+        elements: problem.operands()[slot].span,
+        size: if slot == 2 { problem.result_dtype } else { problem.dtype }.size() as u64,
+        alignment: problem.operands()[slot].alignment,
+        writable: false,
     }
 }

@@ -50,7 +50,9 @@ impl Users {
         let Streams { writer, readers } = &mut *self.lock_for(stream, what)?;
         readers.iter().chain([&*writer]).try_for_each(|user| stream.wait_for(user))?;
         readers.clear();
-        *writer = stream.remembered();
+        if !writer.is(stream) {
+            *writer = stream.remembered();
+        }
         Ok(())
     }
 

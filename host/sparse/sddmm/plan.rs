@@ -14,11 +14,12 @@ use super::gather::List;
 use super::planner::{Recipe, Tiled};
 use crate::plan::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::plan::launch::Queue;
+use crate::plan::workspace::Workspace;
 use crate::sparse::scratch;
 use crate::sparse::staging;
 use crate::sparse::tables::Tables;
 use crate::{
-    Algorithm, Buffer, DType, Device, Element, RawStream, Result, SddmmCandidate, SddmmEpilogue, SddmmOperands, Stream,
+    Algorithm, DType, Device, Element, RawStream, Result, SddmmCandidate, SddmmEpilogue, SddmmOperands, Stream,
     Untyped, View, ViewMut,
 };
 
@@ -143,7 +144,7 @@ impl<T: Element, V: Element> SddmmPlan<T, V> {
         let factors = factors.map_or(Ok(0), |factors| for_factors.read(factors, stream))?;
         let values = for_values.write(&mut values, stream)?;
         self.work.tables.read_on(stream)?;
-        let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
+        let workspace = Workspace::new(stream, self.workspace_bytes())?;
         let operands = SddmmOperands { a, b, values, workspace: workspace.address(), factors, alpha, beta };
         // SAFETY: the operands are long enough and the borrows keep the values apart from the others. Each buffer knows
         // of this stream, so conflicting uses and its release come after the run.

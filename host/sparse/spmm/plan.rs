@@ -14,12 +14,13 @@ use super::description::Problem;
 use super::pieces::{Pieces, in_rounds};
 use crate::plan::expectation::{refuse_shared_start, workspace_region};
 use crate::plan::launch::Queue;
+use crate::plan::workspace::Workspace;
 use crate::planner::rows::{grid_of, newest};
 use crate::sparse::grouping::Grouping;
 use crate::sparse::scratch;
 use crate::sparse::staging::{self, Staged};
 use crate::sparse::tables::Tables;
-use crate::{Buffer, DType, Device, Element, Error, Pattern, RawStream, Result, Stream, Untyped, View, ViewMut};
+use crate::{DType, Device, Element, Error, Pattern, RawStream, Result, Stream, Untyped, View, ViewMut};
 
 /// The most terms that a thread adds in one chain, where the result is as precise as the sum.
 const MAX_CHAIN: u32 = 1 << 12;
@@ -226,7 +227,7 @@ impl<T: Element, V: Element> SpmmPlan<T, V> {
         let dense = self.problem.dense.expected.read(dense.into(), stream)?;
         let output = self.problem.output.expected.write(&mut output, stream)?;
         self.work.tables.read_on(stream)?;
-        let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
+        let workspace = Workspace::new(stream, self.workspace_bytes())?;
         let operands = SpmmOperands { values, dense, output, workspace: workspace.address(), alpha, beta };
         // SAFETY: the operands are long enough and the borrows keep the output apart from the others. Each buffer knows
         // of this stream, so conflicting uses and its release come after the run.

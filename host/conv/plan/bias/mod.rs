@@ -14,8 +14,9 @@ use crate::conv::problem::{CHANNEL, Problem};
 use crate::error::require;
 use crate::plan::expectation::{Expectation, refuse_shared_start, workspace_region};
 use crate::plan::launch::{Grid, Queue};
+use crate::plan::workspace::Workspace;
 use crate::planner::rows::{grid_of, newest};
-use crate::{Buffer, Conv, DType, Device, Element, Operand, RawStream, Result, Stream, Untyped, View, ViewMut};
+use crate::{Conv, DType, Device, Element, Operand, RawStream, Result, Stream, Untyped, View, ViewMut};
 
 /// A planned bias gradient: the sum, for each channel, of an output's gradient of `T`, written as `V`.
 ///
@@ -139,7 +140,7 @@ impl<T: Element, V: Element> BiasPlan<T, V> {
         stream.device().require_same(&self.device, "plan")?;
         let gradient = self.expected[0].read(gradient.into(), stream)?;
         let bias = self.expected[1].write(&mut bias.into(), stream)?;
-        let workspace = Buffer::<u8>::uninitialized(stream, self.workspace_bytes())?;
+        let workspace = Workspace::new(stream, self.workspace_bytes())?;
         let operands = BiasOperands { gradient, bias, workspace: workspace.address(), alpha, beta };
         // SAFETY: the operands are long enough and the borrows keep them apart. Each buffer knows of this stream, so
         // conflicting uses and its release come after the run.
