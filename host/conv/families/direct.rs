@@ -8,7 +8,7 @@ use warpweft_kernels::ops::conv_direct::{Axis, Params, Spec, Steps};
 use warpweft_kernels::table::{Entry, Row, conv_direct::ROWS};
 use warpweft_kernels::tile::divisor::WideDivisor;
 
-use crate::conv::planner::recipe::{Family, Recipe};
+use crate::conv::planner::recipe::{Brief, Family, Recipe};
 use crate::conv::planner::search::{Cost, Search};
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH};
 use crate::device::arch::Target;
@@ -18,7 +18,7 @@ use crate::{Algorithm, ConvOperands, Pass, Result};
 pub(in crate::conv) const FAMILY: Family =
     Family { name: "conv_direct", algorithm: Algorithm::Direct, passes: &[Pass::Forward, Pass::Data], search };
 
-fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+fn search(&Brief { problem, target, .. }: &Brief, search: &mut Search) -> Result<(), String> {
     let mut rows = search.draft();
     for row in ROWS.iter().filter(|row| row.spec.dtype == problem.dtype) {
         rows.offer(Cost::of_us(estimate_us(row, problem, target)), row);

@@ -8,7 +8,7 @@ use warpweft_kernels::ops::conv_filter::{Axis, Params, Spec};
 use warpweft_kernels::table::{Entry, Row, conv_filter::ROWS};
 use warpweft_kernels::tile::divisor::WideDivisor;
 
-use crate::conv::planner::recipe::{Family, Recipe};
+use crate::conv::planner::recipe::{Brief, Family, Recipe};
 use crate::conv::planner::search::{Cost, Search};
 use crate::conv::problem::{Problem, Tensor};
 use crate::device::arch::Target;
@@ -18,7 +18,7 @@ use crate::{Algorithm, ConvOperands, Pass, Result};
 pub(in crate::conv) const FAMILY: Family =
     Family { name: "conv_filter", algorithm: Algorithm::Direct, passes: &[Pass::Filter], search };
 
-fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+fn search(&Brief { problem, target, .. }: &Brief, search: &mut Search) -> Result<(), String> {
     let mut rows = search.draft();
     for row in ROWS.iter().filter(|row| (row.spec.dtype, row.spec.result) == (problem.dtype, problem.result_dtype)) {
         rows.offer(Cost::of_us(estimate_us(problem, target)), row);

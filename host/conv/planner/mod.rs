@@ -13,7 +13,7 @@ use warpweft_kernels::table::Entry;
 
 pub use self::candidate::ConvCandidate;
 use crate::conv::families::FAMILIES;
-use crate::conv::planner::recipe::Recipe;
+use crate::conv::planner::recipe::{Brief, Recipe};
 use crate::conv::planner::search::{Effort, Offer, Search};
 use crate::conv::problem::Problem;
 use crate::device::arch::Target;
@@ -94,10 +94,11 @@ fn search_families(
     search: &mut Search,
     refusals: &mut Vec<Refusal>,
 ) {
+    let brief = Brief::new(problem, target);
     for family in FAMILIES.iter().filter(|family| family.passes.contains(&problem.ordinary_pass())) {
         let outcome = match forced {
             Some(forced) if forced != family.algorithm => Err(format!("only the {forced} algorithm is allowed")),
-            _ => (family.search)(problem, target, search),
+            _ => (family.search)(&brief, search),
         };
         if search.is_thorough() {
             let all = search.take_refusals().into_iter().chain(outcome.err().map(|reason| (family.name, reason)));

@@ -1,9 +1,11 @@
 //! What each family of kernels offers the planner.
 
 use std::fmt::{Debug, Display};
+use std::sync::Arc;
 
 use warpweft_kernels::table::Entry;
 
+use crate::conv::families::gemm::Product;
 use crate::conv::families::winograd::Transform;
 use crate::conv::planner::search::Search;
 use crate::conv::problem::Problem;
@@ -48,6 +50,24 @@ pub(in crate::conv) use decline_unless;
 /// How many of one kernel's ways a ranking lists, where it has hundreds.
 pub(in crate::conv) const SHORTLIST: usize = 12;
 
+/// A problem for a device, as each family gets it.
+pub(in crate::conv) struct Brief<'a> {
+    pub problem: &'a Problem,
+    pub target: &'a Target,
+    product: Result<Arc<Product>, String>,
+}
+
+impl<'a> Brief<'a> {
+    pub fn new(problem: &'a Problem, target: &'a Target) -> Self {
+        Self { problem, target, product: Product::new(problem).map(Arc::new) }
+    }
+
+    /// The problem as a product, which most families start from, or the reason why it is none.
+    pub fn product(&self) -> Result<&Arc<Product>, String> {
+        self.product.as_ref().map_err(String::clone)
+    }
+}
+
 /// A family of kernels.
 pub(in crate::conv) struct Family {
     pub name: &'static str,
@@ -56,5 +76,5 @@ pub(in crate::conv) struct Family {
     pub passes: &'static [Pass],
     /// Offers its ways to run a problem with at least one output, or says why none of its kernels can take it. Only a
     /// thorough search gets a true reason.
-    pub search: fn(&Problem, &Target, &mut Search) -> Result<(), String>,
+    pub search: fn(&Brief, &mut Search) -> Result<(), String>,
 }

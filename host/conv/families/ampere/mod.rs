@@ -16,9 +16,8 @@ use self::cost::Profile;
 use self::lowering::Lowering;
 use self::tiling::{RINGS, Tiling, USUAL_RING};
 use crate::conv::families::gemm::{self, Gemm, MainLaunch, Outlet, Product, Run, Sink, tile_count};
-use crate::conv::planner::recipe::{Family, decline_unless};
+use crate::conv::planner::recipe::{Brief, Family, decline_unless};
 use crate::conv::planner::search::{Cost, Search};
-use crate::conv::problem::Problem;
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
 use crate::{Algorithm, Pass, Result, Tier};
@@ -34,10 +33,10 @@ pub(in crate::conv) const FAMILY: Family = Family {
 const PATIENCE: f64 = 1.15;
 const TOO_MANY_TILES: &str = "its tiles pass its 32-bit counts, or the result's taps have three strides";
 
-fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+fn search(brief @ &Brief { problem, target, .. }: &Brief, search: &mut Search) -> Result<(), String> {
     target.admit(Tier::Sm80)?;
     let arithmetic = problem.tensor_core_arithmetic()?;
-    gemm::search(problem, target, search, |product, search| search_product(product, arithmetic, target, search))
+    gemm::search(brief, search, |product, search| search_product(product, arithmetic, target, search))
 }
 
 fn search_product(

@@ -12,10 +12,9 @@ use warpweft_kernels::table::{Row, conv_depthwise::ROWS};
 
 use self::stripes::Stripes;
 use crate::conv::families::gemm::{Product, RUN_BYTES, Runs};
-use crate::conv::planner::recipe::{Family, SHORTLIST, decline_unless};
+use crate::conv::planner::recipe::{Brief, Family, SHORTLIST, decline_unless};
 use crate::conv::planner::search::{Cost, Search};
-use crate::conv::problem::Problem;
-use crate::device::arch::{MAX_CHAIN_TERMS, Target};
+use crate::device::arch::MAX_CHAIN_TERMS;
 use crate::{Algorithm, DType, Pass};
 
 /// The most products that a thread adds in one chain, where the result may be f32.
@@ -33,11 +32,11 @@ pub(in crate::conv) const FAMILY: Family = Family {
     search,
 };
 
-fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+fn search(brief @ &Brief { problem, target, .. }: &Brief, search: &mut Search) -> Result<(), String> {
     decline_unless!(problem.dtype != DType::F64, "it does not take f64");
     let (narrow, is_filter) = (problem.group_inputs().min(problem.group_outputs()), problem.pass == Pass::Filter);
     decline_unless!(narrow <= MAX_NARROW_CHANNELS, "a group has over {MAX_NARROW_CHANNELS} channels on each side");
-    let product = Product::new(problem)?;
+    let product = brief.product()?;
     let terms = product.channels().saturating_mul(product.taps());
     let most = if product.dtype == DType::F32 { MAX_CHAIN } else { MAX_CHAIN_TERMS.into() };
     decline_unless!(is_filter || terms <= most, "a sum has {terms} terms, and it takes {most}");
@@ -49,13 +48,13 @@ fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(),
         |row: &&Row<Spec>| admitted.clone().all(|other| other.spec != row.spec || other.entry.tier <= row.entry.tier);
     let mut rows: Vec<_> = admitted.clone().filter(is_newest).collect();
     decline_unless!(!rows.is_empty(), "it rounds to bf16 with an instruction of sm_80");
-    rows.retain(|row| search.wants(Cost::of_us(cost::floor_us(&row.spec, &product, target))));
+    rows.retain(|row| search.wants(Cost::of_us(cost::floor_us(&row.spec, product, target))));
 
     // Lanes that run along the groups want their weights side by side too.
     let repacks =
         !is_filter && product.groups > 1 && product.result.is_channels_last() && product.dense.group_step != 1;
     let repacked = repacks.then(|| product.staged([None, Some(Runs::Groups(RUN_BYTES))], target)).and_then(Result::ok);
-    let products: Vec<_> = repacked.into_iter().chain([product]).map(Arc::new).collect();
+    let products: Vec<_> = repacked.into_iter().map(Arc::new).chain([product.clone()]).collect();
     let pairs = products.iter().flat_map(|product| rows.iter().map(move |&row| (row, product)));
     let pairs: Vec<_> = pairs.filter(|(row, product)| Stripes::suit(&row.spec, product)).collect();
     let is_built = if is_filter {

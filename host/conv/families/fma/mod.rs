@@ -16,9 +16,9 @@ use crate::conv::families::gemm::{
     Gathering, MAX_COUNT, Product, SPATIAL, View, destination, part_counts, schedule, tile_count,
 };
 use crate::conv::families::part_sum::PartSum;
-use crate::conv::planner::recipe::{Family, Recipe, decline_unless};
+use crate::conv::planner::recipe::{Brief, Family, Recipe, decline_unless};
 use crate::conv::planner::search::{Cost, Search};
-use crate::conv::problem::{CHANNEL, OUTER, Problem, axes_of};
+use crate::conv::problem::{CHANNEL, OUTER, axes_of};
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, Queue};
 use crate::{Algorithm, ConvOperands, Layout, Pass, Result};
@@ -33,33 +33,32 @@ pub(in crate::conv) const FAMILY: Family = Family {
     search,
 };
 
-fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+fn search(brief @ &Brief { problem, target, .. }: &Brief, search: &mut Search) -> Result<(), String> {
     let rows = ROWS.iter().filter(|row| row.spec.dtype == problem.dtype);
     let narrowest = rows.clone().map(|row| row.spec.tile()[1]).min().unwrap_or(0);
     if !search.wants(Cost::of_us(floor_us(problem, narrowest, target))) {
         return Ok(());
     }
 
-    let product = Arc::new(Product::new(problem)?);
+    let product = brief.product()?;
     product.check_rows()?;
-    let gathering = Gathering::new(&product, 1, 1, false)?;
+    let gathering = Gathering::new(product, 1, 1, false)?;
     let steps = [gathering.longest_sum.div_ceil(STEP.into()), (MAX_CHAIN / product.chain_divisor / STEP).into()];
     let mut ways = search.draft();
     for row in rows {
         let resident = target.resident_blocks(&row.entry, row.spec.shared_bytes().into());
-        let Some(tiles) = tile_count(&product, &gathering, row.spec.tile()) else { continue };
+        let Some(tiles) = tile_count(product, &gathering, row.spec.tile()) else { continue };
         let cost = |parts: u64| {
             let tiles = tiles.checked_mul(parts).filter(|&tiles| tiles <= MAX_COUNT)? as u32;
             let steps = (gathering.mean_sum / parts as f64 / f64::from(STEP)).ceil();
-            let sum =
-                if has_parts(&product, parts) { PartSum::cost(&product, parts, target)? } else { Cost::default() };
-            Some(sum + Cost::of_us(estimate_us(&row.spec, &product, [tiles, resident], steps, target)))
+            let sum = if has_parts(product, parts) { PartSum::cost(product, parts, target)? } else { Cost::default() };
+            Some(sum + Cost::of_us(estimate_us(&row.spec, product, [tiles, resident], steps, target)))
         };
         for parts in part_counts(steps, tiles, target.multiprocessors.into(), resident.into()) {
             cost(parts).inspect(|&cost| ways.offer(cost, (row, parts)));
         }
     }
-    let is_built = search.adopt(ways, |(row, parts)| Fma::new(row, &product, &gathering, parts, target));
+    let is_built = search.adopt(ways, |(row, parts)| Fma::new(row, product, &gathering, parts, target));
     decline_unless!(is_built, "its tiles or parts pass its 32-bit counts, or the result's taps have three strides");
     Ok(())
 }

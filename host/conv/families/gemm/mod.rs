@@ -31,10 +31,8 @@ pub(in crate::conv) use self::slide::{Slide, greatest_common_divisor};
 pub(in crate::conv) use self::split::SPLIT_LAUNCH_US;
 pub(in crate::conv) use self::staging::Runs;
 pub(in crate::conv) use self::view::{RUN_BYTES, SPATIAL, View};
-use crate::conv::planner::recipe::Recipe;
+use crate::conv::planner::recipe::{Brief, Recipe};
 use crate::conv::planner::search::{Offer, Search};
-use crate::conv::problem::Problem;
-use crate::device::arch::Target;
 use crate::plan::launch::Queue;
 use crate::{Algorithm, ConvOperands, Result};
 
@@ -71,26 +69,25 @@ pub(in crate::conv) struct Run {
 
 /// Searches a family's ways to run a problem, given how to search those for any one product.
 pub(in crate::conv) fn search(
-    problem: &Problem,
-    target: &Target,
+    brief @ &Brief { problem, target, .. }: &Brief,
     search: &mut Search,
     of_product: impl Fn(&Product, &mut Search) -> Result<(), String>,
 ) -> Result<(), String> {
     // Bundles come first, as they are usually faster and so rule the rest out.
     for (bundling, bundles) in Bundling::all(problem, target) {
         let mut products = search.part(bundling.cost, 1);
-        let _declined = search_as_grouped(&bundles, &mut products, &of_product);
+        let _declined = search_as_grouped(&Brief::new(&bundles, target), &mut products, &of_product);
         products.into_offers().for_each(|product| bundling.offer_around(product, search));
     }
-    search_as_grouped(problem, search, &of_product)
+    search_as_grouped(brief, search, &of_product)
 }
 
 fn search_as_grouped(
-    problem: &Problem,
+    brief: &Brief,
     search: &mut Search,
     of_product: impl Fn(&Product, &mut Search) -> Result<(), String>,
 ) -> Result<(), String> {
-    let product = Product::new(problem)?;
+    let product = brief.product()?;
     product.check_rows()?;
     let mut plain = search.draft();
     for form in [product.with_folded_phases(), product.with_woven_columns(), product.woven()].iter().flatten() {

@@ -19,9 +19,8 @@ use self::cost::{Profile, Work};
 use self::lowering::Lowering;
 use self::tiling::{Tiling, sharings};
 use crate::conv::families::gemm::{self, Gemm, MainLaunch, Outlet, Product, Run, Sink};
-use crate::conv::planner::recipe::{Family, decline_unless};
+use crate::conv::planner::recipe::{Brief, Family, decline_unless};
 use crate::conv::planner::search::{Cost, Search};
-use crate::conv::problem::Problem;
 use crate::device::arch::Target;
 use crate::plan::launch::{Grid, MapLayout, Queue};
 use crate::{Algorithm, Pass, Result, Tier};
@@ -38,10 +37,10 @@ pub(in crate::conv) const FAMILY: Family = Family {
     search,
 };
 
-fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+fn search(brief @ &Brief { problem, target, .. }: &Brief, search: &mut Search) -> Result<(), String> {
     target.admit(Tier::Sm90a)?;
     let arithmetic = problem.tensor_core_arithmetic()?;
-    gemm::search(problem, target, search, |product, search| search_product(product, arithmetic, target, search))
+    gemm::search(brief, search, |product, search| search_product(product, arithmetic, target, search))
 }
 
 fn search_product(

@@ -15,10 +15,10 @@ use warpweft_kernels::table::{Entry, conv_patch::ROWS};
 
 use self::tiling::{Tiling, Window};
 use crate::conv::families::gemm::{MAX_COUNT, MAX_REACH, Product, SPATIAL, View};
-use crate::conv::planner::recipe::{Family, SHORTLIST, decline_unless};
+use crate::conv::planner::recipe::{Brief, Family, SHORTLIST, decline_unless};
 use crate::conv::planner::search::Search;
-use crate::conv::problem::{CHANNEL, Problem};
-use crate::device::arch::{MAX_CHAIN_TERMS, Target};
+use crate::conv::problem::CHANNEL;
+use crate::device::arch::MAX_CHAIN_TERMS;
 use crate::{Algorithm, Pass, Precision, Tier};
 
 /// With more channels than this on both sides of a group, an implicit GEMM has enough to multiply.
@@ -31,17 +31,17 @@ pub(in crate::conv) const FAMILY: Family = Family {
     search,
 };
 
-fn search(problem: &Problem, target: &Target, search: &mut Search) -> Result<(), String> {
+fn search(brief @ &Brief { problem, target, .. }: &Brief, search: &mut Search) -> Result<(), String> {
     target.admit(Tier::Sm80)?;
     let (arithmetic, is_strict) = (problem.tensor_core_arithmetic()?, problem.precision == Precision::Strict);
     decline_unless!(
         !is_strict || problem.pass == Pass::Filter,
         "it multiplies by zeros, which the precision does not allow"
     );
-    let product = Product::new(problem)?;
+    let product = brief.product()?;
     let (mut forms, folded) = (Vec::new(), product.folded().filter(|folded| check(folded).is_ok()));
-    match check(&product) {
-        Ok(()) => forms.push(Arc::new(product)),
+    match check(product) {
+        Ok(()) => forms.push(product.clone()),
         Err(reason) if folded.is_none() => return Err(reason),
         Err(_) => (),
     }

@@ -13,7 +13,7 @@ use super::layer::Layer;
 use super::transform::{self, Lattice, Transform};
 use crate::conv::families::gemm::SPATIAL;
 use crate::conv::families::{ampere, fma, hopper};
-use crate::conv::planner::recipe::{Recipe, decline_unless};
+use crate::conv::planner::recipe::{Brief, Recipe, decline_unless};
 use crate::conv::planner::search::{Cost, Offer, Search};
 use crate::conv::problem::geometry::Axis;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, Tensor, WIDTH, axes_of};
@@ -142,9 +142,9 @@ fn search_slabs(layer: &Layer, tiles: u64, target: &Target, search: &mut Search)
         return Some(true);
     }
 
-    let mut products = search.part(around, slabs);
+    let (brief, mut products) = (Brief::new(&points, target), search.part(around, slabs));
     for family in [hopper::FAMILY, ampere::FAMILY, fma::FAMILY] {
-        let _declined = (family.search)(&points, target, &mut products);
+        let _declined = (family.search)(&brief, &mut products);
     }
     let suffices = around.bytes <= search.limit_bytes()
         && !products.is_cramped()
