@@ -1,6 +1,6 @@
 //! The GPUs, and each thread's stack of contexts. A context's handle is its GPU's ordinal plus 1.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int};
 
 use crate::{INVALID_VALUE, SUCCESS, status};
@@ -26,6 +26,7 @@ const GPUS: [(u32, u32); 12] = [
 
 thread_local! {
     static CONTEXTS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    static PUSHES: Cell<usize> = const { Cell::new(0) };
 }
 
 pub fn current() -> Result<usize, u32> {
@@ -94,10 +95,17 @@ pub extern "system" fn cuCtxGetCurrent(context: &mut usize) -> u32 {
 #[unsafe(no_mangle)]
 pub extern "system" fn cuCtxPushCurrent_v2(context: usize) -> u32 {
     CONTEXTS.with_borrow_mut(|stack| stack.push(context));
+    PUSHES.set(PUSHES.get() + 1);
     SUCCESS
 }
 
 #[unsafe(no_mangle)]
 pub extern "system" fn cuCtxPopCurrent_v2(context: &mut usize) -> u32 {
     status(|| CONTEXTS.with_borrow_mut(Vec::pop).map(|popped| *context = popped).ok_or(INVALID_CONTEXT))
+}
+
+/// Sets the count of the contexts that this thread has pushed, and returns what it was.
+#[unsafe(no_mangle)]
+pub extern "system" fn mockReplacePushes(count: usize) -> usize {
+    PUSHES.replace(count)
 }

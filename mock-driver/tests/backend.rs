@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use warpweft::{Conv, DType, Device, Element, Error, Layout, Pass, Pattern, Sddmm, Tier, f16};
+use warpweft::{Conv, ConvOperands, DType, Device, Element, Error, Layout, Pass, Pattern, Sddmm, Tier, f16};
 
 const TOO_OLD: usize = 2;
 /// No other test uses it.
@@ -69,6 +69,22 @@ fn the_second_gpu_runs_in_its_own_context_and_leaves_the_callers() {
     let pattern = Pattern::coo(&stream, [2, 2], &[0u32; 0], &[0u32; 0]).unwrap();
     assert!(Sddmm::new(&pattern, 4).plan::<f32>(&Device::cuda(0).unwrap()).is_err());
     assert_eq!((call::<_, u32>("cuCtxGetCurrent", &raw mut after), after), (0, before));
+}
+
+#[test]
+fn a_run_enters_the_context_once_for_all_its_launches_and_tensor_maps() {
+    let device = Device::cuda(0).unwrap();
+    let stream = device.stream().unwrap();
+    let plan = Conv::new([2, 128, 28, 28], [128, 128, 3, 3]).forward::<f32>(&device).unwrap();
+    let [input, filter, output, workspace] = [(); 4].map(|()| stream.zeros::<u8>(1 << 24).unwrap());
+    let mut operands = ConvOperands::new(input.address(), filter.address(), output.address());
+    operands.workspace = workspace.address();
+    assert!((1..1 << 24).contains(&plan.workspace_bytes()), "{plan} is a single launch");
+
+    call::<_, usize>("mockReplacePushes", 0usize);
+    // SAFETY: the buffers are distinct and long enough.
+    unsafe { plan.run_raw(stream.as_raw(), &operands) }.unwrap();
+    assert_eq!(call::<_, usize>("mockReplacePushes", 0usize), 1);
 }
 
 #[test]
