@@ -46,7 +46,7 @@ impl<'a> Table<'a> {
         times.sort();
         let [median, ninth_decile] = [5, 9].map(|tenths| times[times.len() * tenths / 10].0);
         println!("{step}: median {median:.2?}, 90% within {ninth_decile:.2?}, of {} cases; the slowest:", times.len());
-        times.iter().rev().take(5).for_each(|(time, case)| println!("  {time:.2?} {case}"));
+        times.iter().rev().take(10).for_each(|(time, case)| println!("  {time:.2?} {case}"));
     }
 }
 
