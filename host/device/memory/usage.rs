@@ -51,9 +51,7 @@ pub(super) struct Account {
 
 impl Account {
     pub fn add(&self, bytes: usize) {
-        if bytes > 0 {
-            self.peak.fetch_max(self.now.fetch_add(bytes, Relaxed) + bytes, Relaxed);
-        }
+        self.peak.fetch_max(self.now.fetch_add(bytes, Relaxed) + bytes, Relaxed);
     }
 
     pub fn subtract(&self, bytes: usize) {
