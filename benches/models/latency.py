@@ -90,10 +90,10 @@ def _calls(layer: Layer, layout: str, device: str) -> dict[str, Callable[[], obj
     }
 
 
-def race_first_steps(ours: Side) -> Iterator[Outcome]:
+def race_first_steps(ours: Side, rounds: int = FIRST_STEP_ROUNDS) -> Iterator[Outcome]:
     """Each step has a new process. The median leaves out the one that read the libraries from the disk."""
     times: dict[Side, list[float]] = {PEER: [], ours: []}
-    sides = list(times) * FIRST_STEP_ROUNDS
+    sides = list(times) * rounds
     for side, result in isolate(first_step, sides, len(sides)):
         if isinstance(result, Crash):
             raise RuntimeError(f"the process of a first step ended with status {result.status}")

@@ -40,7 +40,8 @@ def command_line() -> argparse.ArgumentParser:
     add("--execution", nargs="+", action="extend", choices=steps.EXECUTIONS, help="default: all")
     add("--jobs", type=count, metavar="N", help="processes that take turns on the GPU (default: by cores)")
     races.add_parser("calls", parents=[shared], help="the host's time for a call")
-    races.add_parser("first-step", parents=[shared], help="ResNet-50's first training step in a new process")
+    add = races.add_parser("first-step", parents=[shared], help="ResNet-50's first step in a new process").add_argument
+    add("--rounds", type=count, default=latency.FIRST_STEP_ROUNDS, metavar="N", help="processes for each side")
     races.add_parser("loss", parents=[shared], help="whether a small network trains to the same loss")
     return parser
 
@@ -67,9 +68,10 @@ def race_steps(jobs: list[steps.Job], processes: int | None) -> Iterator[Outcome
 def outcomes(options: argparse.Namespace) -> Iterator[Outcome]:
     """Nothing runs until the first is asked for."""
     ours = Side(is_ours=True, tunes=options.tune)
+    if options.race == "first-step":
+        return latency.race_first_steps(ours, options.rounds)
     if options.race != "steps":
-        races = {"calls": latency.race_calls, "first-step": latency.race_first_steps, "loss": convergence.train_both}
-        return races[options.race](ours)
+        return {"calls": latency.race_calls, "loss": convergence.train_both}[options.race](ours)
     if jobs := step_jobs(options, ours):
         return race_steps(jobs, options.jobs)
     raise ValueError("none of those models has that layout")

@@ -14,6 +14,8 @@ pub(crate) struct Grid {
     /// Blocks in a cluster.
     pub cluster: u32,
     pub shared_bytes: u32,
+    /// Whether it may start before the launch before it has ended, if the kernel and the device have PDL.
+    pub allows_pdl: bool,
 }
 
 impl Grid {
@@ -22,7 +24,16 @@ impl Grid {
 
     /// `blocks` independent blocks without shared memory.
     pub fn of(blocks: u32) -> Self {
-        Self { blocks, cluster: 1, shared_bytes: 0 }
+        Self { blocks, cluster: 1, shared_bytes: 0, allows_pdl: true }
+    }
+
+    /// The same grid, of about one wave of blocks that share multiprocessors, for a launch expected to take so long.
+    ///
+    /// Blocks that start beside the last kernel's are placed unevenly, which can add half to a single wave's time. So
+    /// only a brief launch gains by PDL.
+    pub fn in_one_wave(self, estimated_us: f64) -> Self {
+        const BRIEF_US: f64 = 10.0;
+        Self { allows_pdl: estimated_us < BRIEF_US, ..self }
     }
 
     /// As many of `blocks` as a grid holds, for a kernel that loops over the rest or has checked that they fit.

@@ -116,6 +116,14 @@ models! {
         cooperative_penalty: f64,
         /// How long the tensor cores idle between cooperative tiles, besides the stores.
         cooperative_gap_cycles: f64,
+        /// The barriers of a cluster that reduces its splits.
+        cluster_barrier_cycles: f64,
+        /// What a block reads from the others in its cluster.
+        cluster_bytes_per_cycle: f64,
+        /// What a warp there takes to reduce and store an item: in pairs of columns, and as single elements.
+        cluster_item_cycles: [f64; 2],
+        /// What each of those elements adds, per element of the gap between them.
+        cluster_gap_cycles: f64,
         /// The bandwidth at which operands are read.
         read_share: f64,
         /// For reads in wgrad, whose blocks stream from distant addresses.

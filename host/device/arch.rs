@@ -144,6 +144,19 @@ impl Target {
         entry.resident_blocks.min(fitting as u32)
     }
 
+    /// The clusters of so many `blocks` that run together, if each block takes a whole multiprocessor.
+    ///
+    /// A pair fits anywhere, but a larger cluster lies within one GPC. Of the 132 multiprocessors of an H100 or an H200,
+    /// 120 can be counted on: seven GPCs of 16, and one of 8. Cards with fewer are taken to have smaller GPCs.
+    pub fn resident_clusters(&self, blocks: u32) -> u32 {
+        let (in_gpcs, gpc) = (self.multiprocessors * 10 / 11, if self.multiprocessors >= 128 { 16 } else { 12 });
+        if blocks <= 2 {
+            self.multiprocessors / blocks
+        } else {
+            in_gpcs / gpc * (gpc / blocks) + in_gpcs % gpc / blocks
+        }
+    }
+
     /// The newest tier whose kernels plans may use.
     pub fn tier(&self) -> Tier {
         self.capabilities.tiers().next().expect("every GPU runs the oldest tier")
@@ -183,6 +196,13 @@ mod tests {
         assert_eq!(["sm_70", "sm_72", "sm_75"].map(tier), [Tier::Sm70, Tier::Sm70, Tier::Sm75]);
         assert_eq!(["sm_80", "sm_89", "sm_91", "sm_100", "sm_120", "sm_250"].map(tier), [Tier::Sm80; 6]);
         assert_eq!(tier("sm_90"), Tier::Sm90a);
+    }
+
+    #[test]
+    fn no_more_clusters_are_counted_on_than_an_h200_holds() {
+        let by_the_driver = [132, 66, 39, 30, 22, 17, 15, 15];
+        let counted: Vec<_> = (1..=8).map(|blocks| Target::typical(Arch::Sm90).resident_clusters(blocks)).collect();
+        assert!(counted.iter().zip(by_the_driver).all(|(&counted, held)| (held - 2..=held).contains(&counted)));
     }
 
     #[test]

@@ -74,6 +74,16 @@ pub fn load_shared<T: Pod>(address: u32) -> T {
     value
 }
 
+/// `mapa`, then `ld.shared::cluster`.
+pub fn load_shared_in_block<T: Pod>(address: u32, rank: u32) -> T {
+    require_capability("ld.shared::cluster", 90);
+    with(|machine| {
+        let (bytes, rank) = (access_bytes::<T>(), machine.peer(rank));
+        let offset = machine.block().shared.offset(address, bytes, bytes);
+        bytemuck::pod_read_unaligned(machine.read_shared(rank, offset, bytes))
+    })
+}
+
 /// `st.shared`.
 #[inline]
 pub fn store_shared<T: Pod>(address: u32, value: T) {

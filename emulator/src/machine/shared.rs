@@ -126,6 +126,11 @@ impl SharedMemory {
 }
 
 impl Machine {
+    /// Reads the shared memory of block `rank`.
+    pub fn read_shared(&mut self, rank: usize, offset: u32, bytes: u32) -> &[u8] {
+        self.blocks[rank].shared.read(offset, bytes)
+    }
+
     /// Writes the shared memory of block `rank`, as the running thread.
     pub fn write_shared(&mut self, rank: usize, offset: u32, data: &[u8]) {
         let writer = self.writer();

@@ -280,7 +280,7 @@ impl Backend for Cuda {
 
     unsafe fn launch(&self, launch: &Launch<'_>, stream: RawStream) -> Result<()> {
         let (function, grid) = (self.modules.function(launch.entry, &self.context)?, launch.grid);
-        let pdl = self.modules.uses_pdl(launch.entry);
+        let pdl = grid.allows_pdl && self.modules.uses_pdl(launch.entry);
         if grid.cluster > 1 || pdl {
             return self.hopper()?.launch(function, launch, pdl, stream.as_ptr());
         }

@@ -70,6 +70,6 @@ fn arithmetic(device: &Device) {
 fn cluster_handoff(device: &Device) {
     let input: Vec<u32> = noise(4 * THREADS);
     // Eight warps elect a lane in each of three phases.
-    let expected = input.iter().enumerate().map(|(index, &value)| [value, (index / THREADS % 2) as u32, 24]);
+    let expected = input.iter().enumerate().map(|(index, &value)| [value, (index / THREADS % 2) as u32 ^ 1, 24]);
     Probe::new("probe_handoff", 16).blocks(4, 2).check(device, &input, &Vec::from_iter(expected));
 }

@@ -1,5 +1,9 @@
 //! Split-K: each split's accumulators, stored as the tensor cores hold them, and their [`reduce`].
+//!
+//! They go to a second launch through global memory, as [`Partials`], or stay in the shared memory of a [`cluster`].
 
+pub mod cluster;
+pub mod item;
 pub mod reduce;
 
 use crate::gemm::epilogue::destination::Column;

@@ -1,7 +1,6 @@
 //! The second launch of split-K: [reduces](crate::gemm::split_k::reduce) the partials and runs the epilogue.
 //!
-//! There is a kernel for each [`Layout`] of the partials. Small layers wait on its latency, so each thread issues the
-//! loads of the residual and the bias before those of the partials, and converts them only afterwards.
+//! There is a kernel for each [`Layout`] of the partials.
 
 pub mod fragments;
 pub mod packed;

@@ -42,6 +42,8 @@ struct Mode {
     without: &'static str,
 }
 
+const CLUSTER: &str = "in a cluster";
+
 /// Every tile size has a ragged edge here, and K a tail.
 fn modes() -> Vec<Mode> {
     let last = |conv: &Conv| conv.clone().layout(Layout::ChannelsLast);
@@ -52,19 +54,25 @@ fn modes() -> Vec<Mode> {
     let pointwise = Conv::new([3, 72, 5, 24], [168, 72, 1, 1]);
     let long = Conv::new([2, 72, 12, 24], [104, 72, 1, 3]).padding([0, 1]);
     let mode = |conv, pass, with| Mode { conv, pass, fused: false, multiprocessors: 2, with, without: "none" };
+    let split = |conv, pass| Mode { multiprocessors: 16, without: CLUSTER, ..mode(conv, pass, " splits") };
+    let in_clusters = |conv, pass, fused| Mode { fused, multiprocessors: 64, ..mode(conv, pass, CLUSTER) };
     vec![
+        in_clusters(last(&deep), Pass::Forward, true),
+        in_clusters(deep.clone(), Pass::Data, true),
+        in_clusters(last(&Conv::new([1, 24, 5, 7], [136, 24, 3, 3]).stride(2)), Pass::Data, false),
+        in_clusters(Conv::new([2, 24, 9, 12], [40, 24, 1, 3]), Pass::Filter, false),
         mode(last(&wide), Pass::Forward, "taps per A tile"),
         Mode { fused: true, ..mode(last(&tall), Pass::Forward, "resident") },
         Mode { fused: true, ..mode(tall.clone(), Pass::Forward, "ping-pong") },
         mode(tall, Pass::Forward, "input repacked"),
-        Mode { multiprocessors: 8, ..mode(last(&deep), Pass::Forward, " splits") },
+        Mode { multiprocessors: 8, ..split(last(&deep), Pass::Forward) },
         mode(last(&strided), Pass::Data, "6 phases"),
         mode(strided.clone(), Pass::Data, "interleaved"),
         Mode { fused: true, ..mode(strided, Pass::Data, "interleaved") },
         Mode { without: "input repacked", ..mode(pointwise.clone(), Pass::Forward, "") },
         Mode { without: "gradient repacked", ..mode(pointwise.clone(), Pass::Data, "") },
         Mode { without: "repacked", ..mode(pointwise, Pass::Filter, "") },
-        Mode { multiprocessors: 16, ..mode(last(&long), Pass::Filter, " splits") },
+        split(last(&long), Pass::Filter),
         Mode { without: "gradient repacked", ..mode(deep, Pass::Filter, "taps per A tile") },
     ]
 }
@@ -85,6 +93,10 @@ fn each_row_runs_in_each_mode<T: Element>(device: &Device, prefix: &str) {
             for row in rows.iter().skip((index + T::DTYPE as usize) % stride).step_by(stride) {
                 // A copy holds at most 256 channels of planes that are read in place.
                 if (pass, without) == (Pass::Filter, "repacked") && row.contains("tf32x3_3x128") {
+                    continue;
+                }
+                // Only kernels with two consumers reduce in clusters.
+                if with == CLUSTER && !row.contains("_2x") {
                     continue;
                 }
                 let suits = |text: String| {

@@ -1,4 +1,4 @@
-//! wgrad, which leaves partials for a second launch to reduce.
+//! wgrad, which leaves partials for a second launch to reduce unless it has one split.
 
 use warpweft_kernels::ops::conv::depthwise::{THREADS, wgrad::Params};
 
@@ -8,8 +8,8 @@ use super::tiling::{Tiling, a_strides};
 use crate::conv::families::gemm::{self, OutputPath, SplitK};
 use crate::conv::families::prelude::*;
 
-/// How many times over the blocks may fill the device.
-const WAVES: [u64; 3] = [1, 2, 4];
+/// How many times over the blocks may fill the device. 0 stands for the fewest splits.
+const WAVES: [u64; 4] = [0, 1, 2, 4];
 
 /// Offers a tiling with a few numbers of splits.
 pub(super) fn offer(tiling: &Tiling, target: &Target, options: &mut Search<(Tiling, Config)>) {
@@ -32,10 +32,12 @@ pub(super) fn offer(tiling: &Tiling, target: &Target, options: &mut Search<(Tili
     for length in lengths.chunk_by(|a, b| a == b).map(|equal| equal[0]) {
         let splits = count.div_ceil(length * sharers);
         let blocks = split_blocks.saturating_mul(splits);
-        if let Some(reduction) = SplitK::packed_cost(gemm, splits, target).filter(|_| blocks <= MAX_COUNT) {
-            let config = Config { radices, blocks: blocks as u32, splits, split_tiles: (length * sharers) as u32 };
-            let cost = gemm.repacking.cost + reduction + Cost::of_us(work.wgrad_us(blocks, length, target));
-            options.offer(cost, (tiling.clone(), config));
+        let reduction =
+            if gemm.has_partials(splits) { SplitK::packed_cost(gemm, splits, target) } else { Some(Cost::default()) };
+        if let Some(reduction) = reduction.filter(|_| blocks <= MAX_COUNT) {
+            let us = work.wgrad_us(blocks, length, target);
+            let config = Config { radices, blocks: blocks as u32, splits, split_tiles: (length * sharers) as u32, us };
+            options.offer(gemm.repacking.cost + reduction + Cost::of_us(us), (tiling.clone(), config));
         }
     }
 }
@@ -46,13 +48,19 @@ pub(super) struct Config {
     blocks: u32,
     splits: u64,
     split_tiles: u32,
+    /// The main launch's estimate.
+    us: f64,
 }
 
 /// None if the partials are too large.
 pub(super) fn recipe(tiling @ Tiling { row, gemm, .. }: &Tiling, config: Config, target: &Target) -> Option<Recipe> {
     let [first, second, third] = tiling.order.map(|i| SPATIAL[i]);
-    let reducer = SplitK::packed(gemm, [OUTER, first, second, third, CHANNEL], config.splits, target)?;
+    let (order, result) = ([OUTER, first, second, third, CHANNEL], &gemm.result);
+    let has_partials = gemm.has_partials(config.splits);
+    let reducer = if has_partials { Some(SplitK::packed(gemm, order, config.splits, target)?) } else { None };
     let params = Params {
+        result_strides: order
+            .map(|axis| if axis == OUTER { result.stride_across_groups(axis) } else { result.strides[axis] }),
         a_strides: a_strides(&gemm.a),
         gradient_strides: [gemm.b.strides[OUTER], gemm.b.stride_across_groups(CHANNEL)],
         map: tiling.map,
@@ -65,10 +73,12 @@ pub(super) fn recipe(tiling @ Tiling { row, gemm, .. }: &Tiling, config: Config,
         split_tiles: config.split_tiles,
         ..Params::zeroed()
     };
-    let launch = (&row.entry, Grid { shared_bytes: row.spec.shared_bytes(), ..Grid::of(config.blocks) });
-    let output_path = OutputPath::packed(gemm, Some(reducer));
+    let grid = Grid::of(config.blocks).in_one_wave(config.us);
+    let launch = (&row.entry, Grid { shared_bytes: row.spec.shared_bytes(), ..grid });
+    let output_path = OutputPath::packed(gemm, reducer);
     Some(gemm::recipe(Algorithm::Direct, &tiling.to_string(), gemm, output_path, launch, move |_, run| {
-        let [a, gradient] = [run.a, run.b].map(Global::new);
-        Ok(Params { a, gradient, partials: run.destination.epilogue.output.cast(), ..params })
+        let ([a, gradient], epilogue) = ([run.a, run.b].map(Global::new), run.destination.epilogue);
+        let partials = if has_partials { epilogue.output.cast() } else { Global::new(0) };
+        Ok(Params { a, gradient, partials, epilogue, ..params })
     }))
 }

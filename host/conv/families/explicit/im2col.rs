@@ -1,12 +1,15 @@
 //! The launch that copies windows into the rows of a matrix.
 
-use warpweft_kernels::ops::conv::im2col::{self as kernel, Params, THREAD_ROWS};
+use warpweft_kernels::ops::conv::im2col::{self as kernel, Params};
 use warpweft_kernels::table::im2col::ROWS;
 
 use super::window_matrix::WindowMatrix;
 use crate::Layout;
 use crate::conv::families::prelude::*;
 use crate::conv::families::wrapper::Transfer;
+
+/// A thread copies several rows to find its columns' taps only once, but no more than this.
+const MAX_THREAD_ROWS: u64 = 8;
 
 /// The launch, and the matrix, which has so many `columns`. None if a count passes 32 bits.
 ///
@@ -17,6 +20,8 @@ pub(super) fn transfer(windows: &WindowMatrix, columns: u64, target: &Target) ->
     let rows = SPATIAL.into_iter().try_fold(sizes[OUTER], |rows, axis| rows.checked_mul(sizes[axis]))?;
     let vectors = columns.div_ceil(VECTOR_BYTES / size);
     let bytes = rows.checked_mul(vectors)?.checked_mul(VECTOR_BYTES).filter(|&bytes| bytes <= 2 * MAX_COUNT)?;
+    let entry = entry_for(ROWS, |&bytes| bytes as u64 == size);
+    let wave = u64::from(target.multiprocessors * entry.resident_blocks * entry.threads);
     // The outputs that an input pixel reaches lie ever earlier with each tap.
     let signed = |pixels: u64| if is_mirrored { pixels.wrapping_neg() } else { pixels } as u32;
     let params = Params {
@@ -35,6 +40,7 @@ pub(super) fn transfer(windows: &WindowMatrix, columns: u64, target: &Target) ->
         vectors: divisor(vectors),
         rows: rows as u32,
         columns: windows.columns() as u32,
+        thread_rows: (rows * vectors).div_ceil(wave).min(MAX_THREAD_ROWS) as u32,
         ..Params::zeroed()
     };
 
@@ -44,8 +50,7 @@ pub(super) fn transfer(windows: &WindowMatrix, columns: u64, target: &Target) ->
     let memory_us = (read + bytes as f64) / (fit.memory_share * target.bytes_per_us);
     let issue_us = (bytes / size) as f64 / (fit.elements_per_cycle * target.device_cycles_per_us());
     let us = fit.launch_us + soft_max(4.0, [memory_us, issue_us]);
-    let entry = entry_for(ROWS, |&bytes| bytes as u64 == size);
-    let threads = params.rows.div_ceil(THREAD_ROWS) * params.vectors.get();
+    let threads = params.rows.div_ceil(params.thread_rows) * params.vectors.get();
     let at =
         move |[input, matrix]: [u64; 2], _| Params { input: Global::new(input), matrix: Global::new(matrix), ..params };
     let transfer = Transfer::new(entry, threads, operand, Cost { us, bytes }, at);

@@ -5,6 +5,9 @@
 //! neither fault, at the cost of a pass over memory: [`im2col`] copies one that the GEMM reads, and [`col2im`]
 //! adds up one that it writes. Where a tensor already is the matrix, as when one window covers it, neither runs.
 //!
+//! A channels-first filter is such a matrix, whereas an implicit GEMM has to copy it. With fewer windows than output
+//! channels, that copy is the larger one.
+//!
 //! | Module | Job |
 //! |---|---|
 //! | [`lowering`] | Which windows are the rows |
@@ -43,15 +46,17 @@ pub(super) fn search(request @ &Request { problem, target, .. }: &Request, searc
     let padding_factor = |axis: &Axis| (axis.input as f64 / (axis.output as f64 * axis.stride as f64)).max(1.0);
     let is_mostly_padding = problem.ordinary_pass() == Pass::Data
         && problem.axes.iter().map(padding_factor).product::<f64>() >= MIN_PADDING_FACTOR;
-    let lowers_input =
-        is_dot_product || (outputs > 1 && (inputs <= MAX_THIN_CHANNELS || is_mostly_padding || has_one_window));
+    let is_thin = inputs <= MAX_THIN_CHANNELS || is_mostly_padding || has_one_window;
+    let windows = problem.output.elements() / problem.output.sizes[CHANNEL].max(1);
+    let spares_filter = problem.filter.used_stride(CHANNEL) > 1 && windows <= outputs;
+    let lowers_input = is_dot_product || (outputs > 1 && (is_thin || spares_filter));
     let lowers_output = outputs <= MAX_THIN_CHANNELS && outputs < inputs;
     decline_unless!(lowers_input || lowers_output, "a group has over {MAX_THIN_CHANNELS} channels on each side");
     request.gemm()?;
 
     let lowerings = [
         lowers_input.then(|| Lowering::of_input(problem)),
-        lowers_input.then(|| Lowering::in_segments(problem)).flatten(),
+        (lowers_input && is_thin).then(|| Lowering::in_segments(problem)).flatten(),
         lowers_output.then(|| Lowering::of_output(problem, 1)).flatten(),
         lowers_output.then(|| Lowering::of_output(problem, 3)).flatten(),
     ];

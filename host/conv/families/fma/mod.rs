@@ -33,7 +33,7 @@ pub(super) fn search(request @ &Request { problem, target, .. }: &Request, searc
     let fewest_splits =
         rows.clone().map(|(row, _)| k_tiles(&row.spec)).map(|[all, most]| all.div_ceil(most)).min().unwrap_or(1);
     let mut tilings = search.draft();
-    if has_partials(gemm, fewest_splits) && SplitK::packed_cost(gemm, fewest_splits, target).is_none() {
+    if gemm.has_partials(fewest_splits) && SplitK::packed_cost(gemm, fewest_splits, target).is_none() {
         let partials = fewest_splits as f64 * problem.operands()[2].elements() as f64;
         search.ask_for_slices(partials * sum_type(problem.dtype).size() as f64, floor_us);
     }
@@ -44,14 +44,14 @@ pub(super) fn search(request @ &Request { problem, target, .. }: &Request, searc
             let tiles = tiles.checked_mul(splits).filter(|&tiles| tiles <= MAX_COUNT)? as u32;
             let k_tiles = (gathering.mean_k / splits as f64 / f64::from(row.spec.k_tile)).ceil();
             let reduction =
-                if has_partials(gemm, splits) { SplitK::packed_cost(gemm, splits, target)? } else { Cost::default() };
+                if gemm.has_partials(splits) { SplitK::packed_cost(gemm, splits, target)? } else { Cost::default() };
             Some(reduction + Cost::of_us(estimate_us((&row.spec, rate), gemm, [tiles, resident], k_tiles, target)))
         };
         for splits in split_counts(k_tiles(&row.spec), tiles, target.multiprocessors.into(), resident.into()) {
-            cost(splits).inspect(|&cost| tilings.offer(cost, (row, splits)));
+            cost(splits).inspect(|&cost| tilings.offer(cost, (row, splits, cost.us)));
         }
     }
-    let is_built = search.adopt(tilings, |(row, splits)| recipe(row, gemm, &gathering, splits, target));
+    let is_built = search.adopt(tilings, |(row, splits, us)| recipe(row, gemm, &gathering, (splits, us), target));
     decline_unless!(is_built, "its tiles or splits pass its 32-bit counts, or the result's taps have three strides");
     Ok(())
 }
@@ -60,7 +60,7 @@ fn recipe(
     row: &'static Row<Shape>,
     gemm: &Arc<Gemm>,
     gathering: &Gathering,
-    splits: u64,
+    (splits, estimated_us): (u64, f64),
     target: &Target,
 ) -> Option<Recipe> {
     let (tile, is_wgrad) = (row.spec.tile, gemm.pass == Pass::Filter);
@@ -68,7 +68,7 @@ fn recipe(
     let split_length = gathering.max_k.div_ceil(splits).next_multiple_of(row.spec.k_tile.into());
     let schedule = schedule(gemm, gathering, tile, target.multiprocessors * resident, [splits, split_length])?;
 
-    let has_partials = has_partials(gemm, splits);
+    let has_partials = gemm.has_partials(splits);
     let by_channels = match gemm.pass {
         Pass::Filter => gemm.with_taps_in_channels().is_none(),
         _ => gemm.result.is_channels_last(),
@@ -107,18 +107,14 @@ fn recipe(
         split_stride: if has_partials { (gemm.result.elements() * gemm.groups) as u32 } else { 0 },
         ..Params::zeroed()
     };
-    let launch = (&row.entry, Grid { shared_bytes: shared_bytes(&row.spec), ..Grid::of(schedule.tiles) });
+    let grid = Grid::of(schedule.tiles).in_one_wave(estimated_us);
+    let launch = (&row.entry, Grid { shared_bytes: shared_bytes(&row.spec), ..grid });
     let output_path = OutputPath::packed(gemm, split_k);
     Some(gemm::recipe(Algorithm::ImplicitGemm, row.entry.name, gemm, output_path, launch, move |_, run| {
         let mut params = Params { a: Global::new(run.a), b: Global::new(run.b), ..params };
         (params.destination.epilogue, params.destination.plain) = (run.destination.epilogue, run.destination.plain);
         Ok(params)
     }))
-}
-
-/// Whether the accumulators go through the workspace. The kernel writes only its operands' type.
-fn has_partials(gemm: &Gemm, splits: u64) -> bool {
-    splits > 1 || gemm.result_dtype != gemm.dtype
 }
 
 /// Whether a filter's columns lie closer together than its taps and its channels.

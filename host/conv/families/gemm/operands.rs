@@ -268,8 +268,13 @@ impl Gemm {
     }
 
     /// Whether it is a wgrad whose channels are not contiguous, as in a channels-first one of several taps.
-    pub(super) fn has_taps_closest(&self) -> bool {
+    pub fn has_taps_closest(&self) -> bool {
         self.pass == Pass::Filter && self.result.strides[CHANNEL] > 1
+    }
+
+    /// Whether the accumulators of so many `splits` go through the workspace. A kernel writes only its operands' type.
+    pub fn has_partials(&self, splits: u64) -> bool {
+        splits > 1 || self.result_dtype != self.dtype
     }
 
     /// The phases that the GEMM computes.

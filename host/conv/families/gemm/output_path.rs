@@ -35,16 +35,26 @@ impl OutputPath {
     /// has splits.
     pub fn new(gemm: &Gemm, line: u64, tile_rows: u32, splits: u32, target: &Target) -> Option<Self> {
         let straight = destination(gemm, line, tile_rows)?;
-        let widens = gemm.result.element_bytes != gemm.a.element_bytes;
         let (then, destination) = if gemm.is_interleaved {
             let (interleave, matrix) = Interleave::new(gemm, &straight, target).filter(|_| splits == 1)?;
             (Then::Interleave(interleave), matrix)
-        } else if splits > 1 || widens || gemm.has_taps_closest() {
+        } else if gemm.has_partials(splits.into()) || gemm.has_taps_closest() {
             (Then::Reduce(SplitK::fragments(gemm, straight, splits, target)?), straight)
         } else {
             (Then::Nothing, straight)
         };
         Some(Self { destination, dtype: gemm.result_dtype, then })
+    }
+
+    /// For a kernel as in [`Self::new`] that reduces its splits by itself. None if the result needs a second launch anyway.
+    pub fn straight(gemm: &Gemm, line: u64, tile_rows: u32) -> Option<Self> {
+        let destination = destination(gemm, line, tile_rows).filter(|_| Self::can_be_straight(gemm))?;
+        Some(Self { destination, dtype: gemm.result_dtype, then: Then::Nothing })
+    }
+
+    /// Whether the GEMM has a [straight](Self::straight) path.
+    pub fn can_be_straight(gemm: &Gemm) -> bool {
+        !gemm.is_interleaved && !gemm.has_partials(1)
     }
 
     /// The path of one split in the smallest tiles, from which every tiling's cost takes only a few operations to find.
@@ -148,7 +158,7 @@ impl fmt::Display for OutputPath {
 }
 
 /// What a cost model needs of an [`OutputPath`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(in crate::conv) struct OutputCost {
     /// Whether the main launch writes partials.
     pub is_split: bool,

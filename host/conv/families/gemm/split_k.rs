@@ -151,7 +151,8 @@ impl SplitK {
         let epilogue = operands.epilogue(self.dtype);
         match self.params {
             Params::Fragments(mut params) => {
-                (params.destination.epilogue, params.partials) = (epilogue, self.partials(address));
+                (params.destination.epilogue, params.destination.plain) = (epilogue, operands.is_plain().into());
+                params.partials = self.partials(address);
                 // SAFETY: the caller's contract.
                 unsafe { queue.launch(self.entry, grid, &params) }
             }

@@ -42,10 +42,13 @@ pub(super) fn configure(trial: &Trial, visit: &mut dyn FnMut(Cost, Config)) -> O
 
     let k_blocks = (gradient.pixels / (2 * vector)).div_ceil(k_warps);
     let work = Work { blocks, resident, schedule, warp_tiles: warp_tiles.div_ceil(sharing_blocks) * k_warps, k_blocks };
-    let cost = SplitK::packed_cost(gemm, schedule.blocks * k_warps, target)?
-        + Cost::of_us(cost::wgrad_us(trial, &work, &halos));
+    let reduction = SplitK::packed_cost(gemm, schedule.blocks * k_warps, target)?;
+    let us = cost::wgrad_us(trial, &work, &halos);
     let warp_tile_radices = [row_tiles, column_tiles, tiling.merged_groups];
-    visit(cost, Config { halos, bounds, block_radices, warp_tile_radices, k_warps, schedule });
+    visit(
+        reduction + Cost::of_us(us),
+        Config { halos, bounds, block_radices, warp_tile_radices, k_warps, schedule, us },
+    );
     Some(())
 }
 
@@ -59,6 +62,8 @@ pub(super) struct Config {
     warp_tile_radices: [u64; 3],
     k_warps: u64,
     schedule: Schedule,
+    /// The main launch's estimate.
+    us: f64,
 }
 
 pub(super) fn recipe(&Trial { entry, gemm, tiling, target, .. }: &Trial, config: Config) -> Option<Recipe> {
@@ -77,7 +82,7 @@ pub(super) fn recipe(&Trial { entry, gemm, tiling, target, .. }: &Trial, config:
         ..Params::zeroed()
     };
     let blocks = block_radices.iter().product::<u64>() * schedule.blocks;
-    let grid = Grid { shared_bytes: bounds[2] as u32, ..Grid::of(blocks as u32) };
+    let grid = Grid { shared_bytes: bounds[2] as u32, ..Grid::of(blocks as u32).in_one_wave(config.us) };
     let (description, output_path) = (format!("{}: {tiling}", entry.name), OutputPath::packed(gemm, Some(reducer)));
     Some(gemm::recipe(Algorithm::Direct, &description, gemm, output_path, (entry, grid), move |_, run| {
         let mut params = Params { partials: run.destination.epilogue.output.cast(), ..params };

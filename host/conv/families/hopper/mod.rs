@@ -15,7 +15,7 @@ use self::cost::{Profile, Work};
 use self::lowering::Lowering;
 use self::shared_memory::BTiles;
 use self::tiling::{Tiling, ping_pong_choices};
-use crate::conv::families::gemm::{self, OutputPath};
+use crate::conv::families::gemm::{self, OutputCost, OutputPath};
 use crate::conv::families::prelude::*;
 
 /// The kernels and lowerings whose tilings a quick search estimates, at most.
@@ -64,10 +64,11 @@ fn search_gemm(gemm: &Gemm, arithmetic: Arithmetic, target: &Target, search: &mu
         OPTIMISM,
         |tilings, (&(lowering, ref profile, ref simplest), row, is_ping_pong)| {
             Tiling::each(row, is_ping_pong, lowering, target, |tiling| {
-                let Some(output_path) = simplest.output_cost(&lowering.gemm, tiling.tile_rows, tiling.splits, target)
-                else {
-                    return;
+                let output_path = match tiling.is_in_clusters {
+                    true => Some(OutputCost::default()),
+                    false => simplest.output_cost(&lowering.gemm, tiling.tile_rows, tiling.splits, target),
                 };
+                let Some(output_path) = output_path else { return };
                 let main = Cost::of_us(Work { tiling, lowering, profile, output_path, target }.estimate_us());
                 tilings.offer(lowering.gemm.repacking.cost + main + output_path.cost, (lowering, *tiling));
             });
@@ -82,9 +83,13 @@ fn search_gemm(gemm: &Gemm, arithmetic: Arithmetic, target: &Target, search: &mu
 }
 
 fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe> {
-    let output_path = OutputPath::new(&lowering.gemm, lowering.row_line(), tiling.tile_rows, tiling.splits, target)?;
+    let output_path = match tiling.is_in_clusters {
+        true => OutputPath::straight(&lowering.gemm, lowering.row_line(), tiling.tile_rows),
+        false => OutputPath::new(&lowering.gemm, lowering.row_line(), tiling.tile_rows, tiling.splits, target),
+    }?;
     let layout = tiling.bytes.layout(tiling.stages, tiling.b_tiles, tiling.is_ping_pong, lowering);
     let params = Params {
+        clusters: tiling.clusters(),
         window: lowering.gemm.window(),
         operands: Operands {
             copy_bytes: tiling.bytes.copy_bytes,
@@ -105,7 +110,8 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
         1 => tiling.to_string(),
         taps => format!("{tiling}, {taps} taps per A tile"),
     };
-    let launch = (&tiling.row.entry, Grid { shared_bytes: layout.bytes, ..Grid::of(tiling.blocks) });
+    let grid = Grid { cluster: params.clusters.splits.get(), shared_bytes: layout.bytes, ..Grid::of(tiling.blocks) };
+    let launch = (&tiling.row.entry, grid);
     Some(gemm::recipe(Algorithm::ImplicitGemm, &description, &lowering.gemm, output_path, launch, move |queue, run| {
         Ok(Params {
             a: queue.tensor_map(&maps[0], run.a)?,

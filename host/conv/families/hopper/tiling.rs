@@ -2,16 +2,20 @@
 
 use arrayvec::ArrayVec;
 use warpweft_kernels::gemm::scheduler::Schedule;
+use warpweft_kernels::gemm::split_k::cluster::{self, Clusters};
 use warpweft_kernels::ops::conv::hopper::Spec;
 use warpweft_kernels::table::Row;
 
 use super::lowering::{Counts, Lowering};
 use super::shared_memory::{BTiles, TileBytes};
-use crate::conv::families::gemm::schedule_of;
+use crate::conv::families::distinct;
+use crate::conv::families::gemm::{OutputPath, schedule_of};
 use crate::conv::families::prelude::*;
 
 /// A split of fewer k-tiles is not worth its partials.
 pub(super) const MIN_SPLIT_K_TILES: u32 = 4;
+/// The same, where a cluster reduces them.
+const MIN_CLUSTER_K_TILES: u32 = 2;
 /// Wgrad may have more tiles than multiprocessors, and still too few to share out evenly. Its splits may
 /// then fill up to so many waves.
 const MAX_WAVES: u32 = 6;
@@ -31,6 +35,8 @@ pub(super) struct Tiling {
     /// The phases of a tile that one block computes, and the blocks that its phases take.
     pub phases: [u32; 2],
     pub splits: u32,
+    /// Whether each tile has a cluster, which reduces its splits without a second launch.
+    pub is_in_clusters: bool,
     pub tiles: u32,
     pub blocks: u32,
 }
@@ -58,6 +64,31 @@ impl Tiling {
         for splits in whole.finer_splits(lowering, target.multiprocessors) {
             whole.with_splits(splits, lowering, target).inspect(&mut visit);
         }
+        let most = most_cluster_splits(&row.spec, whole.tiles / whole.splits, lowering, target);
+        for splits in distinct([most, most.min(4), most.min(2), most.min(1)].map(u64::from)) {
+            whole.in_clusters(splits as u32, lowering, target).inspect(&mut visit);
+        }
+    }
+
+    /// With a cluster of so many `splits` for each tile, unless one would be empty. A single split stands in for the
+    /// launch that stores a channels-first wgrad.
+    fn in_clusters(&self, splits: u32, lowering: &Lowering, target: &Target) -> Option<Self> {
+        let (gemm, a_tiles) = (&lowering.gemm, lowering.counts.phase_a_tiles);
+        let least = self.splits.max(if gemm.has_taps_closest() { 1 } else { 2 });
+        (splits >= least && self.phases[0] == 1).then_some(())?;
+        let splits = Some(a_tiles.div_ceil(a_tiles.div_ceil(splits))).filter(|&splits| splits >= least)?;
+        (self.tiles / self.splits <= target.resident_clusters(splits)).then_some(())?;
+        let room = self.bytes.layout(self.stages, self.b_tiles, self.is_ping_pong, lowering).barriers;
+        (self.tile_rows * self.row.spec.columns * size_of::<f32>() as u32 <= room).then_some(())?;
+        Some(Self { is_in_clusters: true, ..self.with_splits(splits, lowering, target)? })
+    }
+
+    /// The kernel's form of its clusters.
+    pub fn clusters(&self) -> Clusters {
+        match self.is_in_clusters {
+            true => Clusters { splits: Divisor::new(self.splits), count: self.tiles / self.splits },
+            false => Clusters::NONE,
+        }
     }
 
     /// The tiling with streamed B tiles, all phases together and the fewest splits.
@@ -77,6 +108,7 @@ impl Tiling {
             stages: bytes.stages(BTiles::Streamed, lowering, target)?,
             phases: [counts.phases, 1],
             splits: 0,
+            is_in_clusters: false,
             tiles: 0,
             blocks: 0,
         };
@@ -165,6 +197,16 @@ impl Tiling {
     }
 }
 
+/// The most splits with which a cluster for each of so many `tiles` runs at once, or 0 if clusters cannot be used.
+pub(super) fn most_cluster_splits(spec: &Spec, tiles: u32, lowering: &Lowering, target: &Target) -> u32 {
+    if !spec.has_clusters || !OutputPath::can_be_straight(&lowering.gemm) {
+        return 0;
+    }
+    let most = cluster::MAX_SPLITS.min(lowering.counts.phase_k_tiles.div_ceil(MIN_CLUSTER_K_TILES));
+    let most = most.min(target.multiprocessors / tiles);
+    (1..=most).rev().find(|&splits| tiles <= target.resident_clusters(splits)).unwrap_or(0)
+}
+
 /// Cooperative (false) and ping-pong (true). 3xTF32's consumers already alternate within each k-tile.
 pub(super) fn ping_pong_choices(spec: &Spec) -> &'static [bool] {
     if spec.arithmetic == Arithmetic::Tf32x3 { &[false] } else { &[false, true] }
@@ -182,6 +224,9 @@ impl fmt::Display for Tiling {
         write!(f, "{}: {tile_rows}x{} tiles, {sharing}, {stages} stages", entry.name, spec.columns)?;
         if self.b_tiles == BTiles::Resident {
             f.write_str(", filter resident")?;
+        }
+        if self.is_in_clusters {
+            write!(f, ", {} {} in a cluster", self.splits, if self.splits == 1 { "split" } else { "splits" })?;
         }
         match self.phases {
             [1, 1] => Ok(()),

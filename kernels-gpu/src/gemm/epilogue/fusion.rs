@@ -93,24 +93,6 @@ impl Epilogue {
     pub unsafe fn finish_as<R: Real>(&self, code: u32, acc: R, place: Place) {
         with_summed_element!(R, code, T => self.finish::<T>(bytemuck::cast(acc), place));
     }
-
-    /// Stores each finished result that has a `place`, as `narrow` rounds it.
-    ///
-    /// # Safety
-    ///
-    /// The output holds `T`, each place is in bounds, and no other thread stores it.
-    pub unsafe fn scatter<T: Element, const N: usize>(
-        &self,
-        results: [T::Acc; N],
-        place: impl Fn(usize) -> Option<Place>,
-        narrow: impl Fn(T::Acc) -> T,
-    ) {
-        for i in 0..N {
-            let place = place(i);
-            let to = self.output.cast::<T>().offset(place.map_or(0, |place| place.offset));
-            to.store_if(place.is_some(), narrow(results[i]));
-        }
-    }
 }
 
 /// Reads `V` neighbouring elements that need only an element's alignment, as a bias does: in one access if they happen

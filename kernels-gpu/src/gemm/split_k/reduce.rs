@@ -33,6 +33,17 @@ impl Splits {
         acc
     }
 
+    /// [`Self::sum`] of a lane's accumulators in `N / 4` fragments, which `load` reads given a split and a fragment.
+    pub fn sum_fragments<const N: usize, const BATCH: usize>(self, load: impl Fn(u32, u32) -> [f32; 4]) -> [f32; N] {
+        self.sum::<f32, N, BATCH>(|split| {
+            let mut acc = [0.0; N];
+            for i in 0..N / 4 {
+                acc[4 * i..][..4].copy_from_slice(&load(split, i as u32));
+            }
+            acc
+        })
+    }
+
     /// [`Self::sum`] of one element over any number of splits, in two levels: one running f32 sum would lose too much.
     pub fn long_sum<R: Real, const BATCH: usize>(mut self, load: impl Fn(u32) -> R) -> R {
         const CHAIN_SPLITS: u32 = 1024;

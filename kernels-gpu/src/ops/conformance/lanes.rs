@@ -86,7 +86,8 @@ impl Kernel for Floats {
 
 /// Three warpgroups in clusters of two, which may overlap the kernel before. The second and third take the first's
 /// registers, and each of their warps elects a lane to arrive in the other block, over three phases. The first then
-/// reports its input, its block's rank, and how many lanes were elected. Takes 16 bytes of shared memory.
+/// reports its input, the rank that the other block left in its shared memory, and how many lanes were elected.
+/// Takes 16 bytes of shared memory.
 pub struct Handoff;
 
 impl Kernel for Handoff {
@@ -98,7 +99,7 @@ impl Kernel for Handoff {
         let (barrier, elected, rank) = (Mbarrier(Shared::base()), Shared::base() + 8, cluster::block_rank());
         if thread_idx_x() == 0 {
             barrier.init(2 * WARPGROUP / warp::LANES + 1);
-            elected.store(0u32);
+            elected.store([0, rank]);
             mbarrier::fence_init();
         }
         cluster::sync_cluster();
@@ -115,7 +116,8 @@ impl Kernel for Handoff {
             }
             p.input.offset(grid_thread()).prefetch();
             let [value] = p.record();
-            p.report([value, rank, elected.load()]);
+            p.report([value, cluster::load_from_block(rank ^ 1, elected + 4), elected.load()]);
+            cluster::sync_cluster_relaxed();
         } else {
             thread::grow_registers::<232>();
             for _ in 0..PHASES {

@@ -50,12 +50,14 @@ impl<R: Real> Kernel for Col2im<R> {
     type Params = Params;
     type Spec = usize;
     const SPEC: usize = size_of::<R>();
+    const PDL: bool = true;
     const THREADS: u32 = 256;
     const RESIDENT_BLOCKS: u32 = 4;
 
     unsafe fn run(p: Arguments<'_, Params>) {
         // Backwards, as what the GEMM wrote last is still in L2.
         let element = (thread::grid_dim_x() - 1 - thread::block_idx_x()) * Self::THREADS + thread::thread_idx_x();
+        thread::launch_dependents();
         if element >= p.elements {
             return;
         }
@@ -81,6 +83,7 @@ impl<R: Real> Kernel for Col2im<R> {
             }
         }
 
+        thread::wait_for_predecessor();
         if !p.epilogue.residual.is_null() {
             with_summed_element!(R, p.dtype, T => p.epilogue.residual.cast::<T>().offset(offset).prefetch());
         }

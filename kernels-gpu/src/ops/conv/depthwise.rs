@@ -55,8 +55,8 @@ impl Spec {
         self.filter_tiles > 0
     }
 
-    /// Rounding to bf16 takes several instructions before `sm_80`. Only the stand-ins and the two-level kernels spend
-    /// those, and wgrad leaves rounding to the next launch.
+    /// Rounding to bf16 takes several instructions before `sm_80`. Only the stand-ins, the two-level kernels and wgrad,
+    /// which rounds few results, spend those.
     const fn tier(&self) -> Tier {
         if matches!(self.dtype, DType::Bf16) && !self.is_wgrad() && !self.is_two_level && !self.is_stand_in {
             Tier::Sm80

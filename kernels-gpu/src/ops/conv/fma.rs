@@ -76,10 +76,11 @@ impl<C: Config> Kernel for Conv<C> {
     const TIER: Tier = C::TIER;
     const THREADS: u32 = C::SHAPE.thread_count();
     const RESIDENT_BLOCKS: u32 = resident_blocks(&C::SHAPE);
-    // No PDL: blocks that start beside the last kernel's are placed unevenly, and this grid is often a single wave.
+    const PDL: bool = true;
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let loader = GatherLoader::<C>::new(&p);
+        thread::launch_dependents_and_wait();
         let acc = C::mainloop(&loader);
         epilogue::store::<C>(&acc, &p, &tile::<C>(&p));
     }

@@ -30,6 +30,7 @@ use crate::gemm::mainloop::wgmma::tf32x3::Tf32x3A;
 use crate::gemm::mainloop::wgmma::{
     self, Cursor, Loader, ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS, is_tf32x3, row_elements,
 };
+use crate::gemm::split_k::{FRAGMENT_ROWS, cluster::Clusters};
 use crate::instr::mma::{Format, Operand};
 use crate::instr::tma::TensorMapRef;
 use crate::instr::wgmma::{WARPGROUP, Width};
@@ -37,6 +38,8 @@ use crate::prelude::*;
 
 /// The first consumer's named barrier for its epilogue. 0 is the block's, and 1 to 3 pass the consumers' turns.
 const FIRST_TEAM_BARRIER: u32 = 8;
+/// The named barrier at which a tile's consumers learn that none of them reads k-tiles any more.
+const MAINLOOP_END_BARRIER: u32 = 7;
 
 /// What the planner knows of a [`Hopper`] kernel.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +56,8 @@ pub struct Spec {
     pub consumers: u32,
     /// Whether they have registers to load a residual into before the mainloop ends.
     pub prefetches: bool,
+    /// Whether it can reduce splits in [`Clusters`]. Three consumers have no registers to spare for that.
+    pub has_clusters: bool,
 }
 
 /// The kernel whose `CONSUMERS` warpgroups each accumulate `ROW_BLOCKS` × 64 rows by `W` columns.
@@ -68,6 +73,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Kernel fo
         consumer_rows: ROW_BLOCKS as u32 * WGMMA_ROWS,
         consumers: CONSUMERS,
         prefetches: TileAccumulators::<M, W, ROW_BLOCKS, CONSUMERS>::PREFETCH_REGISTERS > 0,
+        has_clusters: CONSUMERS == 2 && ROW_BLOCKS.is_power_of_two(),
     };
     const TIER: Tier = Tier::Sm90a;
     const PDL: bool = true;
@@ -93,8 +99,12 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
         let mut turns = Turns::<CONSUMERS>::new(&p.layout, warp);
         let first_row = turns.above() * Self::SPEC.consumer_rows;
         let (mut queue, mut a_tiles_before) = (WorkQueue::new(p, W::COLUMNS), 0);
+        let is_in_cluster = Self::SPEC.has_clusters && p.clusters.reduce_splits();
 
         while let Some(work) = queue.take() {
+            if a_tiles_before == 0 {
+                thread::wait_for_predecessor();
+            }
             if turns.is_mine() {
                 let mut store =
                     Store::<M::Element, _>::new(&p.destination, team, work.tile.row + first_row, work.tile.column);
@@ -104,7 +114,17 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
                 let multiply =
                     |a_tiles| Self::multiply(p, &work, &mut mainloop, (a_tiles, &mut k_tiles), [first_row, warp]);
                 Self::in_turn(p, work.a_tiles, turns.current(queue.is_empty()), multiply, || store.prefetch());
-                store.run(&mainloop.finish::<CONSUMERS>(), &p.partials, work.tile.split);
+                let acc = mainloop.finish::<CONSUMERS>();
+                if is_in_cluster {
+                    thread::barrier_sync(MAINLOOP_END_BARRIER, p.tile_rows / Self::SPEC.consumer_rows * WARPGROUP);
+                    Clusters::share(&acc, first_row + team.warp * FRAGMENT_ROWS);
+                } else {
+                    store.run(&acc, &p.partials, work.tile.split);
+                }
+            }
+            if is_in_cluster {
+                let (shape, warps) = ([p.tile_rows, W::COLUMNS], CONSUMERS * WARPGROUP_WARPS);
+                return p.clusters.reduce::<M::Element>(&p.destination, &work.tile, shape, warps);
             }
             turns.advance();
             a_tiles_before += work.a_tiles;

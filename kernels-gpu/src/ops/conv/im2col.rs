@@ -5,9 +5,6 @@
 
 use crate::prelude::*;
 
-/// The rows that one thread copies.
-pub const THREAD_ROWS: u32 = 8;
-
 /// One spatial axis. Its pixels, with their padding, number under 2³¹.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -24,7 +21,7 @@ pub struct Axis {
     pub dilation: u32,
 }
 
-/// The argument of [`Im2col`]. The grid has a thread for each vector of every [`THREAD_ROWS`] rows, under 2³¹ in all.
+/// The argument of [`Im2col`]. The grid has a thread for each vector of every `thread_rows` rows, under 2³¹ in all.
 ///
 /// Arrays of three go along the width, height and depth. Columns go by *inner* channels, by taps and, outermost, by
 /// *outer* channels, so that they can follow a filter of either layout.
@@ -53,6 +50,10 @@ pub struct Params {
     pub rows: u32,
     /// The elements of a window, over all groups. Zeros fill the rest of a row's last vector.
     pub columns: u32,
+    /// The rows that one thread copies.
+    pub thread_rows: u32,
+    /// Fills the size up to the alignment.
+    pub unused: u32,
 }
 
 /// The kernel for elements of `T`'s size, which is its [`Kernel::Spec`]. `N` of them make a vector.
@@ -62,6 +63,7 @@ impl<T: Pod, const N: usize> Kernel for Im2col<T, N> {
     type Params = Params;
     type Spec = usize;
     const SPEC: usize = size_of::<T>();
+    const PDL: bool = true;
     const THREADS: u32 = 128;
     const RESIDENT_BLOCKS: u32 = 6;
 
@@ -69,7 +71,8 @@ impl<T: Pod, const N: usize> Kernel for Im2col<T, N> {
         let (batch, vector) = p.vectors.div_rem(thread::block_idx_x() * Self::THREADS + thread::thread_idx_x());
         let columns: [Point; N] = array::from_fn(|i| Point::of_column(&p, vector * N as u32 + i as u32));
 
-        for row in batch * THREAD_ROWS..p.rows.min((batch + 1) * THREAD_ROWS) {
+        thread::launch_dependents_and_wait();
+        for row in batch * p.thread_rows..p.rows.min((batch + 1) * p.thread_rows) {
             let (corner, mut values) = (Point::of_row(&p, row), [T::zeroed(); N]);
             for i in 0..N {
                 let mut exists = vector * (N as u32) + (i as u32) < p.columns;

@@ -83,6 +83,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CHAIN: u32> Hopper<M, W, 
         let first_row = turns.above() * Self::SPEC.rows;
         let (mut item, mut k_tiles_before) = (thread::block_idx_x(), 0);
 
+        thread::wait_for_predecessor();
         while item < p.tiles.items {
             let next = item + thread::grid_dim_x();
             if turns.is_mine() {
@@ -164,6 +165,7 @@ impl Loader for TileLoader<'_> {
 
     unsafe fn load(&self, mut cursor: Cursor, _: u32, _: u32) {
         let (p, [a, b], mut item) = (self.p, self.maps, thread::block_idx_x());
+        thread::wait_for_predecessor();
         let mut next = p.tiles.item(item);
         while item < p.tiles.items {
             // The shuffles tell ptxas that all lanes loaded the same. The next tile's load passes under these copies.

@@ -3,7 +3,8 @@
 mod rough;
 
 use warpweft_kernels::gemm::epilogue::destination::{Destination, Vectors};
-use warpweft_kernels::gemm::mainloop::wgmma::{ROW_BYTES, WGMMA_ROWS};
+use warpweft_kernels::gemm::mainloop::wgmma::{ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS};
+use warpweft_kernels::gemm::split_k::{FRAGMENT_ROWS, cluster::ITEM_COLUMNS};
 use warpweft_kernels::ops::conv::hopper::Spec;
 
 pub(super) use self::rough::floor_us;
@@ -118,6 +119,18 @@ impl Profile {
             if self.through_registers { 1.0 + fit.register_a_penalty[usize::from(is_ping_pong)] } else { 1.0 };
         mmas * lockstep * fragments * wgmma_cycles
     }
+
+    /// What a block takes to reduce and store its share of a tile, in a cluster of so many `splits`.
+    fn cluster_cycles(&self, spec: &Spec, tile_rows: u32, splits: u32) -> f64 {
+        let (fit, accumulators) = (self.fit, f64::from(tile_rows * spec.columns));
+        let items = (tile_rows / FRAGMENT_ROWS) * (spec.columns / ITEM_COLUMNS);
+        let rounds = f64::from(items.div_ceil(splits * spec.consumers * WARPGROUP_WARPS));
+        let (remote_share, has_pairs) = (1.0 - f64::from(splits).recip(), matches!(self.store, Store::VectorsAlongN));
+        fit.cluster_barrier_cycles
+            + accumulators * remote_share * size_of::<f32>() as f64 / fit.cluster_bytes_per_cycle
+            + rounds * fit.cluster_item_cycles[usize::from(!has_pairs)]
+            + accumulators / f64::from(splits) * self.gap * fit.cluster_gap_cycles
+    }
 }
 
 /// What a consumer takes to store one accumulator as a partial.
@@ -221,6 +234,9 @@ impl Work<'_> {
     fn store_cycles(&self) -> f64 {
         let fit = self.profile.fit;
         let (tiling, spec, gemm) = (self.tiling, &self.tiling.row.spec, &self.lowering.gemm);
+        if tiling.is_in_clusters {
+            return self.profile.cluster_cycles(spec, tiling.tile_rows, tiling.splits);
+        }
         let loads_ahead = spec.prefetches && matches!(self.store(), Store::VectorsAlongN | Store::VectorsAlongM);
         let (element_bytes, fusion_cycles) = match self.output_path.is_split {
             true => (size_of::<f32>() as f64, 0.0),

@@ -1,7 +1,7 @@
 //! Quicker forms of the model, which decide what is worth estimating.
 
 use super::*;
-use crate::conv::families::hopper::tiling::{MIN_SPLIT_K_TILES, may_be_resident};
+use crate::conv::families::hopper::tiling::{MIN_SPLIT_K_TILES, may_be_resident, most_cluster_splits};
 use warpweft_kernels::gemm::mainloop::wgmma::K_BLOCK_BYTES;
 
 /// A time that no tiling of a GEMM beats, if its tiles have from `narrowest` to `widest` columns.
@@ -76,6 +76,13 @@ impl Profile {
 
         let partial_us = PARTIAL_COST * tiles * rows * columns * size_of::<f32>() as f64 / target.bytes_per_us;
         let whole_us = if self.is_always_split { whole_us + reduce_us + partial_us } else { whole_us };
+        let whole_us = match most_cluster_splits(spec, (tiles * phases) as u32, lowering, target) {
+            0 => whole_us,
+            splits => {
+                let reduction = self.cluster_cycles(spec, tile_rows, splits);
+                whole_us.min(overall_us(tile / phases / f64::from(splits), reduction))
+            }
+        };
 
         // A long K is split however many tiles there are.
         let least = f64::from(counts.least_splits);

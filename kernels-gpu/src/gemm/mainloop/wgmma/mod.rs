@@ -88,7 +88,8 @@ pub trait Loader {
 /// # Safety
 ///
 /// Collective over a block of `CONSUMERS + 1` warpgroups, which has the shared memory of `layout`. Consumers release
-/// exactly the k-tiles that the loader loads.
+/// exactly the k-tiles that the loader loads. Both [wait for the kernel before](thread::wait_for_predecessor) ahead of
+/// their first access to global memory, which lets them work out their first tile while it ends.
 pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
     layout: &SharedLayout,
     loader: &impl Loader,
@@ -111,7 +112,7 @@ pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
     }
     warp::sync_warp();
     thread::sync_threads();
-    thread::launch_dependents_and_wait();
+    thread::launch_dependents();
 
     if warp < first_producer {
         if CONSUMERS == 2 {

@@ -1,4 +1,4 @@
-//! wgrad, as split-K: it writes partials, which the next launch reduces.
+//! wgrad, as split-K: it writes partials, which the next launch reduces. A single split is stored as the result.
 //!
 //! A block has a range of channels, a few filter tiles, and one split of the thread tiles, which its threads share out.
 //! In the end they reduce their accumulators, first within each warp and then in shared memory, in a fixed order.
@@ -6,6 +6,7 @@
 use super::thread_map::ThreadMap;
 use super::vectors::VectorArray;
 use super::{Spec, THREADS};
+use crate::gemm::epilogue::fusion::{Epilogue, Place};
 use crate::prelude::*;
 
 /// The argument of [`Wgrad`]. The grid has [`Spec::shared_bytes`].
@@ -20,8 +21,13 @@ pub struct Params {
     pub a: Global<u8>,
     /// The output's gradient.
     pub gradient: Global<u8>,
-    /// Split × input channel of a group × taps along the third, second and first axis × output channel.
+    /// Split × input channel of a group × taps along the third, second and first axis × output channel. It is null if
+    /// there is one split, which goes through the epilogue.
     pub partials: Global<f32>,
+    /// The result, which has the operands' type.
+    pub epilogue: Epilogue,
+    /// Its strides in elements: along output channels, the taps of each axis, and a group's input channels.
+    pub result_strides: [u64; 5],
     /// The input's strides in elements: along images, groups, and a group's channels.
     pub a_strides: [u64; 3],
     /// The gradient's strides in elements: along images and channels.
@@ -92,6 +98,7 @@ impl<T: Packed, const V: usize, const POSITIONS: usize, const TAPS: usize, const
         is_stand_in: false,
     };
     const TIER: Tier = Self::SPEC.tier();
+    const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = Self::SPEC.resident_blocks();
 
@@ -113,6 +120,7 @@ impl<T: Packed, const V: usize, const POSITIONS: usize, const TAPS: usize, const
         let operands = [p.a.cast::<T>().offset(a), p.gradient.cast::<T>().offset(gradient)];
         let mut tile = split * p.split_tiles + (thread::thread_idx_x() >> p.lane_bits);
         let end = if channel < p.channels { p.tiles.min((split + 1) * p.split_tiles) } else { 0 };
+        thread::launch_dependents_and_wait();
         while tile < end {
             Self::accumulate(&p, &block, operands, tile, &mut acc);
             tile += THREADS >> p.lane_bits;
@@ -175,7 +183,6 @@ impl<T: Packed, const V: usize, const POSITIONS: usize, const TAPS: usize, const
     unsafe fn reduce_and_store(p: &Params, block: &Block, mut acc: [[[f32; V]; TAPS]; ROWS]) {
         let staged = |index: u32, thread: u32| Shared::base() + (index * THREADS + thread) * size_of::<f32>() as u32;
         let taps = |i: usize| p.map.axes[i].window.taps;
-        let plane = (block.split * p.radices[4].get() + block.input) * taps(2) + block.plane;
         // Shifting the rows down keeps them in registers, with one copy of this code.
         for row in 0..ROWS.min((p.tap_remainders.get() * taps(1) - block.first_row) as usize) {
             let (own, mut bit) = (acc[0].as_flattened_mut(), 1 << p.lane_bits);
@@ -199,8 +206,7 @@ impl<T: Packed, const V: usize, const POSITIONS: usize, const TAPS: usize, const
                 }
                 let (tap, channel) = (first + tap * p.map.tap_spacing, block.first_channel + lane * V as u32 + c);
                 if tap < taps(0) && channel < p.channels {
-                    let tap = (plane * taps(1) + second) * taps(0) + tap;
-                    p.partials.offset((tap * p.channels + channel).into()).store(total);
+                    Self::store(p, block.split, [channel, tap, second, block.plane, block.input], total);
                 }
                 index += THREADS;
             }
@@ -209,5 +215,24 @@ impl<T: Packed, const V: usize, const POSITIONS: usize, const TAPS: usize, const
                 acc[later - 1] = acc[later];
             }
         }
+    }
+
+    /// Stores a `split`'s `total` for the weight that is `at` this index along each of [`Params::result_strides`].
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds, the weight exists, and no other thread stores it for this split.
+    unsafe fn store(p: &Params, split: u32, at: [u32; 5], total: f32) {
+        let (mut offset, mut index) = (0, split * p.radices[4].get() + at[4]);
+        if p.partials.is_null() {
+            for i in 0..5 {
+                offset += u64::from(at[i]) * p.result_strides[i];
+            }
+            return p.epilogue.finish::<T>(total, Place { offset, channel: at[0].into() });
+        }
+        for i in (0..3).rev() {
+            index = index * p.map.axes[i].window.taps + at[1 + i];
+        }
+        p.partials.offset((index * p.channels + at[0]).into()).store(total);
     }
 }

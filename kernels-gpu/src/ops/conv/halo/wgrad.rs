@@ -59,7 +59,7 @@ impl<M: Math, const MF: usize, const NF: usize> Kernel for Wgrad<M, MF, NF> {
     type Spec = Spec;
     const SPEC: Spec = Spec::Wgrad(Self::SHAPE);
     const TIER: Tier = M::MMA_TIER;
-    // No PDL: blocks that start beside the last kernel's are placed unevenly, and this grid is often a single wave.
+    const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = Self::SHAPE.resident_blocks(80);
 
@@ -75,6 +75,7 @@ impl<M: Math, const MF: usize, const NF: usize> Kernel for Wgrad<M, MF, NF> {
 
         fill_table(Shared::base(), gradient.pixels.get(), |position| p.tiles.window_offset(input, position));
         let (mut accumulators, mut tile) = (Accumulators::<M, MF, NF>::ZEROS, first_tile);
+        thread::launch_dependents_and_wait();
         while tile < p.tiles.count {
             let origin @ [x, y, z, image] = p.tiles.origin(tile);
             let origins = [p.tiles.halo_origin(origin), Origin { pixel: [x as i32, y as i32, z as i32], image }];

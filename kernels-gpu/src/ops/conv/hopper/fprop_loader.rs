@@ -2,7 +2,7 @@
 //!
 //! One lane issues the copies, but the whole warp runs the loops, so that ptxas keeps their state in uniform registers.
 
-use core::num::NonZeroU32;
+use core::{mem, num::NonZeroU32};
 
 use super::ConvLoader;
 use super::im2col::Im2colBox;
@@ -23,10 +23,13 @@ impl ConvLoader<'_> {
         let is_mn_major = p.operands.mn_major[0] != 0;
         let a_bytes = if is_mn_major { p.layout.a_slots.size() } else { p.operands.copy_bytes };
         // It drops to 0 once a resident filter has been loaded.
-        let mut b_bytes = p.layout.b_bytes;
+        let (mut b_bytes, mut is_first) = (p.layout.b_bytes, true);
 
         while let Some(work) = queue.take() {
             let mut at = TapIterator::new(p, &work, self.row_elements);
+            if mem::take(&mut is_first) {
+                thread::wait_for_predecessor();
+            }
             for _ in 0..work.a_tiles {
                 for shared_tap in 0..p.k_loop.k_tiles_per_a_tile {
                     cursor.stage.wait_empty();

@@ -2,7 +2,7 @@
 
 use crate::gemm::epilogue::destination::Destination;
 use crate::gemm::mainloop::wgmma::SharedLayout;
-use crate::gemm::{scheduler::Schedule, split_k::Partials};
+use crate::gemm::{scheduler::Schedule, split_k::Partials, split_k::cluster::Clusters};
 use crate::instr::tma::TensorMap;
 use crate::ops::conv::window::Window;
 use crate::prelude::*;
@@ -35,6 +35,9 @@ pub struct Params {
     pub destination: Destination,
     /// Where split-K partials go instead.
     pub partials: Partials,
+    /// The clusters that reduce the splits instead, if the kernel has any. With those, a block has one tile in one phase,
+    /// whose accumulators fit before the layout's barriers.
+    pub clusters: Clusters,
     /// The pixels and taps of each position.
     pub window: Window,
     /// What the maps hold.

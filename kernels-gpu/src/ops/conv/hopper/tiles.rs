@@ -37,7 +37,7 @@ pub(super) struct WorkQueue<'a> {
 impl<'a> WorkQueue<'a> {
     /// For tiles of so many `columns`.
     pub fn new(p: &'a Params, columns: u32) -> Self {
-        Self { p, columns, tiles: BlockTiles::all(p.blocks) }
+        Self { p, columns, tiles: BlockTiles::starting_at(p.clusters.first_tile(), p.blocks) }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,13 +2,15 @@
 //!
 //! A k-tile takes many copies, each with coordinates to compute, so the producer's warps share them round-robin.
 
+use core::mem;
+
 use super::ConvLoader;
 use super::im2col::Im2colBox;
 use super::params::Params;
 use super::tiles::{Work, WorkQueue};
 use crate::gemm::mainloop::wgmma::{Cursor, ROW_BYTES};
 use crate::gemm::scheduler::Tile;
-use crate::instr::{mbarrier::Mbarrier, shared::Shared, warp};
+use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
 use crate::tile::divisor::digits;
 
 impl ConvLoader<'_> {
@@ -20,12 +22,16 @@ impl ConvLoader<'_> {
     pub(super) unsafe fn load_wgrad(&self, mut cursor: Cursor, warp: u32, warps: u32) {
         let (p, operands, mut queue) = (self.p, &self.p.operands, WorkQueue::new(self.p, self.columns));
         let b_copies = if operands.mn_major[1] == 0 { 1 } else { self.columns.div_ceil(self.row_elements) };
+        let mut is_first = true;
 
         while let Some(Work { tile, first_a_tile, a_tiles, .. }) = queue.take() {
             let copy_of = |row: u32| operands.shared_taps.div_rem((tile.row_in_phase + row) / self.row_elements).0;
             let first_copy = copy_of(0);
             let a_copies = if operands.mn_major[0] == 0 { 1 } else { copy_of(p.tile_rows - 1) - first_copy + 1 };
             let bytes = if warp == 0 { a_copies * operands.copy_bytes + p.layout.b_bytes } else { 0 };
+            if mem::take(&mut is_first) {
+                thread::wait_for_predecessor();
+            }
 
             for index in first_a_tile..first_a_tile + a_tiles {
                 let start = KTileStart::new(p, index, self.row_elements);
