@@ -56,7 +56,7 @@ pub use warpweft_kernels::tile::element::DType;
 
 pub use self::conv::{
     BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, EpilogueKind, Layout, Operand,
-    Padding, Pass, PerAxis,
+    Padding, PaddingMode, Pass, PerAxis,
 };
 pub use self::device::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
 pub use self::device::{Device, arch::Arch, card::Card, stream::RawStream, stream::Stream};

@@ -260,6 +260,13 @@ impl<T> Search<T> {
         self
     }
 
+    /// Ends a search by putting each recipe inside another, whose other launches take so long and need no workspace.
+    pub fn wrap_offers(&mut self, others_us: f64, wrap: impl Fn(&T) -> T) {
+        for offer in self.fitting.offers.iter_mut().chain(&mut self.oversize.offers) {
+            *offer = Offer { cost: offer.cost + Cost::of_us(others_us), recipe: wrap(&offer.recipe) };
+        }
+    }
+
     /// Forgets the offers beyond the limit that are not worth a refusal.
     pub fn retain_oversize(&mut self, keep: impl Fn(&T) -> bool) {
         self.oversize.offers.retain(|offer| keep(&offer.recipe));

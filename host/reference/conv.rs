@@ -1,9 +1,11 @@
 //! Each pass of a convolution, one result at a time.
 
+mod padding;
 mod winograd;
 
 use std::collections::BTreeSet;
 
+use self::padding::Padding;
 use super::{Expected, Total};
 use crate::conv::Axis;
 use crate::error::require;
@@ -14,6 +16,8 @@ use crate::{Algorithm, Conv, Element, Operand, Pass, Precision, Result};
 pub struct Convolution<'a, T> {
     /// The input, the filter and the output of the ordinary convolution, or their gradients. The result is empty.
     tensors: [&'a [T]; 3],
+    /// The crop and any padding but zeros. The other fields then describe the convolution of what those leave.
+    padding: Option<Padding<T>>,
     /// Which of those is the result.
     result: Operand,
     /// Depth, height and width.
@@ -57,7 +61,7 @@ impl<'a, T: Element> Convolution<'a, T> {
     ///
     /// If the description is illegal, or an operand has the wrong length.
     pub fn new(conv: &Conv, pass: Pass, given: [&'a [T]; 2]) -> Result<Self> {
-        let (spatial, groups, transposed) = conv.ordinary_geometry()?;
+        let (mut axes, groups, transposed) = conv.ordinary_geometry()?;
         let (mut tensors, mut non_finite): ([&[T]; 3], [NonFinite; 2]) = Default::default();
         for (operand, values) in pass.operands().into_iter().zip(given) {
             let (shape, len) = (conv.shape_of(operand)?, values.len());
@@ -68,12 +72,12 @@ impl<'a, T: Element> Convolution<'a, T> {
                     NonFinite::of(values, &shape);
             }
         }
-        let mut axes = [Axis::UNIT; 3];
-        axes[3 - spatial.len()..].copy_from_slice(&spatial);
+        let padding = Padding::new(conv, &mut axes, tensors[Operand::Input as usize])?;
         let (filter, result) = (conv.shape_of(Operand::Filter)?, pass.operands()[2]);
         Ok(Self {
             non_finite,
             tensors,
+            padding,
             result: result.ordinary(transposed),
             axes,
             images: conv.shape_of(Operand::Input)?[0],
@@ -109,9 +113,32 @@ impl<'a, T: Element> Convolution<'a, T> {
     /// If there is no such result.
     pub fn at(&self, index: usize) -> Expected {
         assert!(index < self.len, "there is no result {index} among {}", self.len);
+        let indices = match &self.padding {
+            Some(padding) if self.result == Operand::Input => padding.copies(index),
+            _ => vec![index],
+        };
+        let mut total = Total::default();
+        indices.iter().for_each(|&index| self.add_terms(index, &mut total));
+        if self.is_winograd {
+            total.widen_for_winograd(indices.iter().map(|&index| self.tile_magnitude(index)).sum());
+        }
+        Expected::sum(T::DTYPE, self.precision, &total)
+    }
+
+    /// One of [`Self::tensors`], which for the input is the padded one.
+    fn tensor(&self, operand: Operand) -> &[T] {
+        match &self.padding {
+            Some(padding) if operand == Operand::Input => &padding.input,
+            _ => self.tensors[operand as usize],
+        }
+    }
+
+    /// Adds the terms of the result with this index, which in a data gradient is one of the padded input's.
+    fn add_terms(&self, index: usize, total: &mut Total) {
         let product = |size: fn(&Axis) -> u64| self.axes.iter().map(size).product::<u64>() as usize;
         let (inputs, taps, outputs) = (product(|a| a.input), product(|a| a.taps), product(|a| a.output));
-        let Self { groups, group_inputs: cs, group_outputs: ks, tensors: [input, filter, output], .. } = *self;
+        let Self { groups, group_inputs: cs, group_outputs: ks, tensors: [_, filter, output], .. } = *self;
+        let input = self.tensor(Operand::Input);
         let x = |n: usize, g: usize, c: usize, pixel: Option<usize>| {
             pixel.map(|p| input[((n * groups + g) * cs + c) * inputs + p].to_f64())
         };
@@ -120,7 +147,7 @@ impl<'a, T: Element> Convolution<'a, T> {
         let w = |g: usize, k: usize, c: usize, tap: usize| filter[((g * ks + k) * cs + c) * taps + tap].to_f64();
 
         // Kernels that multiply by zeros carry an infinity or a NaN to other groups and pixels of its image.
-        let (mut total, spreads) = (Total::default(), self.precision != Precision::Strict);
+        let spreads = self.precision != Precision::Strict;
         let split = |outer: usize, inner: usize| (outer / inner / groups, outer / inner % groups, outer % inner);
         match self.result {
             Operand::Output => {
@@ -149,10 +176,6 @@ impl<'a, T: Element> Convolution<'a, T> {
                 total.may_be_spoiled |= (0..2).any(|side| self.non_finite[side].channels.contains(&own[side]));
             }
         }
-        if self.is_winograd {
-            total.widen_for_winograd(self.tile_magnitude(index));
-        }
-        Expected::sum(T::DTYPE, self.precision, &total)
     }
 
     /// The input pixel that `tap` of the window of `output` meets, unless it is padding.
@@ -181,7 +204,7 @@ impl<'a, T: Element> Convolution<'a, T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Padding;
+    use crate::{Padding, PaddingMode};
 
     fn values(conv: &Conv, input: &[f64], filter: &[f64]) -> Vec<f64> {
         let reference = Convolution::new(conv, Pass::Forward, [input, filter]).unwrap();
@@ -197,6 +220,22 @@ mod tests {
         assert_eq!(values(&conv, &image, &[10.0, 1.0]), [14.0, 36.0]);
         let conv = Conv::new([1, 2, 3], [2, 1, 2]).groups(2).padding(Padding::Same);
         assert_eq!(values(&conv, &image, &[10.0, 1.0, 1.0, 10.0]), [12.0, 23.0, 30.0, 54.0, 65.0, 6.0]);
+    }
+
+    #[test]
+    fn padding_goes_around_what_the_crop_keeps() {
+        let conv = Conv::new([1, 1, 6], [1, 1, 1]).crop(2, 1).padding(Padding::asymmetric(2, 1));
+        for (mode, padded, gradient) in [
+            (PaddingMode::Zeros, [0, 0, 3, 4, 5, 0], [0, 0, 4, 8, 16, 0]),
+            (PaddingMode::Reflect, [5, 4, 3, 4, 5, 4], [0, 0, 4, 2 + 8 + 32, 1 + 16, 0]),
+            (PaddingMode::Replicate, [3, 3, 3, 4, 5, 5], [0, 0, 1 + 2 + 4, 8, 16 + 32, 0]),
+            (PaddingMode::Circular, [4, 5, 3, 4, 5, 3], [0, 0, 4 + 32, 1 + 8, 2 + 16, 0]),
+        ] {
+            let conv = conv.clone().padding_mode(mode);
+            assert_eq!(values(&conv, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], &[1.0]), padded.map(f64::from));
+            let of_input = Convolution::new(&conv, Pass::Data, [&[1.0, 2.0, 4.0, 8.0, 16.0, 32.0], &[1.0f64]]).unwrap();
+            assert_eq!(std::array::from_fn(|index| of_input.at(index).value()), gradient.map(f64::from));
+        }
     }
 
     #[test]

@@ -12,8 +12,8 @@ use warpweft_kernels::table::{self, Entry};
 use crate::problem::element::with_element;
 use crate::testing::on_both_back_ends;
 use crate::{
-    Activation, Buffer, Conv, ConvOperands, DType, Device, Element, Layout, Pass, Pattern, Precision, Sddmm, Storage,
-    Stream, Tier,
+    Activation, Buffer, Conv, ConvOperands, DType, Device, Element, Layout, PaddingMode, Pass, Pattern, Precision,
+    Sddmm, Storage, Stream, Tier,
 };
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
@@ -146,8 +146,9 @@ fn general_and_helpers(device: &Device) {
     let layers = [
         Conv::new([2, 16, 23, 21], [16, 8, 3, 3]).groups(2).stride(2),
         Conv::new([1, 256, 3, 3], [8, 256, 3, 3]).padding(1),
+        Conv::new([2, 8, 5, 7], [8, 8, 3, 3]).padding(1).padding_mode(PaddingMode::Reflect),
     ];
-    let helpers = ["block_diagonal", "channel_sum", "interleave", "repack", "split_k_reduce"];
+    let helpers = ["block_diagonal", "channel_sum", "interleave", "repack", "split_k_reduce", "unpad"];
     convolutions(device, &[&["conv_direct"], &helpers[..]].concat(), &layers);
 }
 

@@ -1,20 +1,36 @@
 //! Recipes for the general kernels, which take every legal problem.
 
+use warpweft_kernels::ops::border::Border;
 use warpweft_kernels::ops::conv::direct::{Axis, Params, Spec};
 use warpweft_kernels::table::{Row, conv_direct};
 
 use crate::conv::families::prelude::*;
+use crate::families::search::Effort;
+use crate::problem::constraints::Constraints;
 
-pub(super) fn search(&Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
+/// What refusals call the family.
+pub(in crate::conv) const NAME: &str = "conv_direct";
+
+pub(in crate::conv) fn search(&Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
     let (is_wgrad, mut rows) = (problem.pass == Pass::Filter, search.draft());
     for row in conv_direct::ROWS {
-        if (row.spec.is_wgrad, row.spec.dtype, row.spec.result) == (is_wgrad, problem.dtype, problem.result_dtype) {
+        let Spec { dtype, result, has_borders, .. } = row.spec;
+        if (row.spec.is_wgrad, has_borders) == (is_wgrad, problem.has_borders())
+            && (dtype, result) == (problem.dtype, problem.result_dtype)
+        {
             let us = if is_wgrad { wgrad_us(problem, target) } else { fprop_us(row, problem, target) };
             rows.offer(Cost::of_us(us), row);
         }
     }
     search.adopt(rows, |row| Some(recipe(row, problem)));
     Ok(())
+}
+
+/// The fastest of these recipes, for a problem that is not [widened](Problem::is_widened).
+pub(in crate::conv) fn fastest(problem: &Problem, target: &Target) -> Offer {
+    let mut offers = Search::new(Effort::Quick, Constraints::default());
+    let _never_declines = search(&Request::new(problem, target), &mut offers);
+    offers.into_offers().next().expect("the general kernel takes every problem")
 }
 
 fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
@@ -29,7 +45,8 @@ fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
         taps: WideDivisor::new(problem.axes[i].taps),
         stride: WideDivisor::new(problem.axes[i].stride),
         dilation: problem.axes[i].dilation,
-        padding_before: problem.axes[i].before,
+        // In fprop and wgrad, a border's origin says where the windows start.
+        padding_before: if problem.borders[i].is_some() && !is_dgrad { 0 } else { problem.axes[i].before },
         input_stride: input.used_stride(WIDTH + i),
         filter_stride: filter.used_stride(WIDTH + i),
         output_stride: output.used_stride(WIDTH + i),
@@ -44,6 +61,10 @@ fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
         group_outputs,
         pixels: output.sizes[OUTER] * output.sizes[WIDTH..].iter().product::<u64>(),
         is_dgrad: is_dgrad.into(),
+        borders: problem.borders.map(|border| {
+            border
+                .map_or(Border::none(), |it| it.for_kernel(if is_dgrad { it.first as i64 } else { it.first_window() }))
+        }),
         ..Params::zeroed()
     };
     let (radices, item_threads) = if problem.pass == Pass::Filter {
@@ -57,7 +78,7 @@ fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
         (params.items, params.channels_innermost) = (sets * params.pixels, channels_innermost.into());
         if input.span == 0 {
             // There is nothing to sum, however many taps there are.
-            params.group_inputs = 0;
+            (params.group_inputs, params.borders) = (0, [Border::none(); 3]);
             params.axes.iter_mut().for_each(|axis| axis.taps = WideDivisor::new(1));
         }
         ([if channels_innermost { sets } else { params.pixels }, group_sets], 1)

@@ -2,12 +2,13 @@
 
 mod ampere;
 mod depthwise;
-mod direct;
+pub(super) mod direct;
 mod explicit;
 mod fma;
 pub(super) mod gemm;
 mod halo;
 mod hopper;
+pub(super) mod padding;
 mod prelude;
 pub(crate) mod recipe;
 pub(super) mod winograd;
@@ -25,7 +26,7 @@ pub(super) const FAMILIES: &[Family] = &[
     Family { name: "winograd", algorithm: Algorithm::Winograd, search: winograd::search },
     Family { name: "im2col", algorithm: Algorithm::ImplicitGemm, search: explicit::search },
     Family { name: "conv_fma", algorithm: Algorithm::ImplicitGemm, search: fma::search },
-    Family { name: "conv_direct", algorithm: Algorithm::Direct, search: direct::search },
+    Family { name: direct::NAME, algorithm: Algorithm::Direct, search: direct::search },
 ];
 
 /// Searches the implicit GEMM of each tier, for a GEMM that is one launch of another recipe.

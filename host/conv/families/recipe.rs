@@ -43,6 +43,29 @@ impl Recipe {
         Self { algorithm, description, kernels, workspace_bytes, is_sliced, is_general, filter_transform, launches }
     }
 
+    /// A recipe that runs an `inner` one, and adds a `clause` to its description, `kernels`, and `bytes` of workspace.
+    ///
+    /// Only [`Self::enqueue`] calls `launches`, with the inner recipe. That reads the same filter, if it transforms one.
+    pub fn around(
+        inner: Arc<Self>,
+        clause: &str,
+        kernels: impl IntoIterator<Item = &'static Entry>,
+        bytes: u64,
+        launches: impl Fn(&Queue<'_>, &ConvOperands, &Self) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let Self { algorithm, workspace_bytes, is_sliced, is_general, filter_transform, .. } = *inner;
+        Self {
+            algorithm,
+            description: format!("{inner}{clause}"),
+            kernels: inner.kernels.iter().copied().chain(kernels).collect(),
+            workspace_bytes: workspace_bytes.saturating_add(bytes),
+            is_sliced,
+            is_general,
+            filter_transform,
+            launches: Box::new(move |queue, operands| launches(queue, operands, &inner)),
+        }
+    }
+
     /// Enqueues the launches.
     ///
     /// # Safety

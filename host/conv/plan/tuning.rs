@@ -30,12 +30,14 @@ impl Tunable for Problem {
         let epilogue = self.epilogue.map(|EpilogueKind { has_alpha, has_residual, has_bias, activation }| {
             format!(" with alpha {has_alpha}, residual {has_residual}, bias {has_bias}, activation {activation:?}")
         });
+        let crop = self.is_cropped().then(|| format!(" cropped by {:?}", self.crop));
+        let mode = self.borders.iter().flatten().next().map(|border| format!(" with {} padding", border.mode));
         Ok(format!(
             "Problem {{ pass: {pass:?}, transposed: {transposed}, dtype: {dtype:?}, result_dtype: {result_dtype:?}, \
              precision: {precision:?}, chain_divisor: 1, has_transformed_filter: {has_transformed_filter}, rank: {rank}, \
              axes: [{}], groups: {groups}, input: {input}, filter: {filter}, output: {output} }}{}",
             axes.join(", "),
-            epilogue.unwrap_or_default()
+            [crop, mode, epilogue].into_iter().flatten().collect::<String>()
         ))
     }
 

@@ -1,5 +1,7 @@
 //! Convolution's side of the planner: which families search a problem, whole and in slices.
 
+mod borders;
+mod crop;
 mod slices;
 mod warning;
 
@@ -44,17 +46,12 @@ impl Operation for Problem {
     const QUICK_SEARCH_IS_EXACT: bool = false;
 
     fn search(&self, device: &Device, search: &mut Search) -> Result<()> {
-        if self.operands()[2].elements() == 0 {
-            let algorithm = search.forced().unwrap_or(Algorithm::Direct);
-            search.offer_recipe(
-                0.0,
-                Recipe::new(algorithm, "no launch, as the output is empty".into(), [], 0, |_, _| Ok(())),
-            );
-            return Ok(());
+        let target = &device.target;
+        if self.is_cropped() {
+            crop::search(self, target, search, |kept, search| search_uncropped(kept, target, search));
+        } else {
+            search_uncropped(self, target, search);
         }
-        slices::search(self, &device.target, search);
-        // Slices that still pass the limit were attempts of the search, and would explain nothing as refusals.
-        search.retain_oversize(|recipe| !recipe.is_sliced);
         Ok(())
     }
 
@@ -63,11 +60,23 @@ impl Operation for Problem {
     }
 }
 
+fn search_uncropped(problem: &Problem, target: &Target, search: &mut Search) {
+    if problem.operands()[2].elements() == 0 {
+        let algorithm = search.forced().unwrap_or(Algorithm::Direct);
+        let recipe = Recipe::new(algorithm, "no launch, as the output is empty".into(), [], 0, |_, _| Ok(()));
+        return search.offer_recipe(0.0, recipe);
+    }
+    slices::search(problem, target, search);
+    // Slices that still pass the limit were attempts of the search, and would explain nothing as refusals.
+    search.retain_oversize(|recipe| !recipe.is_sliced);
+}
+
 /// Offers every family's recipes for a problem, or a slice of one.
 fn search_families(problem: &Problem, target: &Target, search: &mut Search) {
-    let request = Request::new(problem, target);
-    // The slices of a sum may have a result in f32, which the direct kernels write only for wgrad.
-    let is_widened = problem.pass != Pass::Filter && problem.result_dtype != problem.dtype;
+    if problem.has_borders() {
+        return borders::search(problem, target, search);
+    }
+    let (request, is_widened) = (Request::new(problem, target), problem.is_widened());
     for family in FAMILIES.iter().filter(|family| !(is_widened && family.algorithm == Algorithm::Direct)) {
         if search.admits(family.name, family.algorithm)
             && let Err(reason) = (family.search)(&request, search)

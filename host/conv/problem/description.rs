@@ -3,7 +3,7 @@
 use crate::conv::problem::Problem;
 use crate::conv::problem::geometry::Axis;
 use crate::problem::constraints::Constraints;
-use crate::{Algorithm, DType, EpilogueKind, Padding, PerAxis, Precision, Result};
+use crate::{Algorithm, DType, EpilogueKind, Padding, PaddingMode, PerAxis, Precision, Result};
 
 /// The order of a packed tensor's axes in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -102,6 +102,9 @@ pub struct Conv {
     pub(super) stride: PerAxis,
     pub(super) dilation: PerAxis,
     pub(super) padding: Padding,
+    pub(crate) padding_mode: PaddingMode,
+    /// Before the input and after it.
+    pub(super) crop: [PerAxis; 2],
     pub(super) transposed: bool,
     pub(super) output_padding: PerAxis,
     pub(in crate::conv) groups: usize,
@@ -124,6 +127,8 @@ impl Conv {
             stride: 1.into(),
             dilation: 1.into(),
             padding: 0.into(),
+            padding_mode: PaddingMode::Zeros,
+            crop: [0.into(), 0.into()],
             transposed: false,
             output_padding: 0.into(),
             groups: 1,
@@ -147,9 +152,32 @@ impl Conv {
         Self { dilation: dilation.into(), ..self }
     }
 
-    /// Sets the zeros around the input. The default is none.
+    /// Sets the amount of padding around the input. The default is none.
     pub fn padding(self, padding: impl Into<Padding>) -> Self {
         Self { padding: padding.into(), ..self }
+    }
+
+    /// Sets what the padding holds. The default is zeros, and a transposed convolution takes no other.
+    pub fn padding_mode(self, padding_mode: PaddingMode) -> Self {
+        Self { padding_mode, ..self }
+    }
+
+    /// Sets negative padding: the elements that are left out at the start and at the end of the input. The default is
+    /// none, and a transposed convolution takes no other.
+    ///
+    /// Any padding goes around what is kept. The input's gradient has the whole input's shape, and is zero where that is
+    /// cropped.
+    ///
+    /// ```
+    /// use warpweft::{Conv, Operand, Padding};
+    ///
+    /// // PyTorch's `pad(x, (-2, 1))`.
+    /// let conv = Conv::new([1, 1, 10], [1, 1, 3]).crop(2, 0).padding(Padding::asymmetric(0, 1));
+    /// assert_eq!(conv.shape_of(Operand::Output)?, [1, 1, 7]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn crop(self, before: impl Into<PerAxis>, after: impl Into<PerAxis>) -> Self {
+        Self { crop: [before.into(), after.into()], ..self }
     }
 
     /// Makes it a transposed convolution, whose filter is C×K/groups×spatial and whose padding trims the output.
@@ -240,9 +268,15 @@ impl Conv {
     }
 
     /// The spatial axes of the ordinary convolution, outermost first, the group count, and whether it is transposed.
-    pub(crate) fn ordinary_geometry(&self) -> Result<(Vec<Axis>, usize, bool)> {
-        let problem = self.validate_untyped()?;
-        Ok((problem.axes[..problem.rank].iter().rev().copied().collect(), self.groups, problem.transposed))
+    /// They are the depth, the height and the width, whatever the rank, and their input is the cropped one.
+    pub(crate) fn ordinary_geometry(&self) -> Result<([Axis; 3], usize, bool)> {
+        let Problem { axes: [width, height, depth], transposed, .. } = self.validate_untyped()?;
+        Ok(([depth, height, width], self.groups, transposed))
+    }
+
+    /// What is cropped on each side of the depth, the height and the width.
+    pub(crate) fn crops(&self) -> Result<[[u64; 2]; 3]> {
+        self.validate_untyped().map(|Problem { crop: [width, height, depth], .. }| [depth, height, width])
     }
 
     /// Validates for the smallest type, which every legal description admits.

@@ -1,7 +1,9 @@
 //! How a filter moves along each spatial axis.
 
-use crate::Conv;
+use std::ops::Range;
+
 use crate::prelude::*;
+use crate::{Conv, PaddingMode};
 
 /// One number for all spatial axes, or one for each, outermost first: `2`, `[2, 1]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::From)]
@@ -29,7 +31,7 @@ impl PerAxis {
     }
 }
 
-/// The zeros around the input. Anything that makes a [`PerAxis`] converts into the same padding on both sides.
+/// The amount of padding around the input, which is zeros unless [`Conv::padding_mode`] says otherwise. Anything that makes a [`PerAxis`] converts into the same padding on both sides.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding {
@@ -80,6 +82,34 @@ impl Axis {
         Self { input: size, output: size, ..Self::UNIT }
     }
 
+    /// The padded inputs from the start of the first window to the end of the last, for at least one of the `outputs`.
+    pub fn reach(&self, outputs: u64) -> u64 {
+        (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+    }
+
+    /// The inputs under the windows of these outputs.
+    pub fn inputs_under(&self, &Range { start, end }: &Range<u64>) -> Range<u64> {
+        let (first, past) = (start * self.stride, self.reach(end));
+        first.saturating_sub(self.before)..past.saturating_sub(self.before).min(self.input)
+    }
+
+    /// The outputs whose windows reach these inputs.
+    pub fn outputs_over(&self, &Range { start, end }: &Range<u64>) -> Range<u64> {
+        let first = (start + self.before).saturating_sub((self.taps - 1) * self.dilation) / self.stride;
+        first..((end - 1 + self.before) / self.stride + 1).min(self.output)
+    }
+
+    /// This axis with only these `inputs` and `outputs`, unless either is empty. The first window starts no
+    /// later than the first input.
+    pub fn within(&self, inputs: &Range<u64>, outputs: &Range<u64>) -> Option<Self> {
+        (!inputs.is_empty() && !outputs.is_empty()).then(|| Self {
+            input: inputs.end - inputs.start,
+            before: inputs.start + self.before - outputs.start * self.stride,
+            output: outputs.end - outputs.start,
+            ..*self
+        })
+    }
+
     /// Sets the stride and the dilation to 1 where they have no effect, so that they never rule a kernel out.
     fn normalised(self) -> Self {
         let stride = if self.output > 1 { self.stride } else { 1 };
@@ -89,7 +119,23 @@ impl Axis {
 }
 
 impl Conv {
-    /// Validates spatial axis `axis` of `rank`, along which the input and the filter have these sizes.
+    /// Validates the crop along spatial axis `axis` of `rank`, along which the input has this `size`.
+    pub(super) fn crop_along(&self, axis: usize, rank: usize, size: u64) -> Result<[u64; 2]> {
+        let [before, after] = [self.crop[0].along(axis, rank, "crop")?, self.crop[1].along(axis, rank, "crop")?];
+        require!(
+            !self.transposed || [before, after] == [0, 0],
+            "the crop (negative padding) along spatial axis {axis} is {before} and {after}, but a transposed \
+             convolution takes none"
+        );
+        require!(
+            before.checked_add(after).is_some_and(|both| both <= size),
+            "the crop (negative padding) of {before} and {after} along spatial axis {axis} removes more than the \
+             input's {size} elements"
+        );
+        Ok([before, after])
+    }
+
+    /// Validates spatial axis `axis` of `rank`, along which the cropped input and the filter have these sizes.
     ///
     /// A transposed convolution gets the axis of the ordinary one, whose output has this input's size.
     pub(super) fn axis(&self, axis: usize, rank: usize, input: u64, taps: u64) -> Result<Axis> {
@@ -102,6 +148,11 @@ impl Conv {
         let window = u128::from(taps - 1) * u128::from(dilation) + 1;
         let extra = self.output_padding.along(axis, rank, "output padding")?;
         if self.transposed {
+            let mode = self.padding_mode;
+            require!(
+                mode == PaddingMode::Zeros,
+                "the padding mode is {mode}, but a transposed convolution takes only zeros"
+            );
             let given = Axis { output: input, taps, stride, dilation, ..Axis::UNIT };
             return self.transposed_axis(axis, rank, given, window, extra);
         }
@@ -116,6 +167,7 @@ impl Conv {
                 [total / 2, total.div_ceil(2)]
             }
         };
+        self.padding_mode.check(axis, input, before.max(after))?;
         let padded = before + u128::from(input) + after;
         require!(
             padded <= i64::MAX as u128,

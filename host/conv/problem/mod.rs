@@ -1,10 +1,14 @@
 //! A convolution whose sizes have been validated, in the one form that planners and kernels work with.
 
+pub(super) mod border;
 pub(super) mod description;
 pub(super) mod epilogue;
 pub(super) mod geometry;
 pub(super) mod operands;
 
+use std::ops::Range;
+
+use crate::conv::problem::border::Border;
 use crate::conv::problem::geometry::Axis;
 use crate::prelude::*;
 use crate::problem::strides::{count_fits, fits, may_overlap, span};
@@ -51,6 +55,10 @@ pub(crate) struct Problem {
     pub rank: usize,
     /// Width, height and depth.
     pub axes: [Axis; 3],
+    /// What is left out on each side of the input along those axes, whose own input is the rest. Families never see any.
+    pub crop: [[u64; 2]; 3],
+    /// The padding along each of them that is not zeros. Of the families, only the general kernels see any.
+    pub borders: [Option<Border>; 3],
     pub groups: u64,
     pub input: Tensor,
     pub filter: Tensor,
@@ -104,12 +112,13 @@ impl Problem {
         };
 
         let rank = input.len() - 2;
-        let mut axes = [Axis::UNIT; 3];
+        let (mut axes, mut crop) = ([Axis::UNIT; 3], [[0; 2]; 3]);
         let mut output = vec![input[OUTER], outputs];
         for i in 0..rank {
-            let axis = conv.axis(i, rank, input[2 + i] as u64, filter[2 + i] as u64)?;
+            let [before, after] = conv.crop_along(i, rank, input[2 + i] as u64)?;
+            let axis = conv.axis(i, rank, input[2 + i] as u64 - before - after, filter[2 + i] as u64)?;
             output.push(if transposed { axis.input } else { axis.output } as usize);
-            axes[rank - 1 - i] = axis;
+            (axes[rank - 1 - i], crop[rank - 1 - i]) = (axis, [before, after]);
         }
         let tensor = |operand, shape| Tensor::new(conv, operand, shape, dtype_of(operand));
         let (input, filter, output) =
@@ -128,6 +137,8 @@ impl Problem {
             taps_in_channels: [1, 1],
             rank,
             axes,
+            crop,
+            borders: axes.map(|axis| Border::new(conv.padding_mode, axis)),
             groups: *groups as u64,
             input,
             filter,
@@ -168,6 +179,24 @@ impl Problem {
     /// input is the output of the ordinary one.
     pub fn swaps_operands(&self) -> bool {
         self.pass == Pass::Filter && self.transposed
+    }
+
+    pub fn is_cropped(&self) -> bool {
+        self.crop != [[0; 2]; 3]
+    }
+
+    pub fn has_borders(&self) -> bool {
+        self.borders.iter().any(Option::is_some)
+    }
+
+    pub fn has_empty_operand(&self) -> bool {
+        self.operands().iter().any(|tensor| tensor.span == 0)
+    }
+
+    /// Whether it is part of a forward pass or a data gradient, with a result in f32 that a later launch rounds. The direct
+    /// kernels cannot write that.
+    pub fn is_widened(&self) -> bool {
+        self.pass != Pass::Filter && self.result_dtype != self.dtype
     }
 
     /// A tensor's sizes or strides, in the user's order and rank.
@@ -288,6 +317,15 @@ impl Tensor {
 
     pub fn elements(&self) -> u64 {
         self.sizes.iter().product()
+    }
+
+    /// Keeps only a `range` of indices along an `axis`, and returns the bytes from the old start to the new one.
+    pub fn narrow(&mut self, axis: usize, range: Range<u64>, element_bytes: u64) -> u64 {
+        let offset = if range.is_empty() { 0 } else { range.start * self.used_stride(axis) * element_bytes };
+        self.sizes[axis] = range.end - range.start;
+        self.span = span(&self.sizes, &self.strides).expect("a part spans no more than the whole");
+        self.alignment = 1 << (self.alignment | offset).trailing_zeros();
+        offset
     }
 
     /// A stride, or 0 where it is never taken and so may be anything.

@@ -5,7 +5,10 @@ mod tests;
 
 use std::sync::OnceLock;
 
-use warpweft_kernels::ops::repack::{self as kernel, AXES, Params, THREAD_VECTORS, THREADS, Tile};
+use warpweft_kernels::ops::border::Border;
+use warpweft_kernels::ops::repack::{
+    self as kernel, AXES, Borders, PaddingParams, Params, THREAD_VECTORS, THREADS, Tile,
+};
 use warpweft_kernels::table::repack::ROWS;
 
 use crate::families::search::Cost;
@@ -25,6 +28,15 @@ pub(crate) struct Axis {
     pub to: u64,
 }
 
+impl Axis {
+    const UNIT: Self = Self { size: 1, from: 0, to: 0 };
+
+    /// Sorts axes as they lie in the source, with broadcast ones last.
+    fn order(&self) -> (bool, u64, u64) {
+        (self.from == 0, self.from, self.to)
+    }
+}
+
 /// The axis that becomes contiguous, in elements.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -36,17 +48,19 @@ pub(crate) struct Row {
 }
 
 /// The copy of one operand.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Job {
     element_bytes: u64,
     alignment: u64,
-    /// Its stride is 1 if it has one element.
+    /// Its stride is 1 if it has one element and no border.
     row: Row,
     rows: u64,
-    /// The [`merged`] axes, and then axes of size 1.
+    /// The axes in the source's order, [`merged`] unless it has borders, and then axes of size 1.
     axes: [Axis; AXES],
     /// Whether all rows of the destination start at a sector.
     writes_sectors: bool,
+    /// The padding along those axes and the row, if it has any.
+    borders: Option<Box<Borders>>,
 }
 
 impl Job {
@@ -58,22 +72,56 @@ impl Job {
     ///
     /// None if it has too many rows, too long ones, or too many blocks for the kernel's 32-bit counts.
     pub fn new(element_bytes: u32, alignment: u64, row: Row, outer: &[Axis]) -> Option<Self> {
-        let size = u64::from(element_bytes);
-        let rows = outer.iter().try_fold(1, |rows, axis| axis.size.checked_mul(rows))?;
+        Self::of_axes(element_bytes, alignment, row, merged(outer)?, None)
+    }
+
+    /// As [`Self::new`], for a copy that pads the row and the axes that have a border. Sizes include the padding.
+    ///
+    /// Only a launch's first job can have a border.
+    pub fn with_borders(
+        element_bytes: u32,
+        alignment: u64,
+        (row, row_border): (Row, Border<i32>),
+        mut outer: [(Axis, Border<i32>); AXES - 1],
+    ) -> Option<Self> {
+        if !row_border.is_some() && !outer.iter().any(|(_, border)| border.is_some()) {
+            return Self::new(element_bytes, alignment, row, &outer.map(|(axis, _)| axis));
+        }
+        (!row_border.is_some() || row.stride * u64::from(element_bytes) <= i32::MAX as u64).then_some(())?;
+        outer.sort_by_key(|(axis, _)| axis.order());
+        let all: [_; AXES] = std::array::from_fn(|i| outer.get(i).copied().unwrap_or((Axis::UNIT, Border::none())));
+        let borders = Borders { axes: all.map(|(_, border)| border), row: row_border };
+        Self::of_axes(element_bytes, alignment, row, all.map(|(axis, _)| axis), Some(Box::new(borders)))
+    }
+
+    fn of_axes(
+        element_bytes: u32,
+        alignment: u64,
+        row: Row,
+        axes: [Axis; AXES],
+        borders: Option<Box<Borders>>,
+    ) -> Option<Self> {
+        let (size, pads_rows) = (u64::from(element_bytes), borders.as_ref().is_some_and(|it| it.row.is_some()));
+        let rows = axes.iter().try_fold(1, |rows, axis| axis.size.checked_mul(rows))?;
         if rows.max(row.padded) > Divisor::MAX.into() {
             return None;
         }
         let job = Self {
             element_bytes: size,
             alignment,
-            row: Row { stride: if row.length > 1 { row.stride } else { 1 }, ..row },
+            row: Row { stride: if row.length > 1 || pads_rows { row.stride } else { 1 }, ..row },
             rows,
-            axes: merged(outer),
-            writes_sectors: outer.iter().all(|axis| axis.size == 1 || (axis.to * size).is_multiple_of(SECTOR_BYTES)),
+            axes,
+            borders,
+            writes_sectors: axes.iter().all(|axis| axis.size == 1 || (axis.to * size).is_multiple_of(SECTOR_BYTES)),
         };
         // Two jobs share a grid, and each block has at least a vector.
         let most = u64::from(Grid::MAX_BLOCKS / 2);
         (rows * job.vectors() <= most || job.for_kernel().1 <= most).then_some(job)
+    }
+
+    fn pads_rows(&self) -> bool {
+        self.borders.as_ref().is_some_and(|borders| borders.row.is_some())
     }
 
     /// The vectors in a row.
@@ -90,10 +138,11 @@ impl Job {
     fn group_rows(&self) -> Option<u64> {
         let (Axis { size: line, from, .. }, most_rows) = (self.axes[0], THREAD_VECTORS as u64);
         let has_groups = from == 1
+            && !self.borders.as_ref().is_some_and(|borders| borders.axes[0].is_some())
             && most_rows * self.element_bytes <= VECTOR_BYTES
             && [line, self.row.stride].iter().all(|count| count.is_multiple_of(most_rows))
             && self.is_aligned(most_rows, &self.axes[1..]);
-        (1..self.row.stride).contains(&from).then_some(if has_groups { most_rows } else { 1 })
+        ((1..self.row.stride).contains(&from) && !self.pads_rows()).then_some(if has_groups { most_rows } else { 1 })
     }
 
     /// The bytes that memory could move in the time of the copy.
@@ -129,8 +178,9 @@ impl Job {
             params.iteration_stride = if group_rows > 1 { to * size } else { shape.width * VECTOR_BYTES };
             (1, transpose.blocks(shape))
         } else {
+            let is_contiguous = row.stride == 1 && !self.pads_rows();
             let fits =
-                |&count: &u64| row.stride == 1 && row.length.is_multiple_of(count) && self.is_aligned(count, &axes);
+                |&count: &u64| is_contiguous && row.length.is_multiple_of(count) && self.is_aligned(count, &axes);
             let load_elements =
                 [16, 8, 4].into_iter().filter(|&bytes| bytes > size).map(|bytes| bytes / size).find(fits);
             (load_elements.unwrap_or(1), (rows * vectors).div_ceil(u64::from(THREADS) * THREAD_VECTORS as u64))
@@ -147,17 +197,19 @@ impl Job {
     }
 }
 
-/// The axes longer than 1, in the source's order with broadcast ones last, merged where both sides allow.
-fn merged(outer: &[Axis]) -> [Axis; AXES] {
+/// The axes longer than 1, in the source's order, merged where both sides allow. None if their
+/// count of rows overflows.
+fn merged(outer: &[Axis]) -> Option<[Axis; AXES]> {
+    outer.iter().try_fold(1, |rows, axis| axis.size.checked_mul(rows))?;
     let mut axes: Vec<Axis> = outer.iter().copied().filter(|axis| axis.size > 1).collect();
-    axes.sort_by_key(|axis| (axis.from == 0, axis.from, axis.to));
+    axes.sort_by_key(Axis::order);
     axes.dedup_by(|outer, inner| {
         let continues =
             [outer.from, outer.to] == [inner.from, inner.to].map(|stride| stride.saturating_mul(inner.size));
         inner.size *= if continues { outer.size } else { 1 };
         continues
     });
-    std::array::from_fn(|i| axes.get(i).copied().unwrap_or(Axis { size: 1, from: 0, to: 0 }))
+    Some(std::array::from_fn(|i| axes.get(i).copied().unwrap_or(Axis::UNIT)))
 }
 
 /// The fewest vectors that a tile should take of a longer row, given the length of the source's innermost axis.
@@ -252,7 +304,8 @@ impl Repack {
 
     /// The kernel that it launches, if it copies anything.
     pub fn kernel(&self) -> Option<&'static Entry> {
-        self.copies.iter().any(Option::is_some).then_some(&ROWS[0].entry)
+        let (_, first, _) = self.copies.iter().flatten().next()?;
+        Some(entry_for(ROWS, |&pads| pads == first.borders.is_some()))
     }
 
     fn prepare(&self) -> (Params, Grid) {
@@ -285,8 +338,15 @@ impl Repack {
             (job.from, job.to) = (Global::new(*address), Global::new(workspace + offset));
             *address = workspace + offset;
         }
+        let borders = self.copies.iter().flatten().next().and_then(|(_, job, _)| job.borders.as_deref());
         // SAFETY: the caller's contract.
-        unsafe { queue.launch(entry, grid, &params) }.map(|()| addresses)
+        unsafe {
+            match borders {
+                Some(&borders) => queue.launch(entry, grid, &PaddingParams { copies: params, borders }),
+                None => queue.launch(entry, grid, &params),
+            }
+        }
+        .map(|()| addresses)
     }
 }
 

@@ -97,7 +97,7 @@ fn random_copies_are_exact_and_leave_the_gaps(device: &Device) {
             let (address, bytes) = (from.address() + case.offset, source.len() as u64 - case.offset);
             regions.push(Region { name: "source", address, bytes, writable: false });
             regions.push(to.region("copy", true));
-            (sources[i], repack.copies[i]) = (address, Some(("source", jobs[i], to.address())));
+            (sources[i], repack.copies[i]) = (address, Some(("source", jobs[i].clone(), to.address())));
             buffers.push((from, to, expected));
         }
         let queue = &Queue::new(device.backend(), stream.as_raw(), &regions).unwrap();

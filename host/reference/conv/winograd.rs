@@ -66,7 +66,7 @@ impl<T: Element> Convolution<'_, T> {
     /// An operand's height and width, given the index along its first two axes together.
     fn plane(&self, operand: Operand, outer: usize, depths: [usize; 3]) -> &[T] {
         let [depth, height, width] = self.sizes(operand);
-        &self.tensors[operand as usize][(outer * depth + depths[operand as usize]) * height * width..][..height * width]
+        &self.tensor(operand)[(outer * depth + depths[operand as usize]) * height * width..][..height * width]
     }
 }
 

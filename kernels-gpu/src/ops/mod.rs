@@ -1,5 +1,6 @@
 //! The kernels. Each family is one module, which wires a loader and an epilogue to a mainloop, or is no GEMM at all.
 
+pub mod border;
 #[cfg(any(not(one_family), family = "conformance"))]
 pub mod conformance;
 pub mod conv;

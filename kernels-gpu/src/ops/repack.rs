@@ -9,7 +9,10 @@
 //!
 //! The kind of copy and the width of the loads are run-time values that all threads of a block share. So one kernel
 //! serves every type, and one launch two different copies.
+//!
+//! [`PaddingRepack`] also pads the first of them, by reading some elements more than once.
 
+use crate::ops::border::Border;
 use crate::prelude::*;
 
 /// Threads in a block.
@@ -31,6 +34,26 @@ pub struct Params {
     pub jobs: [Job; 2],
     /// The first block of each.
     pub first_blocks: [u32; 2],
+}
+
+/// The argument of [`PaddingRepack`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct PaddingParams {
+    /// The copies. The first job's sizes are those of its padded destination.
+    pub copies: Params,
+    /// The first job's padding.
+    pub borders: Borders,
+}
+
+/// Which element of the source each index of the destination holds.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Borders {
+    /// Along each of the axes that index the row groups. One along which a group has several rows has none.
+    pub axes: [Border<i32>; AXES],
+    /// Along a row. If it has one, the copy is direct, a load is one element, and [`Job::load_stride`] is under 2³¹.
+    pub row: Border<i32>,
 }
 
 /// One copy. Strides are in bytes, and every access that they lead to is aligned.
@@ -102,57 +125,88 @@ impl Tile {
     }
 }
 
-/// The kernel.
+/// The kernel. Its [`Kernel::Spec`] says that it does not pad.
 pub struct Repack;
 
 impl Kernel for Repack {
     type Params = Params;
-    type Spec = ();
-    const SPEC: () = ();
+    type Spec = bool;
+    const SPEC: bool = false;
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 4;
 
     unsafe fn run(p: Arguments<'_, Params>) {
-        // Backwards, so that what the next kernel reads first is still in L2.
-        let block = thread::grid_dim_x() - 1 - thread::block_idx_x();
-        // Each job has code of its own, as an argument that is indexed at run time would move to local memory.
-        if block < p.first_blocks[1] {
-            Self::copy(&p.jobs[0], block - p.first_blocks[0]);
-        } else {
-            Self::copy(&p.jobs[1], block - p.first_blocks[1]);
-        }
+        Self::copy_both(&p, None);
+    }
+}
+
+/// The kernel that also pads. It is a row of its own, so that plain copies pay nothing for that.
+pub struct PaddingRepack;
+
+impl Kernel for PaddingRepack {
+    type Params = PaddingParams;
+    type Spec = bool;
+    const SPEC: bool = true;
+    const PDL: bool = true;
+    const THREADS: u32 = THREADS;
+    const RESIDENT_BLOCKS: u32 = Repack::RESIDENT_BLOCKS;
+
+    unsafe fn run(p: Arguments<'_, PaddingParams>) {
+        Repack::copy_both(&p.copies, Some(&p.borders));
     }
 }
 
 impl Repack {
     /// # Safety
     ///
+    /// As [`Kernel::run`]. Any `borders` are those of the first job.
+    unsafe fn copy_both(p: &Params, borders: Option<&Borders>) {
+        // Backwards, so that what the next kernel reads first is still in L2.
+        let block = thread::grid_dim_x() - 1 - thread::block_idx_x();
+        // Each job has code of its own, as an argument that is indexed at run time would move to local memory.
+        if block < p.first_blocks[1] {
+            Self::copy(&p.jobs[0], borders, block - p.first_blocks[0]);
+        } else {
+            Self::copy(&p.jobs[1], None, block - p.first_blocks[1]);
+        }
+    }
+
+    /// # Safety
+    ///
     /// Collective over the block. The job is one of the launch's, whose operands hold what it describes,
     /// and `block` is one of its blocks.
-    unsafe fn copy(job: &Job, block: u32) {
-        if job.group_rows == 0 { Self::copy_directly(job, block) } else { Self::transpose(job, block) }
+    unsafe fn copy(job: &Job, borders: Option<&Borders>, block: u32) {
+        if job.group_rows == 0 {
+            Self::copy_directly(job, borders, block)
+        } else {
+            Self::transpose(job, borders, block)
+        }
     }
 
     /// # Safety
     ///
     /// The job is one of the launch's, whose operands hold what it describes, and `block` is one of its blocks.
-    unsafe fn copy_directly(job: &Job, block: u32) {
+    unsafe fn copy_directly(job: &Job, borders: Option<&Borders>, block: u32) {
         let (top, left) = job.wide_vectors.div_rem(u64::from(block) * u64::from(THREADS) * THREAD_VECTORS as u64);
         let (mut sources, mut targets) = ([Source::NONE; THREAD_VECTORS], [Global::<Vector>::new(0); THREAD_VECTORS]);
         for i in 0..THREAD_VECTORS {
             let (below, vector) = job.vectors.div_rem(left as u32 + i as u32 * THREADS + thread::thread_idx_x());
             if top as u32 + below < job.row_groups {
-                let [from, to] = job.locate(top as u32 + below);
+                let [from, to] = job.locate(top as u32 + below, borders);
                 (sources[i], targets[i]) = (job.source(from, vector), to.cast().offset(vector.into()));
             }
         }
         thread::launch_dependents_and_wait();
-        let vectors = match job.load_bytes {
-            2 => job.read_vectors::<u16, 8>(sources),
-            4 => job.read_vectors::<u32, 4>(sources),
-            8 => job.read_vectors::<[u32; 2], 2>(sources),
-            _ => job.read_vectors::<Vector, 1>(sources),
+        let read = |border| match job.load_bytes {
+            2 => job.read_vectors::<u16, 8>(sources, border),
+            4 => job.read_vectors::<u32, 4>(sources, border),
+            8 => job.read_vectors::<[u32; 2], 2>(sources, border),
+            _ => job.read_vectors::<Vector, 1>(sources, None),
+        };
+        let vectors = match borders {
+            Some(Borders { row, .. }) if row.is_some() => read(Some(row)),
+            _ => read(None),
         };
         for i in 0..THREAD_VECTORS {
             if !targets[i].is_null() {
@@ -165,7 +219,7 @@ impl Repack {
     ///
     /// Collective over the block, which has [`Tile::shared_bytes`].
     /// The job is one of the launch's, whose operands hold what it describes, and `block` is one of its blocks.
-    unsafe fn transpose(job: &Job, block: u32) {
+    unsafe fn transpose(job: &Job, borders: Option<&Borders>, block: u32) {
         let (tile, width) = (job.tile, job.tile.width.get());
         let (tile_row, tile_column) = tile.tiles_per_row.div_rem(block);
         // The vectors from one of a thread's to its next.
@@ -174,14 +228,14 @@ impl Repack {
         let row_groups = tile.height.get().min(job.row_groups - top);
 
         let (column, group) = tile.height.div_rem(thread::thread_idx_x());
-        let [from, to] = job.locate(top + group.min(row_groups - 1));
+        let [from, to] = job.locate(top + group.min(row_groups - 1), borders);
         let sources = core::array::from_fn(|i| job.source(from, left + column + i as u32 * spread));
         thread::launch_dependents_and_wait();
         if column < width && group < row_groups {
             let vectors = match (job.group_rows, job.load_bytes) {
-                (1, 2) => job.read_vectors::<u16, 8>(sources),
-                (1, 4) => job.read_vectors::<u32, 4>(sources),
-                (1, _) => job.read_vectors::<[u32; 2], 2>(sources),
+                (1, 2) => job.read_vectors::<u16, 8>(sources, None),
+                (1, 4) => job.read_vectors::<u32, 4>(sources, None),
+                (1, _) => job.read_vectors::<[u32; 2], 2>(sources, None),
                 (_, 2) => job.read_group::<u16, 8>(sources[0]),
                 _ => job.read_group::<u32, 4>(sources[0]),
             };
@@ -219,16 +273,18 @@ impl Source {
 
 impl Job {
     /// Where a row group starts, in the source and in the destination.
-    fn locate(&self, group: u32) -> [Global<u8>; 2] {
+    fn locate(&self, group: u32, borders: Option<&Borders>) -> [Global<u8>; 2] {
         /// Most copies have no more axes.
         const USUAL: usize = 2;
         let (mut rest, mut from, mut to) = (group, self.from, self.to);
         for axis in 0..AXES {
-            if axis == USUAL && self.sizes[axis].get() == 1 {
+            // An axis with a border may have one index, and still lie between longer ones.
+            if axis == USUAL && borders.is_none() && self.sizes[axis].get() == 1 {
                 break;
             }
             let (outer, index) = self.sizes[axis].div_rem(rest);
-            from = from.offset(u64::from(index) * self.strides[axis][0]);
+            let source = borders.map_or(index, |borders| borders.axes[axis].source(index as i32) as u32);
+            from = from.offset(u64::from(source) * self.strides[axis][0]);
             to = to.offset(u64::from(index) * self.strides[axis][1]);
             rest = outer;
         }
@@ -243,16 +299,19 @@ impl Job {
         }
     }
 
-    /// Makes the `N` loads of a vector, or gives zeros past the row's end.
+    /// Makes the `N` loads of a vector, along a row that may have a `border`, or gives zeros past the row's end.
     ///
     /// # Safety
     ///
     /// `at` comes from [`Self::source`] for a row group of this job, and the kernel before has ended.
     /// An `M` is [`Self::load_bytes`] of each row of the group.
-    unsafe fn read<M: Pod, const N: usize>(&self, at: Source) -> [M; N] {
+    unsafe fn read<M: Pod, const N: usize>(&self, at: Source, border: Option<&Border<i32>>) -> [M; N] {
         let (mut loads, mut from) = ([M::zeroed(); N], at.first);
         for i in 0..N {
             if (i as u32) < at.left {
+                let first = (self.loads - at.left) as i32;
+                let padded = |border: &Border<i32>| border.source(first + i as i32) - first;
+                let from = border.map_or(from, |border| at.first.strided(padded(border), self.load_stride as i32));
                 loads[i] = from.cast().load();
             }
             from = from.offset(self.load_stride);
@@ -268,10 +327,11 @@ impl Job {
     unsafe fn read_vectors<M: Pod, const N: usize>(
         &self,
         sources: [Source; THREAD_VECTORS],
+        border: Option<&Border<i32>>,
     ) -> [Vector; THREAD_VECTORS] {
         let mut vectors = [[M::zeroed(); N]; THREAD_VECTORS];
         for i in 0..THREAD_VECTORS {
-            vectors[i] = self.read(sources[i]);
+            vectors[i] = self.read(sources[i], border);
         }
         bytemuck::cast(vectors)
     }
@@ -282,7 +342,7 @@ impl Job {
     ///
     /// `source` comes from [`Self::source`] for a row group of this job, and the kernel before has ended.
     unsafe fn read_group<T: Pod, const N: usize>(&self, source: Source) -> [Vector; THREAD_VECTORS] {
-        let columns: [[T; THREAD_VECTORS]; N] = self.read(source);
+        let columns: [[T; THREAD_VECTORS]; N] = self.read(source, None);
         let mut rows = [[T::zeroed(); N]; THREAD_VECTORS];
         for row in 0..THREAD_VECTORS {
             for i in 0..N {

@@ -123,5 +123,6 @@ families! {
     sddmm_tiles = "sddmm_tiles",
     spmm = "spmm",
     split_k_reduce = "split_k_reduce",
+    unpad = "unpad",
     winograd = "winograd",
 }

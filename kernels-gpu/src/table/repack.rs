@@ -1,7 +1,8 @@
-//! The copy into whole vectors.
+//! The copy into whole vectors, by whether it also pads.
 
-use crate::ops::repack::Repack;
+use crate::ops::repack::{PaddingRepack, Repack};
 
-rows! { ();
+rows! { bool;
     repack = Repack;
+    repack_padding = PaddingRepack;
 }

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Pass, Precision, Tier, bf16, f16};
 
 use super::case::{Case, Fusion, Residual};
+use super::geometries::general_rows;
 use crate::tensor::Fill;
 use crate::testing::on_both_back_ends;
 use crate::{as_turing, kernel_names, narrowed};
@@ -93,6 +94,6 @@ fn in_col2im(device: &Device) {
 
 fn in_the_general_kernel(device: &Device) {
     let conv = Conv::new([2, 4, 5], [22, 2, 2]).groups(2).algorithm(Algorithm::Direct);
-    let rows = kernel_names(&["conv_direct"]).into_iter().filter(|row| !row.contains("wgrad"));
+    let rows = general_rows(false).into_iter().filter(|row| !row.contains("wgrad"));
     assert_eq!(check(device, &in_both_layouts(conv), "conv_direct", ":"), rows.collect());
 }

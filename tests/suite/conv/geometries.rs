@@ -55,6 +55,11 @@ pub fn with_gaps(conv: Conv, operand: Operand, order: &[usize], grain: usize, ra
     conv.memory_strides(operand, strides)
 }
 
+/// The general kernels for reflect, replicate and circular padding, or those for zeros.
+pub fn general_rows(has_borders: bool) -> BTreeSet<String> {
+    kernel_names(&["conv_direct"]).into_iter().filter(|row| row.contains("borders") == has_borders).collect()
+}
+
 fn any_problem_runs_on_each_direct_row(device: &Device) {
     fn run<T: Element>(device: &Device, random: &mut Rng) -> Vec<String> {
         let (group_inputs, group_outputs, groups) = (random.usize(1..10), random.usize(1..20), random.usize(1..4));
@@ -76,6 +81,6 @@ fn any_problem_runs_on_each_direct_row(device: &Device) {
 
     let runs = [run::<bf16>, run::<f16>, run::<f32>, run::<f64>];
     let used = seeds(device, 120).flat_map(|seed| runs[seed as usize % 4](device, &mut Rng::with_seed(seed)));
-    let rows = kernel_names(&["conv_direct"]).into_iter().filter(|row| !row.contains("wgrad"));
+    let rows = general_rows(false).into_iter().filter(|row| !row.contains("wgrad"));
     assert_eq!(used.collect::<BTreeSet<_>>(), rows.collect());
 }

@@ -6,10 +6,10 @@ use fastrand::Rng;
 use warpweft::{Algorithm, Conv, DType, Device, Element, Layout, Operand, Pass, Stream, bf16, f16};
 
 use super::case::Case;
-use super::geometries::{Sizes, geometry, with_gaps};
+use super::geometries::{Sizes, general_rows, geometry, with_gaps};
 use crate::tensor::{Fill, Placed};
 use crate::testing::on_both_back_ends;
-use crate::{kernel_names, message, seeds};
+use crate::{message, seeds};
 
 on_both_back_ends!(
     each_pass_matches_the_reference,
@@ -76,7 +76,7 @@ fn each_pass_matches_the_reference(device: &Device) {
             used.insert(check(device, &conv, Pass::Filter, &mut random));
         }
     }
-    assert!(kernel_names(&["conv_direct"]).is_subset(&used), "{used:?}");
+    assert!(general_rows(false).is_subset(&used), "{used:?}");
 }
 
 /// ⟨conv(x, w), dy⟩ = ⟨x, dx⟩ = ⟨w, dw⟩ would catch a mistake that the kernels and the reference share.

@@ -16,6 +16,7 @@ mod illegal;
 mod large;
 mod long;
 mod narrow;
+mod padding;
 mod planning;
 mod regressions;
 mod split;

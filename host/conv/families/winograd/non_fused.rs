@@ -104,6 +104,8 @@ fn search_batches(layer: &Layer, tiles: u64, target: &Target, search: &mut Searc
     // F(4×4, 3×3) would magnify TF32's rounding beyond its tolerance.
     let may_round = variant == Variant::TWO && problem.dtype == DType::F32;
     let points = Problem {
+        crop: [[0; 2]; 3],
+        borders: [None; 3],
         pass,
         transposed: false,
         dtype,

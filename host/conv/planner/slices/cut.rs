@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use crate::Pass;
+use crate::conv::problem::border::Border;
 use crate::conv::problem::geometry::Axis;
 use crate::conv::problem::{CHANNEL, OUTER, Problem, WIDTH};
-use crate::problem::strides::span;
 
 /// With more slices, launching them would take longer than any workspace is worth.
 pub(super) const MAX_SLICES: u64 = 4096;
@@ -25,6 +25,8 @@ pub(super) enum Dimension {
     Images,
     /// The input's pixels in a data gradient, and otherwise the output's.
     Pixels(usize),
+    /// The same pixels, cut into the interior of the axis's border and what lies on either side.
+    Edges(usize),
     Taps(usize),
 }
 
@@ -46,6 +48,7 @@ struct Piece {
     /// For each tensor that is cut, the axis and the range along it.
     ranges: [Option<(usize, Range<u64>)>; 3],
     axes: [Axis; 3],
+    borders: [Option<Border>; 3],
     groups: u64,
 }
 
@@ -57,8 +60,8 @@ impl Dimension {
             Self::InputChannels => problem.group_inputs(),
             Self::OutputChannels => problem.group_outputs(),
             Self::Images => problem.images(),
-            Self::Pixels(i) if is_data => problem.axes[i].input,
-            Self::Pixels(i) => problem.axes[i].output,
+            Self::Pixels(i) | Self::Edges(i) if is_data => problem.axes[i].input,
+            Self::Pixels(i) | Self::Edges(i) => problem.axes[i].output,
             Self::Taps(i) => problem.axes[i].taps,
         }
     }
@@ -69,14 +72,21 @@ impl Dimension {
             Self::Groups => false,
             Self::InputChannels => pass == Pass::Forward,
             Self::OutputChannels => pass == Pass::Data,
-            Self::Images | Self::Pixels(_) => pass == Pass::Filter,
+            Self::Images | Self::Pixels(_) | Self::Edges(_) => pass == Pass::Filter,
             Self::Taps(_) => pass != Pass::Filter,
         }
     }
 
-    /// At least `count` ranges that cover it, all but the last equally long.
-    fn ranges(self, problem: &Problem, count: u64) -> impl Iterator<Item = Range<u64>> {
+    /// At least `count` ranges that cover it, all but the last equally long. Edges have ranges of their own.
+    fn ranges(self, problem: &Problem, count: u64) -> Vec<Range<u64>> {
         let (length, is_data) = (self.length(problem), problem.ordinary_pass() == Pass::Data);
+        if let Self::Edges(i) = self
+            && let Some(border) = problem.borders[i]
+        {
+            // The interior comes first, as it has most of the work, and the first slice names the recipe.
+            let Range { start, end } = border.interior(is_data);
+            return [start..end, 0..start, end..length].into_iter().filter(|range| !range.is_empty()).collect();
+        }
         // The slices of a data gradient are alike only if they start in the same phase.
         let phases = |i: usize| if is_data { problem.axes[i].stride } else { 1 };
         let grains = match self {
@@ -88,14 +98,15 @@ impl Dimension {
         let longest = (length / count).max(1);
         let grain = grains.into_iter().find(|&grain| grain <= longest).unwrap_or(1);
         let each = length.div_ceil(length.div_ceil(longest / grain * grain)).next_multiple_of(grain);
-        (0..length.div_ceil(each)).map(move |index| index * each..length.min((index + 1) * each))
+        (0..length.div_ceil(each)).map(|index| index * each..length.min((index + 1) * each)).collect()
     }
 
-    /// None if the range lies wholly in the padding.
+    /// None if the range lies wholly in the padding, or is of the taps along an axis with a border.
     fn piece(self, problem: &Problem, range: Range<u64>) -> Option<Piece> {
         let is_data = problem.ordinary_pass() == Pass::Data;
         let cut = |axis: usize, unit: u64| Some((axis, range.start * unit..range.end * unit));
-        let mut piece = Piece { ranges: Default::default(), axes: problem.axes, groups: problem.groups };
+        let &Problem { axes, borders, groups, .. } = problem;
+        let mut piece = Piece { ranges: Default::default(), axes, borders, groups };
         piece.ranges = match self {
             Self::Groups => {
                 let (inputs, outputs) = (problem.group_inputs(), problem.group_outputs());
@@ -105,16 +116,11 @@ impl Dimension {
             Self::InputChannels => [cut(CHANNEL, 1), cut(CHANNEL, 1), None],
             Self::OutputChannels => [None, cut(OUTER, 1), cut(CHANNEL, 1)],
             Self::Images => [cut(OUTER, 1), None, cut(OUTER, 1)],
-            Self::Pixels(i) => {
-                let axis = &mut piece.axes[i];
-                let (inputs, outputs) = if is_data {
-                    (range.clone(), axis.outputs_over(&range))
-                } else {
-                    (axis.inputs_under(&range), range)
-                };
-                *axis = axis.within(&inputs, &outputs)?;
+            Self::Pixels(i) | Self::Edges(i) => {
+                let (inputs, outputs) = cut_pixels(&mut piece.axes[i], &mut piece.borders[i], range, is_data)?;
                 [Some((WIDTH + i, inputs)), None, Some((WIDTH + i, outputs))]
             }
+            Self::Taps(i) if borders[i].is_some() => return None,
             Self::Taps(i) => {
                 let (axis, outputs) = (&mut piece.axes[i], 0..problem.axes[i].output);
                 // Without the earlier taps, the windows start later.
@@ -132,6 +138,34 @@ impl Dimension {
     }
 }
 
+/// Narrows an axis to a `range` of its outputs or, in a data gradient, its inputs. Returns the inputs and the outputs that
+/// it then has. A range within the interior of a `border` loses that.
+fn cut_pixels(
+    axis: &mut Axis,
+    border: &mut Option<Border>,
+    range: Range<u64>,
+    is_data: bool,
+) -> Option<(Range<u64>, Range<u64>)> {
+    let (whole, first) = border.map_or((*axis, 0), |border| (border.whole, border.first));
+    let of_whole = first + range.start..first + range.end;
+    let is_in = |interior: Range<u64>| interior.start <= of_whole.start && of_whole.end <= interior.end;
+    *border = border.filter(|it| !is_in(it.interior(is_data))).map(|it| Border { first: of_whole.start, ..it });
+    if border.is_some() {
+        let (inputs, outputs) = if is_data { (range, 0..axis.output) } else { (0..axis.input, range) };
+        (axis.input, axis.output) = (inputs.end - inputs.start, outputs.end - outputs.start);
+        return Some((inputs, outputs));
+    }
+    if is_data {
+        let outputs = whole.outputs_over(&of_whole);
+        *axis = whole.within(&of_whole, &outputs)?;
+        Some((range, outputs))
+    } else {
+        let inputs = whole.inputs_under(&of_whole);
+        *axis = whole.within(&inputs, &of_whole)?;
+        Some((inputs, range))
+    }
+}
+
 impl Cut {
     /// At least `count` slices, or one for each index of a shorter dimension. None if there would be too many, or one
     /// would lie wholly in the padding.
@@ -142,17 +176,15 @@ impl Cut {
 
         let (mut cut, mut offset_bits) = (Self { kinds: Vec::new(), slices: Vec::new() }, [0; 3]);
         for range in dimension.ranges(problem, count) {
-            let Piece { ranges, axes, groups } = dimension.piece(problem, range)?;
-            let (mut kind, mut offsets, mut bias) = (Problem { axes, groups, ..problem.clone() }, [0; 3], 0);
+            let Piece { ranges, axes, borders, groups } = dimension.piece(problem, range)?;
+            let (mut kind, mut offsets, mut bias) = (Problem { axes, borders, groups, ..problem.clone() }, [0; 3], 0);
             for (i, (tensor, range)) in kind.ordinary_tensors_mut().into_iter().zip(ranges).enumerate() {
-                let Some((axis, Range { start, end })) = range else { continue };
-                offsets[i] = start * tensor.used_stride(axis) * size(i);
-                offset_bits[i] |= offsets[i];
+                let Some((axis, range)) = range else { continue };
                 if (i, axis) == (places[2], CHANNEL) {
-                    bias = start * size(i);
+                    bias = range.start * size(i);
                 }
-                tensor.sizes[axis] = end - start;
-                tensor.span = span(&tensor.sizes, &tensor.strides)?;
+                offsets[i] = tensor.narrow(axis, range, size(i));
+                offset_bits[i] |= offsets[i];
             }
             let ([input, filter, output], kind) = (places.map(|i| offsets[i]), cut.count_kind(kind)?);
             cut.slices.push(Slice { kind, offsets: [input, filter, output, bias] });
@@ -167,7 +199,7 @@ impl Cut {
 
     /// Counts one more slice that is this problem, and returns its kind.
     fn count_kind(&mut self, problem: Problem) -> Option<usize> {
-        let key = |problem: &Problem| (problem.axes, problem.input.sizes, problem.output.sizes);
+        let key = |problem: &Problem| (problem.axes, problem.borders, problem.input.sizes, problem.output.sizes);
         let known = self.kinds.iter().position(|(kind, _)| key(kind) == key(&problem));
         let index = Some(known.unwrap_or(self.kinds.len())).filter(|&index| index < MAX_KINDS)?;
         if known.is_none() {
@@ -175,30 +207,5 @@ impl Cut {
         }
         self.kinds[index].1 += 1;
         Some(index)
-    }
-}
-
-impl Axis {
-    /// The inputs under the windows of these outputs.
-    fn inputs_under(&self, &Range { start, end }: &Range<u64>) -> Range<u64> {
-        let (first, past) = (start * self.stride, (end - 1) * self.stride + (self.taps - 1) * self.dilation + 1);
-        first.saturating_sub(self.before)..past.saturating_sub(self.before).min(self.input)
-    }
-
-    /// The outputs whose windows reach these inputs.
-    fn outputs_over(&self, &Range { start, end }: &Range<u64>) -> Range<u64> {
-        let first = (start + self.before).saturating_sub((self.taps - 1) * self.dilation) / self.stride;
-        first..((end - 1 + self.before) / self.stride + 1).min(self.output)
-    }
-
-    /// This axis with only these `inputs` and `outputs`, unless either is empty. The first window starts no
-    /// later than the first input.
-    fn within(&self, inputs: &Range<u64>, outputs: &Range<u64>) -> Option<Self> {
-        (!inputs.is_empty() && !outputs.is_empty()).then(|| Self {
-            input: inputs.end - inputs.start,
-            before: inputs.start + self.before - outputs.start * self.stride,
-            output: outputs.end - outputs.start,
-            ..*self
-        })
     }
 }

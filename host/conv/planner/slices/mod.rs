@@ -25,6 +25,8 @@ const FILTER_COPIES: u64 = 8;
 /// What a cut makes smaller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Purpose {
+    /// The part of the input that reflect, replicate or circular padding needs a copy of, or the general kernel for.
+    Borders,
     /// The workspace that grows with the filter.
     Filter,
     /// The workspace and the counts that grow with the input and the output.
@@ -39,11 +41,10 @@ enum Purpose {
 pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search) {
     // Cuts along a sum go innermost, where the result that they add up in is smallest.
     let purposes = match problem.pass {
-        Pass::Filter => [Purpose::Filter, Purpose::Window, Purpose::Activations],
-        _ => [Purpose::Filter, Purpose::Activations, Purpose::Window],
+        Pass::Filter => [Purpose::Borders, Purpose::Filter, Purpose::Window, Purpose::Activations],
+        _ => [Purpose::Borders, Purpose::Filter, Purpose::Activations, Purpose::Window],
     };
-    let is_empty = problem.operands().iter().any(|tensor| tensor.span == 0);
-    search_for(problem, target, if is_empty { &[] } else { &purposes }, search);
+    search_for(problem, target, if problem.has_empty_operand() { &[] } else { &purposes }, search);
 }
 
 /// Searches a problem with and without cuts for each of these `purposes`, outermost first.
@@ -56,9 +57,21 @@ fn search_for(problem: &Problem, target: &Target, purposes: &[Purpose], search: 
     }
     match purpose {
         Purpose::Channels(dimension, count) => _ = offer(problem, target, dimension, count, inner, search),
+        Purpose::Borders => cut_borders(problem, target, purposes, search),
         Purpose::Filter => cut_filter(problem, target, purposes, search),
         Purpose::Activations => cut_activations(problem, target, purposes, search),
         Purpose::Window => cut_window(problem, target, purposes, search),
+    }
+}
+
+/// Cuts the edges off the outermost axis that has a border and an interior. That interior is cut likewise along the next
+/// axis, and ends up a plain problem. The edges are too thin to be worth it.
+fn cut_borders(problem: &Problem, target: &Target, purposes: &[Purpose], search: &mut Search) {
+    let is_edge = (0..3).any(|i| problem.borders[i].is_some_and(|border| border.whole != problem.axes[i]));
+    let has_interior =
+        |&i: &usize| problem.borders[i].is_some_and(|it| !it.interior(problem.pass == Pass::Data).is_empty());
+    if !is_edge && let Some(axis) = (0..3).rfind(has_interior) {
+        offer(problem, target, Dimension::Edges(axis), 1, purposes, search);
     }
 }
 

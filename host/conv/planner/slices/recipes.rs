@@ -45,6 +45,9 @@ pub(super) fn sliced(
         Dimension::InputChannels | Dimension::OutputChannels => "channels",
         Dimension::Images => "batch",
         Dimension::Pixels(i) => ["width", "height", "depth"][i],
+        Dimension::Edges(i) => {
+            ["width's interior and edges", "height's interior and edges", "depth's interior and edges"][i]
+        }
         Dimension::Taps(_) => "taps",
     };
     let description = format!("{}, {name} in {} slices", recipes[0], slices.len());

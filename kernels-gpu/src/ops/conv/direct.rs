@@ -7,6 +7,7 @@ pub mod fprop;
 pub mod wgrad;
 
 use crate::gemm::epilogue::fusion::Epilogue;
+use crate::ops::border::Border;
 use crate::prelude::*;
 
 /// One spatial axis. The tensors' strides are in elements.
@@ -60,6 +61,8 @@ pub struct Params {
     pub channels_innermost: u32,
     /// Nonzero in dgrad.
     pub is_dgrad: u32,
+    /// The padding of the convolution's input along each axis, for the kernels with [`Spec::has_borders`].
+    pub borders: [Border<i64>; 3],
 }
 
 /// What the planner knows of a kernel.
@@ -73,4 +76,6 @@ pub struct Spec {
     pub result: DType,
     /// The output channels that a thread accumulates, sharing each load of the input.
     pub channels: u32,
+    /// Whether it takes reflect, replicate and circular padding. The others spare their loops the search for its elements.
+    pub has_borders: bool,
 }

@@ -26,5 +26,7 @@ pub mod hopper;
 pub mod im2col;
 #[cfg(any(not(one_family), family = "interleave"))]
 pub mod interleave;
+#[cfg(any(not(one_family), family = "unpad"))]
+pub mod unpad;
 #[cfg(any(not(one_family), family = "winograd"))]
 pub mod winograd;

@@ -1,18 +1,21 @@
 //! fprop and dgrad. An item is `CHANNELS` output channels of one pixel, which one thread accumulates.
 //!
-//! In dgrad a tap meets a pixel only where the stride divides the distance between them.
+//! In dgrad a tap meets a pixel only where the stride divides the distance between them. With borders, a pixel
+//! adds up the gradients of all the positions that hold it.
 
 use super::{Axis, Params, Spec};
 use crate::gemm::epilogue::fusion::Place;
+use crate::ops::border::{Border, for_each_copy};
 use crate::prelude::*;
 
 /// The kernel.
-pub struct Fprop<T, const CHANNELS: usize>(PhantomData<T>);
+pub struct Fprop<T, const CHANNELS: usize, const BORDERS: bool>(PhantomData<T>);
 
-impl<T: Element, const CHANNELS: usize> Kernel for Fprop<T, CHANNELS> {
+impl<T: Element, const CHANNELS: usize, const BORDERS: bool> Kernel for Fprop<T, CHANNELS, BORDERS> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { is_wgrad: false, dtype: T::DTYPE, result: T::DTYPE, channels: CHANNELS as u32 };
+    const SPEC: Spec =
+        Spec { is_wgrad: false, dtype: T::DTYPE, result: T::DTYPE, channels: CHANNELS as u32, has_borders: BORDERS };
     const THREADS: u32 = 128;
 
     unsafe fn run(p: Arguments<'_, Params>) {
@@ -25,7 +28,7 @@ impl<T: Element, const CHANNELS: usize> Kernel for Fprop<T, CHANNELS> {
     }
 }
 
-impl<T: Element, const CHANNELS: usize> Fprop<T, CHANNELS> {
+impl<T: Element, const CHANNELS: usize, const BORDERS: bool> Fprop<T, CHANNELS, BORDERS> {
     /// Computes and stores one item.
     ///
     /// # Safety
@@ -64,7 +67,12 @@ impl<T: Element, const CHANNELS: usize> Fprop<T, CHANNELS> {
                 p.epilogue.residual.cast::<T>().offset(offset(channel + i.min(count - 1) as u64)).prefetch();
             }
         }
-        let mut acc = Self::accumulate(p, p.a.cast::<T>().offset(first_input), filters, corner);
+        let input = p.a.cast::<T>().offset(first_input);
+        let mut acc = if BORDERS && p.is_dgrad != 0 {
+            Self::accumulate_copies(p, input, filters, corner)
+        } else {
+            Self::accumulate(p, input, filters, corner)
+        };
 
         // Shifting the accumulators down keeps them in registers, with one copy of the epilogue's code.
         for channel in channel..channel + count as u64 {
@@ -75,7 +83,27 @@ impl<T: Element, const CHANNELS: usize> Fprop<T, CHANNELS> {
         }
     }
 
-    /// Accumulates the taps of the window at `corner`, skipping those in the padding.
+    /// In dgrad, accumulates the windows of each position that holds the pixel whose own window is at `corner`.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::accumulate`].
+    unsafe fn accumulate_copies(
+        p: &Params,
+        input: Global<T>,
+        filters: [Global<T>; CHANNELS],
+        corner: [u64; 3],
+    ) -> [T::Acc; CHANNELS] {
+        let mut sums = TwoLevelAcc::<T::Acc, CHANNELS>::ZERO;
+        let pixel = array::from_fn(|i| (corner[i] - p.axes[i].padding_before) as i64);
+        for_each_copy(&p.borders, pixel, |position| {
+            let corner = array::from_fn(|i| p.axes[i].padding_before.wrapping_add_signed(position[i]));
+            sums.add(T::Acc::of(1.0), Self::accumulate(p, input, filters, corner));
+        });
+        sums.total()
+    }
+
+    /// Accumulates the taps of the window at `corner`, skipping those on zeros.
     ///
     /// # Safety
     ///
@@ -89,13 +117,14 @@ impl<T: Element, const CHANNELS: usize> Fprop<T, CHANNELS> {
     ) -> [T::Acc; CHANNELS] {
         let [width, height, depth] = &p.axes;
         let mut acc = TwoLevelAcc::<T::Acc, CHANNELS>::ZERO;
+        let border = |axis: usize| BORDERS.then_some(&p.borders[axis]);
         let origin = Tap { input: 0, filter: 0 };
         for t in 0..depth.taps.get() {
-            let Some(plane) = origin.along(p, depth, corner[2], t) else { continue };
+            let Some(plane) = origin.along(p, depth, border(2), corner[2], t) else { continue };
             for r in 0..height.taps.get() {
-                let Some(row) = plane.along(p, height, corner[1], r) else { continue };
+                let Some(row) = plane.along(p, height, border(1), corner[1], r) else { continue };
                 for s in 0..width.taps.get() {
-                    let Some(mut tap) = row.along(p, width, corner[0], s) else { continue };
+                    let Some(mut tap) = row.along(p, width, border(0), corner[0], s) else { continue };
                     for _ in 0..p.group_inputs {
                         let weights = array::from_fn(|i| filters[i].offset(tap.filter).load_constant().widen());
                         acc.add(input.offset(tap.input).load_constant().widen(), weights);
@@ -117,11 +146,12 @@ struct Tap {
 }
 
 impl Tap {
-    /// Tap `index` along `axis` of a window that starts at `corner`, unless it falls in the padding.
-    fn along(self, p: &Params, axis: &Axis, corner: u64, index: u64) -> Option<Self> {
+    /// Tap `index` along `axis` of a window that starts at `corner`, unless it falls on a zero.
+    fn along(self, p: &Params, axis: &Axis, border: Option<&Border<i64>>, corner: u64, index: u64) -> Option<Self> {
         // A position before the input has wrapped, so one comparison finds both sides.
         let position = if p.is_dgrad == 0 {
-            corner.wrapping_add(index * axis.dilation)
+            let position = corner.wrapping_add(index * axis.dilation);
+            border.map_or(position, |border| border.source(position as i64) as u64)
         } else {
             let (position, off_stride) = axis.stride.div_rem(corner.checked_sub(index * axis.dilation)?);
             (off_stride == 0).then_some(position)?

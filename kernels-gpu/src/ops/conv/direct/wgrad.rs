@@ -5,12 +5,12 @@ use crate::gemm::epilogue::fusion::Place;
 use crate::prelude::*;
 
 /// The kernel that reads `T` and writes `V`.
-pub struct Wgrad<T, V>(PhantomData<(T, V)>);
+pub struct Wgrad<T, V, const BORDERS: bool>(PhantomData<(T, V)>);
 
-impl<T: Element, V: Element<Acc = T::Acc>> Kernel for Wgrad<T, V> {
+impl<T: Element, V: Element<Acc = T::Acc>, const BORDERS: bool> Kernel for Wgrad<T, V, BORDERS> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { is_wgrad: true, dtype: T::DTYPE, result: V::DTYPE, channels: 1 };
+    const SPEC: Spec = Spec { is_wgrad: true, dtype: T::DTYPE, result: V::DTYPE, channels: 1, has_borders: BORDERS };
     const THREADS: u32 = 128;
 
     unsafe fn run(p: Arguments<'_, Params>) {
@@ -38,8 +38,8 @@ impl<T: Element, V: Element<Acc = T::Acc>> Kernel for Wgrad<T, V> {
     }
 }
 
-impl<T: Element, V> Wgrad<T, V> {
-    /// This lane's share of one weight's gradient, skipping the pixels at which it meets the padding.
+impl<T: Element, V, const BORDERS: bool> Wgrad<T, V, BORDERS> {
+    /// This lane's share of one weight's gradient, skipping the pixels at which it meets a zero.
     ///
     /// # Safety
     ///
@@ -57,6 +57,7 @@ impl<T: Element, V> Wgrad<T, V> {
                 image = rest;
                 // A position before the input wraps, so one comparison finds both sides.
                 let source = (position * axis.stride.get() + taps[i] * axis.dilation).wrapping_sub(axis.padding_before);
+                let source = if BORDERS { p.borders[i].source(source as i64) as u64 } else { source };
                 inside &= source < axis.input;
                 from_input = from_input.wrapping_add(source.wrapping_mul(axis.input_stride));
                 from_output += position * axis.output_stride;
