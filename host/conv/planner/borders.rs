@@ -22,7 +22,10 @@ fn search_padded(problem: &Problem, target: &Target, search: &mut Search) {
     let all = Padded::all(problem, target);
     if all.is_empty() {
         if search.admits("padding", search.forced().unwrap_or(Algorithm::ImplicitGemm)) {
-            search.refuse("padding", "the padded input passes its 32-bit counts, or no window reaches it");
+            search.refuse(
+                "padding",
+                "the padded input passes its 32-bit counts, repeats a pixel too often, or lies under no window",
+            );
         }
         let bytes = problem.input.elements() as f64 * sum_type(problem.dtype).size() as f64;
         search.ask_for_slices(bytes, 2.0 * bytes / target.bytes_per_us);

@@ -90,6 +90,12 @@ impl Border {
         start..input - end
     }
 
+    /// An upper bound on the positions that hold one input.
+    pub fn most_copies(&self) -> u64 {
+        let is_run = self.mode == PaddingMode::Replicate;
+        1 + self.widths().map(|width| if is_run { width } else { width.min(1) }).iter().sum::<u64>()
+    }
+
     /// The position at which the first window of a forward pass or a filter gradient starts.
     pub fn first_window(&self) -> i64 {
         (self.first * self.whole.stride) as i64 - self.whole.before as i64

@@ -150,7 +150,8 @@ impl Kernel for PaddingRepack {
     const SPEC: bool = true;
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = Repack::RESIDENT_BLOCKS;
+    /// With as many as [`Repack`], the borders would spill.
+    const RESIDENT_BLOCKS: u32 = 3;
 
     unsafe fn run(p: Arguments<'_, PaddingParams>) {
         Repack::copy_both(&p.copies, Some(&p.borders));

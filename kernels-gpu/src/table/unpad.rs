@@ -4,6 +4,6 @@ use crate::ops::conv::unpad::Unpad;
 use crate::tile::element::DType;
 
 rows! { DType;
-    unpad_{bf16,f16,f32} = Unpad<T, 8>;
-    unpad_{f64} = Unpad<T, 4>;
+    unpad_{bf16,f16,f32} = Unpad<T, 16>;
+    unpad_{f64} = Unpad<T, 8>;
 }

@@ -18,6 +18,7 @@ on_both_back_ends!(
     each_pass_matches_the_reference,
     each_family_runs_on_a_padded_copy,
     a_small_workspace_cuts_padded_layers,
+    a_corner_adds_up_very_wide_padding,
     nothing_need_be_left_to_convolve,
 );
 
@@ -28,7 +29,7 @@ const LAYOUTS: [Layout; 2] = [Layout::ChannelsFirst, Layout::ChannelsLast];
 fn any_conv(random: &mut Rng) -> Conv {
     let mode = if random.u8(..5) == 0 { PaddingMode::Zeros } else { random.choice(MODES).unwrap() };
     let (rank, groups) = (random.usize(1..=3), random.choice([1, 1, 1, 2, 8]).unwrap());
-    let [inputs, outputs] = [(); 2].map(|()| if groups == 8 { 1 } else { random.choice([1, 3, 8, 9]).unwrap() });
+    let [inputs, outputs] = [(); 2].map(|()| if groups == 8 { 1 } else { random.choice([1, 3, 8, 9, 24]).unwrap() });
     let (mut input, mut filter) = (vec![random.usize(1..=2), groups * inputs], vec![groups * outputs, inputs]);
     let [mut stride, mut dilation, mut before, mut after, mut crop_before, mut crop_after] =
         [(); 6].map(|()| Vec::new());
@@ -129,6 +130,14 @@ fn a_small_workspace_cuts_padded_layers(device: &Device) {
         }
     }
     assert_each_ran(CUTS, &used);
+}
+
+/// One chain of additions would drift, as all terms are alike.
+fn a_corner_adds_up_very_wide_padding(device: &Device) {
+    let conv = Conv::new([1, 1, 3, 3], [1, 1, 1, 1]).padding(Padding::asymmetric(150, 0));
+    let (conv, operands) = (conv.padding_mode(PaddingMode::Replicate), [vec![0.1; 153 * 153], vec![1.0]]);
+    let case = Case::<f32>::new(conv, Pass::Data, operands, Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1));
+    case.check_best(device);
 }
 
 fn nothing_need_be_left_to_convolve(device: &Device) {

@@ -23,7 +23,7 @@ pub(in crate::conv) struct Padded {
 type Launches = dyn Fn(&Queue<'_>, &ConvOperands, &Recipe) -> Result<()> + Send + Sync;
 
 impl Padded {
-    /// Each that could be the best, for a problem with no empty operand. There is none if a count passes 32 bits.
+    /// Each that could be the best, for a problem with no empty operand. There may be none.
     pub fn all(problem: &Problem, target: &Target) -> Vec<Self> {
         match problem.pass {
             Pass::Data => unpad::after(problem, target).into_iter().collect(),

@@ -1,7 +1,9 @@
 //! The launch that adds the gradient of a padded input up into that of the input.
 
+use std::ops::Range;
+
 use warpweft_kernels::ops::border::Border;
-use warpweft_kernels::ops::conv::unpad::{Params, THREAD_BYTES};
+use warpweft_kernels::ops::conv::unpad::{MAX_COPIES, Params, THREAD_BYTES};
 use warpweft_kernels::table::unpad::ROWS;
 
 use super::{Padded, in_whole_vectors, layout_of};
@@ -10,11 +12,12 @@ use crate::conv::problem::geometry::Axis;
 
 /// The padded gradient has the result's layout and the accumulators' type, so that each result is rounded once.
 ///
-/// None if a count passes 32 bits, or no window reaches the result.
+/// None if a count passes 32 bits, a pixel has too many copies, or no window reaches the result.
 pub(super) fn after(problem: &Problem, target: &Target) -> Option<Padded> {
     let (result, dtype, sum_dtype) = (&problem.input, problem.result_dtype, sum_type(problem.dtype));
     let mut plain = Problem { borders: [None; 3], result_dtype: sum_dtype, epilogue: None, ..problem.clone() };
     let (mut sizes, mut borders, mut starts, mut skipped_bytes) = (result.sizes, [Border::none(); 3], [0; 3], 0);
+    let (mut interiors, mut copies) = ([[0, u32::MAX]; 3], 1u64);
     for (i, border) in problem.borders.into_iter().enumerate() {
         let Some(border) = border else { continue };
         // The plain problem has only the positions that hold the result's pixels, and the outputs over those.
@@ -26,7 +29,11 @@ pub(super) fn after(problem: &Problem, target: &Target) -> Option<Padded> {
         skipped_bytes += plain.output.narrow(WIDTH + i, outputs, problem.element_bytes());
         (sizes[WIDTH + i], starts[i]) = (plain.axes[i].input, positions.start);
         borders[i] = border.for_narrow_kernel(border.first as i64)?;
+        let Range { start, end } = border.interior(true);
+        interiors[i] = [start.wrapping_sub(border.first), end.saturating_sub(start)].map(|pixels| pixels as u32);
+        copies = copies.saturating_mul(border.most_copies());
     }
+    (copies <= MAX_COPIES).then_some(())?;
     let (layout, sum_bytes) = (layout_of(result), sum_dtype.size() as u64);
     let (padded, bytes) = match layout {
         Layout::ChannelsLast => in_whole_vectors(sizes, layout, sum_bytes)?,
@@ -42,12 +49,14 @@ pub(super) fn after(problem: &Problem, target: &Target) -> Option<Padded> {
     let sets = channels.div_ceil(set);
     let items = Some(result.elements() / channels * sets).filter(|items| channels.max(*items) <= MAX_COUNT)?;
     let has_vectors = |tensor: &Tensor, dtype: DType| {
-        channels.is_multiple_of(set) && View::of(tensor, CHANNEL, 1, dtype.size() as u64).has_vectors_along(CHANNEL)
+        let size = dtype.size() as u64;
+        (channels * size).is_multiple_of(VECTOR_BYTES) && View::of(tensor, CHANNEL, 1, size).has_vectors_along(CHANNEL)
     };
     let params = Params {
         padded_strides: padded.strides,
         result_strides: std::array::from_fn(|axis| result.used_stride(axis)),
         borders,
+        interiors,
         sizes: SPATIAL.map(|axis| divisor(result.sizes[axis])),
         thread_sets: if layout == Layout::ChannelsLast { [sets, 1] } else { [1, sets] }.map(divisor),
         channels: channels as u32,

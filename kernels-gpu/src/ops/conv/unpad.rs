@@ -6,9 +6,12 @@
 use crate::gemm::epilogue::fusion::Epilogue;
 use crate::ops::border::{Border, for_each_copy};
 use crate::prelude::*;
+use crate::tile::element::{bf16, f16};
 
 /// The size of a thread's accumulators, which is also what it has in flight.
-pub const THREAD_BYTES: usize = 32;
+pub const THREAD_BYTES: usize = 64;
+/// The most positions that may hold one pixel, as they are added in one chain.
+pub const MAX_COPIES: u64 = 512;
 
 type Vector = [u32; 4];
 
@@ -28,6 +31,8 @@ pub struct Params {
     pub result_strides: [u64; 5],
     /// The padding along the width, height and depth.
     pub borders: [Border<i32>; 3],
+    /// Along each of those, the first of the result's pixels that the padding does not repeat, and their count. Indices wrap.
+    pub interiors: [[u32; 2]; 3],
     /// The result's width, height and depth.
     pub sizes: [Divisor; 3],
     /// The sets of channels that threads go through before the pixels, and after. One of the two counts is 1.
@@ -36,20 +41,20 @@ pub struct Params {
     pub channels: u32,
     /// The sets of channels of all pixels, fewer than 2³¹.
     pub items: u32,
-    /// Whether every set is whole, contiguous and aligned to 16 bytes: in the padded gradient, and in the result.
+    /// Whether the channels are contiguous, in whole and aligned vectors of 16 bytes: in the padded gradient, and in the result.
     pub has_vectors: [u32; 2],
 }
 
 /// The kernel for a result of `T`, which is its [`Kernel::Spec`]. A thread takes a set of `N` channels.
 pub struct Unpad<T, const N: usize>(PhantomData<T>);
 
-impl<T: Element, const N: usize> Kernel for Unpad<T, N> {
+impl<T: Rounded, const N: usize> Kernel for Unpad<T, N> {
     type Params = Params;
     type Spec = DType;
     const SPEC: DType = T::DTYPE;
     const PDL: bool = true;
-    const THREADS: u32 = 256;
-    const RESIDENT_BLOCKS: u32 = 4;
+    const THREADS: u32 = 128;
+    const RESIDENT_BLOCKS: u32 = 5;
 
     unsafe fn run(p: Arguments<'_, Params>) {
         const { assert!(size_of::<[T::Acc; N]>() == THREAD_BYTES) };
@@ -71,10 +76,19 @@ impl<T: Element, const N: usize> Kernel for Unpad<T, N> {
 
         let (pixel, count) = ([x as i32, y as i32, z as i32], p.channels - channel);
         let in_padded = Set::<N> { count, stride: p.padded_strides[1], is_vector: p.has_vectors[0] != 0 };
-        let mut sums = TwoLevelAcc::<T::Acc, N>::ZERO;
-        for_each_copy(&p.borders, pixel, |position| {
-            sums.add(T::Acc::of(1.0), in_padded.load(p.padded.cast().offset(offset(&p.padded_strides, position))));
-        });
+        let load = |position| in_padded.load(p.padded.cast::<T::Acc>().offset(offset(&p.padded_strides, position)));
+        let mut sums = load(array::from_fn(|i| pixel[i] + p.borders[i].origin));
+        // Most pixels have no other copy, and the search would cost them more than their bytes do.
+        let is_interior = |i: usize| (pixel[i] as u32).wrapping_sub(p.interiors[i][0]) < p.interiors[i][1];
+        if !(is_interior(0) & is_interior(1) & is_interior(2)) {
+            let mut is_own = true;
+            for_each_copy(&p.borders, pixel, |position| {
+                if !core::mem::take(&mut is_own) {
+                    let values = load(position);
+                    sums = array::from_fn(|i| sums[i] + values[i]);
+                }
+            });
+        }
 
         let in_result = Set::<N> { count, stride: p.result_strides[1], is_vector: p.has_vectors[1] != 0 };
         let (in_bias, place) = (Set::<N> { count, stride: 1, is_vector: false }, offset(&p.result_strides, pixel));
@@ -84,8 +98,27 @@ impl<T: Element, const N: usize> Kernel for Unpad<T, N> {
                 array::from_fn(|i| values[i].widen())
             }
         };
-        let results = p.epilogue.apply(sums.total(), widened(in_result, place), widened(in_bias, channel.into()));
-        in_result.store(p.epilogue.output.cast::<T>().offset(place), array::from_fn(|i| T::narrow(results[i])));
+        let results = p.epilogue.apply(sums, widened(in_result, place), widened(in_bias, channel.into()));
+        in_result.store(p.epilogue.output.cast::<T>().offset(place), T::rounded(results));
+    }
+}
+
+/// A result's type.
+pub trait Rounded: Element {
+    /// The nearest values, by instructions that every GPU has.
+    fn rounded<const N: usize>(acc: [Self::Acc; N]) -> [Self; N] {
+        array::from_fn(|i| Self::narrow(acc[i]))
+    }
+}
+
+impl Rounded for f16 {}
+impl Rounded for f32 {}
+impl Rounded for f64 {}
+
+impl Rounded for bf16 {
+    // In pairs, as `narrow` has branches on which lanes diverge.
+    fn rounded<const N: usize>(acc: [f32; N]) -> [Self; N] {
+        array::from_fn(|i| Self::from_bits((Self::word_portably(&acc, i / 2) >> (i % 2 * 16)) as u16))
     }
 }
 
@@ -99,6 +132,11 @@ struct Set<const N: usize> {
 }
 
 impl<const N: usize> Set<N> {
+    /// Whether it has this `vector` of elements `E`.
+    fn has<E>(self, vector: usize) -> bool {
+        ((vector * size_of::<Vector>() / size_of::<E>()) as u32) < self.count
+    }
+
     /// Its values, with zeros for the channels that it lacks.
     ///
     /// # Safety
@@ -108,12 +146,18 @@ impl<const N: usize> Set<N> {
         let mut values = [E::zeroed(); N];
         if self.is_vector {
             for i in 0..size_of::<[E; N]>() / size_of::<Vector>() {
-                let vector = first.cast::<Vector>().offset(i as u64).load();
+                let mut vector = [0; 4];
+                first.cast::<Vector>().offset(i as u64).cast::<u32>().load_words_if(
+                    self.has::<E>(i).into(),
+                    4,
+                    &mut vector,
+                );
                 values.as_mut_ptr().cast::<Vector>().add(i).write_unaligned(vector);
             }
         } else {
+            let mut from = first;
             for i in 0..N {
-                values[i] = first.offset(i as u64 * self.stride).load_if((i as u32) < self.count);
+                (values[i], from) = (from.load_if((i as u32) < self.count), from.offset(self.stride));
             }
         }
         values
@@ -125,11 +169,14 @@ impl<const N: usize> Set<N> {
     unsafe fn store<E: Pod>(self, first: Global<E>, values: [E; N]) {
         if self.is_vector {
             for i in 0..size_of::<[E; N]>() / size_of::<Vector>() {
-                first.cast::<Vector>().offset(i as u64).store(values.as_ptr().cast::<Vector>().add(i).read_unaligned());
+                let vector = values.as_ptr().cast::<Vector>().add(i).read_unaligned();
+                first.cast::<Vector>().offset(i as u64).cast::<u32>().store_words_if(self.has::<E>(i), 4, vector);
             }
         } else {
+            let mut to = first;
             for i in 0..N {
-                first.offset(i as u64 * self.stride).store_if((i as u32) < self.count, values[i]);
+                to.store_if((i as u32) < self.count, values[i]);
+                to = to.offset(self.stride);
             }
         }
     }
