@@ -54,6 +54,9 @@ typedef int32_t ww_status;
 // The type of a tensor's elements.
 typedef int32_t ww_dtype;
 
+// What a convolution's padding holds. The examples pad `a b c d` by 2 on each side.
+typedef int32_t ww_padding_mode;
+
 // The order of a packed tensor's axes in memory.
 typedef int32_t ww_layout;
 
@@ -134,6 +137,18 @@ typedef struct ww_candidate {
 
 // Channels innermost: NHWC, with the filter K x spatial x C/groups.
 #define WW_LAYOUT_CHANNELS_LAST 1
+
+// `0 0 a b c d 0 0`.
+#define WW_PADDING_ZEROS 0
+
+// `c b a b c d c b`. Each side must be narrower than the input.
+#define WW_PADDING_REFLECT 1
+
+// `a a a b c d d d`. The input must not be empty.
+#define WW_PADDING_REPLICATE 2
+
+// `c d a b c d a b`. Neither side may be wider than the input.
+#define WW_PADDING_CIRCULAR 3
 
 // A convolution's input, N x C x spatial.
 #define WW_OPERAND_INPUT 0
@@ -323,7 +338,7 @@ ww_status ww_conv_set_stride(struct ww_conv *conv, const size_t *stride, size_t 
 // The array has `count` values.
 ww_status ww_conv_set_dilation(struct ww_conv *conv, const size_t *dilation, size_t count);
 
-// Sets the zeros on each side of the input: one value for all spatial axes, or one for each. The default is none.
+// Sets the padding on each side of the input: one value for all spatial axes, or one for each. The default is none.
 //
 // # Safety
 //
@@ -332,6 +347,17 @@ ww_status ww_conv_set_padding(struct ww_conv *conv, const size_t *before, const 
 
 // Pads so that the output's size is the input's divided by the stride, rounded up. An odd zero goes after.
 ww_status ww_conv_set_same_padding(struct ww_conv *conv);
+
+// Sets what the padding holds. The default is `WW_PADDING_ZEROS`, and a transposed convolution takes no other.
+ww_status ww_conv_set_padding_mode(struct ww_conv *conv, ww_padding_mode mode);
+
+// Sets negative padding, the elements that are left out on each side of the input: one value for all spatial axes, or
+// one for each. Any padding goes around what is kept. The default is none, and a transposed convolution takes no other.
+//
+// # Safety
+//
+// Both arrays have `count` values.
+ww_status ww_conv_set_crop(struct ww_conv *conv, const size_t *before, const size_t *after, size_t count);
 
 // Makes it a transposed convolution, whose filter is C x K/groups x spatial and whose padding trims the output.
 ww_status ww_conv_set_transposed(struct ww_conv *conv);

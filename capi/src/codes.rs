@@ -1,6 +1,6 @@
 //! Enumerations. They cross the boundary as integers, since a Rust enum with a stray value is undefined behaviour.
 
-use warpweft::{Activation, Algorithm, DType, Error, Layout, Operand, Pass, Precision, Result, Tier};
+use warpweft::{Activation, Algorithm, DType, Error, Layout, Operand, PaddingMode, Pass, Precision, Result, Tier};
 
 /// The type of a tensor's elements.
 pub type ww_dtype = i32;
@@ -19,6 +19,17 @@ pub type ww_layout = i32;
 pub const WW_LAYOUT_CHANNELS_FIRST: ww_layout = 0;
 /// Channels innermost: NHWC, with the filter K x spatial x C/groups.
 pub const WW_LAYOUT_CHANNELS_LAST: ww_layout = 1;
+
+/// What a convolution's padding holds. The examples pad `a b c d` by 2 on each side.
+pub type ww_padding_mode = i32;
+/// `0 0 a b c d 0 0`.
+pub const WW_PADDING_ZEROS: ww_padding_mode = 0;
+/// `c b a b c d c b`. Each side must be narrower than the input.
+pub const WW_PADDING_REFLECT: ww_padding_mode = 1;
+/// `a a a b c d d d`. The input must not be empty.
+pub const WW_PADDING_REPLICATE: ww_padding_mode = 2;
+/// `c d a b c d a b`. Neither side may be wider than the input.
+pub const WW_PADDING_CIRCULAR: ww_padding_mode = 3;
 
 /// One of an operation's tensors.
 pub type ww_operand = i32;
@@ -147,6 +158,16 @@ impl Coded for Layout {
     const NAME: &str = "ww_layout";
     const CODES: &[(i32, Self)] =
         &[(WW_LAYOUT_CHANNELS_FIRST, Self::ChannelsFirst), (WW_LAYOUT_CHANNELS_LAST, Self::ChannelsLast)];
+}
+
+impl Coded for PaddingMode {
+    const NAME: &str = "ww_padding_mode";
+    const CODES: &[(i32, Self)] = &[
+        (WW_PADDING_ZEROS, Self::Zeros),
+        (WW_PADDING_REFLECT, Self::Reflect),
+        (WW_PADDING_REPLICATE, Self::Replicate),
+        (WW_PADDING_CIRCULAR, Self::Circular),
+    ];
 }
 
 impl Coded for Operand {

@@ -4,13 +4,14 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use warpweft::{
-    Algorithm, Conv, ConvOperands, ConvPlan, DType, Layout, Operand, Padding, Pass, Precision, RawStream, Result,
-    Untyped,
+    Algorithm, Conv, ConvOperands, ConvPlan, DType, Layout, Operand, Padding, PaddingMode, Pass, Precision, RawStream,
+    Result, Untyped,
 };
 
 use crate::boundary::{address, axes, create, require, required};
 use crate::codes::{
-    Coded, ww_activation, ww_algorithm, ww_dtype, ww_epilogue_terms, ww_layout, ww_operand, ww_pass, ww_precision,
+    Coded, ww_activation, ww_algorithm, ww_dtype, ww_epilogue_terms, ww_layout, ww_operand, ww_padding_mode, ww_pass,
+    ww_precision,
 };
 use crate::device::ww_device;
 use crate::epilogue::{self, ww_epilogue};
@@ -81,7 +82,7 @@ pub unsafe extern "C" fn ww_conv_set_dilation(
     set(conv, |conv| Ok(conv.dilation(unsafe { axes(dilation, count, "dilation") }?)))
 }
 
-/// Sets the zeros on each side of the input: one value for all spatial axes, or one for each. The default is none.
+/// Sets the padding on each side of the input: one value for all spatial axes, or one for each. The default is none.
 ///
 /// # Safety
 ///
@@ -102,6 +103,30 @@ pub unsafe extern "C" fn ww_conv_set_padding(
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_set_same_padding(conv: Option<&mut ww_conv>) -> ww_status {
     set(conv, |conv| Ok(conv.padding(Padding::Same)))
+}
+
+/// Sets what the padding holds. The default is `WW_PADDING_ZEROS`, and a transposed convolution takes no other.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_padding_mode(conv: Option<&mut ww_conv>, mode: ww_padding_mode) -> ww_status {
+    set(conv, |conv| Ok(conv.padding_mode(PaddingMode::decode(mode)?)))
+}
+
+/// Sets negative padding, the elements that are left out on each side of the input: one value for all spatial axes, or
+/// one for each. Any padding goes around what is kept. The default is none, and a transposed convolution takes no other.
+///
+/// # Safety
+///
+/// Both arrays have `count` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_conv_set_crop(
+    conv: Option<&mut ww_conv>,
+    before: *const usize,
+    after: *const usize,
+    count: usize,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    let side = |values, name| unsafe { axes(values, count, name) };
+    set(conv, |conv| Ok(conv.crop(side(before, "before")?, side(after, "after")?)))
 }
 
 /// Makes it a transposed convolution, whose filter is C x K/groups x spatial and whose padding trims the output.

@@ -29,7 +29,7 @@ mod operation;
 mod plans;
 mod sparse;
 
-pub use warpweft::{Padding, PerAxis, Precision};
+pub use warpweft::{Padding, PaddingMode, PerAxis, Precision};
 
 pub use self::conv::{ConvConfig, conv};
 pub use self::layers::*;

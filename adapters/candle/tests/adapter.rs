@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, IndexOp, Module, Result, Tensor, Var};
 use candle_nn::{VarBuilder, VarMap};
-use warpweft_candle::{self as ours, ConvConfig, Pattern, conv};
+use warpweft_candle::{self as ours, ConvConfig, PaddingMode, Pattern, conv};
 
 /// For each `fn name(&Device) -> Result<()>`, stamps the tests `name::emulator` and `name::gpu`.
 macro_rules! on_both_devices {
@@ -26,6 +26,7 @@ macro_rules! on_both_devices {
 on_both_devices!(
     layers_match_candles_with_the_same_weights,
     every_kind_of_convolution_has_its_gradients,
+    padding_matches_a_gather_of_the_input,
     views_are_read_where_they_lie,
     channels_last_stays_channels_last,
     sparse_products_match_gathers,
@@ -128,6 +129,21 @@ fn every_kind_of_convolution_has_its_gradients(device: &Device) -> Result<()> {
             x.flatten(1, 2)?.conv2d(&w.flatten(1, 2)?, 0, 1, 1, 1)?.unsqueeze(2)
         }],
     )
+}
+
+fn padding_matches_a_gather_of_the_input(device: &Device) -> Result<()> {
+    let (x, w) = (integers(&[2, 3, 5], device)?, integers(&[4, 3, 3], device)?);
+    for (mode, sources) in [
+        (PaddingMode::Reflect, [3u32, 2, 1, 2, 3, 4, 3, 2]),
+        (PaddingMode::Replicate, [1, 1, 1, 2, 3, 4, 4, 4]),
+        (PaddingMode::Circular, [3, 4, 1, 2, 3, 4, 1, 2]),
+    ] {
+        let (config, sources) =
+            (ConvConfig::new().crop(1, 0).padding(2).padding_mode(mode), Tensor::new(&sources, device)?);
+        let gathered = |[x, w]: [&Tensor; 2]| conv(&x.index_select(&sources, 2)?, w, None, &ConvConfig::new());
+        assert_same([&x, &w], [&|[x, w]| conv(x, w, None, &config), &gathered])?;
+    }
+    Ok(())
 }
 
 fn views_are_read_where_they_lie(device: &Device) -> Result<()> {

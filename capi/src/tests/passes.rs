@@ -62,6 +62,22 @@ fn a_transposed_convolution_spreads_its_input() {
 }
 
 #[test]
+fn padding_repeats_what_the_crop_keeps() {
+    let mut conv = conv([1, 1, 4], [1, 1, 1]);
+    ok(unsafe { ww_conv_set_crop(Some(&mut conv), [1].as_ptr(), [0].as_ptr(), 1) });
+    ok(unsafe { ww_conv_set_padding(Some(&mut conv), [0].as_ptr(), [1].as_ptr(), 1) });
+    let x = [1f32, 2.0, 3.0, 4.0];
+    for (mode, last) in
+        [(WW_PADDING_ZEROS, 0.0), (WW_PADDING_REFLECT, 3.0), (WW_PADDING_REPLICATE, 4.0), (WW_PADDING_CIRCULAR, 2.0)]
+    {
+        ok(ww_conv_set_padding_mode(Some(&mut conv), mode));
+        assert_eq!(run(&mut conv, WW_PASS_FORWARD, WW_DTYPE_F32, &x, &[1.0]), [2.0, 3.0, 4.0, last]);
+    }
+    assert_eq!(run(&mut conv, WW_PASS_DATA, WW_DTYPE_F32, &x, &[1.0]), [0.0, 5.0, 2.0, 3.0]);
+    invalid(ww_conv_set_padding_mode(Some(&mut conv), 4), "4 is not a ww_padding_mode");
+}
+
+#[test]
 fn a_bad_pass_or_result_type_is_named() {
     let (conv, device) = (conv([1, 1, 4], [1, 1, 2]), emulated());
     let rank = |pass, result| refused(|out| ww_conv_rank(Some(&conv), pass, WW_DTYPE_BF16, result, Some(&device), out));

@@ -1,6 +1,6 @@
 //! All of a convolution's description that does not follow from its tensors.
 
-use warpweft::{Conv, DEFAULT_WORKSPACE_LIMIT, Padding, PerAxis, Precision};
+use warpweft::{Conv, DEFAULT_WORKSPACE_LIMIT, Padding, PaddingMode, PerAxis, Precision};
 
 /// The geometry and the options of a [`conv`](crate::conv()). Each setter is as that of [`warpweft::Conv`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -9,6 +9,8 @@ pub struct ConvConfig {
     stride: PerAxis,
     dilation: PerAxis,
     padding: Padding,
+    padding_mode: PaddingMode,
+    crop: [PerAxis; 2],
     pub(crate) groups: usize,
     pub(crate) is_transposed: bool,
     output_padding: PerAxis,
@@ -29,6 +31,8 @@ impl ConvConfig {
             stride: 1.into(),
             dilation: 1.into(),
             padding: 0.into(),
+            padding_mode: PaddingMode::Zeros,
+            crop: [0.into(), 0.into()],
             groups: 1,
             is_transposed: false,
             output_padding: 0.into(),
@@ -47,9 +51,19 @@ impl ConvConfig {
         Self { dilation: dilation.into(), ..self }
     }
 
-    /// Sets the zeros around the input.
+    /// Sets the amount of padding around the input.
     pub fn padding(self, padding: impl Into<Padding>) -> Self {
         Self { padding: padding.into(), ..self }
+    }
+
+    /// Sets what the padding holds.
+    pub fn padding_mode(self, padding_mode: PaddingMode) -> Self {
+        Self { padding_mode, ..self }
+    }
+
+    /// Sets negative padding: the elements that are left out at the start and at the end of the input.
+    pub fn crop(self, before: impl Into<PerAxis>, after: impl Into<PerAxis>) -> Self {
+        Self { crop: [before.into(), after.into()], ..self }
     }
 
     /// Splits the channels into groups that are convolved apart.
@@ -78,10 +92,10 @@ impl ConvConfig {
     }
 
     pub(super) fn describe(&self, input: &[usize], filter: &[usize]) -> Conv {
-        let Self { stride, dilation, padding, groups, is_transposed, output_padding, precision, workspace_limit } =
-            self.clone();
-        let conv = Conv::new(input, filter).stride(stride).dilation(dilation).padding(padding).groups(groups);
-        let conv = conv.output_padding(output_padding).precision(precision).workspace_limit(workspace_limit);
-        if is_transposed { conv.transposed() } else { conv }
+        let Self { stride, dilation, padding, padding_mode, crop: [before, after], output_padding, .. } = self.clone();
+        let conv = Conv::new(input, filter).stride(stride).dilation(dilation).groups(self.groups);
+        let conv = conv.padding(padding).padding_mode(padding_mode).crop(before, after).output_padding(output_padding);
+        let conv = conv.precision(self.precision).workspace_limit(self.workspace_limit);
+        if self.is_transposed { conv.transposed() } else { conv }
     }
 }
