@@ -6,7 +6,7 @@ use clap::builder::PossibleValue;
 use serde::Serialize;
 use warpweft::Conv;
 
-use super::layer::{Activation, Layer, Padding};
+use super::layer::{Activation, Layer, Padding, PaddingMode};
 use crate::operand::Source;
 use crate::options::{Options, spelling};
 use crate::require;
@@ -46,9 +46,12 @@ pub struct Flags {
     /// One number, or one for each spatial axis (2x1)
     #[arg(long, value_name = "N", default_value = "1")]
     pub stride: Shape,
-    /// One number, one for each spatial axis (1x0), before:after (1:2x0:1), same or valid
+    /// One number, one for each spatial axis (1x0), before:after (1:2x0:1), same or valid. A negative one crops: --padding=-2:1
     #[arg(long, value_name = "N", default_value = "0")]
     pub padding: Padding,
+    /// What the padding holds
+    #[arg(long, value_enum, ignore_case = true, default_value_t = PaddingMode::Zeros)]
+    pub padding_mode: PaddingMode,
     /// One number, or one for each spatial axis (2x1)
     #[arg(long, value_name = "N", default_value = "1")]
     pub dilation: Shape,
@@ -108,6 +111,7 @@ impl Flags {
             filter: filter.clone(),
             stride: self.stride.clone(),
             padding: self.padding.clone(),
+            padding_mode: self.padding_mode,
             dilation: self.dilation.clone(),
             groups: self.groups,
             transposed: self.transposed,

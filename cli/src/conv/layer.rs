@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::Serialize;
 use warpweft::{Conv, EpilogueKind, Operand};
@@ -18,6 +18,7 @@ pub struct Layer {
     pub filter: Shape,
     pub stride: Shape,
     pub padding: Padding,
+    pub padding_mode: PaddingMode,
     pub dilation: Shape,
     pub groups: usize,
     pub transposed: bool,
@@ -30,12 +31,23 @@ pub struct Layer {
 impl Layer {
     /// The library's description of it.
     pub fn conv(&self) -> Conv {
-        let padding = match &self.padding {
-            Padding::Same => warpweft::Padding::Same,
-            Padding::Explicit { before, after } => warpweft::Padding::asymmetric(before.clone(), after.clone()),
-        };
         let conv = Conv::new(&*self.input, &*self.filter).stride(&*self.stride).dilation(&*self.dilation);
-        let conv = conv.padding(padding).groups(self.groups).output_padding(&*self.output_padding);
+        let conv = match &self.padding {
+            Padding::Same => conv.padding(warpweft::Padding::Same),
+            Padding::Explicit { before, after } => {
+                let added = |side: &[isize]| Vec::from_iter(side.iter().map(|&amount| amount.max(0).unsigned_abs()));
+                let removed = |side: &[isize]| Vec::from_iter(side.iter().map(|&amount| amount.min(0).unsigned_abs()));
+                conv.padding(warpweft::Padding::asymmetric(added(before), added(after)))
+                    .crop(removed(before), removed(after))
+            }
+        };
+        let conv = conv.padding_mode(match self.padding_mode {
+            PaddingMode::Zeros => warpweft::PaddingMode::Zeros,
+            PaddingMode::Reflect => warpweft::PaddingMode::Reflect,
+            PaddingMode::Replicate => warpweft::PaddingMode::Replicate,
+            PaddingMode::Circular => warpweft::PaddingMode::Circular,
+        });
+        let conv = conv.groups(self.groups).output_padding(&*self.output_padding);
         let conv = if self.transposed { conv.transposed() } else { conv };
         let kind = EpilogueKind::new().activation(self.activation());
         let kind = if self.bias { kind.bias() } else { kind };
@@ -72,6 +84,11 @@ impl Layer {
         }
     }
 
+    /// The name of the padding's mode, unless that is the default.
+    pub fn unusual_padding_mode(&self) -> Option<String> {
+        (self.padding_mode != PaddingMode::Zeros).then(|| spelling(self.padding_mode))
+    }
+
     /// The names of the epilogue's parts, in their order.
     pub fn epilogue(&self) -> Vec<String> {
         let terms = [(self.bias, "bias"), (self.residual, "residual")].into_iter().filter(|&(is_there, _)| is_there);
@@ -87,14 +104,24 @@ pub enum Activation {
     Gelu,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PaddingMode {
+    Zeros,
+    Reflect,
+    Replicate,
+    Circular,
+}
+
+/// A negative amount crops the input.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Padding {
     Same,
     #[serde(untagged)]
     Explicit {
-        before: Vec<usize>,
-        after: Vec<usize>,
+        before: Vec<isize>,
+        after: Vec<isize>,
     },
 }
 
@@ -108,17 +135,23 @@ impl FromStr for Padding {
         let text = if text.eq_ignore_ascii_case("valid") { "0" } else { text };
         let sides = text.split(Shape::SEPARATORS).map(|axis| {
             let (before, after) = axis.split_once(':').unwrap_or((axis, axis));
-            Ok((parse_size(before)?, parse_size(after)?))
+            Ok((parse_amount(before)?, parse_amount(after)?))
         });
         let (before, after) = sides.collect::<Result<_>>()?;
         Ok(Self::Explicit { before, after })
     }
 }
 
+fn parse_amount(text: &str) -> Result<isize> {
+    let (sign, digits) = text.trim().strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    let size = isize::try_from(parse_size(digits)?).ok();
+    Ok(sign * size.with_context(|| format!("{text} overflows {} bits", isize::BITS))?)
+}
+
 impl fmt::Display for Padding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self::Explicit { before, after } = self else { return f.write_str("same") };
-        let sides = |(a, b): (&usize, &usize)| if a == b { a.to_string() } else { format!("{a}:{b}") };
+        let sides = |(a, b): (&isize, &isize)| if a == b { a.to_string() } else { format!("{a}:{b}") };
         f.write_str(&before.iter().zip(after).map(sides).collect::<Vec<_>>().join("x"))
     }
 }

@@ -135,7 +135,8 @@ impl Facts for Problem {
         };
         rows.add("problem", format_args!("{pass}{input} * {filter} -> {output}, {dtype}, {layout}"));
         let transposed = layer.transposed.then(|| format!("transposed, output padding {}", layer.output_padding));
-        let geometry = format!("stride {stride}, padding {padding}, dilation {dilation}, groups {groups}");
+        let mode = layer.unusual_padding_mode().map(|mode| mode + " ").unwrap_or_default();
+        let geometry = format!("stride {stride}, {mode}padding {padding}, dilation {dilation}, groups {groups}");
         let parts = [geometry].into_iter().chain(transposed).chain(layer.epilogue());
         rows.add("", parts.collect::<Vec<_>>().join(", "));
     }

@@ -11,16 +11,17 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::network::{Network, printable};
-use crate::conv::layer::{Activation, Layer, Padding};
+use crate::conv::layer::{Activation, Layer, Padding, PaddingMode};
 use crate::formats::input::{Kind, identify};
 use crate::tensor::{Shape, parse_size};
 
 const REQUIRED: [&str; 5] = ["n", "c", "k", "input", "filter"];
-const OPTIONAL: [&str; 11] = [
+const OPTIONAL: [&str; 12] = [
     "name",
     "count",
     "stride",
     "padding",
+    "padding_mode",
     "dilation",
     "groups",
     "transposed",
@@ -115,10 +116,10 @@ impl Row<'_> {
         let size = |column, default| self.parse(column, default, parse_size);
         let (n, c, k, groups) = (size("n", "")?, size("c", "")?, size("k", "")?, size("groups", "1")?);
         let pixels: Shape = self.parse("input", "", str::parse)?;
-        // Equal layers must compare equal, whether they have one number for all axes or one for each.
-        let for_each_axis = |sizes: Vec<usize>| if let [all] = sizes[..] { vec![all; pixels.len()] } else { sizes };
-        let axes =
-            |column, default| anyhow::Ok(Shape(for_each_axis(self.parse(column, default, str::parse::<Shape>)?.0)));
+        let rank = pixels.len();
+        let axes = |column, default| {
+            anyhow::Ok(Shape(for_each_axis(self.parse(column, default, str::parse::<Shape>)?.0, rank)))
+        };
         let flag = |column| self.parse(column, "no", parse_flag);
 
         let transposed = flag("transposed")?;
@@ -130,10 +131,11 @@ impl Row<'_> {
             stride: axes("stride", "1")?,
             padding: match self.parse("padding", "0", str::parse)? {
                 Padding::Explicit { before, after } => {
-                    Padding::Explicit { before: for_each_axis(before), after: for_each_axis(after) }
+                    Padding::Explicit { before: for_each_axis(before, rank), after: for_each_axis(after, rank) }
                 }
                 same => same,
             },
+            padding_mode: self.parse("padding_mode", "zeros", parse_padding_mode)?,
             dilation: axes("dilation", "1")?,
             groups,
             transposed,
@@ -146,6 +148,15 @@ impl Row<'_> {
         let count = u32::try_from(size("count", "1")?).context("the column count")?;
         Ok((layer, count.into()))
     }
+}
+
+/// Equal layers must compare equal, whether they have one number for all axes or one for each.
+fn for_each_axis<T: Copy>(values: Vec<T>, rank: usize) -> Vec<T> {
+    if let [all] = values[..] { vec![all; rank] } else { values }
+}
+
+fn parse_padding_mode(text: &str) -> Result<PaddingMode> {
+    PaddingMode::from_str(text, true).map_err(|_| anyhow!("`{text}` is not zeros, reflect, replicate or circular"))
 }
 
 fn parse_flag(text: &str) -> Result<bool> {

@@ -126,7 +126,13 @@ fn peculiarities(layer: &Layer) -> String {
         (value != *default).then(|| format!("{letter}{value}"))
     });
     let transposed = layer.transposed.then(|| "transposed".into());
-    transposed.into_iter().chain(geometry).chain(layer.epilogue()).collect::<Vec<_>>().join(" ")
+    transposed
+        .into_iter()
+        .chain(geometry)
+        .chain(layer.unusual_padding_mode())
+        .chain(layer.epilogue())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Its first columns are those of a file of layers.
@@ -159,6 +165,7 @@ fn cells(row: &Row, measured: bool) -> Vec<(&'static str, String)> {
         ("filter", spatial(&layer.filter)),
         ("stride", layer.stride.to_string()),
         ("padding", layer.padding.to_string()),
+        ("padding_mode", spelling(layer.padding_mode)),
         ("dilation", layer.dilation.to_string()),
         ("groups", layer.groups.to_string()),
         ("transposed", flag(layer.transposed)),

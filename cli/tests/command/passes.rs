@@ -7,6 +7,7 @@ use crate::support::{Bench, npy_f32, on_both_devices};
 on_both_devices!(
     gradients_worked_by_hand_come_out,
     a_transposed_convolution_scatters_each_input,
+    padding_has_modes_and_may_be_negative,
     every_pass_passes_its_check,
     the_biases_gradient_sums_each_channel,
     all_passes_run_on_the_same_operands,
@@ -46,6 +47,23 @@ fn a_transposed_convolution_scatters_each_input(bench: &Bench) {
     assert_eq!(result(""), (vec![1, 1, 5], vec![1.0, 2.0, 13.0, 20.0, 30.0]));
     assert_eq!(result("--padding 1 --output-padding 1").1, [2.0, 13.0, 20.0, 30.0]);
     assert_eq!(result("--bias b.npy --activation relu").1, [0.0, 0.0, 11.0, 18.0, 28.0]);
+}
+
+fn padding_has_modes_and_may_be_negative(bench: &Bench) {
+    bench.write("x.npy", npy_f32("1, 1, 5", &[1.0, 2.0, 3.0, 4.0, 5.0]));
+    bench.write("w.npy", npy_f32("1, 1, 1", &[1.0]));
+    bench.write("dy.npy", npy_f32("1, 1, 4", &[1.0, 2.0, 4.0, 8.0]));
+    let result = |flags: &str| bench.result(&format!("--input x.npy --filter w.npy --padding=-2:1 {flags}")).1;
+    for (mode, last) in [("zeros", 0.0), ("reflect", 4.0), ("replicate", 5.0), ("circular", 3.0)] {
+        assert_eq!(result(&format!("--padding-mode {mode}")), [3.0, 4.0, 5.0, last]);
+    }
+    assert_eq!(result("--padding-mode reflect --pass data --grad dy.npy"), [0.0, 0.0, 1.0, 10.0, 4.0]);
+
+    let report =
+        bench.json("conv --input 2x8x9x7 --filter 8x8x3x3 --padding=2x-1:1 --padding-mode circular --pass all");
+    let problem = &report["passes"][1]["problem"];
+    let expected = json!([{"before": [2, -1], "after": [2, 1]}, "circular", [2, 8, 11, 5]]);
+    assert_eq!(json!([problem["padding"], problem["padding_mode"], problem["output"]]), expected);
 }
 
 fn the_biases_gradient_sums_each_channel(bench: &Bench) {

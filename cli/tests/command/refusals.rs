@@ -34,6 +34,8 @@ fn illegal_flags_are_bad_usage() {
         ("--dilation 1x0", "the dilation along spatial axis 1 is 0"),
         ("--padding 1:2:3", "`2:3` is not a whole number"),
         ("--padding 18446744073709551615", "overflows"),
+        ("--padding=-5", "removes more than the input's 8 elements"),
+        ("--padding 8 --padding-mode reflect", "must be less than the input's size of 8"),
         ("--groups 3", "do not divide into 3 groups"),
         ("--bias 3", "must be a vector of 2"),
         ("--grad 1x2x6x6", "--grad needs --pass data or --pass filter"),

@@ -1,4 +1,5 @@
-//! The nodes after a convolution that its epilogue could do: a bias, a residual, and then an activation.
+//! The nodes after a convolution that its epilogue could do: a bias, a residual, and then an activation. Also a Pad
+//! node before it.
 //!
 //! A node fuses only if nothing else reads the tensor that would then never be written.
 
@@ -6,13 +7,15 @@ use std::collections::{HashMap, HashSet};
 
 use rten_onnx::onnx::GraphProto;
 
-use super::Values;
 use super::node::Node;
+use super::{Values, pad};
 use crate::conv::layer::{Activation, Layer};
 
 pub struct Consumers<'a> {
     /// The nodes that read each tensor. None stands for the graph's output.
     readers: HashMap<&'a str, Vec<Option<Node<'a>>>>,
+    /// The Pad nodes, by their outputs.
+    pads: HashMap<&'a str, Node<'a>>,
     /// The outputs of the sums that some convolution has taken.
     fused: HashSet<&'a str>,
     /// The tensors that depend on the graph's inputs.
@@ -38,7 +41,17 @@ impl<'a> Consumers<'a> {
         for output in graph.output.iter().filter_map(|output| output.name.as_deref()) {
             readers.entry(output).or_default().push(None);
         }
-        Self { readers, fused: HashSet::new(), variable, values }
+        let pads = nodes.iter().filter(|node| node.is("Pad")).map(|&node| (node.output(), node)).collect();
+        Self { readers, pads, fused: HashSet::new(), variable, values }
+    }
+
+    /// Makes a Pad node before a convolution the padding of its `layer`, if it can be that.
+    pub fn fuse_padding(&self, convolution: &Node<'a>, layer: &mut Layer) {
+        let input = convolution.0.input.first().filter(|input| self.only_reader(input).is_some());
+        if let Some(whole) = input.and_then(|input| pad::absorbed(*self.pads.get(input.as_str())?, layer, self.values))
+        {
+            *layer = whole;
+        }
     }
 
     /// Adds to a convolution's `layer` all that follows its node and would fuse.

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::node::Node;
 use super::tensor::Tensor;
-use crate::conv::layer::{Layer, Padding};
+use crate::conv::layer::{Layer, Padding, PaddingMode};
 use crate::tensor::Shape;
 
 /// The layer, with no epilogue but the node's own bias, and its output's shape.
@@ -39,11 +39,13 @@ pub fn describe(node: Node, inputs: &[Option<Rc<Tensor>>]) -> Result<(Layer, Sha
         output_padding[axis] += lacking;
     }
 
+    let [before, after] = [before, after].map(|side| side.into_iter().map(usize::cast_signed).collect());
     let layer = Layer {
         input,
         filter,
         stride: Shape(stride),
         padding: Padding::Explicit { before, after },
+        padding_mode: PaddingMode::Zeros,
         dilation: Shape(dilation),
         groups: node.int("group").map_or(1, |groups| groups.max(0) as usize),
         transposed,

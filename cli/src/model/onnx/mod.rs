@@ -9,6 +9,7 @@ mod fusion;
 mod inputs;
 mod layer;
 mod node;
+mod pad;
 mod shapes;
 mod tensor;
 
@@ -57,6 +58,7 @@ fn network(graph: &GraphProto, folder: &Path, inputs: Inputs) -> Result<Network>
     // Where two convolutions meet in a sum, the later one has the earlier one's result for its residual.
     for (node, layer) in walk.layers.iter_mut().rev() {
         if let Ok(layer) = layer {
+            consumers.fuse_padding(node, layer);
             consumers.fuse(node, layer);
         }
     }

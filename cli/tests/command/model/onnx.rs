@@ -99,6 +99,25 @@ fn shapes_follow_from_the_inputs_alone() {
 }
 
 #[test]
+fn a_pad_node_becomes_the_layers_padding_where_it_can() {
+    for (nodes, width, mode, [before, after]) in [
+        ("ints n 0,0,2,0,0,1; p = Pad x n mode=reflect; y = Conv p w", 8, "reflect", [2, 1]),
+        ("ints n -2,1; ints a -1; p = Pad x n _ a mode=edge; y = Conv p w", 8, "replicate", [-2, 1]),
+        ("p = Pad x pads=0,0,1,0,0,1 mode=wrap; y = Conv p w", 8, "circular", [1, 1]),
+        ("ints n 0,0,2,0,0,0; floats v 0; p = Pad x n v; y = Conv p w pads=1,1", 8, "zeros", [3, 1]),
+        ("ints n 0,0,2,0,0,0; floats v 1; p = Pad x n v; y = Conv p w", 10, "zeros", [0, 0]),
+        ("ints n 0,0,1,0,0,1; p = Pad x n mode=reflect; y = Conv p w pads=1,1", 10, "zeros", [1, 1]),
+        ("ints n 0,0,1,0,0,1; p = Pad x n mode=reflect; y = Conv p w; output p", 10, "zeros", [0, 0]),
+        ("ints n 1,0,1,0,0,1; p = Pad x n; y = Conv p w", 10, "zeros", [0, 0]),
+    ] {
+        let text = format!("input x 1,2,8\nweight w 2,2,3\n{}", nodes.replace(';', "\n"));
+        let layer = &plan(Graph::parse(&text), "")["layers"][0];
+        let expected = json!([width, mode, {"before": [before], "after": [after]}]);
+        assert_eq!(json!([layer["input"][2], layer["padding_mode"], layer["padding"]]), expected, "{nodes}");
+    }
+}
+
+#[test]
 fn automatic_padding_becomes_explicit() {
     for (node, before, after, length) in [
         ("Conv x w auto_pad=SAME_UPPER strides=2,", 0, 1, 4),
