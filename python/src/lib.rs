@@ -27,7 +27,7 @@ mod _native {
     use pyo3::prelude::*;
     use warpweft::Card;
 
-    use crate::conv::{fused::FusedConv, overrides};
+    use crate::conv::{fused::FusedConv, gradient::ConvGradient, overrides};
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import};
     use crate::sparse::products::{Sddmm, Spmm};
@@ -50,9 +50,11 @@ mod _native {
     /// The definitions last as long as the process, so their libraries are never dropped.
     fn define_operators() -> Result<()> {
         let definitions = Library::of_definitions(c"warpweft")?;
+        let definitions = definitions.define::<ConvGradient>()?;
         mem::forget(definitions.define::<FusedConv>()?.define::<Import>()?.define::<Sddmm>()?.define::<Spmm>()?);
         for key in [c"CPU", c"CUDA"] {
             let kernels = Library::of_kernels(c"warpweft", key)?.implement::<FusedConv>()?.implement::<Import>()?;
+            let kernels = kernels.implement::<ConvGradient>()?;
             mem::forget(kernels.implement::<Sddmm>()?.implement::<Spmm>()?);
         }
         Ok(())

@@ -58,7 +58,7 @@ def test_numerical_gradients(activation: str | None) -> None:
 def test_opcheck(activation: int, is_last: bool) -> None:
     x, w, bias, residual = (operand.requires_grad_() for operand in operands())
     tensors = (x, w, bias, residual) if activation else (x, w, None, None)
-    arguments = *tensors, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, 0.5, 2.0, activation, is_last
+    arguments = *tensors, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [], 0, 0.5, 2.0, activation, is_last
     assert set(torch.library.opcheck(torch.ops.warpweft.conv.default, arguments).values()) == {"SUCCESS"}
 
 
@@ -78,6 +78,11 @@ def test_autocast() -> None:
     [
         ({"activation": "tanh"}, ValueError, "the activation is 'tanh'"),
         ({"output_padding": 1}, ValueError, "only a transposed convolution"),
+        ({"padding_mode": "edge"}, ValueError, "the padding mode is 'edge'"),
+        ({"padding": [(1, 2, 3)]}, ValueError, "one number or a pair"),
+        ({"padding": [(1, 2)] * 3}, RuntimeError, "there are 2 spatial axes"),
+        ({"padding": 5, "padding_mode": "reflect"}, RuntimeError, "must be less than the input's size of 5"),
+        ({"padding": -3}, RuntimeError, "removes more than the input's 5 elements"),
         ({"stride": 0}, RuntimeError, "the stride along spatial axis 0 is 0"),
         ({"padding": (1, 1, 1)}, RuntimeError, "there are 2 spatial axes"),
         ({"groups": 2}, RuntimeError, "takes 4 channels"),

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use warpweft::{Activation, Layout};
 
-use super::layer::Layer;
+use super::layer::{Layer, Padding};
 use super::plan::{Epilogue, Planned};
 use super::problem::Source;
 use crate::error::{Error, Result};
@@ -24,6 +24,7 @@ arguments! {
         bias: Option<Tensor>,
         residual: Option<Tensor>,
         geometry: Geometry,
+        padding: Padding,
         alpha: f64,
         beta: f64,
         activation: i64,
@@ -34,8 +35,8 @@ arguments! {
 // SAFETY: the schema lists the fields, in order.
 unsafe impl CustomOperator for FusedConv {
     const SCHEMA: &CStr = c"conv(Tensor input, Tensor weight, Tensor? bias, Tensor? residual, int[] stride, \
-        int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, float alpha, float beta, \
-        int activation, bool channels_last) -> Tensor";
+        int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, int[] sides, \
+        int padding_mode, float alpha, float beta, int activation, bool channels_last) -> Tensor";
 }
 
 // SAFETY: the schema above has these types.
@@ -46,7 +47,7 @@ unsafe impl Operator for FusedConv {
     fn run(&self) -> Result<Tensor> {
         let &Self { ref input, ref weight, alpha, beta, activation, channels_last, .. } = self;
         let layout = if channels_last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
-        let layer = Layer::new(input, weight, &self.geometry, |_| layout)?;
+        let layer = Layer::new(input, weight, &self.geometry, |_| layout)?.padded(&self.padding)?;
         let unknown = || Error::Declined(format!("there is no activation {activation}"));
         let epilogue = Epilogue {
             alpha,

@@ -3,17 +3,32 @@
 use std::fmt;
 
 use arrayvec::ArrayVec;
-use warpweft::{Conv, DType, Layout, Operand};
+use warpweft::{Conv, DType, Layout, Operand, PaddingMode};
 
 use super::layout::{self, Axes};
 use crate::error::{Error, Result, require};
 use crate::place::Place;
 use crate::stats::by_axis;
 use crate::torch::cxx::Geometry;
+use crate::torch::stack::arguments;
 use crate::torch::tensor::{Tensor, VECTOR_BYTES};
 
 /// A value for each spatial axis.
 type Spatial = ArrayVec<usize, 3>;
+
+/// The modes, by the numbers that `_conv.py` gives them.
+const PADDING_MODES: [PaddingMode; 4] =
+    [PaddingMode::Zeros, PaddingMode::Reflect, PaddingMode::Replicate, PaddingMode::Circular];
+
+arguments! {
+    /// Padding that PyTorch's convolution operators cannot describe, unchecked.
+    pub struct Padding {
+        /// Before and after each spatial axis in turn, where a negative amount crops. If it is empty, the geometry's
+        /// padding holds.
+        sides: Vec<i64>,
+        mode: i64,
+    }
+}
 
 /// What all passes of a call share. Planning checks that the shapes agree with each other and with the geometry.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,7 +40,9 @@ pub struct Layer {
     input: Axes,
     filter: Axes,
     stride: Spatial,
-    padding: Spatial,
+    /// Before and after each spatial axis. A negative amount crops.
+    padding: ArrayVec<[i64; 2], 3>,
+    padding_mode: PaddingMode,
     dilation: Spatial,
     /// Only a transposed layer has any.
     output_padding: Option<Spatial>,
@@ -67,11 +84,27 @@ impl Layer {
             input: shape.iter().copied().collect(),
             filter: filter.iter().copied().collect(),
             stride: spatial("stride", &geometry.stride)?,
-            padding: spatial("padding", &geometry.padding)?,
+            padding: spatial("padding", &geometry.padding)?.iter().map(|&both| [both as i64; 2]).collect(),
+            padding_mode: PaddingMode::Zeros,
             dilation: spatial("dilation", &geometry.dilation)?,
             output_padding: geometry.transposed.then_some(output_padding),
             groups: groups as usize,
         })
+    }
+
+    /// The same layer with other padding.
+    pub fn padded(mut self, Padding { sides, mode }: &Padding) -> Result<Self> {
+        let rank = self.padding.len();
+        if !sides.is_empty() {
+            require!(
+                sides.len() == 2 * rank,
+                "the padding has {} sides, but there are {rank} spatial axes",
+                sides.len()
+            );
+            self.padding = sides.as_chunks().0.iter().copied().collect();
+        }
+        let unknown = || Error::Declined(format!("there is no padding mode {mode}"));
+        Ok(Self { padding_mode: *PADDING_MODES.get(*mode as usize).ok_or_else(unknown)?, ..self })
     }
 
     /// Its description, with packed operands.
@@ -82,7 +115,13 @@ impl Layer {
             input[0] = 0;
         }
         let conv = Conv::new(input, &self.filter).layout(self.layout).groups(self.groups);
-        let conv = conv.stride(&self.stride[..]).padding(&self.padding[..]).dilation(&self.dilation[..]);
+        let sizes = |part: fn(i64, i64) -> i64| {
+            [0, 1].map(|side| Vec::from_iter(self.padding.iter().map(|it| part(it[side], 0).unsigned_abs() as usize)))
+        };
+        let (added, removed) = (sizes(i64::max), sizes(i64::min));
+        let conv = conv.stride(&self.stride[..]).dilation(&self.dilation[..]).crop(&removed[0][..], &removed[1][..]);
+        let conv =
+            conv.padding(warpweft::Padding::asymmetric(&added[0][..], &added[1][..])).padding_mode(self.padding_mode);
         match &self.output_padding {
             Some(padding) => conv.transposed().output_padding(&padding[..]),
             None => conv,
@@ -138,12 +177,23 @@ fn spatial(name: &str, values: &[i64], rank: usize) -> Result<Spatial> {
 impl fmt::Display for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} * {}", self.dtype, by_axis(&self.input), by_axis(&self.filter))?;
-        let options = [("stride", &self.stride, 1), ("padding", &self.padding, 0), ("dilation", &self.dilation, 1)];
-        let output_padding = self.output_padding.as_ref().map(|padding| ("output padding", padding, 0));
+        let sides = |&[before, after]: &[i64; 2]| {
+            if before == after { before.to_string() } else { format!("{before}:{after}") }
+        };
+        let padding = Vec::from_iter(self.padding.iter().map(sides)).join("x");
+        let options = [
+            ("stride", by_axis(&self.stride), "1"),
+            ("padding", padding, "0"),
+            ("dilation", by_axis(&self.dilation), "1"),
+        ];
+        let output_padding = self.output_padding.as_ref().map(|padding| ("output padding", by_axis(padding), "0"));
         for (name, values, default) in options.into_iter().chain(output_padding) {
-            if values.iter().any(|&value| value != default) {
-                write!(f, ", {name} {}", by_axis(values))?;
+            if values.split('x').any(|value| value != default) {
+                write!(f, ", {name} {values}")?;
             }
+        }
+        if self.padding_mode != PaddingMode::Zeros {
+            write!(f, ", {}", self.padding_mode)?;
         }
         if self.groups > 1 {
             write!(f, ", {} groups", self.groups)?;

@@ -4,6 +4,7 @@
 //! the key under which [`plan`] keeps what to launch.
 
 pub mod fused;
+pub mod gradient;
 mod layer;
 mod layout;
 pub mod overrides;
