@@ -1,8 +1,8 @@
 //! The `warpweft` command. `docs/command.md` is its manual.
 //!
 //! A subcommand opens its [`operand`]s, plans, makes sure of [`memory`] and of its [`output`] file, [`transfer`]s the
-//! tensors, runs, has the result [`judge`]d, takes the [`timing`] and prints a [`report`]. Its flags, its plan, its
-//! launch and its reference are all that it has of its own.
+//! tensors, runs a [`trial`], which has the result [`judge`]d and takes the [`timing`], and prints a [`report`]. Its
+//! flags, its plan, its launch and its reference are all that it has of its own.
 
 mod calibrate;
 mod conv;
@@ -22,6 +22,7 @@ mod sddmm;
 mod tensor;
 mod timing;
 mod transfer;
+mod trial;
 mod tuning;
 
 use std::process::ExitCode;

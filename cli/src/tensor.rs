@@ -28,6 +28,11 @@ impl Shape {
         self.iter().copied().fold(1, usize::saturating_mul)
     }
 
+    /// The strides of a tensor that is packed in logical order.
+    pub fn packed_strides(&self) -> Vec<usize> {
+        (0..self.len()).map(|axis| self[axis + 1..].iter().copied().fold(1, usize::saturating_mul)).collect()
+    }
+
     /// The logical index of each element, in the order of a packed layout with these strides.
     pub fn in_memory_order(&self, strides: &[usize]) -> Walk {
         let mut outermost_first: Vec<_> = (0..self.len()).collect();
@@ -37,9 +42,9 @@ impl Shape {
 
     /// The logical index of each element, with the axes nested in the given order, outermost first.
     pub fn walk(&self, order: impl IntoIterator<Item = usize>) -> Walk {
-        let step = |axis: usize| self[axis + 1..].iter().copied().fold(1, usize::saturating_mul);
+        let steps = self.packed_strides();
         let axes = order.into_iter().filter(|&axis| self[axis] > 1);
-        let axes = axes.map(|axis| Counter { size: self[axis], step: step(axis), position: 0 }).collect();
+        let axes = axes.map(|axis| Counter { size: self[axis], step: steps[axis], position: 0 }).collect();
         Walk { axes, index: 0, left: self.elements() }
     }
 

@@ -4,7 +4,6 @@ use anyhow::Result;
 use warpweft::reference::{Convolution, Expected};
 use warpweft::{
     Algorithm, BiasPlan, Buffer, ConvCandidate, ConvEpilogue, Device, Element, Operand, Pass, Precision, Ranking,
-    Stream,
 };
 
 use super::operands::Tensors;
@@ -13,7 +12,8 @@ use crate::expect::Theirs;
 use crate::options::Options;
 use crate::report::{self, Report};
 use crate::tensor::Tensor;
-use crate::{judge, memory, timing, transfer, tuning};
+use crate::trial::{Outcome, Trial};
+use crate::{memory, transfer, tuning};
 
 /// A pass that is planned and, unless this is a dry run, known to fit in memory.
 pub struct Job<T> {
@@ -73,7 +73,14 @@ impl<T: Element> Job<T> {
     pub fn run(self, tensors: &Tensors<T>, theirs: Option<&Theirs>) -> Result<(Report<Problem>, Tensor<T>)> {
         let (problem, stream) = (self.problem().clone(), self.device.stream()?);
         let upload = |tensor, operand| transfer::upload(&stream, tensor, &problem.conv.strides_of(operand)?);
-        let outcome = Outcome { report: self.report, stream: &stream, theirs };
+        let conclude =
+            |run: &dyn Fn(&mut Buffer<T>) -> _, strides: &[usize], reference: &dyn Fn(usize) -> _, reference_cost| {
+                let trial =
+                    Trial { stream: &stream, shape: &problem.result(), strides, work: problem.work(), reference_cost };
+                let Outcome { result, verdict, speed } = trial.run(None, run, reference)?;
+                let expect = theirs.map(|theirs| theirs.compare(&result, reference));
+                Ok((Report { check: Some(verdict), expect, speed, ..self.report }, result))
+            };
         match self.choice {
             Choice::Convolution(pass, ranking) => {
                 let (plan, layer) = (ranking.best()?.plan()?.typed::<T>()?, &problem.layer);
@@ -101,7 +108,7 @@ impl<T: Element> Job<T> {
                 // Winograd's bound looks at nine times as many elements.
                 let cost =
                     problem.reference_cost().saturating_mul(if algorithm == Algorithm::Winograd { 10 } else { 1 });
-                outcome.of(run, &problem.conv.strides_of(result)?, (reference, cost))
+                conclude(&run, &problem.conv.strides_of(result)?, &reference, cost)
             }
             Choice::Bias(plan) => {
                 let gradient = tensors.given(Operand::Output);
@@ -111,35 +118,8 @@ impl<T: Element> Job<T> {
                     let planes = gradient.values.chunks(pixels.max(1)).skip(channel).step_by(channels);
                     Expected::dot(T::DTYPE, self.precision, planes.flatten().map(|value| (value.to_f64(), 1.0)))
                 };
-                outcome.of(|bias| plan.run(&stream, &buffer, bias), &[1], (reference, problem.reference_cost()))
+                conclude(&|bias| plan.run(&stream, &buffer, bias), &[1], &reference, problem.reference_cost())
             }
         }
-    }
-}
-
-/// What every pass does alike, once its operands are on the device.
-struct Outcome<'a> {
-    report: Report<Problem>,
-    stream: &'a Stream,
-    theirs: Option<&'a Theirs>,
-}
-
-impl Outcome<'_> {
-    /// `run` writes a result with these `strides`. The `reference` costs as much as `cost` products an element.
-    fn of<T: Element>(
-        self,
-        run: impl Fn(&mut Buffer<T>) -> warpweft::Result<()>,
-        strides: &[usize],
-        (reference, cost): (impl Fn(usize) -> Expected, usize),
-    ) -> Result<(Report<Problem>, Tensor<T>)> {
-        let Self { report, stream, theirs } = self;
-        let shape = report.problem.result();
-        let mut buffer = transfer::poisoned(stream, shape.elements())?;
-        timing::run_once(stream, || run(&mut buffer))?;
-        let result = transfer::download(stream, &buffer, shape, strides)?;
-        let speed = timing::measure(stream, report.problem.work(), || run(&mut buffer))?;
-        let check = Some(judge::judge(&result, cost, &reference));
-        let expect = theirs.map(|theirs| theirs.compare(&result, &reference));
-        Ok((Report { check, expect, speed, ..report }, result))
     }
 }

@@ -5,12 +5,11 @@ use warpweft::reference::Expected;
 use warpweft::{Buffer, Element, SddmmEpilogue, SddmmPlan};
 
 use super::flags::Flags;
-use super::job::{Job, Outcome};
+use super::job::Job;
 use crate::formats::sparse::Need;
-use crate::judge::{self, Verdict};
 use crate::operand::{self, Operand};
 use crate::tensor::Tensor;
-use crate::timing::{self, Speed};
+use crate::trial::{Outcome, Trial};
 use crate::{memory, report, transfer};
 
 /// A dry run has no outcome.
@@ -27,8 +26,7 @@ pub fn run<T: Element>(
     memory::admit(job.device, job.problem.bytes(), plan.workspace_bytes() + plan.table_bytes())?;
 
     let forward = Forward { job, values, a: a.load(notes)?, b: b.load(notes)? };
-    let (result, speed) = forward.execute(&plan)?;
-    Ok((explained, Some(Outcome { verdict: forward.judge(&result), result, speed })))
+    Ok((explained, Some(forward.execute(&plan)?)))
 }
 
 /// The pass, with its operands in memory.
@@ -41,34 +39,33 @@ struct Forward<'a, T> {
 }
 
 impl<T: Element> Forward<'_, T> {
-    fn execute(&self, plan: &SddmmPlan<T>) -> Result<(Tensor<T>, Option<Speed>)> {
+    fn execute(&self, plan: &SddmmPlan<T>) -> Result<Outcome<T>> {
         let Job { flags: &Flags { alpha, beta, scale_by_values, .. }, problem, device, .. } = *self.job;
         let (stream, len) = (device.stream()?, plan.values_len());
         let (a, b) = (stream.upload(&self.a.values)?, stream.upload(&self.b.values)?);
         let value_at = |index| self.values[problem.locate(index, self.values.len())[1]];
         let in_every_batch = || transfer::fill(&stream, len, (0..len).map(value_at));
         let factors = scale_by_values.then(in_every_batch).transpose()?;
-        let mut output = if beta == 0.0 { transfer::poisoned(&stream, len) } else { in_every_batch() }?;
+        let start = (beta != 0.0).then(in_every_batch).transpose()?;
         let epilogue = SddmmEpilogue::new().alpha(alpha).accumulate(beta);
         let epilogue = factors.as_ref().map_or(epilogue, |factors| epilogue.factors(factors));
         let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &a, &b, output, epilogue);
 
-        timing::run_once(&stream, || run(&mut output))?;
-        let result = Tensor { shape: problem.output.clone(), values: stream.download(&output)? };
-        Ok((result, timing::measure(&stream, problem.work(), || run(&mut output))?))
+        let (shape, work) = (problem.result(), problem.work());
+        let trial =
+            Trial { stream: &stream, shape, strides: &shape.packed_strides(), work, reference_cost: problem.depth };
+        trial.run(start, run, |index| self.reference(index))
     }
 
-    fn judge(&self, result: &Tensor<T>) -> Verdict {
+    fn reference(&self, index: usize) -> Expected {
         let Job { flags, problem, matrix, .. } = *self.job;
-        judge::judge(result, problem.depth, |index| {
-            let [batch, entry] = problem.locate(index, matrix.row_indices.len());
-            let a = problem.row_of(&self.a, batch, matrix.row_indices[entry] as usize);
-            let b = problem.row_of(&self.b, batch, matrix.column_indices[entry] as usize);
-            let pairs = a.iter().zip(b).map(|(a, b)| (a.to_f64(), b.to_f64()));
-            let value = || self.values[entry].to_f64();
-            let factor = if flags.scale_by_values { value() } else { 1.0 };
-            let term = if flags.beta == 0.0 { 0.0 } else { flags.beta * value() };
-            Expected::dot(T::DTYPE, flags.options.precision(), pairs).scaled(flags.alpha).scaled(factor).plus(term)
-        })
+        let [batch, entry] = problem.locate(index, matrix.row_indices.len());
+        let a = problem.row_of(&self.a, batch, matrix.row_indices[entry] as usize);
+        let b = problem.row_of(&self.b, batch, matrix.column_indices[entry] as usize);
+        let pairs = a.iter().zip(b).map(|(a, b)| (a.to_f64(), b.to_f64()));
+        let value = || self.values[entry].to_f64();
+        let factor = if flags.scale_by_values { value() } else { 1.0 };
+        let term = if flags.beta == 0.0 { 0.0 } else { flags.beta * value() };
+        Expected::dot(T::DTYPE, flags.options.precision(), pairs).scaled(flags.alpha).scaled(factor).plus(term)
     }
 }

@@ -5,12 +5,11 @@ use warpweft::reference::Expected;
 use warpweft::{Buffer, Element, Sddmm, SpmmPlan};
 
 use super::flags::Pass;
-use super::job::{Job, Outcome};
-use crate::judge::{self, Verdict};
+use super::job::Job;
 use crate::operand::{Operand, Source};
 use crate::tensor::Tensor;
-use crate::timing::{self, Speed};
-use crate::{memory, report, require, transfer};
+use crate::trial::{Outcome, Trial};
+use crate::{memory, report, require};
 
 /// `other` is the operand whose gradient is not wanted. A dry run has no outcome.
 pub fn run<T: Element>(
@@ -30,8 +29,7 @@ pub fn run<T: Element>(
     memory::admit(device, problem.bytes(), plan.workspace_bytes() + plan.table_bytes())?;
 
     let gradient = Gradient { job, grad: grad.load(notes)?, other: other.load(notes)? };
-    let (result, speed) = gradient.execute(&plan)?;
-    Ok((explained, Some(Outcome { verdict: gradient.judge(&result), result, speed })))
+    Ok((explained, Some(gradient.execute(&plan)?)))
 }
 
 /// The pass, with its operands in memory.
@@ -42,19 +40,20 @@ struct Gradient<'a, T> {
 }
 
 impl<T: Element> Gradient<'_, T> {
-    fn execute(&self, plan: &SpmmPlan<T>) -> Result<(Tensor<T>, Option<Speed>)> {
+    fn execute(&self, plan: &SpmmPlan<T>) -> Result<Outcome<T>> {
         let Job { flags, problem, device, .. } = *self.job;
         let stream = device.stream()?;
         let (grad, other) = (stream.upload(&self.grad.values)?, stream.upload(&self.other.values)?);
-        let mut output = transfer::poisoned(&stream, plan.output_len())?;
         let run = |output: &mut Buffer<T>| plan.run_scaled(&stream, &grad, &other, output, [flags.alpha, 0.0]);
 
-        timing::run_once(&stream, || run(&mut output))?;
-        let result = Tensor { shape: problem.result().clone(), values: stream.download(&output)? };
-        Ok((result, timing::measure(&stream, problem.work(), || run(&mut output))?))
+        let ((reference, reference_cost), shape) = (self.reference(), problem.result());
+        let trial =
+            Trial { stream: &stream, shape, strides: &shape.packed_strides(), work: problem.work(), reference_cost };
+        trial.run(None, run, reference)
     }
 
-    fn judge(&self, result: &Tensor<T>) -> Verdict {
+    /// The right result at each logical index, and what that costs in products.
+    fn reference(&self) -> (impl Fn(usize) -> Expected, usize) {
         /// Finding a row's entries takes a binary search.
         const LOCATING: usize = 32;
         /// Each term comes from another row, and so costs as much as several products.
@@ -66,7 +65,7 @@ impl<T: Element> Gradient<'_, T> {
         };
         let mut by_row: Vec<_> = (0..own.len()).collect();
         by_row.sort_unstable_by_key(|&entry| own[entry]);
-        judge::judge(result, LOCATING + FETCHING * own.len() / rows.max(1), |index| {
+        let reference = move |index: usize| {
             let ([batch, row], at) = (problem.locate(index / problem.depth, rows), index % problem.depth);
             let start = by_row.partition_point(|&entry| (own[entry] as usize) < row);
             let pairs = by_row[start..].iter().take_while(|&&entry| own[entry] as usize == row).map(|&entry| {
@@ -74,6 +73,7 @@ impl<T: Element> Gradient<'_, T> {
                 (grad.to_f64(), problem.row_of(&self.other, batch, others[entry] as usize)[at].to_f64())
             });
             Expected::dot(T::DTYPE, flags.options.precision(), pairs).scaled(flags.alpha)
-        })
+        };
+        (reference, LOCATING + FETCHING * own.len() / rows.max(1))
     }
 }

@@ -8,11 +8,8 @@ use warpweft::{Algorithm, Candidate, DType, Device, Pattern, Ranking, Sddmm};
 use super::flags::Flags;
 use super::problem::Problem;
 use crate::formats::sparse::Matrix;
-use crate::judge::Verdict;
 use crate::progress::Progress;
 use crate::report::{self, Planning, microseconds};
-use crate::tensor::Tensor;
-use crate::timing::Speed;
 use crate::{memory, tuning};
 
 /// What an entry may cost while a pattern is validated and analysed: its lists, a copy of them, and a plan's tables.
@@ -25,13 +22,6 @@ pub struct Job<'a> {
     pub problem: &'a Problem,
     pub matrix: &'a Matrix,
     pub device: &'a Device,
-}
-
-/// The result of a pass's first run, and on a GPU the speed of later ones.
-pub struct Outcome<T> {
-    pub result: Tensor<T>,
-    pub verdict: Verdict,
-    pub speed: Option<Speed>,
 }
 
 impl Job<'_> {
