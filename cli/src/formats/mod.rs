@@ -1,6 +1,7 @@
 //! File formats. No header is trusted: what it promises is compared with the file's length before anything is
 //! allocated.
 
+pub mod delimiter;
 pub mod input;
 mod lines;
 pub mod mtx;

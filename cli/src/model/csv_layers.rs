@@ -1,5 +1,6 @@
 //! A CSV file with a row for each layer.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::num::NonZeroUsize;
@@ -12,6 +13,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::network::{Network, printable};
 use crate::conv::layer::{Activation, Layer, Padding, PaddingMode};
+use crate::formats::delimiter::Delimiter;
 use crate::formats::input::{Kind, identify};
 use crate::tensor::{Shape, parse_size};
 
@@ -30,8 +32,6 @@ const OPTIONAL: [&str; 12] = [
     "residual",
     "activation",
 ];
-/// Spreadsheets write any of these.
-const DELIMITERS: [u8; 3] = *b",;\t";
 const MAX_BYTES: u64 = 16 << 20;
 
 pub fn read(path: &Path, batch: Option<NonZeroUsize>) -> Result<Network> {
@@ -68,7 +68,9 @@ fn parse(text: &str, batch: Option<NonZeroUsize>) -> Result<Network> {
 /// The first row that names the required columns, in lower case, and the rows below it.
 fn table(text: &str) -> Result<(Vec<String>, impl Iterator<Item = StringRecord>)> {
     let mut fewest_missing = REQUIRED.to_vec();
-    for delimiter in DELIMITERS {
+    // Lines above the header may have other delimiters than the table. A cell may have blanks within it.
+    let delimiters: BTreeSet<_> = text.lines().map(|line| Delimiter::of(line.as_bytes())).collect();
+    for delimiter in delimiters.into_iter().filter(|&it| it != Delimiter::Blanks).map(Delimiter::byte) {
         let mut builder = ReaderBuilder::new();
         let reader = builder.delimiter(delimiter).comment(Some(b'#')).has_headers(false).flexible(true).trim(Trim::All);
         let mut records = reader.from_reader(text.as_bytes()).into_records().map(|it| it.expect("it is all UTF-8"));

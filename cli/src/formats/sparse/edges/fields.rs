@@ -2,31 +2,11 @@
 
 use csv_core::{Reader, ReaderBuilder};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Separator {
-    Tab,
-    Semicolon,
-    Comma,
-    /// Any run of spaces and tabs.
-    Blanks,
-}
-
-impl Separator {
-    /// The one that a line has. A comma comes late, as it may also be part of a number.
-    pub fn of(line: &[u8]) -> Self {
-        let line = line.trim_ascii();
-        match line.iter().position(|&byte| byte == b'\t') {
-            Some(at) if !b",;".contains(&line[at - 1]) => Self::Tab,
-            _ if line.contains(&b';') => Self::Semicolon,
-            _ if line.contains(&b',') => Self::Comma,
-            _ => Self::Blanks,
-        }
-    }
-}
+use crate::formats::delimiter::Delimiter;
 
 /// Splits lines, and keeps the fields of the last.
 pub struct Fields {
-    separator: Separator,
+    delimiter: Delimiter,
     reader: Reader,
     line: Vec<u8>,
     text: Vec<u8>,
@@ -35,20 +15,14 @@ pub struct Fields {
 }
 
 impl Fields {
-    pub fn new(separator: Separator) -> Self {
-        let delimiter = match separator {
-            Separator::Tab => b'\t',
-            Separator::Semicolon => b';',
-            Separator::Comma => b',',
-            Separator::Blanks => b' ',
-        };
-        let reader = ReaderBuilder::new().delimiter(delimiter).build();
-        Self { separator, reader, line: Vec::new(), text: Vec::new(), ends: Vec::new(), len: 0 }
+    pub fn new(delimiter: Delimiter) -> Self {
+        let reader = ReaderBuilder::new().delimiter(delimiter.byte()).build();
+        Self { delimiter, reader, line: Vec::new(), text: Vec::new(), ends: Vec::new(), len: 0 }
     }
 
     pub fn split(&mut self, line: &[u8]) {
         self.line.clear();
-        if self.separator == Separator::Blanks {
+        if self.delimiter == Delimiter::Blanks {
             for word in line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()) {
                 self.line.extend(word.iter().chain(b" "));
             }

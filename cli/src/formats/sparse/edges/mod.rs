@@ -8,9 +8,10 @@ use std::collections::HashMap;
 use anyhow::{Result, bail, ensure};
 
 use self::columns::{Columns, Header};
-use self::fields::{Fields, Separator};
+use self::fields::Fields;
 use super::entries::MAX_DIMENSION;
 use super::{Entries, Need, Request};
+use crate::formats::delimiter::Delimiter;
 use crate::formats::lines::{Lines, Words, quote};
 use crate::formats::mtx;
 
@@ -59,7 +60,7 @@ fn read_headings(
         if line.trim_ascii().is_empty() {
             // `numpy.savetxt` and SNAP write the header as a comment.
             let comment = &whole.trim_ascii_start()[1..];
-            let mut fields = Fields::new(Separator::of(comment));
+            let mut fields = Fields::new(Delimiter::of(comment));
             fields.split(comment);
             let names = Header::new(&fields);
             if names.ends().is_some() && names.width() <= MAX_COMMENTED_NAMES {
@@ -68,11 +69,11 @@ fn read_headings(
             continue;
         }
         // Without a header no field may be empty, so tabs may be mixed with spaces or doubled.
-        let separator = match Separator::of(line) {
-            Separator::Tab if header.is_none() && is_number(line.trim_ascii_start()) => Separator::Blanks,
-            separator => separator,
+        let delimiter = match Delimiter::of(line) {
+            Delimiter::Tab if header.is_none() && is_number(line.trim_ascii_start()) => Delimiter::Blanks,
+            delimiter => delimiter,
         };
-        let mut fields = Fields::new(separator);
+        let mut fields = Fields::new(delimiter);
         fields.split(line);
         if fields.len() == 0 {
             continue;
