@@ -54,6 +54,9 @@ pub use warpweft_kernels::gemm::epilogue::activation::Activation;
 pub use warpweft_kernels::kernel::Tier;
 pub use warpweft_kernels::tile::element::DType;
 
+pub use self::conv::causal::{
+    CausalCandidate, CausalConv, CausalExtras, CausalOperand, CausalOperands, CausalPass, CausalPlan,
+};
 pub use self::conv::{
     BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, EpilogueKind, Layout, Operand,
     Padding, Pass, PerAxis,

@@ -1,6 +1,7 @@
 //! Convolution: a description is validated into a problem, the planner searches the families' recipes for it, and a plan
 //! runs one.
 
+pub(crate) mod causal;
 mod families;
 mod plan;
 mod planner;

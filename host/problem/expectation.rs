@@ -5,6 +5,9 @@ use arrayvec::ArrayVec;
 use crate::prelude::*;
 use crate::{View, ViewMut};
 
+/// The memory of a run's operands and its workspace.
+pub(crate) type Regions = ArrayVec<Region, 16>;
+
 /// What a plan needs of one operand.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Expectation {
@@ -67,20 +70,22 @@ impl Expectation {
 /// The memory that a run touches, if the `addresses` of its operands and its workspace of so many `bytes` are as
 /// `expected`.
 ///
-/// No operand may start where the writable one does, except the last if `in_place` gives its name for messages. Strided
+/// No operand may start where a writable one does, except the last if `in_place` gives its name for messages. Strided
 /// tensors may lie in each other's gaps, so only where an operand starts can prove an overlap.
 pub(crate) fn checked_regions<const N: usize>(
     expected: [Expectation; N],
     addresses: [u64; N],
     in_place: Option<&str>,
     (workspace, bytes): (u64, usize),
-) -> Result<ArrayVec<Region, 6>> {
+) -> Result<Regions> {
     let regions = expected.iter().zip(addresses).map(|(expected, address)| expected.region(address));
     let mut regions: ArrayVec<_, _> = regions.collect::<Result<_>>()?;
-    let output = regions.iter().find(|region| region.writable).expect("a run writes one operand");
-    for input in regions[..N - usize::from(in_place.is_some())].iter().filter(|it| !it.writable && it.bytes > 0) {
-        let exception = || in_place.map(|name| format!(", and only the {name} may")).unwrap_or_default();
-        require!(input.address != output.address, "the {} overlaps the {}{}", output.name, input.name, exception());
+    let exception = || in_place.map(|name| format!(", and only the {name} may")).unwrap_or_default();
+    for output in regions.iter().filter(|region| region.writable && region.bytes > 0) {
+        let others = regions[..N - usize::from(in_place.is_some())].iter().filter(|&it| !std::ptr::eq(it, output));
+        for other in others.filter(|it| it.bytes > 0) {
+            require!(other.address != output.address, "the {} overlaps the {}{}", output.name, other.name, exception());
+        }
     }
 
     let bytes = bytes as u64;

@@ -10,8 +10,10 @@
 //! # Ok::<(), warpweft::Error>(())
 //! ```
 
+mod causal;
 mod conv;
 
+pub use self::causal::CausalConvolution;
 pub use self::conv::Convolution;
 use crate::prelude::{MAX_CHAIN_TERMS, sum_type};
 use crate::{Activation, DType, Precision};

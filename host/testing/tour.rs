@@ -12,11 +12,12 @@ use warpweft_kernels::table::{self, Entry};
 use crate::problem::element::with_element;
 use crate::testing::on_both_back_ends;
 use crate::{
-    Activation, Buffer, Conv, ConvOperands, DType, Device, Element, Layout, Pass, Pattern, Precision, Sddmm, Storage,
-    Stream, Tier,
+    Activation, Buffer, CausalConv, CausalExtras, CausalPass, Conv, ConvOperands, DType, Device, Element, Layout, Pass,
+    Pattern, Precision, Sddmm, Storage, Stream, Tier,
 };
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
+on_both_back_ends!(causal);
 
 thread_local! {
     static LAUNCHED: RefCell<BTreeSet<&'static str>> = RefCell::default();
@@ -149,6 +150,35 @@ fn general_and_helpers(device: &Device) {
     ];
     let helpers = ["block_diagonal", "channel_sum", "interleave", "repack", "split_k_reduce"];
     convolutions(device, &[&["conv_direct"], &helpers[..]].concat(), &layers);
+}
+
+fn causal(device: &Device) {
+    fn run<T: Element>(conv: CausalConv, device: &Device) {
+        let stream = &device.stream().unwrap();
+        let [x, w, mut y, mut dx, mut dw, mut state] =
+            [8 * 77, 32, 8 * 77, 8 * 77, 32, 48].map(|len| noise(stream, len));
+        let offsets = stream.upload(&[0, 30, 77]).unwrap();
+        let extras = || CausalExtras::<T>::new().offsets(&offsets);
+        for pass in [CausalPass::Forward, CausalPass::Backward] {
+            for candidate in conv.rank(pass, T::DTYPE, T::DTYPE, device).unwrap().candidates() {
+                let plan = candidate.plan().unwrap().typed().unwrap();
+                match pass {
+                    CausalPass::Forward => plan.run(stream, &x, &w, &mut y, extras().state(&mut state)),
+                    _ => plan.run_backward(stream, &x, &w, &y, (&mut dx, &mut dw), extras().initial_state(&state)),
+                }
+                .unwrap();
+            }
+        }
+        stream.synchronize().unwrap();
+    }
+
+    let conv = CausalConv::new([1, 8, 77], 4).packed(2).states(2).activation(Activation::Silu);
+    for (dtype, _) in TYPES {
+        for layout in [Layout::ChannelsFirst, Layout::ChannelsLast] {
+            with_element!(dtype, T => run::<T>(conv.layout(layout), device));
+        }
+    }
+    require_launched(&["conv_causal"]);
 }
 
 fn sparse(device: &Device) {

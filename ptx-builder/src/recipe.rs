@@ -29,6 +29,10 @@ pub(crate) fn family_flags(family: &str) -> &'static [&'static str] {
         "conv_ampere" | "conv_depthwise" | "conv_fma" | "conv_halo" | "conv_hopper" | "conv_turing" | "winograd" => {
             &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"]
         }
+        // Strength reduction would also keep a 64-bit address for each tap of each tensor.
+        "conv_causal" => {
+            &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm", "-Cllvm-args=-disable-lsr"]
+        }
         "sddmm_gather" => &["-Cllvm-args=-disable-machine-licm"],
         _ => &[],
     }

@@ -1,6 +1,7 @@
 //! Loads, stores and atomics.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::mem::transmute_copy;
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
@@ -29,10 +30,21 @@ fn constant_pointer(address: u64, bytes: u32) -> *const u8 {
 }
 
 /// `ld.global`.
+///
+/// Loads and stores of single elements are atomic on the host. Blocks whose indices come from a user, such as two
+/// sequences with one slot, may then race as they do on a GPU: for some value, without undefined behaviour.
 #[inline]
 pub fn load_global<T: Pod>(address: u64) -> T {
-    // SAFETY: the pointer is checked.
-    unsafe { global_pointer(address, access_bytes::<T>(), Access::Read).cast::<T>().read() }
+    let from = global_pointer(address, access_bytes::<T>(), Access::Read);
+    // SAFETY: the pointer is checked, and each arm has the size of a `T`.
+    unsafe {
+        match const { size_of::<T>() } {
+            2 => transmute_copy(&AtomicU16::from_ptr(from.cast()).load(Ordering::Relaxed)),
+            4 => transmute_copy(&AtomicU32::from_ptr(from.cast()).load(Ordering::Relaxed)),
+            8 => transmute_copy(&AtomicU64::from_ptr(from.cast()).load(Ordering::Relaxed)),
+            _ => from.cast::<T>().read(),
+        }
+    }
 }
 
 /// `ld.global.nc`.
@@ -45,8 +57,16 @@ pub fn load_global_constant<T: Pod>(address: u64) -> T {
 /// `st.global`.
 #[inline]
 pub fn store_global<T: Pod>(address: u64, value: T) {
-    // SAFETY: the pointer is checked.
-    unsafe { global_pointer(address, access_bytes::<T>(), Access::Write).cast::<T>().write(value) }
+    let to = global_pointer(address, access_bytes::<T>(), Access::Write);
+    // SAFETY: the pointer is checked, and each arm has the size of a `T`.
+    unsafe {
+        match const { size_of::<T>() } {
+            2 => AtomicU16::from_ptr(to.cast()).store(transmute_copy(&value), Ordering::Relaxed),
+            4 => AtomicU32::from_ptr(to.cast()).store(transmute_copy(&value), Ordering::Relaxed),
+            8 => AtomicU64::from_ptr(to.cast()).store(transmute_copy(&value), Ordering::Relaxed),
+            _ => to.cast::<T>().write(value),
+        }
+    }
 }
 
 /// `atom.global`: replaces the word with `update(word, value)`, and returns what it was.

@@ -108,6 +108,7 @@ families! {
     col2im = "col2im",
     conformance = "conformance",
     conv_ampere = "conv_ampere",
+    conv_causal = "conv_causal",
     conv_depthwise = "conv_depthwise",
     conv_direct = "conv_direct",
     conv_fma = "conv_fma",

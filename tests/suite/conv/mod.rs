@@ -3,6 +3,7 @@
 mod ampere;
 mod bias;
 pub mod case;
+mod causal;
 mod drift;
 mod epilogue;
 mod epilogue_parts;

@@ -95,6 +95,12 @@ impl SplitK {
         Some((Self::of_axes(axes, channel_axis, Channels::COLUMNS, dtype, 1), cost))
     }
 
+    /// For packed partials of a matrix whose `axes` each have a size and a stride, with their cost. None if too large.
+    pub fn of_matrix(axes: [(u64, u64); 2], dtype: DType, splits: u64, target: &Target) -> Option<(Self, Cost)> {
+        let cost = packed_cost(axes[0].0 * axes[1].0, dtype, splits, target)?;
+        Some((Self::of_axes([axes[0], axes[1], (1, 0), (1, 0), (1, 0)], 0, Channels::COLUMNS, dtype, splits), cost))
+    }
+
     /// For packed partials of a result whose `axes` each have a size and a stride. A bias goes along `channel_axis`.
     fn of_axes(axes: [(u64, u64); 5], channel_axis: usize, channels: Channels, dtype: DType, splits: u64) -> Self {
         /// A block reads at least a sector of each partial.

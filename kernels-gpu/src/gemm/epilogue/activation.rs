@@ -73,6 +73,15 @@ fn silu<R: Real>(x: R) -> R {
     (if negative { x * decay } else { x }) * (R::of(1.0) + decay).reciprocal()
 }
 
+/// The derivative of SiLU: `σ(x) + x σ(x) σ(-x)`.
+pub fn silu_derivative<R: Real>(x: R) -> R {
+    let negative = x < R::ZERO;
+    let decay = if negative { x } else { -x }.exp_of_negative();
+    let larger = (R::of(1.0) + decay).reciprocal();
+    let smaller = decay * larger;
+    (x * smaller).fma(larger, if negative { smaller } else { larger })
+}
+
 /// For `a ≥ 0`, `Φ(-a) = exp(-a² / 2) t P(2t - 1)` with `t = 1 / (1 + a / 4)`, where `P` is smooth on [-1, 1]. Unlike
 /// `1 + erf`, this keeps its relative accuracy far into the negative tail.
 fn gelu<R: Real>(x: R) -> R {

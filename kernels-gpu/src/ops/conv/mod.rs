@@ -8,6 +8,8 @@ pub mod window;
 pub mod ampere;
 #[cfg(any(not(one_family), family = "block_diagonal"))]
 pub mod block_diagonal;
+#[cfg(any(not(one_family), family = "conv_causal"))]
+pub mod causal;
 #[cfg(any(not(one_family), family = "channel_sum"))]
 pub mod channel_sum;
 #[cfg(any(not(one_family), family = "col2im"))]
