@@ -77,6 +77,7 @@ pub use self::sparse::{
 /// Runs the examples of the README and the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/causal.md")]
 #[doc = include_str!("../docs/convolution.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/planning.md")]

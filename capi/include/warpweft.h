@@ -14,8 +14,17 @@
 // A `ww_epilogue` that changes nothing.
 #define WW_EPILOGUE_INIT {sizeof(ww_epilogue), WW_ACTIVATION_IDENTITY, 1.0, 0.0, NULL, NULL}
 
+// A `ww_causal_operands` without any tensor.
+#define WW_CAUSAL_OPERANDS_INIT \
+    {sizeof(ww_causal_operands), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+
 // A `ww_candidate` that is ready to be filled in.
 #define WW_CANDIDATE_INIT {sizeof(ww_candidate), 0, NULL, 0, 0.0, 0.0}
+
+// A depthwise convolution along one axis, in which an output depends on no later input.
+//
+// Its sizes are checked when it is planned, so the setters may come in any order.
+typedef struct ww_causal ww_causal;
 
 // A convolution with one to three spatial axes. As in PyTorch and ONNX, it is a cross-correlation.
 //
@@ -54,11 +63,59 @@ typedef int32_t ww_status;
 // The type of a tensor's elements.
 typedef int32_t ww_dtype;
 
+// A function applied to each output.
+typedef int32_t ww_activation;
+
 // The order of a packed tensor's axes in memory.
 typedef int32_t ww_layout;
 
 // One of an operation's tensors.
 typedef int32_t ww_operand;
+
+// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
+typedef int32_t ww_pass;
+
+// The tensors of a causal convolution's run, in the device's memory. Start from `WW_CAUSAL_OPERANDS_INIT`, and leave
+// null those that the run does not have. A gradient has the type and the strides of its tensor.
+typedef struct ww_causal_operands {
+    // The size of this struct.
+    uint32_t struct_size;
+    // 0.
+    uint32_t reserved;
+    // Batch x channels x length.
+    const void *input;
+    // Channels x width.
+    const void *filter;
+    // Optional: one element of the filter's type for each channel.
+    const void *bias;
+    // For packed sequences: where each starts, and then where the last ends. Each is clamped to the row. If they
+    // decrease, the results' values are unspecified.
+    const int32_t *offsets;
+    // Optional: the inputs before each sequence, as slots x channels x (width - 1) * dilation.
+    const void *initial_state;
+    // For the forward pass.
+    void *output;
+    // Optional, for the forward pass: the last inputs of each sequence. It may be the initial state.
+    void *final_state;
+    // Optional, for the forward pass: each sequence's slot of the initial state, in place of its own index. A sequence
+    // whose slot does not exist, such as -1, starts from zeros.
+    const int32_t *initial_slots;
+    // The same for the final state. A sequence whose slot does not exist stores nothing. If one writes a slot that
+    // another reads or writes, the values of that slot and of their first outputs are unspecified.
+    const int32_t *final_slots;
+    // For the backward pass.
+    const void *output_gradient;
+    // Optional, for the backward pass.
+    const void *final_state_gradient;
+    // For the backward pass.
+    void *input_gradient;
+    // For the backward pass.
+    void *filter_gradient;
+    // Optional, for the backward pass.
+    void *bias_gradient;
+    // Optional, for the backward pass.
+    void *initial_state_gradient;
+} ww_causal_operands;
 
 // How products may be computed.
 typedef int32_t ww_precision;
@@ -68,12 +125,6 @@ typedef int32_t ww_algorithm;
 
 // The terms that an epilogue has besides its activation: 0, or any of these flags joined by `|`.
 typedef uint32_t ww_epilogue_terms;
-
-// A function applied to each output.
-typedef int32_t ww_activation;
-
-// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
-typedef int32_t ww_pass;
 
 // Turns a run into output = activation(alpha * convolution + beta * residual + bias). Start from `WW_EPILOGUE_INIT`.
 typedef struct ww_epilogue {
@@ -158,6 +209,12 @@ typedef struct ww_candidate {
 // A sparse-times-dense product's dense input, batches x rows x depth.
 #define WW_OPERAND_DENSE 6
 
+// A causal convolution's initial and final states, slots x channels x (width - 1) * dilation.
+#define WW_OPERAND_STATE 7
+
+// The gradient of a causal convolution's input. By default it has the input's strides.
+#define WW_OPERAND_INPUT_GRADIENT 8
+
 // The output, from the input and the filter.
 #define WW_PASS_FORWARD 0
 
@@ -166,6 +223,9 @@ typedef struct ww_candidate {
 
 // The filter's gradient, from the input and the output's gradient.
 #define WW_PASS_FILTER 2
+
+// All gradients of a causal convolution.
+#define WW_PASS_BACKWARD 3
 
 // `int32_t`.
 #define WW_INDEX_I32 1
@@ -301,6 +361,65 @@ ww_status ww_bias_run(const struct ww_plan *plan,
                       void *workspace,
                       size_t workspace_bytes,
                       void *stream);
+
+// Describes one for an input of `batch` x `channels` x `length`, and a filter of `width` taps.
+ww_status ww_causal_create(size_t batch, size_t channels, size_t length, size_t width, struct ww_causal **causal);
+
+// Sets the positions from one tap to the next. The default is 1.
+ww_status ww_causal_set_dilation(struct ww_causal *causal, size_t dilation);
+
+// Sets the function that is applied last: `WW_ACTIVATION_IDENTITY`, which is the default, or `WW_ACTIVATION_SILU`.
+ww_status ww_causal_set_activation(struct ww_causal *causal, ww_activation activation);
+
+// Says that the batch is one row, which holds so many sequences end to end. Each run gives their offsets.
+ww_status ww_causal_set_packed(struct ww_causal *causal, size_t sequences);
+
+// Lets runs take an initial and a final state, each of so many slots. A backward pass needs one for each sequence.
+ww_status ww_causal_set_states(struct ww_causal *causal, size_t slots);
+
+// Sets how the input, the output and the states are packed. The default is channels first.
+ww_status ww_causal_set_layout(struct ww_causal *causal, ww_layout layout);
+
+// Sets the three strides, in elements and in logical order, of the input, the output, the states, the input's gradient,
+// or the filter as channels x 1 x width.
+//
+// # Safety
+//
+// The array has `count` values.
+ww_status ww_causal_set_memory_strides(struct ww_causal *causal,
+                                       ww_operand operand,
+                                       const size_t *strides,
+                                       size_t count);
+
+// Sets the least alignment that the input, the output and their gradients will have. The default is 16 bytes.
+ww_status ww_causal_set_alignment(struct ww_causal *causal, size_t bytes);
+
+// Sets the most workspace that a plan may need. Only a backward pass needs any. The default is 256 MiB.
+ww_status ww_causal_set_workspace_limit(struct ww_causal *causal, size_t bytes);
+
+// Plans `WW_PASS_FORWARD` or `WW_PASS_BACKWARD`. `filter_dtype` is `dtype` or, if that has 16 bits, may be f32.
+ww_status ww_causal_plan(const struct ww_causal *causal,
+                         ww_pass pass,
+                         ww_dtype dtype,
+                         ww_dtype filter_dtype,
+                         const struct ww_device *device,
+                         struct ww_plan **plan);
+
+// Enqueues the plan's pass, as `ww_conv_run` does.
+//
+// # Safety
+//
+// The stream belongs to the device's primary context. The tensors have the described sizes. Those that are written and
+// the workspace overlap no other, except that the final state may be the initial one. All stay allocated until the run
+// has ended. Until then nothing else writes any of them, or reads those that are written.
+ww_status ww_causal_run(const struct ww_plan *plan,
+                        const struct ww_causal_operands *operands,
+                        void *workspace,
+                        size_t workspace_bytes,
+                        void *stream);
+
+// Frees a description.
+void ww_causal_destroy(struct ww_causal *causal);
 
 // Describes the convolution of an input of N x C x spatial with a filter of K x C/groups x spatial.
 //

@@ -1,6 +1,8 @@
 //! Enumerations. They cross the boundary as integers, since a Rust enum with a stray value is undefined behaviour.
 
-use warpweft::{Activation, Algorithm, DType, Error, Layout, Operand, Pass, Precision, Result, Tier};
+use warpweft::{
+    Activation, Algorithm, CausalOperand, CausalPass, DType, Error, Layout, Operand, Pass, Precision, Result, Tier,
+};
 
 /// The type of a tensor's elements.
 pub type ww_dtype = i32;
@@ -38,6 +40,10 @@ pub const WW_OPERAND_B: ww_operand = 4;
 pub const WW_OPERAND_VALUES: ww_operand = 5;
 /// A sparse-times-dense product's dense input, batches x rows x depth.
 pub const WW_OPERAND_DENSE: ww_operand = 6;
+/// A causal convolution's initial and final states, slots x channels x (width - 1) * dilation.
+pub const WW_OPERAND_STATE: ww_operand = 7;
+/// The gradient of a causal convolution's input. By default it has the input's strides.
+pub const WW_OPERAND_INPUT_GRADIENT: ww_operand = 8;
 
 /// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
 pub type ww_pass = i32;
@@ -47,6 +53,8 @@ pub const WW_PASS_FORWARD: ww_pass = 0;
 pub const WW_PASS_DATA: ww_pass = 1;
 /// The filter's gradient, from the input and the output's gradient.
 pub const WW_PASS_FILTER: ww_pass = 2;
+/// All gradients of a causal convolution.
+pub const WW_PASS_BACKWARD: ww_pass = 3;
 
 /// The type of a pattern's indices.
 pub type ww_index_type = i32;
@@ -159,6 +167,22 @@ impl Coded for Pass {
     const NAME: &str = "ww_pass";
     const CODES: &[(i32, Self)] =
         &[(WW_PASS_FORWARD, Self::Forward), (WW_PASS_DATA, Self::Data), (WW_PASS_FILTER, Self::Filter)];
+}
+
+impl Coded for CausalOperand {
+    const NAME: &str = "ww_operand of a causal convolution";
+    const CODES: &[(i32, Self)] = &[
+        (WW_OPERAND_INPUT, Self::Input),
+        (WW_OPERAND_FILTER, Self::Filter),
+        (WW_OPERAND_OUTPUT, Self::Output),
+        (WW_OPERAND_STATE, Self::State),
+        (WW_OPERAND_INPUT_GRADIENT, Self::InputGradient),
+    ];
+}
+
+impl Coded for CausalPass {
+    const NAME: &str = "ww_pass of a causal convolution";
+    const CODES: &[(i32, Self)] = &[(WW_PASS_FORWARD, Self::Forward), (WW_PASS_BACKWARD, Self::Backward)];
 }
 
 impl Coded for Algorithm {

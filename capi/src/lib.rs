@@ -11,6 +11,7 @@
 
 mod bias;
 mod boundary;
+mod causal;
 mod codes;
 mod conv;
 mod device;

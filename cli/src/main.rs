@@ -5,6 +5,7 @@
 //! launch and its reference are all that it has of its own.
 
 mod calibrate;
+mod causal;
 mod conv;
 mod expect;
 mod formats;
@@ -36,6 +37,8 @@ enum Command {
     Info(info::Flags),
     /// Runs a convolution, and checks it against an f64 reference.
     Conv(Box<conv::Flags>),
+    /// Runs a causal 1-D convolution with state, and checks it against an f64 reference.
+    Causal(Box<causal::Flags>),
     /// Plans, checks and times each convolution of an ONNX model, or of a CSV file of layers.
     Model(Box<model::Flags>),
     /// Runs A·Bᵀ at the entries of a sparse pattern, and checks it against an f64 reference.
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Info(flags) => info::run(&flags),
         Command::Conv(flags) => conv::run(&flags),
+        Command::Causal(flags) => causal::run(&flags),
         Command::Model(flags) => model::run(&flags),
         Command::Sddmm(flags) => sddmm::run(&flags),
         Command::List(flags) => list::run(&flags),

@@ -3,6 +3,7 @@
 //! The functions of this module only register those kernels and report on them. `warpweft/_native.pyi` has their types.
 
 mod calibration;
+mod causal;
 mod conv;
 mod error;
 mod place;
@@ -32,7 +33,7 @@ mod _native {
     use crate::sparse::pattern::{self, Import};
     use crate::sparse::products::{Sddmm, Spmm};
     use crate::torch::library::Library;
-    use crate::{lock, place, stats, torch};
+    use crate::{causal, lock, place, stats, torch};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -50,9 +51,15 @@ mod _native {
     /// The definitions last as long as the process, so their libraries are never dropped.
     fn define_operators() -> Result<()> {
         let definitions = Library::of_definitions(c"warpweft")?;
+        let definitions =
+            definitions.define::<causal::Forward>()?.define::<causal::Backward>()?.define::<causal::Update>()?;
         mem::forget(definitions.define::<FusedConv>()?.define::<Import>()?.define::<Sddmm>()?.define::<Spmm>()?);
         for key in [c"CPU", c"CUDA"] {
             let kernels = Library::of_kernels(c"warpweft", key)?.implement::<FusedConv>()?.implement::<Import>()?;
+            let kernels = kernels
+                .implement::<causal::Forward>()?
+                .implement::<causal::Backward>()?
+                .implement::<causal::Update>()?;
             mem::forget(kernels.implement::<Sddmm>()?.implement::<Spmm>()?);
         }
         Ok(())

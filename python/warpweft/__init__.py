@@ -4,6 +4,7 @@ After `warpweft.enable()`, every convolution on CUDA tensors runs on warpweft's 
 """
 
 from . import _native
+from ._causal import causal_conv1d, causal_conv1d_update
 from ._conv import conv
 from ._pattern import Pattern
 from ._sparse import sddmm, spmm
@@ -17,6 +18,8 @@ __all__ = [
     "Layer",
     "Pattern",
     "Stats",
+    "causal_conv1d",
+    "causal_conv1d_update",
     "conv",
     "disable",
     "enable",

@@ -23,6 +23,7 @@
 //! - `emulator` (default) runs CPU tensors on warpweft's emulator. That is for tests, and far slower than candle's own
 //!   CPU code.
 
+mod causal;
 mod conv;
 mod layers;
 mod operation;
@@ -31,6 +32,7 @@ mod sparse;
 
 pub use warpweft::{Padding, PerAxis, Precision};
 
+pub use self::causal::{CausalConfig, causal_conv1d, causal_conv1d_with_state};
 pub use self::conv::{ConvConfig, conv};
 pub use self::layers::*;
 pub use self::sparse::Pattern;

@@ -29,6 +29,7 @@ on_both_devices!(
     views_are_read_where_they_lie,
     channels_last_stays_channels_last,
     sparse_products_match_gathers,
+    causal_convolution_matches_shifted_products,
     empty_tensors_are_legal,
     bad_operands_are_explained,
 );
@@ -171,6 +172,30 @@ fn channels_last_stays_channels_last(device: &Device) -> Result<()> {
         assert_close(&result, &theirs([&x, &w, &bias])?);
     }
     Ok(())
+}
+
+fn causal_convolution_matches_shifted_products(device: &Device) -> Result<()> {
+    let plain = |x: &Tensor, state: &Tensor, w: &Tensor, dilation: usize| {
+        let extended = Tensor::cat(&[state, x], 2)?;
+        let term = |tap| extended.narrow(2, tap * dilation, 21)?.broadcast_mul(&w.narrow(1, tap, 1)?);
+        (1..4).try_fold(term(0)?, |sum, tap| sum + term(tap)?)
+    };
+    let (x, w, bias) = (integers(&[2, 21, 8], device)?, integers(&[8, 4], device)?, integers(&[8], device)?);
+    let (zeros, config) = (Tensor::zeros((2, 8, 3), DType::F32, device)?, ours::CausalConfig::new());
+    assert_same(
+        [&x, &w, &bias],
+        [&|[x, w, bias]| ours::causal_conv1d(&x.transpose(1, 2)?, w, Some(bias), &config.silu()), &|[x, w, bias]| {
+            plain(&x.transpose(1, 2)?, &zeros, w, 1)?.broadcast_add(&bias.unsqueeze(1)?)?.silu()
+        }],
+    )?;
+    let with_state = |[x, state, w]: [&Tensor; 3]| {
+        let (output, state) = ours::causal_conv1d_with_state(x, state, &w.unsqueeze(1)?, None, &config.dilation(2))?;
+        Tensor::cat(&[output, state], 2)
+    };
+    assert_same(
+        [&integers(&[2, 8, 21], device)?, &integers(&[2, 8, 6], device)?, &w],
+        [&with_state, &|[x, state, w]| Tensor::cat(&[plain(x, state, w, 2)?, x.narrow(2, 15, 6)?], 2)],
+    )
 }
 
 fn sparse_products_match_gathers(device: &Device) -> Result<()> {

@@ -136,11 +136,8 @@ pub struct Method {
 impl Method {
     /// `conv`, with the layout and the limits that the flags ask for.
     pub fn constrain(&self, conv: Conv, options: &Options) -> Conv {
-        let layout = match self.layout {
-            Layout::Nchw => warpweft::Layout::ChannelsFirst,
-            Layout::Nhwc => warpweft::Layout::ChannelsLast,
-        };
-        let conv = conv.layout(layout).precision(options.precision()).workspace_limit(options.workspace_limit);
+        let conv =
+            conv.layout(self.layout.into()).precision(options.precision()).workspace_limit(options.workspace_limit);
         match self.algorithm {
             Algorithm::Auto => conv,
             Algorithm::Direct => conv.algorithm(warpweft::Algorithm::Direct),
@@ -205,4 +202,13 @@ pub enum Algorithm {
     Direct,
     ImplicitGemm,
     Winograd,
+}
+
+impl From<Layout> for warpweft::Layout {
+    fn from(layout: Layout) -> Self {
+        match layout {
+            Layout::Nchw => Self::ChannelsFirst,
+            Layout::Nhwc => Self::ChannelsLast,
+        }
+    }
 }

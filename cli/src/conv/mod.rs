@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::Serialize;
 use warpweft::Element;
 
-pub use self::flags::{Flags, Method, Pass, Passes};
+pub use self::flags::{Flags, Layout, Method, Pass, Passes};
 pub use self::job::Job;
 pub use self::operands::Operands;
 pub use self::problem::Problem;

@@ -1,6 +1,7 @@
 //! Runs the `warpweft` executable as a user does.
 
 mod calibration;
+mod causal;
 mod files;
 mod model;
 mod passes;

@@ -64,7 +64,8 @@ impl Bench {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(executable());
         command.current_dir(self.folder()).args(arguments.split_whitespace());
-        if ["conv", "model", "sddmm"].iter().any(|name| arguments.starts_with(name)) && !arguments.contains("--device")
+        if ["causal", "conv", "model", "sddmm"].iter().any(|name| arguments.starts_with(name))
+            && !arguments.contains("--device")
         {
             command.args(["--device", self.device]);
         }

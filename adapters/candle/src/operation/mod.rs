@@ -34,6 +34,12 @@ pub(crate) trait Operation: Send + Sync + 'static {
     fn gradient(&self, _index: usize, _operands: &[&Tensor], _of_result: &Tensor) -> Result<Tensor> {
         Err(Error::BackwardNotSupported { op: Self::NAME })
     }
+
+    /// The gradients of at least the operands that need one. An operation that computes them together replaces this.
+    fn gradients(&self, operands: &[&Tensor], of_result: &Tensor) -> Result<Vec<Option<Tensor>>> {
+        let of = |index: usize| operands[index].track_op().then(|| self.gradient(index, operands, of_result));
+        (0..operands.len()).map(|index| of(index).transpose()).collect()
+    }
 }
 
 /// One application of an [`Operation`].
@@ -124,11 +130,8 @@ struct Custom<O>(O);
 impl<O: Operation> Custom<O> {
     /// Those of the operands that need one.
     fn gradients<const N: usize>(&self, operands: [&Tensor; N], of_result: &Tensor) -> Result<[Option<Tensor>; N]> {
-        let mut gradients = [const { None }; N];
-        for index in (0..N).filter(|&index| operands[index].track_op()) {
-            gradients[index] = Some(self.0.gradient(index, &operands, of_result)?);
-        }
-        Ok(gradients)
+        let mut gradients = self.0.gradients(&operands, of_result)?;
+        Ok(std::array::from_fn(|index| gradients[index].take().filter(|_| operands[index].track_op())))
     }
 }
 

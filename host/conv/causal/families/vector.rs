@@ -62,7 +62,9 @@ fn row_for(problem: &Problem, target: &Target) -> Result<&'static Row<Spec>, Str
         [_, true] => Axis::Time,
         [true, _] => Axis::Channel,
         _ => {
-            return Err("it needs a stride of 1 along the same axis of the input, the output and their gradients".into());
+            return Err(
+                "it needs a stride of 1 along the same axis of the input, the output and their gradients".into()
+            );
         }
     };
     let role = if problem.pass == CausalPass::Forward { Role::Fprop } else { Role::Backward };

@@ -244,9 +244,6 @@ impl<T: Pod> Line<T> {
 }
 
 /// One channel of a sequence's input, with its initial state, or zeros, at the negative positions.
-///
-/// Its unsafe methods need the sequence to exist, and the position to lie in it unless that is not `wanted`. Only
-/// [`Self::load_if`] takes one in the state.
 struct Signal<'a, T> {
     p: &'a Params,
     channel: u64,
@@ -255,16 +252,25 @@ struct Signal<'a, T> {
 }
 
 impl<'a, T: Element> Signal<'a, T> {
+    /// # Safety
+    ///
+    /// The launch meets the contract of [`Params`], and the channel exists.
     unsafe fn new(p: &'a Params, sequence: &Sequence, channel: u64) -> Self {
         let state = sequence.state(p, &p.initial_state, p.initial_slots, channel);
         Self { p, channel, input: sequence.line(&p.input, channel), state }
     }
 
+    /// # Safety
+    ///
+    /// If it is `wanted`, the position lies in the sequence or at most `history` before it.
     unsafe fn load_if(&self, position: i64, wanted: bool) -> T {
         let (in_state, in_input) = (self.state.at(position + self.p.history as i64), self.input.at(position));
         (if position < 0 { in_state } else { in_input }).load_if(wanted & (self.state.exists | (position >= 0)))
     }
 
+    /// # Safety
+    ///
+    /// The position lies in the sequence.
     unsafe fn before_activation(&self, position: i64) -> T::Acc {
         let &Self { p, channel, .. } = self;
         let sum = convolve(p, channel, |lag, exists| self.load_if(position - lag, exists).widen());
@@ -273,6 +279,10 @@ impl<'a, T: Element> Signal<'a, T> {
     }
 
     /// The gradient before the activation, given that of the `output`. It is zero unless it is `wanted`.
+    ///
+    /// # Safety
+    ///
+    /// If it is `wanted`, the position lies in the sequence, whose line `output` is.
     unsafe fn gradient(&self, output: &Line<T>, position: i64, wanted: bool) -> T::Acc {
         let gradient = output.at(position).load_if(wanted).widen();
         if wanted & (self.p.silu != 0) {

@@ -16,7 +16,7 @@ impl Heads {
     ///
     /// # Safety
     ///
-    /// The launch meets the contract of [`Params`], as for each method here.
+    /// The launch meets the contract of [`Params`].
     pub unsafe fn new(p: &Params, first: i32) -> Self {
         let (mut heads, mut end) = (Self { start: if p.splits_ends != 0 { 0 } else { i32::MAX }, next: 0 }, count(p));
         while heads.next < end {
@@ -28,6 +28,10 @@ impl Heads {
     }
 
     /// A bit for each of the `positions` from `first` on, which is set in a head. There are at most 16.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::new`].
     pub unsafe fn mask(&mut self, p: &Params, first: i32, positions: i32) -> u32 {
         let (history, mut mask) = (p.history as i32, 0);
         while self.start <= first - history {
@@ -42,6 +46,9 @@ impl Heads {
         mask
     }
 
+    /// # Safety
+    ///
+    /// As [`Self::new`].
     unsafe fn step(&mut self, p: &Params) {
         self.start = if self.next < count(p) { p.offsets.offset(self.next.into()).load() } else { i32::MAX };
         self.next += 1;
