@@ -169,6 +169,9 @@ fn causal(device: &Device) {
                 .unwrap();
             }
         }
+        let step = CausalConv::new([77, 8, 1], 4).states(2).forward::<T>(device).unwrap();
+        let slots = stream.upload(&(0..77).collect::<Vec<_>>()).unwrap();
+        step.run(stream, &x, &w, &mut y, CausalExtras::new().state(&mut state).slots(&slots)).unwrap();
         stream.synchronize().unwrap();
     }
 

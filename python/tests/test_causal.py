@@ -57,8 +57,14 @@ def test_it_matches_autograd(dtype: torch.dtype, layout: str) -> None:
     x = LAYOUTS[layout](x)
     check(ours, x, *others, reference=plain)
     assert causal_conv1d(x, others[0]).stride() == torch.empty_like(x).stride()
-    kernels = [layer.kernels for layer in warpweft.stats().layers if layer.description.startswith("causal")]
-    assert all(("_nlc_" in it or "_ncl_" in it) != (dtype == torch.float64) for it in kernels)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_odd_length_and_a_broadcast_gradient_get_vectors(layout: str) -> None:
+    x, w, *_ = operands(length=4001, dtype=torch.bfloat16)
+    causal_conv1d(LAYOUTS[layout](x).requires_grad_(), w, activation="silu").sum().backward()
+    kernels = [layer.kernels for layer in warpweft.stats().layers]
+    assert [it.startswith(("conv_causal_ncl", "conv_causal_nlc")) for it in kernels] == [True, True], kernels
 
 
 @pytest.mark.parametrize(("length", "width", "dilation"), [(1, 4, 1), (2, 4, 1), (30, 7, 3), (5, 3, 9), (9, 1, 1)])

@@ -24,7 +24,6 @@ class _Layer(NamedTuple):
     silu: bool
     order: int
 
-    @property
     def history(self) -> int:
         width: int = self.weight.size(-1)
         return (width - 1) * self.dilation
@@ -37,7 +36,7 @@ class _Layer(NamedTuple):
             return self.input.new_empty(0)
         sequences = self.input.size(0) if self.offsets is None else self.offsets.size(0) - 1
         order = _CHANNELS_LAST if self.order == _CHANNELS_LAST else _CHANNELS_FIRST
-        return _empty(self.input, [sequences, self.input.size(1), self.history], order)
+        return _empty(self.input, [sequences, self.input.size(1), self.history()], order)
 
 
 _FIELDS = len(_Layer._fields)
@@ -86,8 +85,8 @@ def causal_conv1d_update(
     """
     with torch.no_grad():
         layer = _layer(input.unsqueeze(2) if input.dim() == 2 else input, weight, bias, offsets, dilation, activation)
-        if state.size(-1) > layer.history >= 0:
-            state = state[..., state.size(-1) - layer.history :]
+        spare = state.size(-1) - layer.history()
+        state = state[..., spare:] if spare > 0 else state
         initial_slots = slots = _indices("slots", slots)
         if has_initial_state is not None:
             own = torch.arange(has_initial_state.size(0), device=input.device) if slots is None else slots

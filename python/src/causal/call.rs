@@ -11,7 +11,7 @@ use crate::lock;
 use crate::place::Place;
 use crate::stats::{self, Tally, by_axis};
 use crate::torch::stack::arguments;
-use crate::torch::tensor::Tensor;
+use crate::torch::tensor::{Tensor, VECTOR_BYTES};
 
 /// The most plans that are kept. They hold no device memory.
 const CAPACITY: usize = 1024;
@@ -107,20 +107,32 @@ impl<'a> Call<'a> {
         ])
     }
 
-    /// The address of a tensor, or of a copy of it, that has an operand's strides.
-    pub fn packed(&mut self, name: &str, operand: CausalOperand, tensor: Option<&Tensor>) -> Result<u64> {
-        self.with_strides(name, tensor, self.dtypes[0], &self.conv.shape_of(operand)?, &self.conv.strides_of(operand)?)
+    /// The address of a state or its gradient, or of a packed copy.
+    pub fn packed_state(&mut self, name: &str, tensor: Option<&Tensor>) -> Result<u64> {
+        let (shape, strides) = (self.conv.shape_of(CausalOperand::State)?, self.conv.strides_of(CausalOperand::State)?);
+        self.with_strides(name, tensor, self.dtypes[0], &shape, &strides)
     }
 
-    /// The address of the output's gradient. It is copied unless its innermost axis is the output's.
-    pub fn output_gradient(&mut self, gradient: &Tensor) -> Result<u64> {
-        let (name, input) = ("output's gradient", &self.layer.input);
-        self.require(name, gradient, self.dtypes[0], input.shape())?;
-        if gradient.strides()[if self.layer.order == 1 { 1 } else { 2 }] == 1 {
-            self.conv = self.conv.memory_strides(CausalOperand::Output, strides_of(gradient));
+    /// Takes the output's gradient. It and the input are copied unless their vectors line up with those of the input's
+    /// gradient, as a backward pass without vectors takes far longer than the copies.
+    pub fn take_output_gradient(&mut self, gradient: &Tensor) -> Result<()> {
+        let (input, packed) = (&self.layer.input, self.conv.strides_of(CausalOperand::InputGradient)?);
+        let (vector, mut addresses) = (VECTOR_BYTES / self.dtypes[0].size(), [0; 2]);
+        let operands = [("input", CausalOperand::Input, input), ("output's gradient", CausalOperand::Output, gradient)];
+        for (to, (name, operand, tensor)) in addresses.iter_mut().zip(operands) {
+            self.require(name, tensor, self.dtypes[0], input.shape())?;
+            let own = strides_of(tensor);
+            let agrees = |axis: usize| match packed[axis] {
+                1 => own[axis] == 1,
+                stride => own[axis] % vector == stride % vector,
+            };
+            let lines_up =
+                tensor.alignment() == VECTOR_BYTES && (0..3).all(|axis| input.shape()[axis] < 2 || agrees(axis));
+            self.conv = self.conv.memory_strides(operand, if lines_up { own } else { packed }).alignment(VECTOR_BYTES);
+            *to = address(if lines_up { tensor } else { self.copies.push_mut(tensor.with_strides(&packed)?) });
         }
-        self.conv = self.conv.alignment(input.alignment().min(gradient.alignment()));
-        self.packed(name, CausalOperand::Output, Some(gradient))
+        [self.operands.input, self.operands.output_gradient] = addresses;
+        Ok(())
     }
 
     /// The address of a state of any strides and any number of slots.

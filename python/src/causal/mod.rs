@@ -37,8 +37,7 @@ unsafe impl Operator for Forward {
         let mut call = Call::new(&self.layer, self.has_final_state || self.initial_state.is_some())?;
         let (output, state) =
             (call.result(CausalOperand::Output, true)?, call.result(CausalOperand::State, self.has_final_state)?);
-        call.operands.initial_state =
-            call.packed("initial state", CausalOperand::State, self.initial_state.as_ref())?;
+        call.operands.initial_state = call.packed_state("initial state", self.initial_state.as_ref())?;
         (call.operands.output, call.operands.final_state) = (address(&output), address(&state));
         // SAFETY: the call has checked or made each tensor, and the results are new.
         unsafe { call.run(CausalPass::Forward) }.map(|()| [output, state])
@@ -69,9 +68,9 @@ unsafe impl Operator for Backward {
     fn run(&self) -> Result<[Tensor; 4]> {
         let (initial, of_final) = (self.initial_state.as_ref(), self.final_state_gradient.as_ref());
         let mut call = Call::new(&self.layer, initial.or(of_final).is_some())?;
-        call.operands.initial_state = call.packed("initial state", CausalOperand::State, initial)?;
-        call.operands.final_state_gradient = call.packed("final state's gradient", CausalOperand::State, of_final)?;
-        call.operands.output_gradient = call.output_gradient(&self.output_gradient)?;
+        call.operands.initial_state = call.packed_state("initial state", initial)?;
+        call.operands.final_state_gradient = call.packed_state("final state's gradient", of_final)?;
+        call.take_output_gradient(&self.output_gradient)?;
         let [of_weight, of_bias] = call.weight_gradients()?;
         let of_input = call.result(CausalOperand::InputGradient, true)?;
         let results = [of_input, of_weight, of_bias, call.result(CausalOperand::State, initial.is_some())?];

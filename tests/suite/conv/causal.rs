@@ -47,11 +47,12 @@ impl Case {
         let (is_plain, layout, is_packed) = (random.u8(..4) > 0, LAYOUTS[random.usize(..2)], random.u8(..3) == 0);
         let (width, dilation) =
             if is_plain { (random.usize(1..=4), 1) } else { (random.usize(1..10), random.usize(1..5)) };
-        let batch = if is_packed { 1 } else { random.usize(usize::from(is_plain)..4) };
+        let is_step = seed.is_multiple_of(5);
+        let batch = if is_packed { 1 } else { random.usize(usize::from(is_plain)..if is_step { 10 } else { 4 }) };
         let in_vectors = is_plain && layout == Layout::ChannelsLast;
         let channels = if in_vectors { 8 * random.usize(1..3) } else { random.usize(usize::from(is_plain)..6) };
         let longest = [5, 40, 100, if is_plain && !in_vectors { 1200 } else { 100 }][random.usize(..4)];
-        let length = random.usize(..longest);
+        let length = if is_step { 1 } else { random.usize(..longest) };
         let exact = random.bool();
         let activation = if exact { Activation::Identity } else { Activation::Silu };
         let mut conv = CausalConv::new([batch, channels, length], width).dilation(dilation).layout(layout);
@@ -188,7 +189,7 @@ impl<T: Element> Tensor<T> {
 
 fn seeded_geometries_match_the_reference(device: &Device) {
     let mut descriptions = Vec::new();
-    for seed in seeds(device, 400) {
+    for seed in seeds(device, 500) {
         let device = &if seed % 3 == 0 { narrowed(device, 1) } else { device.clone() };
         descriptions.extend(match seed % 7 {
             0 => Case::seeded(seed, DType::Bf16).check::<bf16, bf16>(device),
@@ -357,11 +358,15 @@ fn illegal_calls_are_explained(device: &Device) {
     assert_eq!(message(refused), "the output overlaps the input");
 }
 
-/// Mamba's layers, as its two versions lay them out, run on the vector kernels alone.
+/// Mamba's layers, as its two versions lay them out, and their steps each run on one kernel that is made for them.
 #[test]
 #[cfg(feature = "emulator")]
-fn mambas_layers_get_vectors() {
+fn mambas_layers_get_their_kernels() {
     let device = Device::emulated(warpweft::Arch::Sm90);
+    for batch in [1, 256] {
+        let step = CausalConv::new([batch, 5120, 1], 4).states(1000).forward::<bf16>(&device).unwrap().to_string();
+        assert!(step.starts_with("conv_causal_step") && !step.contains(','), "{step}");
+    }
     for (channels, length) in [(1536, 2048), (5120, 8192), (5120, 1001)] {
         let conv = CausalConv::new([8, channels, length], 4).activation(Activation::Silu);
         let (by_channel, projection) = ([length, 8 * length, 1], 2 * channels + 336);

@@ -1,7 +1,8 @@
 //! Launches of the general kernels, which take every legal problem, and the ends of the sequences for any other.
+//! The kernel for one position is like them, but for its filter.
 
 use warpweft_kernels::ops::conv::causal::general::MARGINS;
-use warpweft_kernels::ops::conv::causal::{Role, TAPS, THREADS};
+use warpweft_kernels::ops::conv::causal::{Role, TAPS, THREADS, step};
 use warpweft_kernels::table::conv_causal::ROWS;
 
 use super::{LOAD_US, Launch, Scope, memory_us, resident_threads, thread_map};
@@ -26,7 +27,12 @@ pub(super) fn recipes(problem: &Problem, target: &Target, limit_bytes: u64) -> V
         let whole = vec![general.positions(Role::Fprop, Scope::Sequences, length, false)];
         let in_pieces = [vec![general.positions(Role::Fprop, Scope::Rows, length, true)], ends(problem, target)];
         // Up to that length, the launch for the ends computes every output.
-        return if length <= problem.history().max(1) { vec![whole] } else { vec![whole, in_pieces.concat()] };
+        let other = if length <= problem.history().max(1) {
+            general.step().map(|it| vec![it])
+        } else {
+            Some(in_pieces.concat())
+        };
+        return [whole].into_iter().chain(other).collect();
     }
 
     // Any packed sequence may be as long as the row, so pieces of each would mostly be empty.
@@ -94,6 +100,24 @@ impl General<'_> {
             batches,
         );
         Launch { entry, map, scope, splits: 0, sequence_splits: 0, us }
+    }
+
+    /// The launch of the kernel for one position, if that takes the problem.
+    fn step(&self) -> Option<Launch> {
+        let (problem, kind) = (self.problem, (self.problem.dtypes[0], Role::Step));
+        let suits = problem.length() == 1 && !problem.is_packed && problem.history() < problem.width().min(TAPS as u64);
+        let row = ROWS
+            .iter()
+            .find(|row| suits && (row.spec.dtype, row.spec.role) == kind && self.target.has(row.entry.tier))?;
+        let map = thread_map([problem.sequences.div_ceil(step::ROWS as u64), problem.channels(), 1], 1, 1, false);
+        // It has no loop over the taps, which halves the work at a position.
+        let us = self.time_us(
+            Scope::Sequences,
+            map.units as f64,
+            [(problem.sequences * problem.channels()) as f64, 1.0],
+            0.5,
+        );
+        Some(Launch { entry: &row.entry, map, scope: Scope::Sequences, splits: 0, sequence_splits: 0, us })
     }
 
     /// A launch that sums over the first so many `positions` of each sequence, in at most so many splits, or one.

@@ -3,12 +3,15 @@
 //! The vector kernels, [`channels_first`] and [`channels_last`], stream whole rows of the batch and know nothing of
 //! states or of where a packed sequence starts. That leaves a few positions wrong at the ends of each sequence. A
 //! second launch, of a [`general`] kernel, computes those again and moves the states. As one block then owns each
-//! channel of a state, it can update it in place, and a short step needs that launch alone.
+//! channel of a state, it can update it in place, and a short run needs that launch alone. A run of one position has
+//! a kernel of its own, in [`step`].
 
 pub mod channels_first;
 pub mod channels_last;
 pub mod general;
 mod heads;
+mod sequence;
+pub mod step;
 mod taps;
 
 use crate::prelude::*;
@@ -23,6 +26,8 @@ pub const TAPS: usize = 4;
 pub enum Role {
     /// The output. The general kernel also writes the final state.
     Fprop,
+    /// The output and the final state, for a length of 1.
+    Step,
     /// The gradients of the input and of the initial state.
     Dgrad,
     /// Partial sums of the gradients of the filter and of the bias.

@@ -64,7 +64,7 @@ impl<T: Packed, const V: usize, const REACH: usize, const BATCH: usize> Kernel f
     const TIER: Tier = vector_tier(T::DTYPE);
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = 5;
+    const RESIDENT_BLOCKS: u32 = 4;
 
     unsafe fn run(p: Arguments<'_, Params>) {
         const { assert!(REACH == V + HALO) };
