@@ -54,6 +54,9 @@ pub use warpweft_kernels::gemm::epilogue::activation::Activation;
 pub use warpweft_kernels::kernel::Tier;
 pub use warpweft_kernels::tile::element::DType;
 
+pub use self::conv::causal::{
+    CausalCandidate, CausalConv, CausalExtras, CausalOperand, CausalOperands, CausalPass, CausalPlan,
+};
 pub use self::conv::{
     BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, EpilogueKind, Layout, Operand,
     Padding, PaddingMode, Pass, PerAxis,
@@ -74,6 +77,7 @@ pub use self::sparse::{
 /// Runs the examples of the README and the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/causal.md")]
 #[doc = include_str!("../docs/convolution.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/planning.md")]

@@ -3,6 +3,7 @@
 //! The functions of this module only register those kernels and report on them. `warpweft/_native.pyi` has their types.
 
 mod calibration;
+mod causal;
 mod conv;
 mod error;
 mod place;
@@ -31,8 +32,8 @@ mod _native {
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import};
     use crate::sparse::products::{Sddmm, Spmm};
-    use crate::torch::library::Library;
-    use crate::{lock, place, stats, torch};
+    use crate::torch::library::{Library, Namespace};
+    use crate::{causal, lock, place, stats, torch};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -49,14 +50,9 @@ mod _native {
 
     /// The definitions last as long as the process, so their libraries are never dropped.
     fn define_operators() -> Result<()> {
-        let definitions = Library::of_definitions(c"warpweft")?;
-        let definitions = definitions.define::<ConvGradient>()?;
-        mem::forget(definitions.define::<FusedConv>()?.define::<Import>()?.define::<Sddmm>()?.define::<Spmm>()?);
-        for key in [c"CPU", c"CUDA"] {
-            let kernels = Library::of_kernels(c"warpweft", key)?.implement::<FusedConv>()?.implement::<Import>()?;
-            let kernels = kernels.implement::<ConvGradient>()?;
-            mem::forget(kernels.implement::<Sddmm>()?.implement::<Spmm>()?);
-        }
+        let namespace = Namespace::new(c"warpweft")?.add::<FusedConv>()?.add::<ConvGradient>()?;
+        let namespace = namespace.add::<causal::Forward>()?.add::<causal::Backward>()?.add::<causal::Update>()?;
+        mem::forget(namespace.add::<Import>()?.add::<Sddmm>()?.add::<Spmm>()?);
         Ok(())
     }
 

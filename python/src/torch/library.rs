@@ -45,7 +45,7 @@ unsafe impl Send for Library {}
 
 impl Library {
     /// Claims a `namespace` for new operators.
-    pub fn of_definitions(namespace: &CStr) -> Result<Self> {
+    fn of_definitions(namespace: &CStr) -> Result<Self> {
         // SAFETY: the strings are copied or static, and the function writes a new handle.
         let handle = unsafe { output(|to| (functions().new_definitions)(namespace.as_ptr(), ORIGIN.as_ptr(), 0, to)) };
         handle.map(Self).ok_or_else(|| refused(namespace))
@@ -59,7 +59,7 @@ impl Library {
         handle.map(Self).ok_or_else(|| refused(namespace))
     }
 
-    pub fn define<O: CustomOperator>(self) -> Result<Self> {
+    fn define<O: CustomOperator>(self) -> Result<Self> {
         // SAFETY: the handle is live, and the string is static.
         let status = unsafe { (functions().define)(self.0, O::SCHEMA.as_ptr()) };
         status.is_ok().then_some(self).ok_or_else(|| refused(O::NAME))
@@ -76,6 +76,24 @@ impl Drop for Library {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and owned.
         let _ = unsafe { (functions().delete_library)(self.0) };
+    }
+}
+
+/// New operators, whose kernels take CPU and CUDA tensors alike.
+pub struct Namespace {
+    definitions: Library,
+    kernels: [Library; 2],
+}
+
+impl Namespace {
+    pub fn new(name: &CStr) -> Result<Self> {
+        let definitions = Library::of_definitions(name)?;
+        Ok(Self { definitions, kernels: [Library::of_kernels(name, c"CPU")?, Library::of_kernels(name, c"CUDA")?] })
+    }
+
+    pub fn add<O: CustomOperator>(self) -> Result<Self> {
+        let (definitions, [cpu, cuda]) = (self.definitions.define::<O>()?, self.kernels);
+        Ok(Self { definitions, kernels: [cpu.implement::<O>()?, cuda.implement::<O>()?] })
     }
 }
 
