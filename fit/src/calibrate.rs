@@ -98,7 +98,7 @@ pub fn calibrate(
     };
 
     let fitted = time_all(fitted, Stage::Timing, 1.0 - HELD_OUT_SHARE, None)?;
-    let free = fit::fit(&fitted, built_in, 1, &|share| progress(Stage::Fitting, share));
+    let free = fit::fit(&fitted, built_in, &[], 1, &|share| progress(Stage::Fitting, share));
     let present = table::constants(built_in);
     let table = table::map(&free, |i, value| {
         let range = file::legal_range(present[i].value);

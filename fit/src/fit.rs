@@ -28,11 +28,17 @@ const LEAST_SENSITIVITY: f64 = 0.02;
 const NUDGE: f64 = 0.02;
 const STEPS_A_ROUND: usize = 8;
 
-/// The table that best explains the cases which are not held out, starting from `present`. `progress` is told
-/// the share of the work that is done.
-pub fn fit(timings: &Timings, present: &Calibration, rounds: usize, progress: &(dyn Fn(f64) + Sync)) -> Calibration {
+/// The table that best explains the cases which are not held out, starting from `present`. A constant whose name holds
+/// any of `kept` is left alone. `progress` is told the share of the work that is done.
+pub fn fit(
+    timings: &Timings,
+    present: &Calibration,
+    kept: &[String],
+    rounds: usize,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Calibration {
     let cases: Vec<_> = timings.cases.iter().filter(|timed| !timed.case.is_held_out).collect();
-    let fit = Fit { timings, present, cases };
+    let fit = Fit { timings, present, kept, cases };
     let mut point = fit.evaluate(DVector::zeros(table::constants(present).len()));
     // The derivatives take nearly all the time.
     let (done, all) = (AtomicUsize::new(0), rounds * fit.cases.len());
@@ -57,6 +63,7 @@ pub fn fit(timings: &Timings, present: &Calibration, rounds: usize, progress: &(
 struct Fit<'a> {
     timings: &'a Timings,
     present: &'a Calibration,
+    kept: &'a [String],
     cases: Vec<&'a Timed>,
 }
 
@@ -100,7 +107,8 @@ impl Fit<'_> {
         let (table, constants) = (self.table(&point.changes), table::constants(self.present));
         let device =
             |nudge: &dyn Fn(usize) -> f64| self.timings.device(&table::map(&table, |i, value| value * nudge(i).exp()));
-        let indices: Vec<_> = (0..constants.len()).collect();
+        let is_kept = |i: usize| self.kept.iter().any(|text| constants[i].name.contains(text));
+        let indices: Vec<_> = (0..constants.len()).filter(|&i| !is_kept(i)).collect();
         let models = indices.chunk_by(|&a, &b| constants[a].model == constants[b].model).map(|model| {
             // The nudges differ, or a rate's could cancel a cost's.
             let all = device(&|i| if model.contains(&i) { NUDGE * (i as f64 + 1.0).sin() } else { 0.0 });

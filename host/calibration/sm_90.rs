@@ -1,17 +1,17 @@
-// Fitted on an H100. `refit` writes this file: see docs/calibration.md.
+// Fitted on an H100, and a few constants on an H200. `refit` writes this file: see docs/calibration.md.
 Calibration {
     hopper: Hopper {
         launch_us: 1.6, clock_share: 1.015, a_read_cycles: 18.5, copy_bytes_per_cycle: 47.0,
         k_tile_cycles: [334.0, 474.0], copy_issue_cycles: 23.6, copy_latency_cycles: 1730.0,
         ragged_copy_penalty: [0.728, 0.211], contention_cycles: 0.386, fill_k_tiles: 5.27,
-        store_bytes_per_cycle: [59.9, 42.8, 10.2, 16.7, 0.45], fusion_cycles: [0.08, 0.2], spaced_store_penalty: 0.521,
+        store_bytes_per_cycle: [59.9, 42.8, 10.2, 16.7, 1.6], fusion_cycles: [0.08, 0.2], spaced_store_penalty: 0.521,
         register_a_penalty: [0.0801, 1.32], tf32x3_column_cycles: 1.6, tf32x3_a_cycles: [30.0, 40.0],
         tf32x3_b_cycles: 2.9, tf32x3_wait_cycles: 300.0, ping_pong_tile_cycles: 317.0, ping_pong_gap_cycles: 1170.0,
-        cooperative_penalty: 0.0962, cooperative_gap_cycles: 2030.0, cluster_barrier_cycles: 1100.0,
-        cluster_bytes_per_cycle: 25.0, cluster_item_cycles: [600.0, 800.0], cluster_gap_cycles: 0.15,
-        read_share: 1.166, wgrad_read_penalty: 0.19,
-        write_share: 1.029, shared_line_penalty: 0.199, element_write_penalty: 0.462, spaced_write_penalty: 3.48,
-        partial_write_factor: 0.403, burst_penalty: 0.485, sharpness: 2.63,
+        cooperative_penalty: 0.0962, cooperative_gap_cycles: 2030.0, cluster_barrier_cycles: 1200.0,
+        cluster_bytes_per_cycle: 11.6, cluster_item_cycles: [477.0, 426.0], cluster_gap_cycles: 0.044,
+        read_share: 1.166, wgrad_read_penalty: 0.19, write_share: 1.029, shared_line_penalty: 0.199,
+        element_write_penalty: 0.462, spaced_write_penalty: 3.48, partial_write_factor: 0.403, burst_penalty: 0.485,
+        sharpness: 2.63,
     },
     ampere: Ampere {
         launch_us: 1.75, clock_share: 0.884, tf32x3_factor: 5.6, shared_bytes_per_cycle: 430.0,
@@ -41,15 +41,15 @@ Calibration {
         reread_factor: 0.11, shared_line_penalty: 0.129, evicted_sector_bytes: 48.0, sharpness: 2.18,
     },
     direct: Direct {
-        launch_us: 3.0, loads_per_cycle: 10.1, item_cycles: 5.54, channel_cycles: 1.19, term_cycles: 39.6,
+        launch_us: 4.5, loads_per_cycle: 10.1, item_cycles: 5.54, channel_cycles: 1.19, term_cycles: 39.6,
         load_cycles: 7.92, tap_cycles: 350.0, divergence_factor: 4.0,
     },
     wgrad: Wgrad { launch_us: 3.0, terms_per_cycle: 1.01, term_cycles: 594.0, weight_cycles: 170.0 },
     winograd_fused: WinogradFused { launch_us: 2.5, clock_share: 0.884, k_tile_cycles: 1700.0, block_cycles: 6300.0 },
     winograd_transform: WinogradTransform { launch_us: 2.0, memory_share: 0.82, scattered_filter_factor: [4.5, 3.0] },
-    im2col: Im2col { launch_us: 2.2, memory_share: 0.85, short_read_factor: 2.2, elements_per_cycle: 3.1 },
+    im2col: Im2col { launch_us: 2.2, memory_share: 0.85, short_read_factor: 3.0, elements_per_cycle: 3.1 },
     col2im: Col2im { launch_us: 2.0, memory_share: 0.8, element_cycles: [2.4, 1.0], load_cycles: 400.0 },
-    split_k: SplitK { launch_us: 1.45, read_share: 1.017, write_share: 0.653 },
+    split_k: SplitK { launch_us: 1.8, read_share: 1.017, write_share: 0.653 },
     split_k_packed: SplitKPacked { launch_us: 2.5, partial_bytes: 8.38 },
     interleave: Interleave { launch_us: 1.5, memory_share: 1.056, threads_per_cycle: 0.383 },
     merged_groups: MergedGroups { launch_us: 2.0, elements_per_cycle: 1.148 },

@@ -75,11 +75,7 @@ def conv(
     strides, dilations, output_paddings = (
         [value] * rank if isinstance(value, int) else list(value) for value in (stride, dilation, output_padding)
     )
-    pairs = _pairs(padding, rank)
-    if padding_mode == "zeros" and all(0 <= before == after for before, after in pairs):
-        paddings, sides = [before for before, _ in pairs], []
-    else:
-        paddings, sides = [0] * rank, [amount for pair in pairs for amount in pair]
+    paddings, sides = _paddings_and_sides(padding, padding_mode, rank)
     if not transposed and any(output_paddings):
         raise ValueError(f"the output padding is {output_padding}, but only a transposed convolution has any")
     tensors = [None if tensor is None else autocast(tensor) for tensor in (input, weight, bias, residual)]
@@ -100,13 +96,20 @@ def conv(
     return output
 
 
-def _pairs(padding: int | Sequence[int | tuple[int, int]], rank: int) -> list[tuple[int, int]]:
-    """The padding before and after each axis, given that of each or one for all."""
-    each = [padding] if isinstance(padding, int) else list(padding)
-    pairs = [axis if isinstance(axis, Sequence) else (axis, axis) for axis in each]
+def _paddings_and_sides(
+    padding: int | Sequence[int | tuple[int, int]], mode: str, rank: int
+) -> tuple[list[int], list[int]]:
+    """The padding of each axis if PyTorch's operators take it, and otherwise zeros and that of each side."""
+    if mode == "zeros" and isinstance(padding, int) and padding >= 0:
+        return [padding] * rank, []
+    each = [padding] if isinstance(padding, int) else padding
+    pairs = [axis if isinstance(axis, (tuple, list)) else (axis, axis) for axis in each]
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError(f"the padding is {padding}, but each axis must have one number or a pair (before, after)")
-    return pairs * rank if len(pairs) == 1 else pairs
+    pairs = pairs * rank if len(pairs) == 1 else pairs
+    if mode == "zeros" and all(0 <= before == after for before, after in pairs):
+        return [before for before, _ in pairs], []
+    return [0] * rank, [amount for pair in pairs for amount in pair]
 
 
 def _is_channels_last(tensor: Tensor) -> bool:

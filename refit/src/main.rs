@@ -39,6 +39,9 @@ enum Command {
         /// How often the estimates are differentiated, which takes nearly all the time. 0 only reports.
         #[arg(long, default_value_t = 1)]
         rounds: usize,
+        /// Leaves alone the constants whose names hold any of these, such as `sddmm` or `read_share`.
+        #[arg(long, value_name = "TEXT,...", value_delimiter = ',')]
+        keep: Vec<String>,
         /// Writes the fitted table here, as in host/calibration/sm_90.rs.
         #[arg(long)]
         output: Option<PathBuf>,
@@ -62,11 +65,11 @@ fn main() -> Result<()> {
             anyhow::ensure!(!cases.is_empty(), "no case has `{matching}` in its name");
             timings::record(&cases, &device, Duration::from_secs(seconds), fs_err::File::create(timings)?)?;
         }
-        Command::Fit { timings, rounds, output } => {
+        Command::Fit { timings, rounds, keep, output } => {
             let (gpu, timings) = timings::parse(&fs_err::read_to_string(timings)?, cases::to_time(&emulated)?)?;
             let before = Calibration::of(timings.model.arch());
             timings::require_current(&timings, before)?;
-            let after = fit::fit(&timings, before, rounds, &|_| ());
+            let after = fit::fit(&timings, before, &keep, rounds, &|_| ());
             report::print(&gpu, &timings, before, &after);
             if let Some(path) = output {
                 fs_err::write(path, table::source(&after, &gpu))?;

@@ -37,7 +37,7 @@ fn the_fit_recovers_a_perturbed_table() {
     let present = Calibration::of(arch);
     let truth = table::map(present, |_, value| value * (0.6 * random.f64() - 0.3).exp());
     let timings = synthetic(all_cases().take(600), arch, &truth);
-    let fitted = fit::fit(&timings, present, 2, &|_| ());
+    let fitted = fit::fit(&timings, present, &[], 2, &|_| ());
 
     let [before, after] = [present, &fitted].map(|table| Score::new(&timings, table, true).unwrap());
     println!("{before:?}\n{after:?}");
@@ -53,11 +53,19 @@ fn the_fit_recovers_a_perturbed_table() {
 }
 
 #[test]
+fn kept_constants_stay() {
+    let present = Calibration::of(Arch::Sm80);
+    let timings = synthetic(all_cases().take(40), Arch::Sm80, &table::map(present, |_, value| 1.3 * value));
+    let [before, after] = [*present, fit::fit(&timings, present, &["_share".into()], 1, &|_| ())].map(|it| it.ampere);
+    assert!(after != before && after.read_share == before.read_share, "{after:?}");
+}
+
+#[test]
 fn held_out_cases_move_no_constant() {
     let present = Calibration::of(Arch::Sm80);
     let held_out = all_cases().filter(|case| case.is_held_out).take(20);
     let timings = synthetic(held_out, Arch::Sm80, &table::map(present, |_, value| 1.3 * value));
-    assert_eq!(fit::fit(&timings, present, 1, &|_| ()), *present);
+    assert_eq!(fit::fit(&timings, present, &[], 1, &|_| ()), *present);
 }
 
 #[test]

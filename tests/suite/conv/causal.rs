@@ -18,6 +18,7 @@ on_both_back_ends!(
     steps_in_slots_continue_a_sequence,
     a_nan_stays_in_its_windows_and_its_sequence,
     any_offsets_and_slots_stay_in_bounds,
+    offsets_outside_the_row_count_each_position_once,
     a_long_gradient_is_accurate_in_any_workspace,
     tuning_runs_both_passes,
     illegal_calls_are_explained,
@@ -295,6 +296,21 @@ fn any_offsets_and_slots_stay_in_bounds(device: &Device) {
                 }
                 assert!(stream.download(&result).unwrap().iter().all(|it| (1.0..=4.0).contains(it)), "{plan}");
             }
+        }
+    }
+}
+
+fn offsets_outside_the_row_count_each_position_once(device: &Device) {
+    let stream = &device.stream().unwrap();
+    let ones = |len| stream.upload(&vec![1f32; len]).unwrap();
+    for (layout, offsets) in LAYOUTS.into_iter().flat_map(|layout| [[-3, 70], [-1, 64]].map(|it| (layout, it))) {
+        let (conv, offsets) =
+            (CausalConv::new([1, 4, 64], 4).layout(layout).packed(1), stream.upload(&offsets).unwrap());
+        for candidate in conv.rank(CausalPass::Backward, DType::F32, DType::F32, device).unwrap().candidates() {
+            let plan = candidate.plan().unwrap().typed().unwrap();
+            let (x, w, mut dx, mut dw) = (ones(256), ones(16), ones(256), ones(16));
+            plan.run_backward(stream, &x, &w, &x, (&mut dx, &mut dw), CausalExtras::new().offsets(&offsets)).unwrap();
+            assert_eq!(stream.download(&dw).unwrap(), [61.0, 62.0, 63.0, 64.0].repeat(4), "{plan}");
         }
     }
 }

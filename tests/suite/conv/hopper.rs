@@ -95,8 +95,8 @@ fn each_row_runs_in_each_mode<T: Element>(device: &Device, prefix: &str) {
                 if (pass, without) == (Pass::Filter, "repacked") && row.contains("tf32x3_3x128") {
                     continue;
                 }
-                // Only kernels with two consumers reduce in clusters.
-                if with == CLUSTER && !row.contains("_2x") {
+                // Only two consumers of up to 128 rows reduce in clusters.
+                if with == CLUSTER && !row.contains("_2x64x") && !row.contains("_2x128x") {
                     continue;
                 }
                 let suits = |text: String| {

@@ -19,8 +19,8 @@ use crate::{
 /// A pass of a causal convolution with its kernels chosen and loaded. The filter, the bias and their gradients are of
 /// `V`, and all other tensors of `T`.
 ///
-/// It holds no device memory, may run on several streams at once, and gives the same bits every time. It prints as its
-/// kernels' names, in a form that may change.
+/// It holds no device memory, may run on several streams at once, and gives the same bits every time unless two sequences
+/// share a slot or the offsets decrease. It prints as its kernels' names, in a form that may change.
 #[derive(Clone, Debug)]
 pub struct CausalPlan<T, V = T> {
     choice: Choice<Problem>,

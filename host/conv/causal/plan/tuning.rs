@@ -21,7 +21,24 @@ impl Tunable for Problem {
     type Plan = (CausalPlan<Untyped>, Option<Buffer<i32>>);
 
     fn cache_key(&self) -> Result<String> {
-        Ok(format!("causal convolution {self:?}"))
+        // Stored results are found by this text, so it is written out and not derived.
+        let Self {
+            pass,
+            dtypes: [dtype, filter_dtype],
+            alignment,
+            dilation,
+            silu,
+            sequences,
+            is_packed,
+            has_states,
+            ..
+        } = self;
+        let tensors = [self.input, self.filter, self.output, self.state, self.input_gradient];
+        let tensors = tensors.map(|tensor| format!("{:?} by {:?}", tensor.sizes, tensor.strides)).join(", ");
+        Ok(format!(
+            "causal convolution {pass:?} of {dtype} and {filter_dtype}, tensors {tensors}, alignment {alignment}, \
+             dilation {dilation}, SiLU {silu}, sequences {sequences}, packed {is_packed}, states {has_states}"
+        ))
     }
 
     fn tensors(choice: &Choice<Self>) -> Vec<(DType, u64)> {

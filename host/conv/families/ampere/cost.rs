@@ -49,6 +49,8 @@ pub(super) struct Profile<'a> {
     target: &'a Target,
     /// The k-tiles of a tile, on average over the phases.
     k_tiles: f64,
+    /// Those of the longest phase.
+    most_k_tiles: f64,
     k_tile_cycles: f64,
     /// The cost of the bytes that are read, and of those of the result.
     bytes: [f64; 2],
@@ -62,6 +64,7 @@ impl<'a> Profile<'a> {
             destination,
             target,
             k_tiles: lowering.gathering.mean_k / f64::from(shape.k_tile),
+            most_k_tiles: lowering.gathering.max_k as f64 / f64::from(shape.k_tile),
             k_tile_cycles: k_tile_cycles(shape, lowering, target),
             bytes: [read, result * write_factor(&lowering.gemm, destination, fit)],
         }
@@ -102,7 +105,9 @@ impl<'a> Profile<'a> {
         } else {
             in_waves(tiles_each, resident, |blocks| together(blocks, alone + fit.block_cycles))
         };
-        self.overall_us(cycles, output_path)
+        // However few the tiles, the launch lasts as long as one of the longest phase.
+        let further_k_tiles = (self.most_k_tiles / f64::from(splits)).ceil() - k_tiles;
+        self.overall_us(cycles.max(fit.block_cycles + alone + further_k_tiles * lone_k_tile), output_path)
     }
 
     /// The main launch's time, given the cycles of the busiest multiprocessor.

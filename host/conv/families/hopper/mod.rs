@@ -19,9 +19,9 @@ use crate::conv::families::gemm::{self, OutputCost, OutputPath};
 use crate::conv::families::prelude::*;
 
 /// The kernels and lowerings whose tilings a quick search estimates, at most.
-const SCREENED: usize = 8;
+const SCREENED: usize = 10;
 /// The least share of its rough time that an estimate is expected to have.
-const OPTIMISM: f64 = 0.9;
+const OPTIMISM: f64 = 0.85;
 
 pub(super) fn search(request @ &Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
     target.admit(Tier::Sm90a)?;

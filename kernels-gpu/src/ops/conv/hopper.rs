@@ -56,7 +56,7 @@ pub struct Spec {
     pub consumers: u32,
     /// Whether they have registers to load a residual into before the mainloop ends.
     pub prefetches: bool,
-    /// Whether it can reduce splits in [`Clusters`]. Three consumers have no registers to spare for that.
+    /// Whether it can reduce splits in [`Clusters`]. Three consumers, and taller tiles, have no registers to spare.
     pub has_clusters: bool,
 }
 
@@ -73,7 +73,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Kernel fo
         consumer_rows: ROW_BLOCKS as u32 * WGMMA_ROWS,
         consumers: CONSUMERS,
         prefetches: TileAccumulators::<M, W, ROW_BLOCKS, CONSUMERS>::PREFETCH_REGISTERS > 0,
-        has_clusters: CONSUMERS == 2 && ROW_BLOCKS.is_power_of_two(),
+        has_clusters: CONSUMERS == 2 && ROW_BLOCKS <= 2,
     };
     const TIER: Tier = Tier::Sm90a;
     const PDL: bool = true;

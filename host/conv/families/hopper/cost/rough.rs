@@ -64,20 +64,22 @@ impl Profile {
         };
 
         let store = accumulators * self.accumulator_store_cycles;
-        let gap = if is_ping_pong {
-            fit.ping_pong_gap_cycles.max(store / f64::from(spec.consumers) - tile / phases)
-        } else {
-            fit.cooperative_gap_cycles + store
+        let gap = |phase: f64| match is_ping_pong {
+            true => fit.ping_pong_gap_cycles.max(store / f64::from(spec.consumers) - phase),
+            false => fit.cooperative_gap_cycles + store,
         };
-        let waves = f64::from((tiles as u32).div_ceil(target.multiprocessors));
-        // Where tiles are few, blocks take their phases one by one.
-        let share = if phases > 1.0 && tiles < slots { (tiles * phases / slots).ceil() / phases } else { 1.0 };
-        let whole_us = overall_us((waves * (tile + phases * gap) - gap) * share, store);
+        let in_a_row = |count: f64, phase: f64| count * (phase + gap(phase)) - gap(phase);
+        let together = in_a_row((tiles / slots).ceil() * phases, tile / phases);
+        // Where tiles are few, blocks take their phases one by one, and most of those are shorter than the longest.
+        let longest = tile * f64::from(counts.phase_k_tiles) / k_tiles;
+        let apart = || in_a_row((tiles * phases / slots).ceil(), longest) * (tile / phases / longest).min(1.0);
+        let whole_us = overall_us(if phases > 1.0 && tiles < slots { together.min(apart()) } else { together }, store);
 
         let partial_us = PARTIAL_COST * tiles * rows * columns * size_of::<f32>() as f64 / target.bytes_per_us;
         let whole_us = if self.is_always_split { whole_us + reduce_us + partial_us } else { whole_us };
         let whole_us = match most_cluster_splits(spec, (tiles * phases) as u32, lowering, target) {
             0 => whole_us,
+            1 if !self.is_always_split => whole_us,
             splits => {
                 let reduction = self.cluster_cycles(spec, tile_rows, splits);
                 whole_us.min(overall_us(tile / phases / f64::from(splits), reduction))

@@ -21,7 +21,7 @@ impl Heads {
         let (mut heads, mut end) = (Self { start: if p.splits_ends != 0 { 0 } else { i32::MAX }, next: 0 }, count(p));
         while heads.next < end {
             let middle = heads.next + (end - heads.next) / 2;
-            let start = p.offsets.offset(middle.into()).load();
+            let start = start(p, middle);
             if start <= first { heads = Self { start, next: middle + 1 } } else { end = middle }
         }
         heads
@@ -39,7 +39,7 @@ impl Heads {
         }
         let mut ahead = *self;
         while ahead.start < first + positions {
-            let end = (ahead.start.max(0) + history - first).max(0);
+            let end = (ahead.start + history - first).max(0);
             mask |= ((1u32 << history) - 1) << end >> history;
             ahead.step(p);
         }
@@ -50,9 +50,18 @@ impl Heads {
     ///
     /// As [`Self::new`].
     unsafe fn step(&mut self, p: &Params) {
-        self.start = if self.next < count(p) { p.offsets.offset(self.next.into()).load() } else { i32::MAX };
+        self.start = if self.next < count(p) { start(p, self.next) } else { i32::MAX };
         self.next += 1;
     }
+}
+
+/// Offset number `index`. A negative one counts as 0, as it does in the launch that takes the heads.
+///
+/// # Safety
+///
+/// The launch meets the contract of [`Params`], and `index` is under [`count`].
+unsafe fn start(p: &Params, index: u32) -> i32 {
+    p.offsets.offset(index.into()).load().max(0)
 }
 
 fn count(p: &Params) -> u32 {
