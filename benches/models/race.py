@@ -57,6 +57,8 @@ def step_jobs(options: argparse.Namespace, ours: Side) -> list[steps.Job]:
 
 
 def race_steps(jobs: list[steps.Job], processes: int | None) -> Iterator[Outcome]:
+    # A tensor that is cut from one of the huge blocks of cuDNN's tuning would keep all of it from the other processes.
+    os.environ.setdefault("PYTORCH_ALLOC_CONF", "max_split_size_mb:1024")
     for job, result in isolate(steps.work, jobs, processes or max((os.cpu_count() or 1) - SPARE_CORES, 1)):
         if isinstance(result, Crash):
             note(f"{job}: FAILED: its process ended with status {result.status}")

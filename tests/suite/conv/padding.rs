@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use warpweft::{
-    Algorithm, Conv, ConvCandidate, Device, Element, Layout, Operand, Padding, PaddingMode, Pass, bf16, f16,
-};
+use warpweft::{Conv, ConvCandidate, Device, Element, Layout, Operand, Padding, PaddingMode, Pass, bf16, f16};
 
 use super::case::{Case, Fusion};
 use super::geometries::{general_rows, with_gaps};
@@ -182,7 +180,7 @@ fn what_cannot_be_padded_is_refused_with_the_rule() {
 
 #[cfg(feature = "emulator")]
 mod planning {
-    use warpweft::{Arch, DType, Tuned, TuningCache};
+    use warpweft::{Algorithm, Arch, DType, Tuned, TuningCache};
 
     use super::*;
 

@@ -104,7 +104,8 @@ fn each_row_of_the_product_and_of_the_copy_runs(device: &Device) {
             used.extend(kernels.split(", ").map(str::to_owned));
         }
     }
-    assert_eq!(used, kernel_names(&["spmm", "repack"]));
+    // Only a convolution's copy pads.
+    assert_eq!(used, kernel_names(&["spmm"]).into_iter().chain(["repack".into()]).collect());
 }
 
 /// ⟨SDDMM(A, B), G⟩ = ⟨A, dA⟩ = ⟨B, dB⟩ would catch a mistake that the kernels and the reference share.

@@ -32,7 +32,7 @@ use crate::conv::problem::geometry::Axis;
 const MAX_THIN_CHANNELS: u64 = 24;
 /// Unless dgrad has this many times the products that it needs, padding costs less than a matrix.
 const MIN_PADDING_FACTOR: f64 = 1.5;
-/// The GEMMs that are offered for each lowering.
+/// The GEMMs that are offered for each lowering, besides the general kernel's.
 const GEMMS: usize = 4;
 
 pub(super) fn search(request @ &Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
@@ -129,7 +129,7 @@ fn search_gemm(lowering: &Lowering, operands: [(Option<Transfer>, Tensor); 2], t
     if gemm.pass == Pass::Forward && gemm.group_outputs() == 1 && gemm.result_dtype == gemm.dtype {
         let _declined = direct::search(&request, &mut gemms);
     }
-    for Offer { cost, recipe: gemm } in gemms.shortlist(GEMMS, |_| ()).into_offers() {
+    for Offer { cost, recipe: gemm } in gemms.shortlist(GEMMS, |gemm| gemm.is_general).into_offers() {
         let name = describe(lowering, is_transferred, &gemm);
         search.offer_recipe(around.us + cost.us, wrap(gemm, transfers.clone(), is_swapped, dtype, name));
     }
