@@ -45,12 +45,15 @@ class Operand(IntEnum):
     B = 4
     VALUES = 5
     DENSE = 6
+    STATE = 7
+    INPUT_GRADIENT = 8
 
 
 class Pass(IntEnum):
     FORWARD = 0
     DATA = 1
     FILTER = 2
+    BACKWARD = 3
 
 
 class Index(IntEnum):

@@ -35,9 +35,9 @@ MODES = {
 }
 DEFAULT_MODES = ("bf16-nhwc", "bf16-nchw", "tf32-nchw", "f32-nchw")
 DTYPES = {torch.bfloat16: DType.BF16, torch.float16: DType.F16, torch.float32: DType.F32, torch.float64: DType.F64}
-PASSES = {direction.name.lower(): direction for direction in Pass}
 # Which of the input, the filter and the output lie in the places of a run: the two that it reads, and its result.
 PLACES = {Pass.FORWARD: (0, 1, 2), Pass.DATA: (2, 1, 0), Pass.FILTER: (0, 2, 1)}
+PASSES = {direction.name.lower(): direction for direction in PLACES}
 # A way to compute a pass from an input, a filter and the output's gradient.
 Peer = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 

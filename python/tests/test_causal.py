@@ -118,7 +118,7 @@ def test_opcheck(order: int) -> None:
     for operator, arguments in [
         (ops.causal_conv, (*leaves[:3], *layer[3:], leaves[3] if order else None, order == 1)),
         (ops.causal_conv_backward, (*layer, optional[1], x, optional[1])),
-        (ops.causal_conv_update, (*layer, state, indices([1, -1]), None)),
+        (ops.causal_conv_update, (*layer, state, indices([0, -1]), None)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 
