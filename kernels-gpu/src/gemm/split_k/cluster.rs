@@ -59,8 +59,8 @@ impl Clusters {
         }
     }
 
-    /// Reduces and stores this warp's share of a `tile` of so many `rows`, a power of two, and `columns`. The block's first so many `warps`
-    /// take part, and the last of those get the most items.
+    /// Reduces and stores this warp's share of a `tile` of so many `rows`, a power of two, and `columns`. The
+    /// block's first so many `warps` take part, and the last of those get the most items.
     ///
     /// # Safety
     ///
