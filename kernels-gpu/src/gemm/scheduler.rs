@@ -93,11 +93,6 @@ pub struct BlockTiles {
 }
 
 impl BlockTiles {
-    /// All of this block's, in a grid of so many `blocks`.
-    pub fn all(blocks: u32) -> Self {
-        Self::starting_at(thread::block_idx_x(), blocks)
-    }
-
     /// Tile number `index` and those after it, in a grid of so many `blocks`.
     pub fn starting_at(index: u32, blocks: u32) -> Self {
         Self { index, phase: 0, blocks }

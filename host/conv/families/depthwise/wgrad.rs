@@ -32,9 +32,7 @@ pub(super) fn offer(tiling: &Tiling, target: &Target, options: &mut Search<(Tili
     for length in lengths.chunk_by(|a, b| a == b).map(|equal| equal[0]) {
         let splits = count.div_ceil(length * sharers);
         let blocks = split_blocks.saturating_mul(splits);
-        let reduction =
-            if gemm.has_partials(splits) { SplitK::packed_cost(gemm, splits, target) } else { Some(Cost::default()) };
-        if let Some(reduction) = reduction.filter(|_| blocks <= MAX_COUNT) {
+        if let Some(reduction) = SplitK::packed_cost_if_needed(gemm, splits, target).filter(|_| blocks <= MAX_COUNT) {
             let us = work.wgrad_us(blocks, length, target);
             let config = Config { radices, blocks: blocks as u32, splits, split_tiles: (length * sharers) as u32, us };
             options.offer(gemm.repacking.cost + reduction + Cost::of_us(us), (tiling.clone(), config));

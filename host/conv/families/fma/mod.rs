@@ -33,7 +33,7 @@ pub(super) fn search(request @ &Request { problem, target, .. }: &Request, searc
     let fewest_splits =
         rows.clone().map(|(row, _)| k_tiles(&row.spec)).map(|[all, most]| all.div_ceil(most)).min().unwrap_or(1);
     let mut tilings = search.draft();
-    if gemm.has_partials(fewest_splits) && SplitK::packed_cost(gemm, fewest_splits, target).is_none() {
+    if SplitK::packed_cost_if_needed(gemm, fewest_splits, target).is_none() {
         let partials = fewest_splits as f64 * problem.operands()[2].elements() as f64;
         search.ask_for_slices(partials * sum_type(problem.dtype).size() as f64, floor_us);
     }
@@ -43,8 +43,7 @@ pub(super) fn search(request @ &Request { problem, target, .. }: &Request, searc
         let cost = |splits: u64| {
             let tiles = tiles.checked_mul(splits).filter(|&tiles| tiles <= MAX_COUNT)? as u32;
             let k_tiles = (gathering.mean_k / splits as f64 / f64::from(row.spec.k_tile)).ceil();
-            let reduction =
-                if gemm.has_partials(splits) { SplitK::packed_cost(gemm, splits, target)? } else { Cost::default() };
+            let reduction = SplitK::packed_cost_if_needed(gemm, splits, target)?;
             Some(reduction + Cost::of_us(estimate_us((&row.spec, rate), gemm, [tiles, resident], k_tiles, target)))
         };
         for splits in split_counts(k_tiles(&row.spec), tiles, target.multiprocessors.into(), resident.into()) {

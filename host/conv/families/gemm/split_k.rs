@@ -147,6 +147,11 @@ impl SplitK {
         packed_cost(gemm.result.elements() * gemm.groups, gemm.result_dtype, splits, target)
     }
 
+    /// [`Self::packed_cost`] for a kernel that stores the result by itself unless it has partials.
+    pub fn packed_cost_if_needed(gemm: &Gemm, splits: u64, target: &Target) -> Option<Cost> {
+        if gemm.has_partials(splits) { Self::packed_cost(gemm, splits, target) } else { Some(Cost::default()) }
+    }
+
     /// Reduces the partials at `address`.
     ///
     /// # Safety
