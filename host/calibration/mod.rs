@@ -88,6 +88,14 @@ models! {
         copy_latency_cycles: f64,
         /// For copying rows that straddle cache lines: of A, and of B.
         ragged_copy_penalty: [f64; 2],
+        /// What a warp takes to gather a slab: once, and for each of a lane's copies.
+        gather_cycles: [f64; 2],
+        /// How long each of those copies keeps shared memory from the MMAs.
+        gather_shared_cycles: f64,
+        /// What a warp takes to transpose half a box of a TF32 B tile.
+        transpose_cycles: f64,
+        /// How long that keeps shared memory from the MMAs.
+        transpose_shared_cycles: f64,
         /// What blocks lose to each other for every hundred bytes that each copies.
         contention_cycles: f64,
         /// The time until the first k-tile has landed, as a multiple of the time of copying one.

@@ -3,7 +3,8 @@ Calibration {
     hopper: Hopper {
         launch_us: 1.6, clock_share: 1.015, a_read_cycles: 18.5, copy_bytes_per_cycle: 47.0,
         k_tile_cycles: [334.0, 474.0], copy_issue_cycles: 23.6, copy_latency_cycles: 1730.0,
-        ragged_copy_penalty: [0.728, 0.211], contention_cycles: 0.386, fill_k_tiles: 5.27,
+        ragged_copy_penalty: [0.728, 0.211], gather_cycles: [120.0, 9.0], gather_shared_cycles: 2.0,
+        transpose_cycles: 100.0, transpose_shared_cycles: 16.0, contention_cycles: 0.386, fill_k_tiles: 5.27,
         store_bytes_per_cycle: [59.9, 42.8, 10.2, 16.7, 1.6], fusion_cycles: [0.08, 0.2], spaced_store_penalty: 0.521,
         register_a_penalty: [0.0801, 1.32], tf32x3_column_cycles: 1.6, tf32x3_a_cycles: [30.0, 40.0],
         tf32x3_b_cycles: 2.9, tf32x3_wait_cycles: 300.0, ping_pong_tile_cycles: 317.0, ping_pong_gap_cycles: 1170.0,

@@ -25,6 +25,15 @@ pub fn cp_async_commit() {
     with(|machine| machine.thread().copies.commit());
 }
 
+/// `cp.async.mbarrier.arrive`. From then on only the barrier covers the copies, though on a GPU a wait does too.
+pub fn cp_async_mbarrier_arrive(barrier: u32) {
+    require_capability("mbarrier", 90);
+    with(|machine| {
+        let barrier = machine.mbarrier_offset(barrier);
+        machine.hold_for_small_copies(barrier);
+    });
+}
+
 /// `cp.async.wait_group`.
 pub fn cp_async_wait(pending: u32) {
     require_capability("cp.async", 80);

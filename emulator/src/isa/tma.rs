@@ -2,7 +2,7 @@
 
 use crate::{
     fault::require,
-    machine::{Access, BoxCopy, BoxRow, CHUNK_BYTES, Load, Machine, linger, require_capability, with},
+    machine::{Access, BoxCopy, BoxRow, CHUNK_BYTES, Machine, linger, require_capability, with},
     tensor_map::{Map, corner_bits},
 };
 
@@ -152,5 +152,5 @@ fn resolve(
 
 fn load(machine: &mut Machine, copy: BoxCopy, barrier: u32) {
     let barrier = machine.mbarrier_offset(barrier);
-    machine.begin_load(Load { copy, rank: machine.rank, barrier, issuer: machine.current });
+    machine.begin_load(copy, barrier);
 }

@@ -2,6 +2,7 @@
 
 use std::{ops::Range, ptr};
 
+use super::shared::Writer;
 use super::{CHUNK_BYTES, Machine, swizzled};
 use crate::fault::require;
 
@@ -49,13 +50,20 @@ impl BoxCopy {
     }
 }
 
-/// A tensor load on its way to one block.
-pub(crate) struct Load {
-    pub copy: BoxCopy,
+/// Copies on their way to one block, which an `mbarrier` tracks.
+pub(super) struct Load {
+    copies: Copies,
     pub rank: usize,
-    /// The offset of the `mbarrier` that counts its bytes.
-    pub barrier: u32,
+    /// The barrier's offset.
+    barrier: u32,
+    /// The first thread that started any.
     pub issuer: usize,
+}
+
+enum Copies {
+    Box(BoxCopy),
+    /// Those of all threads that hold the barrier. They count as one byte.
+    Small(Vec<SmallCopy>),
 }
 
 /// A `cp.async`.
@@ -92,19 +100,40 @@ impl Machine {
     }
 
     pub fn end_small_copy(&mut self, copy: &SmallCopy) {
-        // SAFETY: the bytes were checked.
-        let (data, writer) = (unsafe { fetch(copy.global, copy.bytes as usize) }, self.writer());
-        self.block().shared.end_write(copy.offset, &data[..copy.size as usize], writer);
+        self.land_small_copy(copy, self.rank, Writer::Thread(self.current as u32, self.clock));
     }
 
-    pub fn begin_load(&mut self, load: Load) {
-        self.require_published(load.rank, load.barrier);
-        let shared = &mut self.blocks[load.rank].shared;
-        for (offset, ..) in load.copy.chunks() {
+    fn land_small_copy(&mut self, copy: &SmallCopy, rank: usize, writer: Writer) {
+        // SAFETY: the bytes were checked.
+        let data = unsafe { fetch(copy.global, copy.bytes as usize) };
+        self.blocks[rank].shared.end_write(copy.offset, &data[..copy.size as usize], writer);
+    }
+
+    /// Keeps the running block's `barrier` in its phase until the running thread's `cp.async`s have landed.
+    pub fn hold_for_small_copies(&mut self, barrier: u32) {
+        self.thread().copies.commit();
+        let (rank, own) = (self.rank, self.thread().copies.retire(0));
+        let held = self.loads.iter_mut().find_map(|load| match &mut load.copies {
+            Copies::Small(copies) if (load.rank, load.barrier) == (rank, barrier) => Some(copies),
+            _ => None,
+        });
+        if let Some(copies) = held {
+            copies.extend(own);
+        } else {
+            self.add_missing_bytes(rank, barrier, 1);
+            self.loads.push(Load { copies: Copies::Small(own), rank, barrier, issuer: self.current });
+        }
+    }
+
+    /// Starts a tensor load into the running block, whose bytes its `barrier` counts.
+    pub fn begin_load(&mut self, copy: BoxCopy, barrier: u32) {
+        self.require_published(self.rank, barrier);
+        let shared = &mut self.block().shared;
+        for (offset, ..) in copy.chunks() {
             shared.check_bounds(offset, CHUNK_BYTES);
             shared.begin_write(offset, CHUNK_BYTES);
         }
-        self.loads.push(load);
+        self.loads.push(Load { copies: Copies::Box(copy), rank: self.rank, barrier, issuer: self.current });
     }
 
     pub(super) fn is_awaited(&self, load: &Load) -> bool {
@@ -112,15 +141,28 @@ impl Machine {
     }
 
     pub(super) fn land(&mut self, load: &Load) {
-        for (offset, global, bytes) in load.copy.chunks() {
+        let bytes = match &load.copies {
+            Copies::Box(copy) => {
+                self.land_box(copy, load.rank);
+                copy.bytes()
+            }
+            Copies::Small(copies) => {
+                copies.iter().for_each(|copy| self.land_small_copy(copy, load.rank, Writer::HeldCopy(self.clock)));
+                1
+            }
+        };
+        self.add_missing_bytes(load.rank, load.barrier, -i64::from(bytes));
+    }
+
+    fn land_box(&mut self, copy: &BoxCopy, rank: usize) {
+        for (offset, global, bytes) in copy.chunks() {
             // SAFETY: the rows were checked.
             let mut words: [u32; 4] = bytemuck::cast(unsafe { fetch(global, bytes) });
-            if load.copy.rounds_to_tf32 {
+            if copy.rounds_to_tf32 {
                 words = words.map(nearest_even_tf32);
             }
-            self.blocks[load.rank].shared.end_write(offset, bytemuck::bytes_of(&words), None);
+            self.blocks[rank].shared.end_write(offset, bytemuck::bytes_of(&words), Writer::CopyEngine);
         }
-        self.add_missing_bytes(load.rank, load.barrier, -i64::from(load.copy.bytes()));
     }
 
     pub fn begin_store(&mut self, copy: BoxCopy) {

@@ -17,7 +17,7 @@ use corosensei::Yielder;
 use self::{barrier::Barrier, collective::Exchange, global::GlobalMemory, groups::Groups, mbarrier::Mbarrier};
 pub(crate) use self::{
     collective::{collective, uniform},
-    copy::{BoxCopy, BoxRow, Load, SmallCopy},
+    copy::{BoxCopy, BoxRow, SmallCopy},
     global::Access,
     schedule::{Wait, linger, wait_until},
     shared::{CHUNK_BYTES, SharedMemory, swizzled},
@@ -66,8 +66,8 @@ pub(crate) struct Machine {
     first_block: u32,
     warps_per_block: usize,
     cluster_barrier: Barrier,
-    /// Tensor loads that have not landed.
-    loads: Vec<Load>,
+    /// The copies that an `mbarrier` tracks, and that have not landed.
+    loads: Vec<copy::Load>,
     /// Counts proxy fences, which orders them with writes to shared memory.
     clock: u64,
     random: fastrand::Rng,

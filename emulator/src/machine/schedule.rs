@@ -151,7 +151,7 @@ impl Machine {
         if let Some(load) = self.loads.iter().find(|load| load.rank == self.rank) {
             let rank = self.rank;
             self.switch_to(load.issuer);
-            fault!(MissingWait, "rank {rank} exits while this thread's tensor load into it is in flight");
+            fault!(MissingWait, "rank {rank} exits while this thread's tensor load or cp.async into it is in flight");
         }
         if let Some(thread) = self.threads_of(self.rank).find(|&thread| !self.threads[thread].stores.is_empty()) {
             self.switch_to(thread);

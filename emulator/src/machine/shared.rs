@@ -25,8 +25,18 @@ struct Chunk {
     reserved: u16,
     /// The `wgmma` and tensor stores in flight that read it.
     readers: u32,
-    /// The thread that last wrote it and the clock at the time, unless that was the copy engine.
-    writer: Option<(u32, u64)>,
+    writer: Writer,
+}
+
+/// What last wrote a chunk and, if the asynchronous proxy needs a fence to see that, the clock at the time.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Writer {
+    #[default]
+    CopyEngine,
+    /// It must run the fence, or else the reader.
+    Thread(u32, u64),
+    /// A `cp.async` that held an `mbarrier`. Any thread of the block may run the fence.
+    HeldCopy(u64),
 }
 
 impl Chunk {
@@ -46,6 +56,8 @@ pub(crate) struct SharedMemory {
     base: u32,
     bytes: u32,
     chunks: Vec<Chunk>,
+    /// The clock at the last proxy fence of any thread.
+    fenced_at: u64,
 }
 
 impl SharedMemory {
@@ -54,7 +66,7 @@ impl SharedMemory {
 
     pub(super) fn new(rank: u32, bytes: u32) -> Self {
         let chunks = vec![Chunk::default(); bytes.div_ceil(CHUNK_BYTES) as usize];
-        Self { base: rank << 24 | Self::RESERVED_BYTES, bytes, chunks }
+        Self { base: rank << 24 | Self::RESERVED_BYTES, bytes, chunks, fenced_at: 0 }
     }
 
     /// The address of the first byte. As on Hopper, its top byte is the block's rank.
@@ -83,7 +95,7 @@ impl SharedMemory {
         &chunk.data[(offset % CHUNK_BYTES) as usize..][..bytes as usize]
     }
 
-    fn write(&mut self, offset: u32, data: &[u8], writer: Option<(u32, u64)>) {
+    fn write(&mut self, offset: u32, data: &[u8], writer: Writer) {
         let (chunk, mask) = self.locate(offset, data.len() as u32);
         chunk.require_writable(offset, mask);
         chunk.data[(offset % CHUNK_BYTES) as usize..][..data.len()].copy_from_slice(data);
@@ -107,7 +119,7 @@ impl SharedMemory {
     }
 
     /// Ends an asynchronous write.
-    pub(super) fn end_write(&mut self, offset: u32, data: &[u8], writer: Option<(u32, u64)>) {
+    pub(super) fn end_write(&mut self, offset: u32, data: &[u8], writer: Writer) {
         let (chunk, mask) = self.locate(offset, data.len() as u32);
         chunk.incoming &= !mask;
         self.write(offset, data, writer);
@@ -133,34 +145,36 @@ impl Machine {
 
     /// Writes the shared memory of block `rank`, as the running thread.
     pub fn write_shared(&mut self, rank: usize, offset: u32, data: &[u8]) {
-        let writer = self.writer();
+        let writer = Writer::Thread(self.current as u32, self.clock);
         self.blocks[rank].shared.write(offset, data, writer);
-    }
-
-    pub(super) fn writer(&self) -> Option<(u32, u64)> {
-        Some((self.current as u32, self.clock))
     }
 
     /// Shows the asynchronous proxy what the running thread has written, or has seen written.
     pub fn fence_async_proxy(&mut self) {
         self.clock += 1;
         self.thread().fenced_at = self.clock;
+        self.block().shared.fenced_at = self.clock;
     }
 
     /// Starts reading a chunk through the asynchronous proxy. Until that ends, a write to it is a fault.
     ///
     /// Returns its bytes, and the mask of those that have been written.
     pub fn begin_async_read(&mut self, offset: u32) -> ([u8; CHUNK_BYTES as usize], u16) {
-        let (chunk, mask) = self.blocks[self.rank].shared.locate(offset, CHUNK_BYTES);
+        let shared = &mut self.blocks[self.rank].shared;
+        let (block_fenced_at, (chunk, mask)) = (shared.fenced_at, shared.locate(offset, CHUNK_BYTES));
         chunk.require_landed(offset, mask, "reads");
-        if let Some((writer, written_at)) = chunk.writer {
-            let fenced = [writer as usize, self.current].iter().any(|&t| self.threads[t].fenced_at > written_at);
-            require!(
-                fenced,
-                MissingFence,
-                "reads shared byte {offset} asynchronously, with no proxy fence since its write"
-            );
-        }
+        let fenced = match chunk.writer {
+            Writer::CopyEngine => true,
+            Writer::Thread(writer, at) => {
+                [writer as usize, self.current].iter().any(|&t| self.threads[t].fenced_at > at)
+            }
+            Writer::HeldCopy(at) => block_fenced_at > at,
+        };
+        require!(
+            fenced,
+            MissingFence,
+            "reads shared byte {offset} asynchronously, with no proxy fence since its write"
+        );
         chunk.readers += 1;
         (chunk.data, chunk.written)
     }

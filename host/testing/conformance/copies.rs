@@ -1,5 +1,6 @@
 //! Loads, stores and asynchronous copies.
 
+use warpweft_kernels::instr::mbarrier::Mbarrier;
 use warpweft_kernels::ops::conformance::LoadMode;
 
 use super::{Probe, THREADS, noise, swizzle};
@@ -31,6 +32,7 @@ fn cp_async(device: &Device) {
         expected.extend(value[..read].iter().copied().chain(std::iter::repeat_n(0, value.len() - read)));
     }
     Probe::new("probe_cp_async", input.len()).check(device, &input, &expected);
+    Probe::new("probe_held_barrier", input.len() + Mbarrier::BYTES as usize).check(device, &input, &expected);
 }
 
 /// A random tensor of 16-bit elements, and the place of a box of it in shared memory.

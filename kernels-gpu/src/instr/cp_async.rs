@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::{global::Global, shared::Shared};
+use super::{global::Global, mbarrier::Mbarrier, shared::Shared};
 
 /// Starts copying a `T` of 4, 8 or 16 bytes. Only its first `bytes` are read, and the rest arrive as zeros.
 ///
@@ -11,7 +11,8 @@ use super::{global::Global, shared::Shared};
 /// # Safety
 ///
 /// Both addresses are multiples of `T`'s size, and `bytes` is at most that. The bytes read lie in an operand of the
-/// launch. The destination is in bounds, and nothing accesses it until a [`wait`] of this thread covers the copy.
+/// launch. The destination is in bounds, and nothing accesses it until a [`wait`] of this thread, or a barrier that
+/// it has [held](hold), covers the copy.
 #[inline(always)]
 pub unsafe fn copy<T: Pod>(to: Shared, from: Global<T>, bytes: u32) {
     const { assert!(matches!(size_of::<T>(), 4 | 8 | 16), "one copy moves 4, 8 or 16 bytes") };
@@ -35,6 +36,19 @@ pub unsafe fn copy<T: Pod>(to: Shared, from: Global<T>, bytes: u32) {
 #[inline(always)]
 pub unsafe fn commit() {
     instruction! { gpu: asm!("cp.async.commit_group;"), emulator: isa::cp_async_commit() }
+}
+
+/// Keeps a `barrier` in its current phase until this thread's copies so far have landed. It is no arrival (`sm_90`).
+///
+/// # Safety
+///
+/// The barrier is initialised, and its current phase lacks an arrival until this has returned.
+#[inline(always)]
+pub unsafe fn hold(barrier: Mbarrier) {
+    instruction! {
+        gpu: asm!("cp.async.mbarrier.arrive.shared::cta.b64 [{}];", in(reg32) barrier.0.0),
+        emulator: isa::cp_async_mbarrier_arrive(barrier.0.0),
+    }
 }
 
 /// Waits until all but the last `PENDING` groups of this thread's copies have landed. Others need a barrier too.

@@ -16,6 +16,7 @@ rows! { Option<WgmmaSpec>;
     probe_dmma16 = Dmma<16>;
     probe_stmatrix = Fragments<true>;
     probe_handoff = Handoff;
+    probe_held_barrier = HeldBarrier;
     probe_box_load = BoxLoad;
     probe_box_store = BoxStore;
     probe_wgmma_bf16 = Wgmma<bf16, Columns<256>, Descriptor, Descriptor>;

@@ -40,9 +40,13 @@ struct Mode {
     multiprocessors: u32,
     with: &'static str,
     without: &'static str,
+    /// The only size of element that has it.
+    element_bytes: Option<usize>,
 }
 
 const CLUSTER: &str = "in a cluster";
+const GATHERED: &str = "planes gathered";
+const TRANSPOSED: &str = "B tiles transposed";
 
 /// Every tile size has a ragged edge here, and K a tail.
 fn modes() -> Vec<Mode> {
@@ -53,7 +57,18 @@ fn modes() -> Vec<Mode> {
     let strided = Conv::new([2, 104, 9, 11], [24, 104, 3, 2]).stride([2, 3]).padding([1, 0]);
     let pointwise = Conv::new([3, 72, 5, 24], [168, 72, 1, 1]);
     let long = Conv::new([2, 72, 12, 24], [104, 72, 1, 3]).padding([0, 1]);
-    let mode = |conv, pass, with| Mode { conv, pass, fused: false, multiprocessors: 2, with, without: "none" };
+    let planes = |[height, width]: [usize; 2]| Conv::new([5, 72, height, width], [104, 72, 1, 1]);
+    let temporal = Conv::new([2, 80, 9, 8], [48, 40, 3, 1]).stride([2, 1]).padding([1, 0]).groups(2);
+    let mode = |conv, pass, with| Mode {
+        conv,
+        pass,
+        fused: false,
+        multiprocessors: 2,
+        with,
+        without: "none",
+        element_bytes: None,
+    };
+    let only_in = |bytes, conv, pass, with| Mode { element_bytes: Some(bytes), ..mode(conv, pass, with) };
     let split = |conv, pass| Mode { multiprocessors: 16, without: CLUSTER, ..mode(conv, pass, " splits") };
     let in_clusters = |conv, pass, fused| Mode { fused, multiprocessors: 64, ..mode(conv, pass, CLUSTER) };
     vec![
@@ -74,6 +89,19 @@ fn modes() -> Vec<Mode> {
         Mode { without: "repacked", ..mode(pointwise, Pass::Filter, "") },
         split(last(&long), Pass::Filter),
         Mode { without: "gradient repacked", ..mode(deep, Pass::Filter, "taps per A tile") },
+        mode(planes([3, 14]), Pass::Forward, GATHERED),
+        Mode { fused: true, ..mode(planes([6, 6]), Pass::Data, GATHERED) },
+        mode(temporal.clone(), Pass::Data, GATHERED),
+        Mode {
+            without: "gradient repacked",
+            ..in_clusters(Conv::new([3, 40, 3, 6], [200, 40, 1, 1]), Pass::Data, false)
+        },
+        only_in(2, planes([6, 6]), Pass::Filter, GATHERED),
+        only_in(2, temporal, Pass::Filter, "gathered by 16"),
+        only_in(4, Conv::new([2, 40, 9, 11], [24, 40, 3, 2]).stride([2, 3]).padding(1), Pass::Forward, GATHERED),
+        only_in(4, last(&wide), Pass::Data, TRANSPOSED),
+        only_in(4, last(&wide), Pass::Filter, TRANSPOSED),
+        only_in(4, Conv::new([9, 40, 8, 24], [40, 40, 1, 1]), Pass::Data, "resident, B tiles transposed"),
     ]
 }
 
@@ -81,10 +109,16 @@ fn each_row_runs_in_each_mode<T: Element>(device: &Device, prefix: &str) {
     let rows: Vec<_> = kernel_names(&["conv_hopper"]).into_iter().filter(|row| row.starts_with(prefix)).collect();
     assert!(!rows.is_empty());
     for mut random in seeds(device, 1).map(Rng::with_seed) {
-        for (index, Mode { conv, pass, fused, multiprocessors, with, without }) in modes().into_iter().enumerate() {
+        for (index, Mode { conv, pass, fused, multiprocessors, with, without, element_bytes }) in
+            modes().into_iter().enumerate()
+        {
             let fusion = if fused { Fusion { bias: true, ..Fusion::random(&mut random) } } else { Fusion::NONE };
             let is_tf32x3 = prefix.ends_with("tf32x3");
-            let with = if is_tf32x3 && ["resident", "ping-pong"].contains(&with) { "cooperative" } else { with };
+            if element_bytes.is_some_and(|bytes| bytes != size_of::<T>()) {
+                continue;
+            }
+            let is_streamed = is_tf32x3 && (with.starts_with("resident") || with == "ping-pong");
+            let with = if is_streamed { "cooperative" } else { with };
             let conv = on_tensor_cores(conv).precision(if is_tf32x3 { Precision::Full } else { Precision::Tf32 });
             let case = Case::<T>::of_pass(conv, pass, Fill::Noise, fusion, &mut random);
             let ranking = case.ranking(&narrowed(device, multiprocessors));

@@ -32,7 +32,8 @@ fn search_gemm(
     let suits = |spec: &Spec| (spec.shape.format, spec.shape.arithmetic, spec.is_wgrad) == kind;
     let rows = target.rows(rows).filter(|row| suits(&row.spec));
     let narrowest = rows.clone().map(|row| row.spec.shape.tile[1]).min().unwrap_or(0);
-    if !search.wants(Cost::of_us(cost::floor_us(gemm, arithmetic, narrowest, target) + gemm.detours_us(target))) {
+    let detours_us = gemm.least_repacking_us(target) + gemm.least_interleaving_us(target);
+    if !search.wants(Cost::of_us(cost::floor_us(gemm, arithmetic, narrowest, target) + detours_us)) {
         return Ok(());
     }
 

@@ -300,14 +300,18 @@ impl Gemm {
         [self.a.bytes(self.groups) + self.b.bytes(self.groups) + residual, written]
     }
 
-    /// The least time that kernels on tensor cores spend besides multiplying: on repacking an A whose channels are not
-    /// contiguous, and on interleaving phases or storing each one's pixels between the others'.
-    pub fn detours_us(&self, target: &Target) -> f64 {
+    /// The least time of repacking an A whose channels are not contiguous, unless the GEMM is pointwise.
+    pub fn least_repacking_us(&self, target: &Target) -> f64 {
         let is_copied = !self.a.has_vectors_along(CHANNEL) && !self.dims.iter().all(WindowDim::is_pointwise);
-        let copied = if is_copied { 2.0 * self.a.bytes(self.groups) } else { 0.0 };
-        let is_interleaved = self.is_interleaved || self.has_alternating_phases();
-        let interleaving = || 0.75 * (self.bytes_read_and_written()[1] + self.result.bytes(self.groups));
-        (copied + if is_interleaved { interleaving() } else { 0.0 }) / target.bytes_per_us
+        if is_copied { 2.0 * self.a.bytes(self.groups) / target.bytes_per_us } else { 0.0 }
+    }
+
+    /// The least time of interleaving phases, or of storing each one's pixels between the others'.
+    pub fn least_interleaving_us(&self, target: &Target) -> f64 {
+        if !self.is_interleaved && !self.has_alternating_phases() {
+            return 0.0;
+        }
+        0.75 * (self.bytes_read_and_written()[1] + self.result.bytes(self.groups)) / target.bytes_per_us
     }
 
     /// The elements from a filter's start to its first tap in the window's order, and from each to the next.

@@ -1,7 +1,7 @@
 //! A GEMM as the kernel reads it, whatever the tile.
 
-use warpweft_kernels::gemm::mainloop::wgmma::{K_BLOCK_BYTES, ROW_BYTES};
-use warpweft_kernels::ops::conv::hopper::{KLoop, Operands};
+use warpweft_kernels::gemm::mainloop::wgmma::{K_BLOCK_BYTES, ROW_BYTES, SPLITTING_WARPS, WARPGROUP_WARPS};
+use warpweft_kernels::ops::conv::hopper::{KLoop, Operands, Spec};
 
 use super::maps;
 use crate::conv::families::gemm::check_counts;
@@ -10,10 +10,12 @@ use crate::conv::families::prelude::*;
 /// Its rows, its positions and its k-tiles each number at most [`MAX_COUNT`].
 #[derive(Clone, Debug)]
 pub(super) struct Lowering {
-    /// Its operands can be mapped as `mn_major` says.
+    /// Its operands can be mapped, or gathered, as `mn_major` says.
     pub gemm: Arc<Gemm>,
     /// Whether the A tiles are MN-major, and whether the B tiles are.
     pub mn_major: [bool; 2],
+    /// The bytes of each copy of A and of B if threads gather it, and otherwise 0.
+    pub gathered: [u32; 2],
     /// The positions that the kernel visits for each line of the output, including those that pad it.
     pub line: u64,
     /// The taps along the width that one copy of A serves.
@@ -47,10 +49,10 @@ pub(super) struct Segments {
 
 impl Lowering {
     /// The lowering with one copy for each tap.
-    pub fn new(gemm: Gemm, mn_major: [bool; 2]) -> Result<Self, String> {
+    pub fn new(gemm: Gemm, mn_major: [bool; 2], gathered: [u32; 2]) -> Result<Self, String> {
         let (line, counts) = (gemm.dims[0].positions, Counts::default());
-        let mut lowering = Self { gemm: Arc::new(gemm), mn_major, line, shared_taps: 1, counts };
-        if !lowering.is_wgrad() && mn_major[0] {
+        let mut lowering = Self { gemm: Arc::new(gemm), mn_major, gathered, line, shared_taps: 1, counts };
+        if !lowering.is_wgrad() && mn_major[0] && !lowering.is_gathered() {
             lowering.line = line.next_multiple_of(lowering.k_tile().into());
         }
         lowering.counted()
@@ -60,7 +62,8 @@ impl Lowering {
     pub fn with_shared_taps(&self) -> Option<Self> {
         let (gemm, width) = (&self.gemm, self.gemm.dims[0]);
         let k_tiles_cross_lines = self.has_tiled_gradient() && gemm.b.sizes[WIDTH] != width.positions;
-        if width.stride * width.phases > 1 || width.taps == 1 || width.positions == 1 || k_tiles_cross_lines {
+        let has_shifted_taps = width.stride * width.phases == 1 && width.taps > 1 && width.positions > 1;
+        if !has_shifted_taps || k_tiles_cross_lines || self.is_gathered() {
             return None;
         }
         // A window that runs off the end of a line lands in the next line's leading zeros, which serve as its padding.
@@ -105,7 +108,27 @@ impl Lowering {
     }
 
     fn has_tiled_gradient(&self) -> bool {
-        self.is_wgrad() && !self.mn_major[1]
+        self.is_wgrad() && !self.mn_major[1] && !self.is_gathered()
+    }
+
+    /// Whether threads gather A.
+    pub fn is_gathered(&self) -> bool {
+        self.gathered[0] > 0
+    }
+
+    /// Whether the producer transposes B tiles.
+    pub fn transposes_b(&self) -> bool {
+        self.mn_major[1] && self.gemm.b.element_bytes > 2
+    }
+
+    /// The producer's warps that prepare k-tiles. Transposing leaves two for loading, where a second has work.
+    pub fn preparing_warps(&self, spec: &Spec) -> u32 {
+        match (spec.arithmetic, self.transposes_b()) {
+            (Arithmetic::Tf32x3, _) => SPLITTING_WARPS,
+            (_, true) => WARPGROUP_WARPS - if self.is_gathered() || self.is_wgrad() { 2 } else { 1 },
+            (Arithmetic::Half, _) if self.is_gathered() => 1,
+            _ => 0,
+        }
     }
 
     /// Whether A (0) or B (1) is copied through an im2col map: it has its channels innermost, and is no filter.
@@ -196,5 +219,18 @@ impl Lowering {
             last_chunk: chunks - 1,
             last_k_blocks: self.last_k_blocks(),
         }
+    }
+}
+
+/// Clauses for a recipe's description.
+impl fmt::Display for Lowering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.shared_taps > 1 {
+            write!(f, ", {} taps per A tile", self.shared_taps)?;
+        }
+        if self.is_gathered() {
+            write!(f, ", planes gathered by {} bytes", self.gathered[0])?;
+        }
+        if self.transposes_b() { f.write_str(", B tiles transposed") } else { Ok(()) }
     }
 }

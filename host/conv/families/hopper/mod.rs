@@ -4,11 +4,12 @@ mod cost;
 mod forms;
 mod lowering;
 mod maps;
+mod planes;
 mod shared_memory;
 mod tiling;
 
 use arrayvec::ArrayVec;
-use warpweft_kernels::ops::conv::hopper::{Operands, Params};
+use warpweft_kernels::ops::conv::hopper::{Operands, Params, planes::Planes};
 use warpweft_kernels::table::conv_hopper::ROWS;
 
 use self::cost::{Profile, Work};
@@ -36,7 +37,8 @@ fn search_gemm(gemm: &Gemm, arithmetic: Arithmetic, target: &Target, search: &mu
         .clone()
         .fold([u32::MAX, 0], |[least, most], row| [least.min(row.spec.columns), most.max(row.spec.columns)]);
     let floor = Cost::of_us(cost::floor_us(gemm, arithmetic, widths, target));
-    if !search.wants(floor + Cost::of_us(gemm.detours_us(target))) {
+    let repacking_us = if forms::gathered_bytes(gemm).is_some() { 0.0 } else { gemm.least_repacking_us(target) };
+    if !search.wants(floor + Cost::of_us(repacking_us + gemm.least_interleaving_us(target))) {
         return Ok(());
     }
 
@@ -89,6 +91,7 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
     }?;
     let layout = tiling.bytes.layout(tiling.stages, tiling.b_tiles, tiling.is_ping_pong, lowering);
     let params = Params {
+        planes: [0, 1].map(|i| planes::for_kernel([&lowering.gemm.a, &lowering.gemm.b][i], lowering.gathered[i])),
         clusters: tiling.clusters(),
         window: lowering.gemm.window(),
         operands: Operands {
@@ -105,17 +108,20 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
         prefetch_a_tiles: tiling.prefetch_a_tiles(lowering),
         ..Params::zeroed()
     };
-    let maps = [maps::a(lowering, tiling.tile_rows), maps::b(lowering, tiling.row.spec.columns)];
-    let description = match params.operands.shared_taps.get() {
-        1 => tiling.to_string(),
-        taps => format!("{tiling}, {taps} taps per A tile"),
-    };
+    let maps = [
+        (lowering.gathered[0] == 0).then(|| maps::a(lowering, tiling.tile_rows)),
+        (lowering.gathered[1] == 0).then(|| maps::b(lowering, tiling.row.spec.columns)),
+    ];
+    let description = format!("{tiling}{lowering}");
     let grid = Grid { cluster: params.clusters.splits.get(), shared_bytes: layout.bytes, ..Grid::of(tiling.blocks) };
     let launch = (&tiling.row.entry, grid);
     Some(gemm::recipe(Algorithm::ImplicitGemm, &description, &lowering.gemm, output_path, launch, move |queue, run| {
+        let addresses = [run.a, run.b];
+        let map = |i: usize| maps[i].as_ref().map_or(Ok(Zeroable::zeroed()), |map| queue.tensor_map(map, addresses[i]));
         Ok(Params {
-            a: queue.tensor_map(&maps[0], run.a)?,
-            b: queue.tensor_map(&maps[1], run.b)?,
+            a: map(0)?,
+            b: map(1)?,
+            planes: [0, 1].map(|i| Planes { data: Global::new(addresses[i]), ..params.planes[i] }),
             destination: run.destination,
             prefetch_a_tiles: if run.destination.plain == 0 { params.prefetch_a_tiles } else { 0 },
             partials: run.partials,

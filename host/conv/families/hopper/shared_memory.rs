@@ -15,6 +15,8 @@ const MAX_A_SLOTS: u32 = 12;
 /// The most rows in a box of an im2col map, and of a tiled one.
 const MAX_BOX_ROWS: [u32; 2] = [1024, 256];
 const SWIZZLE_PERIOD_BYTES: u32 = 8 * ROW_BYTES;
+/// Copies of under 16 bytes pass through L1, which has what shared memory leaves. So they leave it this much more.
+const L1_BYTES: u32 = 32 << 10;
 
 /// How B tiles reach shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,15 +38,17 @@ pub(super) struct TileBytes {
     a_slot_bytes: u32,
     k_tiles_per_a_tile: u32,
     staging_bytes: u32,
-    /// 3xTF32 doubles the B tiles and the barriers.
+    /// 3xTF32 doubles the B tiles.
     is_tf32x3: bool,
+    /// Any of these double the barriers.
+    preparing_warps: u32,
 }
 
 impl TileBytes {
     /// None if a box would be too long.
     pub fn new(spec: &Spec, lowering: &Lowering, tile_rows: u32) -> Option<Self> {
         let ([is_a_mn_major, is_b_mn_major], k_tile) = (lowering.mn_major, lowering.k_tile());
-        let most_rows = MAX_BOX_ROWS[usize::from(!lowering.has_im2col_map(0))];
+        let most_rows = MAX_BOX_ROWS[usize::from(!lowering.has_im2col_map(0) && !lowering.is_gathered())];
         let rows = if is_a_mn_major { k_tile } else { tile_rows } + lowering.halo_rows();
         let copy_bytes = Some(rows).filter(|&rows| rows <= most_rows)? * ROW_BYTES;
 
@@ -61,6 +65,7 @@ impl TileBytes {
             k_tiles_per_a_tile: lowering.k_tiles_per_a_tile(),
             staging_bytes: spec.consumers * WARPGROUP_WARPS * staging::WARP_BYTES,
             is_tf32x3: spec.arithmetic == Arithmetic::Tf32x3,
+            preparing_warps: lowering.preparing_warps(spec),
         })
     }
 
@@ -71,11 +76,14 @@ impl TileBytes {
 
     /// The most stages that fit, if they are enough.
     pub fn stages(&self, b_tiles: BTiles, lowering: &Lowering, target: &Target) -> Option<u32> {
+        let barrier_bytes = BARRIER_BYTES << u32::from(self.preparing_warps > 0);
         let (resident_bytes, stage_bytes) = match b_tiles {
-            BTiles::Streamed => (0, (self.b_bytes + BARRIER_BYTES) << u32::from(self.is_tf32x3)),
-            BTiles::Resident => (lowering.counts.k_tiles.checked_mul(self.b_bytes)?, BARRIER_BYTES),
+            BTiles::Streamed => (0, (self.b_bytes << u32::from(self.is_tf32x3)) + barrier_bytes),
+            BTiles::Resident => (lowering.counts.k_tiles.checked_mul(self.b_bytes)?, barrier_bytes),
         };
-        let free = target.shared_bytes.checked_sub(resident_bytes)?.checked_sub(self.staging_bytes)?;
+        let uses_l1 = lowering.gathered.iter().any(|bytes| (1..VECTOR_BYTES as u32).contains(bytes));
+        let free = target.shared_bytes - if uses_l1 { L1_BYTES } else { 0 };
+        let free = free.checked_sub(resident_bytes)?.checked_sub(self.staging_bytes)?;
         let (a_bytes, reuse) = (self.a_slot_bytes, self.k_tiles_per_a_tile);
         // So many would fit if A tiles came in fractions.
         let most = (free.checked_sub(a_bytes)? * reuse + a_bytes) / (stage_bytes * reuse + a_bytes);
@@ -91,6 +99,12 @@ impl TileBytes {
     pub fn layout(&self, stages: u32, b_tiles: BTiles, is_ping_pong: bool, lowering: &Lowering) -> SharedLayout {
         let b_slots = if b_tiles == BTiles::Resident { lowering.counts.k_tiles } else { stages };
         let (a, b) = ([self.a_slots(stages), self.a_slot_bytes], [b_slots, self.b_bytes]);
-        SharedLayout::new(stages, a, b, self.staging_bytes, self.is_tf32x3, is_ping_pong)
+        let layout = SharedLayout::new(stages, a, b, self.staging_bytes, self.is_tf32x3, is_ping_pong);
+        let transposed_b_tiles = match b_tiles {
+            _ if !lowering.transposes_b() => 0,
+            BTiles::Resident => b_slots,
+            BTiles::Streamed => u32::MAX,
+        };
+        SharedLayout { transposed_b_tiles, ..layout.prepared_by(self.preparing_warps) }
     }
 }

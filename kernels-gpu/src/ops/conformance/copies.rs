@@ -64,6 +64,27 @@ unsafe fn copy_prefix<T: Pod>(p: &Params, start: u32, ones: T) {
     cp_async::commit();
 }
 
+/// Copies like [`CpAsync`], but waits at an `mbarrier` that the copies hold. It follows them in shared memory.
+pub struct HeldBarrier;
+
+impl Kernel for HeldBarrier {
+    probe!(Tier::Sm90a);
+
+    unsafe fn run(p: Arguments<'_, Params>) {
+        let done = Mbarrier(Shared::base() + 28 * THREADS);
+        if thread_idx_x() == 0 {
+            done.init(THREADS);
+        }
+        copy_prefix::<[u32; 4]>(&p, 0, [!0; 4]);
+        copy_prefix::<[u32; 2]>(&p, 16 * THREADS, [!0; 2]);
+        copy_prefix::<u32>(&p, 24 * THREADS, !0);
+        cp_async::hold(done);
+        done.arrive();
+        done.wait(0);
+        p.dump(Shared::base(), 28 * THREADS);
+    }
+}
+
 /// The instruction that [`BoxLoad`] uses.
 #[derive(Clone, Copy, Debug)]
 pub enum LoadMode {

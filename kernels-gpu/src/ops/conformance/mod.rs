@@ -9,7 +9,7 @@ mod tensor_cores;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use self::copies::{BoxLoad, BoxStore, CpAsync, LoadMode, Widths};
+pub use self::copies::{BoxLoad, BoxStore, CpAsync, HeldBarrier, LoadMode, Widths};
 pub use self::lanes::{Atomics, Floats, Handoff, Lanes};
 pub use self::tensor_cores::{Dmma, Fragments, Layout, Lines, Mma, MmaK8, Wgmma, WgmmaFragment, WgmmaSpec};
 use crate::instr::thread::{block_idx_x, sync_threads, thread_idx_x};

@@ -1,7 +1,7 @@
 //! Fprop, dgrad and wgrad on Hopper, as implicit GEMMs on the [`wgmma` mainloop](crate::gemm::mainloop::wgmma).
 //!
-//! A is the tensor that the window slides over, which TMA's im2col mode gathers. In fprop and dgrad, K runs over
-//! channels and taps. In wgrad it runs over positions.
+//! A is the tensor that the window slides over, which TMA's im2col mode gathers, or else [threads](planes). In
+//! fprop and dgrad, K runs over channels and taps. In wgrad it runs over positions.
 //!
 //! At stride 1, the next tap along the width sees the same pixels, moved up by the dilation. So one copy of A can be a
 //! few rows longer and serve all of those taps, which divides the input's traffic by the filter's width. For that, each
@@ -12,6 +12,7 @@
 mod fprop_loader;
 mod im2col;
 mod params;
+pub mod planes;
 mod tiles;
 mod wgrad_loader;
 
@@ -109,7 +110,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
                 let mut store =
                     Store::<M::Element, _>::new(&p.destination, team, work.tile.row + first_row, work.tile.column);
                 let cursor = p.layout.cursor(a_tiles_before, a_tiles_before * p.k_loop.k_tiles_per_a_tile);
-                let mut mainloop = Mainloop::new(&p.layout, cursor, turns.stagger(W::COLUMNS), work.a_tiles == 0);
+                let mut mainloop = Mainloop::new(cursor, turns.stagger(W::COLUMNS), work.a_tiles == 0);
                 let mut k_tiles = work.k_tiles(p);
                 let multiply =
                     |a_tiles| Self::multiply(p, &work, &mut mainloop, (a_tiles, &mut k_tiles), [first_row, warp]);
@@ -182,7 +183,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
     unsafe fn multiply(
         p: &Params,
         work: &Work,
-        mainloop: &mut Mainloop<'_, M, W, ROW_BLOCKS>,
+        mainloop: &mut Mainloop<M, W, ROW_BLOCKS>,
         (a_tiles, k_tiles): (u32, &mut impl KTiles),
         [first_row, warp]: [u32; 2],
     ) {
@@ -194,7 +195,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
             (copy - first_copy) * p.operands.copy_pitch + tap * p.window.axes[0].dilation * ROW_BYTES
         };
         let is_16_bit = size_of::<M::Element>() == 2;
-        let fragments = || MnMajorFragments::<ROW_BLOCKS>::new(box_offset, warp);
+        let fragments = || MnMajorFragments::<ROW_BLOCKS>::new(box_offset, warp, p.is_gathered());
         match (p.operands.mn_major[0] != 0, p.operands.mn_major[1] != 0 && is_16_bit) {
             (false, _) if is_tf32x3::<M>() => {
                 mainloop.run::<_, KMajor>(Tf32x3A(KMajorFragments::new(first_row, warp)), a_tiles, k_tiles)
@@ -220,12 +221,13 @@ struct ConvLoader<'a> {
 }
 
 impl Loader for ConvLoader<'_> {
-    fn maps(&self) -> [TensorMapRef; 2] {
-        self.maps
+    fn maps(&self) -> [Option<TensorMapRef>; 2] {
+        let map = |i: usize| (self.p.planes[i].copy_bytes == 0).then_some(self.maps[i]);
+        [map(0), map(1)]
     }
 
     fn warps(&self, available: u32) -> u32 {
-        if self.p.operands.is_wgrad != 0 { available } else { 1 }
+        if self.p.operands.is_wgrad != 0 || self.p.is_gathered() { available } else { 1 }
     }
 
     fn k_tiles(&self) -> u32 {
@@ -237,6 +239,15 @@ impl Loader for ConvLoader<'_> {
     }
 
     unsafe fn load(&self, cursor: Cursor, warp: u32, warps: u32) {
-        if self.p.operands.is_wgrad != 0 { self.load_wgrad(cursor, warp, warps) } else { self.load_fprop(cursor) }
+        let is_16_bit = self.row_elements == ROW_BYTES / 2;
+        match (self.p.operands.is_wgrad != 0, self.p.is_gathered()) {
+            (true, true) if is_16_bit => self.gather_wgrad(cursor, warp, warps),
+            (true, _) => self.load_wgrad(cursor, warp, warps),
+            (false, true) => self.load_fprop::<true>(cursor, warp, warps),
+            (false, false) => self.load_fprop::<false>(cursor, 0, 1),
+        }
+        // A warp outlives its copies.
+        cp_async::commit();
+        cp_async::wait::<0>();
     }
 }

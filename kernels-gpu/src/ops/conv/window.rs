@@ -26,6 +26,12 @@ impl Window {
         let some = |i: usize| self.axes[i].taps_of(remainders[i]);
         if self.has_phases == 0 { [all(0), all(1), all(2)] } else { [some(0), some(1), some(2)] }
     }
+
+    /// The pixel that lies so many `offsets` from the corner of a `position`'s window. The last of each is the image.
+    pub fn pixel(&self, position: [u32; 4], offsets: [u32; 3]) -> [i32; 4] {
+        let along = |i: usize| self.axes[i].corner(position[i]).wrapping_add_unsigned(offsets[i]);
+        [along(0), along(1), along(2), position[3] as i32]
+    }
 }
 
 /// One spatial axis. Tap `j` of a phase's [`Taps`] lies on pixel `corner(position) + offset + j × dilation`.

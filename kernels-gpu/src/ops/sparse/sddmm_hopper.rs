@@ -110,7 +110,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CHAIN: u32> Hopper<M, W, 
         [first_row, warp]: [u32; 2],
     ) -> TileAccumulators<M, W, ROW_BLOCKS, CONSUMERS> {
         let (turn, stagger) = (turns.current(is_last), turns.stagger(W::COLUMNS));
-        let start = |done: u32| Mainloop::new(&p.layout, p.layout.cursor(before + done, before + done), stagger, false);
+        let start = |done: u32| Mainloop::new(p.layout.cursor(before + done, before + done), stagger, false);
         turn.wait();
         if is_tf32x3::<M>() {
             // One consumer cannot keep the tensor cores busy with 3xTF32. So it passes the turn as soon as fewer k-tiles
@@ -155,8 +155,8 @@ struct TileLoader<'a> {
 }
 
 impl Loader for TileLoader<'_> {
-    fn maps(&self) -> [TensorMapRef; 2] {
-        self.maps
+    fn maps(&self) -> [Option<TensorMapRef>; 2] {
+        self.maps.map(Some)
     }
 
     fn k_tiles(&self) -> u32 {
@@ -175,7 +175,7 @@ impl Loader for TileLoader<'_> {
             for k_tile in 0..p.k_tiles {
                 cursor.stage.wait_empty();
                 if warp::elect_one() {
-                    let (done, k) = (cursor.stage.full(), (k_tile * self.k_tile_elements) as i32);
+                    let (done, k) = (cursor.landing().full(), (k_tile * self.k_tile_elements) as i32);
                     done.arrive_expecting(p.layout.a_slots.size() + p.layout.b_bytes);
                     a.load(Shared::base() + cursor.a(), done, [k, row as i32, (batch * p.batched[0]) as i32]);
                     b.load(Shared::base() + cursor.b(), done, [k, column as i32, (batch * p.batched[1]) as i32]);

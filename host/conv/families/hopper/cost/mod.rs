@@ -3,9 +3,11 @@
 mod rough;
 
 use warpweft_kernels::gemm::epilogue::destination::{Destination, Vectors};
+use warpweft_kernels::gemm::mainloop::wgmma::prepare::TRANSPOSED_COLUMNS;
 use warpweft_kernels::gemm::mainloop::wgmma::{ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS};
 use warpweft_kernels::gemm::split_k::{FRAGMENT_ROWS, cluster::ITEM_COLUMNS};
 use warpweft_kernels::ops::conv::hopper::Spec;
+use warpweft_kernels::ops::conv::hopper::planes::{SLAB_BYTES, SLAB_CHANNELS};
 
 pub(super) use self::rough::floor_us;
 use super::lowering::Lowering;
@@ -120,6 +122,27 @@ impl Profile {
         mmas * lockstep * fragments * wgmma_cycles
     }
 
+    /// What the producer's threads take for a k-tile, if they gather or transpose: the time of their busiest warp, and
+    /// the time for which they keep shared memory from the MMAs. A resident B tile is not `transposed` again.
+    fn thread_cycles(&self, spec: &Spec, tile_rows: u32, lowering: &Lowering, transposed: bool) -> [f64; 2] {
+        let (fit, preparing) = (self.fit, lowering.preparing_warps(spec));
+        let [mut busiest, mut shared] = [0.0; 2];
+        if lowering.is_gathered() {
+            let slabs = (tile_rows + if lowering.is_wgrad() { spec.columns } else { 0 }) / SLAB_CHANNELS;
+            let copies = f64::from(SLAB_BYTES / LANES / lowering.gathered[0]);
+            let each = fit.gather_cycles[0] + fit.gather_cycles[1] * copies;
+            busiest = f64::from(slabs) / f64::from(WARPGROUP_WARPS - preparing) * each;
+            shared = f64::from(slabs) * copies * fit.gather_shared_cycles;
+        }
+        // 3xTF32 rewrites each B tile anyway.
+        if transposed && lowering.transposes_b() && spec.arithmetic == Arithmetic::Tf32 {
+            let halves = spec.columns / TRANSPOSED_COLUMNS;
+            busiest = busiest.max(f64::from(halves.div_ceil(preparing)) * fit.transpose_cycles);
+            shared += f64::from(halves) * fit.transpose_shared_cycles;
+        }
+        [busiest, shared]
+    }
+
     /// What a block takes to reduce and store its share of a tile, in a cluster of so many `splits`.
     fn cluster_cycles(&self, spec: &Spec, tile_rows: u32, splits: u32) -> f64 {
         let (fit, accumulators) = (self.fit, f64::from(tile_rows * spec.columns));
@@ -218,7 +241,9 @@ impl Work<'_> {
             tiling.is_ping_pong,
             wgmma_cycles(spec.columns.into(), fit),
         );
-        let k_tile = soft_max(K_TILE_SHARPNESS, [multiply, copied / fit.copy_bytes_per_cycle, issue, latency]);
+        let [threads, shared] = profile.thread_cycles(spec, tiling.tile_rows, lowering, b_bytes > 0.0);
+        let limits = [multiply + shared, copied / fit.copy_bytes_per_cycle, issue.max(threads), latency];
+        let k_tile = soft_max(K_TILE_SHARPNESS, limits);
         k_tile + fit.contention_cycles / 100.0 * busy * copied
     }
 

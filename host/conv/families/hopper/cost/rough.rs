@@ -48,10 +48,11 @@ impl Profile {
             + if stays { 0.0 } else { self.copy_factors[1] * b_bytes };
         let multiply =
             self.multiply_cycles(spec, tile_rows, is_ping_pong, (columns / 2.0).max(fit.a_read_cycles + columns / 4.0));
+        let [threads, shared] = self.thread_cycles(spec, tile_rows, lowering, !stays);
         let limits = [
-            multiply,
+            multiply + shared,
             copied * fit.copy_bytes_per_cycle.recip(),
-            fit.k_tile_cycles[usize::from(lowering.is_wgrad())] + fit.copy_issue_cycles,
+            threads.max(fit.k_tile_cycles[usize::from(lowering.is_wgrad())] + fit.copy_issue_cycles),
         ];
         let tile = k_tiles * (overlapped(SHOWN[0], limits) + fit.contention_cycles / 100.0 * copied);
 

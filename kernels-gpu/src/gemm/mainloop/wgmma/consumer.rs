@@ -4,7 +4,7 @@ use super::operands::{Major, OperandA};
 use super::ping_pong::Stagger;
 use super::pipeline::arrive_as_warp;
 use super::tf32x3::Corrections;
-use super::{Cursor, K_BLOCKS, SharedLayout, WARPGROUP_WARPS, consumer_registers, is_tf32x3};
+use super::{Cursor, K_BLOCKS, WARPGROUP_WARPS, consumer_registers, is_tf32x3};
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::instr::mbarrier::Mbarrier;
 use crate::instr::wgmma::{self, Accumulator, Width};
@@ -83,8 +83,7 @@ pub struct Registers<W: Width, const ROW_BLOCKS: usize> {
 }
 
 /// One tile's loop. It may be [run](Self::run) in several stretches, so that other work can be issued in their shadow.
-pub struct Mainloop<'a, M, W: Width, const ROW_BLOCKS: usize> {
-    layout: &'a SharedLayout,
+pub struct Mainloop<M, W: Width, const ROW_BLOCKS: usize> {
     cursor: Cursor,
     registers: Registers<W, ROW_BLOCKS>,
     /// The empty barrier of the k-tile before, if that is still in flight.
@@ -93,9 +92,9 @@ pub struct Mainloop<'a, M, W: Width, const ROW_BLOCKS: usize> {
     math: PhantomData<M>,
 }
 
-impl<'a, M: Math, W: Width, const ROW_BLOCKS: usize> Mainloop<'a, M, W, ROW_BLOCKS> {
+impl<M: Math, W: Width, const ROW_BLOCKS: usize> Mainloop<M, W, ROW_BLOCKS> {
     /// For a tile whose first k-tile is at the `cursor`. If it `is_empty`, it has none, and its result is zeros.
-    pub fn new(layout: &'a SharedLayout, cursor: Cursor, stagger: Stagger, is_empty: bool) -> Self {
+    pub fn new(cursor: Cursor, stagger: Stagger, is_empty: bool) -> Self {
         let (acc, corrections) = ([const { Accumulator::ZERO }; ROW_BLOCKS], Corrections::NONE);
         let mut registers = Registers { acc, totals: Zeroable::zeroed(), corrections, stagger };
         if !is_empty {
@@ -103,7 +102,7 @@ impl<'a, M: Math, W: Width, const ROW_BLOCKS: usize> Mainloop<'a, M, W, ROW_BLOC
                 registers.acc[block] = Accumulator::arbitrary();
             }
         }
-        Self { layout, cursor, registers, previous: None, k_tiles_issued: 0, math: PhantomData }
+        Self { cursor, registers, previous: None, k_tiles_issued: 0, math: PhantomData }
     }
 
     /// Issues the k-tiles of the next so many `a_tiles`, whose B is laid out as `B`, and releases their stages. The last
@@ -172,8 +171,7 @@ impl<'a, M: Math, W: Width, const ROW_BLOCKS: usize> Mainloop<'a, M, W, ROW_BLOC
         let (last, mut a_tile) = (self.k_tiles_issued + k_tiles, self.cursor.a());
         loop {
             let (stage, has_started) = (self.cursor.stage, self.k_tiles_issued > 0);
-            if is_tf32x3::<M>() { stage.beside(Shared::base() + self.layout.tf32x3_barriers) } else { stage }
-                .wait_full();
+            stage.wait_full();
             a.multiply::<M, B, USED>(&mut self.registers, a_tile, self.cursor.b(), has_started);
             if A::STAYS_IN_FLIGHT {
                 // One k-tile stays in flight, so the tensor cores never wait for this warp.

@@ -2,7 +2,7 @@
 
 use super::consumer::Registers;
 use super::operands::{KMajor, Major, OperandA};
-use super::{K_BLOCK_BYTES, K_BLOCKS, ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS};
+use super::{K_BLOCK_BYTES, K_BLOCKS, ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS, swizzled};
 use crate::gemm::split_k::FRAGMENT_ROWS;
 use crate::instr::wgmma::{self, Matrix, Width};
 use crate::prelude::*;
@@ -18,10 +18,6 @@ pub trait Fragments {
     ///
     /// Collective over the warp, and the A tile has landed.
     unsafe fn load(&self, a_tile: u32, block: usize, k: u32) -> [u32; 4];
-}
-
-fn swizzled(offset: u32) -> u32 {
-    offset ^ (offset / ROW_BYTES % 8 * 16)
 }
 
 /// Fragments of a K-major A. It holds the offset of the 16 bytes whose address the lane gives to `ldmatrix`.
@@ -51,11 +47,13 @@ impl Fragments for KMajorFragments {
 pub struct MnMajorFragments<const ROW_BLOCKS: usize> {
     /// For each row block, the offsets of the lane's first row at its two values of k, in the order of loading.
     words: [[u32; 2]; ROW_BLOCKS],
+    /// Whether TF32 has yet to round them, as no tensor map has.
+    is_unrounded: bool,
 }
 
 impl<const ROW_BLOCKS: usize> MnMajorFragments<ROW_BLOCKS> {
     /// For warp number `warp` of the block. `box_offset` takes one of its consumer's rows to the start of its box.
-    pub fn new(box_offset: impl Fn(u32) -> u32, warp: u32) -> Self {
+    pub fn new(box_offset: impl Fn(u32) -> u32, warp: u32, is_unrounded: bool) -> Self {
         let (row, k) = (warp % WARPGROUP_WARPS * FRAGMENT_ROWS + warp::lane_id() / 4, warp::lane_id() % 4);
         let mut words = [[0; 2]; ROW_BLOCKS];
         for block in 0..ROW_BLOCKS {
@@ -64,7 +62,7 @@ impl<const ROW_BLOCKS: usize> MnMajorFragments<ROW_BLOCKS> {
             let [near, far] = [swizzled(near), swizzled(near + 4 * ROW_BYTES)];
             words[block] = if is_exchanged { [far, near] } else { [near, far] };
         }
-        Self { words }
+        Self { words, is_unrounded }
     }
 }
 
@@ -96,7 +94,15 @@ impl<W: Width, const ROW_BLOCKS: usize> OperandA<W, ROW_BLOCKS> for MnMajorFragm
         for block in 0..ROW_BLOCKS {
             let mut fragments = [[0; 4]; K_BLOCKS as usize];
             for k in 0..USED {
-                fragments[k as usize] = wgmma::settle(self.load(a_tile, block, k));
+                fragments[k as usize] = self.load(a_tile, block, k);
+            }
+            if self.is_unrounded {
+                for i in 0..4 * USED as usize {
+                    fragments[i / 4][i % 4] = float::round_tf32(f32::from_bits(opaque(fragments[i / 4][i % 4])));
+                }
+            }
+            for k in 0..USED as usize {
+                fragments[k] = wgmma::settle(fragments[k]);
             }
             wgmma::fence();
             for k in 0..USED {

@@ -1,5 +1,6 @@
 //! Where a block keeps its k-tiles, staging buffers and barriers.
 
+use super::SPLITTING_WARPS;
 use super::pipeline::{BARRIER_BYTES, Pipeline, Slot, Slots};
 use crate::prelude::*;
 
@@ -22,12 +23,18 @@ pub struct SharedLayout {
     pub staging: u32,
     /// The offset of the pipeline's first barrier.
     pub barriers: u32,
-    /// The offset of the first barrier of 3xTF32's second pipeline.
-    pub tf32x3_barriers: u32,
+    /// The offset of the first barrier that copies complete on: the pipeline's, unless k-tiles are prepared.
+    pub landing_barriers: u32,
+    /// The producer warps that [prepare](super::prepare) each k-tile.
+    pub preparing_warps: u32,
+    /// How many of a block's first B tiles they transpose.
+    pub transposed_b_tiles: u32,
     /// The size of it all.
     pub bytes: u32,
     /// Nonzero if each stage has one consumer, and zero if all cooperate.
     pub is_ping_pong: u32,
+    /// Fills a kernel's argument up to the alignment of its tensor maps.
+    pub unused: [u32; 2],
 }
 
 impl SharedLayout {
@@ -36,7 +43,7 @@ impl SharedLayout {
         let (copies, b_tiles) = (if is_tf32x3 { 2 } else { 1 }, a[0] * a[1]);
         let staging = b_tiles + copies * b[0] * b[1];
         let barriers = staging + staging_bytes;
-        Self {
+        let layout = Self {
             stages: Slots::new(stages, BARRIER_BYTES),
             a_slots: Slots::new(a[0], a[1]),
             b_slots: Slots::new(b[0], copies * b[1]),
@@ -44,10 +51,18 @@ impl SharedLayout {
             b_tiles,
             staging,
             barriers,
-            tf32x3_barriers: barriers + stages * BARRIER_BYTES,
-            bytes: barriers + copies * stages * BARRIER_BYTES,
             is_ping_pong: is_ping_pong.into(),
-        }
+            ..Self::zeroed()
+        };
+        layout.prepared_by(if is_tf32x3 { SPLITTING_WARPS } else { 0 })
+    }
+
+    /// The same layout, with so many `warps` that prepare k-tiles, and the barriers that any wait for.
+    #[must_use]
+    pub fn prepared_by(self, warps: u32) -> Self {
+        let pipeline_bytes = self.stages.count() * BARRIER_BYTES;
+        let landing_barriers = self.barriers + if warps > 0 { pipeline_bytes } else { 0 };
+        Self { landing_barriers, preparing_warps: warps, bytes: landing_barriers + pipeline_bytes, ..self }
     }
 
     /// The place of the block's k-tile that comes after so many `a_tiles` and `k_tiles`.
@@ -57,6 +72,7 @@ impl SharedLayout {
             a_slot: self.a_slots.at(a_tiles),
             b_slot: self.b_slots.at(k_tiles),
             b_tiles: self.b_tiles,
+            landing_barriers: self.landing_barriers,
         }
     }
 }
@@ -69,9 +85,15 @@ pub struct Cursor {
     a_slot: Slot,
     b_slot: Slot,
     b_tiles: u32,
+    landing_barriers: u32,
 }
 
 impl Cursor {
+    /// The stage whose full barrier its copies complete on.
+    pub fn landing(&self) -> Pipeline {
+        self.stage.beside(Shared::base() + self.landing_barriers)
+    }
+
     /// The offset of its A tile in shared memory.
     pub fn a(&self) -> u32 {
         self.a_slot.offset

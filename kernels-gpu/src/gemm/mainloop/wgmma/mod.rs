@@ -2,22 +2,22 @@
 //!
 //! # Roles
 //!
-//! Blocks are persistent. The producer warpgroup copies k-tiles into a [pipeline] with TMA. Two or three consumer
-//! warpgroups [multiply](consumer) them and run the epilogue, either cooperatively or [ping-pong](ping_pong).
+//! Blocks are persistent. The producer warpgroup copies k-tiles into a [pipeline], with TMA where it can. Two or three
+//! consumer warpgroups [multiply](consumer) them and run the epilogue, either cooperatively or [ping-pong](ping_pong).
 //!
 //! # Shared memory
 //!
 //! A k-tile is 128 bytes of K. Its A tile and B tile lie in swizzled rows of 128 bytes, which run along K if the operand
 //! is K-major. An MN-major tile is cut into boxes of 128 bytes along M or N. `wgmma` reads 16-bit operands either way.
-//! An MN-major TF32 A goes [through registers](fragments), and a TF32 B is always K-major.
+//! An MN-major TF32 A goes [through registers](fragments), and an MN-major TF32 B is [transposed](prepare) first.
 //!
 //! One A tile may serve several k-tiles, each some rows further down, so A and B have [separate slots](SharedLayout).
 //!
 //! # Barriers
 //!
 //! A stage is full when its copies have landed, and empty when every warp that reads it has arrived. A has enough slots
-//! that an empty stage frees the slot that it loads. [3xTF32](tf32x3) has a second pipeline, whose stage is full when
-//! its B tile has been split.
+//! that an empty stage frees the slot that it loads. Where k-tiles are [prepared](prepare), a stage is full only when that is
+//! done.
 
 pub mod consumer;
 pub mod fragments;
@@ -25,10 +25,12 @@ mod layout;
 pub mod operands;
 pub mod ping_pong;
 pub mod pipeline;
+pub mod prepare;
 pub mod tf32x3;
 
 pub use self::layout::{Cursor, SharedLayout};
 use self::pipeline::Pipeline;
+use self::prepare::prepare_k_tiles;
 use crate::instr::wgmma::{WARPGROUP, Width};
 use crate::instr::{mbarrier, shared::Shared, thread, tma::TensorMapRef, warp};
 use crate::tile::math::{Arithmetic, Math};
@@ -43,6 +45,14 @@ pub const ROW_BYTES: u32 = 128;
 pub const K_BLOCK_BYTES: u32 = 32;
 /// The k-blocks in a k-tile.
 pub const K_BLOCKS: u32 = ROW_BYTES / K_BLOCK_BYTES;
+
+/// The producer warps that split B tiles for 3xTF32.
+pub const SPLITTING_WARPS: u32 = 3;
+
+/// Where a byte lies under the swizzle, given its offset from a multiple of 1024.
+pub fn swizzled(offset: u32) -> u32 {
+    offset ^ (offset / ROW_BYTES % 8 * 16)
+}
 
 /// The elements in a row of shared memory: the length of a k-tile, and the width of an MN-major box.
 pub const fn row_elements<M: Math>() -> u32 {
@@ -63,8 +73,8 @@ pub const fn is_tf32x3<M: Math>() -> bool {
 
 /// An operation's side of the producer: what is copied for each k-tile of a block's tiles.
 pub trait Loader {
-    /// The tensor maps of A and B.
-    fn maps(&self) -> [TensorMapRef; 2];
+    /// The tensor maps of A and B, unless threads gather them.
+    fn maps(&self) -> [Option<TensorMapRef>; 2];
 
     /// How many of the `available` warps issue copies.
     fn warps(&self, _available: u32) -> u32 {
@@ -74,7 +84,7 @@ pub trait Loader {
     /// The k-tiles of all of this block's tiles.
     fn k_tiles(&self) -> u32;
 
-    /// Loads them in order, from the `cursor` on. Each warp arrives once at each stage's full barrier.
+    /// Loads them in order, from the `cursor` on. Each warp arrives once at each stage's [landing](Cursor::landing) barrier.
     ///
     /// # Safety
     ///
@@ -97,16 +107,20 @@ pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
 ) {
     const { assert!(matches!(CONSUMERS, 2 | 3), "registers are divided for two or three consumers") };
     let (warp, first_producer) = (warp::warp_id(), CONSUMERS * WARPGROUP_WARPS);
-    let available = if is_tf32x3::<M>() { WARPGROUP_WARPS - tf32x3::WARPS } else { WARPGROUP_WARPS };
+    let preparing_warps = if is_tf32x3::<M>() { SPLITTING_WARPS } else { layout.preparing_warps };
+    let available = WARPGROUP_WARPS - preparing_warps;
     let loading_warps = loader.warps(available);
 
     if warp == first_producer && warp::elect_one() {
-        loader.maps()[0].prefetch();
-        loader.maps()[1].prefetch();
+        for operand in 0..2 {
+            if let Some(map) = loader.maps()[operand] {
+                map.prefetch();
+            }
+        }
         let readers = if layout.is_ping_pong != 0 { WARPGROUP_WARPS } else { first_producer };
-        Pipeline::init(Shared::base() + layout.barriers, layout.stages.count(), loading_warps, readers);
-        if is_tf32x3::<M>() {
-            Pipeline::init(Shared::base() + layout.tf32x3_barriers, layout.stages.count(), tf32x3::WARPS, 1);
+        Pipeline::init(Shared::base() + layout.landing_barriers, layout.stages.count(), loading_warps, readers);
+        if preparing_warps > 0 {
+            Pipeline::init(Shared::base() + layout.barriers, layout.stages.count(), preparing_warps, readers);
         }
         mbarrier::fence_init();
     }
@@ -130,9 +144,12 @@ pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
     let (warp, cursor) = (warp - first_producer, layout.cursor(0, 0));
     if warp < loading_warps {
         loader.load(cursor, warp, available);
-    } else if is_tf32x3::<M>() && CONSUMERS == 2 {
-        tf32x3::split_b_tiles::<W, 4>(layout, cursor, loader.k_tiles(), warp - available);
-    } else if is_tf32x3::<M>() {
-        tf32x3::split_b_tiles::<W, 2>(layout, cursor, loader.k_tiles(), warp - available);
+    } else if warp >= available && preparing_warps > 0 {
+        let warps = [warp - available, preparing_warps];
+        if CONSUMERS == 2 {
+            prepare_k_tiles::<M, W, 4>(layout, cursor, loader.k_tiles(), warps);
+        } else {
+            prepare_k_tiles::<M, W, 2>(layout, cursor, loader.k_tiles(), warps);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! [3xTF32](crate::gemm::tf32x3) on `wgmma`.
 //!
-//! Three producer warps split each B tile where it has landed, and consumers split their rows of A in registers. They
+//! Three producer warps [split](super::prepare) each B tile, and consumers split their rows of A in registers. They
 //! add up each k-tile's products outside the tensor cores, while those multiply another row block: the consumer's own
 //! if it has two, or else another consumer's. Two cooperative consumers with one wide row block each issue in turns for
 //! that. Otherwise their `wgmma`s would interleave, end together, and leave the tensor cores idle.
@@ -9,51 +9,10 @@ use super::consumer::{Registers, accumulate};
 use super::fragments::Fragments;
 use super::operands::{KMajor, Major, OperandA};
 use super::ping_pong::Turn;
-use super::pipeline::arrive_as_warp;
-use super::{Cursor, K_BLOCK_BYTES, K_BLOCKS, ROW_BYTES, SharedLayout};
+use super::{K_BLOCK_BYTES, K_BLOCKS, ROW_BYTES};
 use crate::gemm::tf32x3::{Halves, corrected};
-use crate::instr::shared;
 use crate::instr::wgmma::{self, Accumulator, Matrix, Width};
 use crate::prelude::*;
-
-/// The warps that split B tiles.
-pub(super) const WARPS: u32 = 3;
-
-/// Splits the B tiles of so many `k_tiles` from the `cursor` on: the big halves in place, and the small ones behind
-/// them. It works element by element, so the swizzle does not matter. A lane has `BATCH` loads in flight, 2 or 4.
-///
-/// # Safety
-///
-/// Collective over [`WARPS`] warps of each block, once both pipelines are ready. `warp` is the caller's index among them.
-pub(super) unsafe fn split_b_tiles<W: Width, const BATCH: usize>(
-    layout: &SharedLayout,
-    mut cursor: Cursor,
-    k_tiles: u32,
-    warp: u32,
-) {
-    const ACCESS_BYTES: u32 = 16 * LANES;
-    let (b_bytes, span_bytes) = (W::COLUMNS * ROW_BYTES, BATCH as u32 * ACCESS_BYTES);
-    for _ in 0..k_tiles {
-        let (own, mut offset) = (Shared::base() + cursor.b() + 16 * warp::lane_id(), warp * span_bytes);
-        cursor.stage.wait_full();
-        while offset < b_bytes {
-            let mut vectors = [[0u32; 4]; BATCH];
-            for i in 0..BATCH {
-                vectors[i] = (own + offset + i as u32 * ACCESS_BYTES).load();
-            }
-            for i in 0..BATCH {
-                let (at, halves) = (own + offset + i as u32 * ACCESS_BYTES, Halves::of(vectors[i]));
-                at.store(halves.big);
-                (at + b_bytes).store(halves.small);
-            }
-            offset += WARPS * span_bytes;
-        }
-        shared::fence_async_proxy();
-        warp::sync_warp();
-        arrive_as_warp(cursor.stage.beside(Shared::base() + layout.tf32x3_barriers).full());
-        cursor.next_k_tile();
-    }
-}
 
 /// An A whose fragments are split as they are loaded.
 ///

@@ -7,23 +7,25 @@ use core::{mem, num::NonZeroU32};
 use super::ConvLoader;
 use super::im2col::Im2colBox;
 use super::params::Params;
+use super::planes::{SLAB_BYTES, SLAB_CHANNELS};
 use super::tiles::{Work, WorkQueue};
 use crate::gemm::mainloop::wgmma::{Cursor, ROW_BYTES};
 use crate::gemm::scheduler::Tile;
 use crate::prelude::*;
 
 impl ConvLoader<'_> {
-    /// Loads every k-tile of the block's tiles.
+    /// Loads every k-tile of the block's tiles. If A `IS_GATHERED`, all warps share that, and the first copies B too.
     ///
     /// # Safety
     ///
-    /// Collective over one warp of each block, once the pipeline is ready.
-    pub(super) unsafe fn load_fprop(&self, mut cursor: Cursor) {
+    /// Collective over so many `warps` of each block, once the pipeline is ready. `warp` is the caller's index among them.
+    pub(super) unsafe fn load_fprop<const IS_GATHERED: bool>(&self, mut cursor: Cursor, warp: u32, warps: u32) {
         let (p, mut queue) = (self.p, WorkQueue::new(self.p, self.columns));
         let is_mn_major = p.operands.mn_major[0] != 0;
         let a_bytes = if is_mn_major { p.layout.a_slots.size() } else { p.operands.copy_bytes };
         // It drops to 0 once a resident filter has been loaded.
-        let (mut b_bytes, mut is_first) = (p.layout.b_bytes, true);
+        let (mut b_bytes, mut is_first) = (if warp == 0 { p.layout.b_bytes } else { 0 }, true);
+        let mut slab = warp;
 
         while let Some(work) = queue.take() {
             let mut at = TapIterator::new(p, &work, self.row_elements);
@@ -31,20 +33,21 @@ impl ConvLoader<'_> {
                 thread::wait_for_predecessor();
             }
             for _ in 0..work.a_tiles {
-                for shared_tap in 0..p.k_loop.k_tiles_per_a_tile {
+                for shared_tap in 0..if IS_GATHERED { 1 } else { p.k_loop.k_tiles_per_a_tile } {
                     cursor.stage.wait_empty();
+                    let (done, has_a) = (cursor.landing().full(), !IS_GATHERED && shared_tap == 0);
+                    if IS_GATHERED {
+                        slab = self.gather_a(&cursor, &work.tile, &at, slab, warps);
+                        cp_async::hold(done);
+                        warp::sync_warp();
+                    }
                     if warp::elect_one() {
-                        let done = cursor.stage.full();
-                        done.arrive_expecting(if shared_tap == 0 { a_bytes } else { 0 } + b_bytes);
-                        if is_mn_major {
+                        done.arrive_expecting(if has_a { a_bytes } else { 0 } + b_bytes);
+                        if has_a && is_mn_major {
                             self.load_pointwise_a(&cursor, &work.tile, at.channel);
-                        } else if shared_tap == 0 {
-                            at.a_box(p, &work.tile).load(
-                                self.maps[0],
-                                p.operands.rank,
-                                Shared::base() + cursor.a(),
-                                done,
-                            );
+                        } else if has_a {
+                            let to = Shared::base() + cursor.a();
+                            at.a_box(p, &work.tile).load(self.maps[0], p.operands.rank, to, done);
                         }
                         if b_bytes > 0 {
                             self.load_filter(&cursor, &work.tile, at.channel, at.tap(p, shared_tap));
@@ -61,17 +64,34 @@ impl ConvLoader<'_> {
         }
     }
 
+    /// Starts gathering this warp's slabs of an MN-major A tile, from `slab` on, and returns its first in the next.
+    ///
+    /// # Safety
+    ///
+    /// Collective over so many `warps`, and the cursor's A slot is free.
+    unsafe fn gather_a(&self, cursor: &Cursor, tile: &Tile, at: &TapIterator, mut slab: u32, warps: u32) -> u32 {
+        let (p, planes, box_slabs) = (self.p, &self.p.planes[0], self.row_elements / SLAB_CHANNELS);
+        while slab < p.tile_rows / SLAB_CHANNELS {
+            let row = slab / box_slabs * self.row_elements + planes.lane_position(self.row_elements);
+            let pixel = p.window.pixel(digits(&p.operands.positions, tile.row_in_phase + row), at.offsets(p));
+            let channel = at.channel + slab % box_slabs * SLAB_CHANNELS;
+            planes.gather(Shared::base() + cursor.a() + slab * SLAB_BYTES, pixel, tile.column.group, channel);
+            slab += warps;
+        }
+        slab - p.tile_rows / SLAB_CHANNELS
+    }
+
     /// Copies an MN-major A tile from this `channel` on. A line of positions is whole boxes.
     ///
     /// # Safety
     ///
-    /// The cursor's A slot is free, and its full barrier expects these bytes.
+    /// The cursor's A slot is free, and its landing barrier expects these bytes.
     unsafe fn load_pointwise_a(&self, cursor: &Cursor, tile: &Tile, channel: u32) {
         let mut row = 0;
         while row < self.p.tile_rows {
             let (image, pixel) = self.p.operands.positions[0].div_rem(tile.row_in_phase + row);
             let at = [pixel as i32, tile.column.group as i32, channel as i32, image as i32];
-            self.maps[0].load(Shared::base() + cursor.a() + row * ROW_BYTES, cursor.stage.full(), at);
+            self.maps[0].load(Shared::base() + cursor.a() + row * ROW_BYTES, cursor.landing().full(), at);
             row += self.row_elements;
         }
     }
@@ -80,9 +100,9 @@ impl ConvLoader<'_> {
     ///
     /// # Safety
     ///
-    /// The cursor's B slot is free, and its full barrier expects these bytes.
+    /// The cursor's B slot is free, and its landing barrier expects these bytes.
     unsafe fn load_filter(&self, cursor: &Cursor, tile: &Tile, channel: u32, tap: i32) {
-        let (to, done) = (Shared::base() + cursor.b(), cursor.stage.full());
+        let (to, done) = (Shared::base() + cursor.b(), cursor.landing().full());
         let [channel, column, group] = [channel as i32, tile.column.index as i32, tile.column.group as i32];
         if self.p.operands.mn_major[1] == 0 {
             return self.maps[1].load(to, done, [channel, tap, column, group]);
@@ -150,10 +170,15 @@ impl TapIterator {
         self.channel += u32::from(carry) * channels;
     }
 
-    fn a_box(&self, p: &Params, tile: &Tile) -> Im2colBox {
+    /// The pixels from a window's corner to the A tile's tap.
+    fn offsets(&self, p: &Params) -> [u32; 3] {
         let offset = |i: usize| self.offsets[i] + self.index[i] * p.window.axes[i].dilation;
+        [offset(0), offset(1), offset(2)]
+    }
+
+    fn a_box(&self, p: &Params, tile: &Tile) -> Im2colBox {
         let channel = tile.column.group * p.operands.group_channels[0] + self.channel;
-        Im2colBox { channel, corner: self.corner, offsets: [offset(0), offset(1), offset(2)] }
+        Im2colBox { channel, corner: self.corner, offsets: self.offsets(p) }
     }
 
     /// The filter's index of one of the taps that share this A tile.

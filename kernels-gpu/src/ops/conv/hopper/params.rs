@@ -1,5 +1,6 @@
 //! The kernel's argument.
 
+use super::planes::Planes;
 use crate::gemm::epilogue::destination::Destination;
 use crate::gemm::mainloop::wgmma::SharedLayout;
 use crate::gemm::{scheduler::Schedule, split_k::Partials, split_k::cluster::Clusters};
@@ -24,6 +25,10 @@ use crate::prelude::*;
 ///
 /// In wgrad, K runs over positions, in *segments* that each start a k-tile. A K-major operand has a tiled map, as
 /// pixels × segments × channels × images. If that is A, the GEMM is pointwise.
+///
+/// A gathered operand has no map, and any window. It is an MN-major A in fprop and dgrad. In wgrad, both operands are
+/// gathered or neither is, and they are K-major, of 16 bits and in one segment. The layout has a warp
+/// that prepares k-tiles, unless a gathered A goes through registers.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
@@ -31,6 +36,8 @@ pub struct Params {
     pub a: TensorMap,
     /// B's map.
     pub b: TensorMap,
+    /// A and B, where threads gather them.
+    pub planes: [Planes; 2],
     /// The result.
     pub destination: Destination,
     /// Where split-K partials go instead.
@@ -54,6 +61,13 @@ pub struct Params {
     pub blocks: u32,
     /// The most A tiles that cooperative consumers have yet to issue when the epilogue starts loading.
     pub prefetch_a_tiles: u32,
+}
+
+impl Params {
+    /// Whether threads gather A.
+    pub(super) fn is_gathered(&self) -> bool {
+        self.planes[0].copy_bytes != 0
+    }
 }
 
 /// The two operands, as their maps hold them.

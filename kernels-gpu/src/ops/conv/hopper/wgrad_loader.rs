@@ -7,11 +7,13 @@ use core::mem;
 use super::ConvLoader;
 use super::im2col::Im2colBox;
 use super::params::Params;
+use super::planes::{Planes, SLAB_BYTES, SLAB_CHANNELS};
 use super::tiles::{Work, WorkQueue};
+use crate::gemm::mainloop::wgmma::pipeline::arrive_as_warp;
 use crate::gemm::mainloop::wgmma::{Cursor, ROW_BYTES};
 use crate::gemm::scheduler::Tile;
-use crate::instr::{mbarrier::Mbarrier, shared::Shared, thread, warp};
-use crate::tile::divisor::digits;
+use crate::instr::mbarrier::Mbarrier;
+use crate::prelude::*;
 
 impl ConvLoader<'_> {
     /// Loads every k-tile of the block's tiles.
@@ -37,23 +39,74 @@ impl ConvLoader<'_> {
                 let start = KTileStart::new(p, index, self.row_elements);
                 cursor.stage.wait_empty();
                 if warp::elect_one() {
-                    let (done, mut copy) = (cursor.stage.full(), warp);
+                    let (done, mut copy) = (cursor.landing().full(), warp);
                     done.arrive_expecting(bytes);
                     while copy < a_copies {
                         let to = Shared::base() + cursor.a() + copy * operands.copy_pitch;
                         self.load_input(&start, &tile, first_copy + copy, to, done);
                         copy += warps;
                     }
-                    // A B tile has no more boxes than there are warps.
-                    if copy - a_copies < b_copies {
+                    while copy - a_copies < b_copies {
                         let skip = (copy - a_copies) * self.row_elements;
                         self.load_gradient(&start, &tile, skip, Shared::base() + cursor.b() + skip * ROW_BYTES, done);
+                        copy += warps;
                     }
                 }
                 cursor.next_a_tile();
                 cursor.next_k_tile();
             }
         }
+    }
+
+    /// Like [`Self::load_wgrad`], for gathered operands.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    pub(super) unsafe fn gather_wgrad(&self, mut cursor: Cursor, warp: u32, warps: u32) {
+        let (p, mut queue) = (self.p, WorkQueue::new(self.p, self.columns));
+        let ([input, gradient], a_slabs) = (&p.planes, p.tile_rows / SLAB_CHANNELS);
+        let mut slab = warp;
+        thread::wait_for_predecessor();
+        while let Some(Work { tile, first_a_tile, a_tiles, .. }) = queue.take() {
+            for index in first_a_tile..first_a_tile + a_tiles {
+                let position = |planes: &Planes| {
+                    digits(&p.operands.positions, index * self.row_elements + planes.lane_position(self.row_elements))
+                };
+                cursor.stage.wait_empty();
+                while slab < a_slabs {
+                    let row = tile.row_in_phase + slab * SLAB_CHANNELS;
+                    let (offsets, channel) = self.tap_of(row / self.row_elements);
+                    let (to, pixel) = (cursor.a() + slab * SLAB_BYTES, p.window.pixel(position(input), offsets));
+                    input.gather(Shared::base() + to, pixel, tile.column.group, channel + row % self.row_elements);
+                    slab += warps;
+                }
+                slab -= a_slabs;
+                while slab < self.columns / SLAB_CHANNELS {
+                    let (to, column) = (cursor.b() + slab * SLAB_BYTES, tile.column.after(slab * SLAB_CHANNELS));
+                    gradient.gather(
+                        Shared::base() + to,
+                        bytemuck::cast(position(gradient)),
+                        column.group,
+                        column.index,
+                    );
+                    slab += warps;
+                }
+                slab -= self.columns / SLAB_CHANNELS;
+                cp_async::hold(cursor.landing().full());
+                warp::sync_warp();
+                arrive_as_warp(cursor.landing().full());
+                cursor.next_a_tile();
+                cursor.next_k_tile();
+            }
+        }
+    }
+
+    /// For `copy` among all that cover A's rows: the pixels from a window's corner to its first tap, and its first channel.
+    fn tap_of(&self, copy: u32) -> ([u32; 3], u32) {
+        let tap = digits(&self.p.operands.copies, copy);
+        let offset = |i: usize| tap[i] * self.p.window.axes[i].dilation;
+        ([offset(0), offset(1), offset(2)], tap[3] * self.row_elements)
     }
 
     /// Issues copy number `copy` among all that cover A's rows.
@@ -66,14 +119,8 @@ impl ConvLoader<'_> {
         if p.operands.mn_major[0] == 0 {
             return self.maps[0].load(to, done, start.tiled(p, first_channel + tile.row_in_phase));
         }
-        let tap = digits(&p.operands.copies, copy);
-        let channel = first_channel + tap[3] * self.row_elements;
-        let mut at = Im2colBox { channel, corner: [start.position[3] as i32; 4], offsets: [0; 3] };
-        for i in 0..3 {
-            let axis = &p.window.axes[i];
-            (at.corner[i], at.offsets[i]) = (axis.corner(start.position[i]), tap[i] * axis.dilation);
-        }
-        at.load(self.maps[0], p.operands.rank, to, done);
+        let ((offsets, channel), corner) = (self.tap_of(copy), p.window.pixel(start.position, [0; 3]));
+        Im2colBox { channel: first_channel + channel, corner, offsets }.load(self.maps[0], p.operands.rank, to, done);
     }
 
     /// Copies the B tile, or its box that starts `skip` columns into the tile.
