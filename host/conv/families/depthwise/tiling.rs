@@ -1,7 +1,7 @@
 //! How a tensor is cut into one kernel's thread tiles, and how lanes are laid over those.
 
-use warpweft_kernels::ops::conv::depthwise::Spec;
 use warpweft_kernels::ops::conv::depthwise::thread_map::ThreadMap;
+use warpweft_kernels::ops::conv::depthwise::{Spec, THREADS};
 use warpweft_kernels::ops::conv::tap_range::Axis;
 use warpweft_kernels::table::Row;
 
@@ -43,7 +43,7 @@ impl Tiling {
             for spacing in spacings(spec, &gemm.dims[order[0]], place == 0 && lanes_reach_pixels) {
                 let Some(map) = thread_map(spec, gemm, order, spacing, place == 0) else { continue };
                 let mut tiling = Self { row, gemm: gemm.clone(), order, map, lanes: 0 };
-                for lanes in lane_counts(spec, gemm) {
+                for lanes in lane_counts(spec, gemm, tiling.thread_tiles().saturating_mul(gemm.images())) {
                     tiling.lanes = lanes;
                     visit(&tiling);
                 }
@@ -109,12 +109,16 @@ fn spacings(spec: &Spec, dim: &WindowDim, lanes_go_along: bool) -> impl Iterator
     distinct(all).filter(move |&spacing| spacing == 1 || (spec.positions > 1 && (lanes_go_along || spacing == least)))
 }
 
-/// The choices of a range's vectors: all, or one of [`LANE_COUNTS`]. wgrad needs a power of two within a warp.
-fn lane_counts(spec: &Spec, gemm: &Gemm) -> impl Iterator<Item = u64> {
-    let vectors =
-        if tiled(gemm).is_channels_last() { gemm.groups * gemm.columns() / u64::from(spec.channels) } else { 1 };
-    let all = if gemm.pass == Pass::Filter { vectors.next_power_of_two().min(LANES.into()) } else { vectors };
-    [all].into_iter().chain(LANE_COUNTS.into_iter().filter(move |&lanes| lanes < all))
+/// The choices of a range's vectors: all, or one of [`LANE_COUNTS`]. wgrad needs a power of two within a warp. Where a
+/// channel's `tiles` would leave most of its block idle, it takes several channels in any layout.
+fn lane_counts(spec: &Spec, gemm: &Gemm, tiles: u64) -> impl Iterator<Item = u64> {
+    let (is_last, is_wgrad) = (tiled(gemm).is_channels_last(), gemm.pass == Pass::Filter);
+    let vectors = gemm.groups * gemm.columns() / u64::from(spec.channels);
+    let most = if is_wgrad { vectors.next_power_of_two().min(LANES.into()) } else { vectors };
+    let sharing =
+        if is_wgrad { u64::from(THREADS) >> tiles.min(THREADS.into()).next_power_of_two().ilog2() } else { 1 };
+    let [a, b, c] = if is_last { LANE_COUNTS } else { [1, sharing.div_ceil(4), sharing] };
+    distinct([if is_last { most } else { 1 }, a, b, c].map(|lanes| lanes.min(most)))
 }
 
 /// The kernels' thread map, unless it passes their 32 bits.
