@@ -42,6 +42,9 @@ enum Command {
         /// Leaves alone the constants whose names hold any of these, such as `sddmm` or `read_share`.
         #[arg(long, value_name = "TEXT,...", value_delimiter = ',')]
         keep: Vec<String>,
+        /// Lists so many of the cases with the most regret.
+        #[arg(long, default_value_t = 10)]
+        worst: usize,
         /// Writes the fitted table here, as in host/calibration/sm_90.rs.
         #[arg(long)]
         output: Option<PathBuf>,
@@ -65,12 +68,13 @@ fn main() -> Result<()> {
             anyhow::ensure!(!cases.is_empty(), "no case has `{matching}` in its name");
             timings::record(&cases, &device, Duration::from_secs(seconds), fs_err::File::create(timings)?)?;
         }
-        Command::Fit { timings, rounds, keep, output } => {
+        Command::Fit { timings, rounds, keep, worst, output } => {
             let (gpu, timings) = timings::parse(&fs_err::read_to_string(timings)?, cases::to_time(&emulated)?)?;
             let before = Calibration::of(timings.model.arch());
             timings::require_current(&timings, before)?;
             let after = fit::fit(&timings, before, &keep, rounds, &|_| ());
             report::print(&gpu, &timings, before, &after);
+            report::print_worst(&timings, &after, worst);
             if let Some(path) = output {
                 fs_err::write(path, table::source(&after, &gpu))?;
             }

@@ -1,7 +1,7 @@
 //! What a fit changed.
 
 use warpweft::calibration::Calibration;
-use warpweft_fit::score::Score;
+use warpweft_fit::score::{Choice, Score};
 use warpweft_fit::table;
 use warpweft_fit::timings::Timings;
 
@@ -25,11 +25,25 @@ pub fn print(gpu: &str, timings: &Timings, before: &Calibration, after: &Calibra
     println!("|---|---|---|---|---|---|---|---|");
     for (layers, is_held_out) in [("Fitted", false), ("Held out", true)] {
         for (name, table) in [("before", before), ("after", after)] {
-            if let Some(Score { cases, errors, regrets, untimed_choices }) = Score::new(timings, table, is_held_out) {
+            if let Some(Score { cases, errors, regrets, untimed_choices, .. }) = Score::new(timings, table, is_held_out)
+            {
                 let percents = [errors, regrets].concat().into_iter().map(|share| format!("{:.1}%", 100.0 * share));
                 let percents = percents.collect::<Vec<_>>().join(" | ");
                 println!("| {layers} | {name} | {cases} | {percents} | {untimed_choices} |");
             }
+        }
+    }
+}
+
+/// Prints so `many` of the fitted cases with the most regret. They show the terms that the models lack.
+pub fn print_worst(timings: &Timings, table: &Calibration, many: usize) {
+    for Choice { case, candidates } in
+        Score::new(timings, table, false).into_iter().flat_map(|it| it.choices).take(many)
+    {
+        println!("\n{case}");
+        for (role, (id, estimate_us, us)) in ["chosen", "fastest"].into_iter().zip(candidates) {
+            let estimate = estimate_us.map_or("not offered".into(), |us| format!("estimated {us:.1}"));
+            println!("  {role}: {us:.1} µs, {estimate}: {id}");
         }
     }
 }
