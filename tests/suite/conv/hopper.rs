@@ -98,7 +98,7 @@ fn modes() -> Vec<Mode> {
         },
         only_in(2, planes([6, 6]), Pass::Filter, GATHERED),
         only_in(2, temporal, Pass::Filter, "gathered by 16"),
-        only_in(4, Conv::new([2, 40, 9, 11], [24, 40, 3, 2]).stride([2, 3]).padding(1), Pass::Forward, GATHERED),
+        only_in(4, Conv::new([2, 40, 9, 11], [24, 40, 3, 1]).stride([2, 3]).padding(1), Pass::Forward, GATHERED),
         only_in(4, last(&wide), Pass::Data, TRANSPOSED),
         only_in(4, last(&wide), Pass::Filter, TRANSPOSED),
         only_in(4, Conv::new([9, 40, 8, 24], [40, 40, 1, 1]), Pass::Data, "resident, B tiles transposed"),

@@ -112,7 +112,8 @@ pub(super) fn gathered_bytes(gemm: &Gemm) -> Option<[u32; 2]> {
         Pass::Filter if gemm.format() == Format::Tf32 => None,
         Pass::Filter if is_mapped && is_mappable(&gemm.b, WIDTH, gemm.groups) => None,
         Pass::Filter => Some([planes::copy_bytes(gemm, 0)?, planes::copy_bytes(gemm, 1)?]),
-        _ if is_mapped => None,
+        // Each tap along the width would gather single elements again, which is slower than repacking them once.
+        _ if is_mapped || gemm.dims[0].taps > 1 => None,
         _ => Some([planes::copy_bytes(gemm, 0)?, 0]),
     }
 }

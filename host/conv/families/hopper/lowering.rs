@@ -125,10 +125,17 @@ impl Lowering {
     pub fn preparing_warps(&self, spec: &Spec) -> u32 {
         match (spec.arithmetic, self.transposes_b()) {
             (Arithmetic::Tf32x3, _) => SPLITTING_WARPS,
-            (_, true) => WARPGROUP_WARPS - if self.is_gathered() || self.is_wgrad() { 2 } else { 1 },
+            (_, true) => {
+                WARPGROUP_WARPS - if self.is_gathered() || self.is_wgrad() || spec.columns <= 64 { 2 } else { 1 }
+            }
             (Arithmetic::Half, _) if self.is_gathered() => 1,
             _ => 0,
         }
+    }
+
+    /// The producer's warps that load: all the others.
+    pub fn loading_warps(&self, spec: &Spec) -> u32 {
+        WARPGROUP_WARPS - self.preparing_warps(spec)
     }
 
     /// Whether A (0) or B (1) is copied through an im2col map: it has its channels innermost, and is no filter.

@@ -105,6 +105,7 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
         layout,
         tile_rows: tiling.tile_rows,
         blocks: tiling.blocks,
+        loading_warps: lowering.loading_warps(&tiling.row.spec),
         prefetch_a_tiles: tiling.prefetch_a_tiles(lowering),
         ..Params::zeroed()
     };

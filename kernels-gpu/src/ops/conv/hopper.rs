@@ -226,8 +226,8 @@ impl Loader for ConvLoader<'_> {
         [map(0), map(1)]
     }
 
-    fn warps(&self, available: u32) -> u32 {
-        if self.p.operands.is_wgrad != 0 || self.p.is_gathered() { available } else { 1 }
+    fn warps(&self) -> u32 {
+        self.p.loading_warps
     }
 
     fn k_tiles(&self) -> u32 {
@@ -244,7 +244,7 @@ impl Loader for ConvLoader<'_> {
             (true, true) if is_16_bit => self.gather_wgrad(cursor, warp, warps),
             (true, _) => self.load_wgrad(cursor, warp, warps),
             (false, true) => self.load_fprop::<true>(cursor, warp, warps),
-            (false, false) => self.load_fprop::<false>(cursor, 0, 1),
+            (false, false) => self.load_fprop::<false>(cursor, warp, warps),
         }
         // A warp outlives its copies.
         cp_async::commit();

@@ -131,7 +131,7 @@ impl Profile {
             let slabs = (tile_rows + if lowering.is_wgrad() { spec.columns } else { 0 }) / SLAB_CHANNELS;
             let copies = f64::from(SLAB_BYTES / LANES / lowering.gathered[0]);
             let each = fit.gather_cycles[0] + fit.gather_cycles[1] * copies;
-            busiest = f64::from(slabs) / f64::from(WARPGROUP_WARPS - preparing) * each;
+            busiest = f64::from(slabs) / f64::from(lowering.loading_warps(spec)) * each;
             shared = f64::from(slabs) * copies * fit.gather_shared_cycles;
         }
         // 3xTF32 rewrites each B tile anyway.

@@ -32,7 +32,7 @@ pub use self::layout::{Cursor, SharedLayout};
 use self::pipeline::Pipeline;
 use self::prepare::prepare_k_tiles;
 use crate::instr::wgmma::{WARPGROUP, Width};
-use crate::instr::{mbarrier, shared::Shared, thread, tma::TensorMapRef, warp};
+use crate::instr::{hint::opaque, mbarrier, shared::Shared, thread, tma::TensorMapRef, warp};
 use crate::tile::math::{Arithmetic, Math};
 
 /// The warps in a warpgroup.
@@ -76,8 +76,8 @@ pub trait Loader {
     /// The tensor maps of A and B, unless threads gather them.
     fn maps(&self) -> [Option<TensorMapRef>; 2];
 
-    /// How many of the `available` warps issue copies.
-    fn warps(&self, _available: u32) -> u32 {
+    /// How many warps issue copies. They leave the producer those that prepare k-tiles.
+    fn warps(&self) -> u32 {
         1
     }
 
@@ -109,18 +109,22 @@ pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
     let (warp, first_producer) = (warp::warp_id(), CONSUMERS * WARPGROUP_WARPS);
     let preparing_warps = if is_tf32x3::<M>() { SPLITTING_WARPS } else { layout.preparing_warps };
     let available = WARPGROUP_WARPS - preparing_warps;
-    let loading_warps = loader.warps(available);
+    let loading_warps = loader.warps();
 
-    if warp == first_producer && warp::elect_one() {
+    if warp::elect_one() {
         for operand in 0..2 {
-            if let Some(map) = loader.maps()[operand] {
+            if let Some(map) = loader.maps()[operand].filter(|_| warp == first_producer + operand as u32) {
                 map.prefetch();
             }
         }
-        let readers = if layout.is_ping_pong != 0 { WARPGROUP_WARPS } else { first_producer };
-        Pipeline::init(Shared::base() + layout.landing_barriers, layout.stages.count(), loading_warps, readers);
-        if preparing_warps > 0 {
-            Pipeline::init(Shared::base() + layout.barriers, layout.stages.count(), preparing_warps, readers);
+        // The warps share out the stages, as one takes a while for each barrier.
+        let (readers, mut stage) = (if layout.is_ping_pong != 0 { WARPGROUP_WARPS } else { first_producer }, warp);
+        while stage < layout.stages.count() {
+            Pipeline::init(Shared::base() + layout.landing_barriers, stage, loading_warps, readers);
+            if preparing_warps > 0 {
+                Pipeline::init(Shared::base() + layout.barriers, stage, preparing_warps, readers);
+            }
+            stage = opaque(stage + first_producer + WARPGROUP_WARPS);
         }
         mbarrier::fence_init();
     }
@@ -128,6 +132,8 @@ pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
     thread::sync_threads();
     thread::launch_dependents();
 
+    // A new index leaves the last one's register free.
+    let warp = warp::warp_id();
     if warp < first_producer {
         if CONSUMERS == 2 {
             thread::grow_registers::<TWO_CONSUMERS_REGISTERS>()
@@ -143,7 +149,7 @@ pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
     }
     let (warp, cursor) = (warp - first_producer, layout.cursor(0, 0));
     if warp < loading_warps {
-        loader.load(cursor, warp, available);
+        loader.load(cursor, warp, loading_warps);
     } else if warp >= available && preparing_warps > 0 {
         let warps = [warp - available, preparing_warps];
         if CONSUMERS == 2 {

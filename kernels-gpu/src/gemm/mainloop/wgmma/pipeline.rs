@@ -15,17 +15,15 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Readies so many `stages`, each of which is full after `fills` arrivals and empty again after `releases`.
+    /// Readies a `stage`, which is full after `fills` arrivals and empty again after `releases`.
     ///
     /// # Safety
     ///
-    /// One thread calls this, for `stages * BARRIER_BYTES` unused bytes from `barriers` on. A fence and a block-wide
-    /// barrier come before their first use.
-    pub unsafe fn init(barriers: Shared, stages: u32, fills: u32, releases: u32) {
-        for stage in 0..stages {
-            Mbarrier(barriers + stage * BARRIER_BYTES).init(fills);
-            Mbarrier(barriers + stage * BARRIER_BYTES + Mbarrier::BYTES).init(releases);
-        }
+    /// One thread calls this for each stage, whose [`BARRIER_BYTES`] are unused. A fence and a block-wide barrier come
+    /// before their first use.
+    pub unsafe fn init(barriers: Shared, stage: u32, fills: u32, releases: u32) {
+        Mbarrier(barriers + stage * BARRIER_BYTES).init(fills);
+        Mbarrier(barriers + stage * BARRIER_BYTES + Mbarrier::BYTES).init(releases);
     }
 
     /// The position of the block's k-tile number `index`.

@@ -1,6 +1,8 @@
 //! The loader of fprop and dgrad, whose K runs over channels and taps.
 //!
 //! One lane issues the copies, but the whole warp runs the loops, so that ptxas keeps their state in uniform registers.
+//! A k-tile's dependent instructions take a warp longer than small tiles take to multiply, so several warps can take
+//! turns. Each still waits for every stage and arrives at it, which keeps them within a pipeline's length of each other.
 
 use core::{mem, num::NonZeroU32};
 
@@ -14,7 +16,7 @@ use crate::gemm::scheduler::Tile;
 use crate::prelude::*;
 
 impl ConvLoader<'_> {
-    /// Loads every k-tile of the block's tiles. If A `IS_GATHERED`, all warps share that, and the first copies B too.
+    /// Loads every k-tile of the block's tiles. If A `IS_GATHERED`, all warps share each of its tiles.
     ///
     /// # Safety
     ///
@@ -24,8 +26,8 @@ impl ConvLoader<'_> {
         let is_mn_major = p.operands.mn_major[0] != 0;
         let a_bytes = if is_mn_major { p.layout.a_slots.size() } else { p.operands.copy_bytes };
         // It drops to 0 once a resident filter has been loaded.
-        let (mut b_bytes, mut is_first) = (if warp == 0 { p.layout.b_bytes } else { 0 }, true);
-        let mut slab = warp;
+        let (mut b_bytes, mut is_first) = (p.layout.b_bytes, true);
+        let (mut slab, mut until_turn) = (warp, warp);
 
         while let Some(work) = queue.take() {
             let mut at = TapIterator::new(p, &work, self.row_elements);
@@ -35,24 +37,26 @@ impl ConvLoader<'_> {
             for _ in 0..work.a_tiles {
                 for shared_tap in 0..if IS_GATHERED { 1 } else { p.k_loop.k_tiles_per_a_tile } {
                     cursor.stage.wait_empty();
-                    let (done, has_a) = (cursor.landing().full(), !IS_GATHERED && shared_tap == 0);
+                    let (done, has_turn) = (cursor.landing().full(), until_turn == 0);
+                    let (has_a, has_b) = (has_turn && !IS_GATHERED && shared_tap == 0, has_turn && b_bytes > 0);
                     if IS_GATHERED {
                         slab = self.gather_a(&cursor, &work.tile, &at, slab, warps);
                         cp_async::hold(done);
                         warp::sync_warp();
                     }
                     if warp::elect_one() {
-                        done.arrive_expecting(if has_a { a_bytes } else { 0 } + b_bytes);
+                        done.arrive_expecting(if has_a { a_bytes } else { 0 } + if has_b { b_bytes } else { 0 });
                         if has_a && is_mn_major {
                             self.load_pointwise_a(&cursor, &work.tile, at.channel);
                         } else if has_a {
                             let to = Shared::base() + cursor.a();
                             at.a_box(p, &work.tile).load(self.maps[0], p.operands.rank, to, done);
                         }
-                        if b_bytes > 0 {
+                        if has_b {
                             self.load_filter(&cursor, &work.tile, at.channel, at.tap(p, shared_tap));
                         }
                     }
+                    until_turn = if has_turn { warps } else { until_turn } - 1;
                     cursor.next_k_tile();
                 }
                 cursor.next_a_tile();

@@ -61,6 +61,10 @@ pub struct Params {
     pub blocks: u32,
     /// The most A tiles that cooperative consumers have yet to issue when the epilogue starts loading.
     pub prefetch_a_tiles: u32,
+    /// The producer's warps that load.
+    pub loading_warps: u32,
+    /// Fills the size up to the alignment.
+    pub unused: [u32; 3],
 }
 
 impl Params {

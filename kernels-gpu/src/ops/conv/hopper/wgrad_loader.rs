@@ -1,6 +1,7 @@
 //! The loader of wgrad, whose K runs over positions.
 //!
-//! A k-tile takes many copies, each with coordinates to compute, so the producer's warps share them round-robin.
+//! A k-tile takes many copies, each with coordinates to compute, so the producer's warps share them round-robin. The
+//! round goes on from one k-tile into the next.
 
 use core::mem;
 
@@ -20,11 +21,12 @@ impl ConvLoader<'_> {
     ///
     /// # Safety
     ///
-    /// Collective over so many `warps` of each block, once the pipeline is ready. `warp` is the caller's index among them.
+    /// Collective over so many `warps` of each block, a power of two, once the pipeline is ready. `warp` is the caller's
+    /// index among them.
     pub(super) unsafe fn load_wgrad(&self, mut cursor: Cursor, warp: u32, warps: u32) {
         let (p, operands, mut queue) = (self.p, &self.p.operands, WorkQueue::new(self.p, self.columns));
         let b_copies = if operands.mn_major[1] == 0 { 1 } else { self.columns.div_ceil(self.row_elements) };
-        let mut is_first = true;
+        let (mut is_first, mut own_first) = (true, warp);
 
         while let Some(Work { tile, first_a_tile, a_tiles, .. }) = queue.take() {
             let copy_of = |row: u32| operands.shared_taps.div_rem((tile.row_in_phase + row) / self.row_elements).0;
@@ -36,22 +38,32 @@ impl ConvLoader<'_> {
             }
 
             for index in first_a_tile..first_a_tile + a_tiles {
-                let start = KTileStart::new(p, index, self.row_elements);
+                let has_turn = own_first < a_copies + b_copies;
+                let start = has_turn.then(|| KTileStart::new(p, index, self.row_elements));
                 cursor.stage.wait_empty();
                 if warp::elect_one() {
-                    let (done, mut copy) = (cursor.landing().full(), warp);
+                    let (done, mut copy) = (cursor.landing().full(), own_first);
                     done.arrive_expecting(bytes);
-                    while copy < a_copies {
-                        let to = Shared::base() + cursor.a() + copy * operands.copy_pitch;
-                        self.load_input(&start, &tile, first_copy + copy, to, done);
-                        copy += warps;
-                    }
-                    while copy - a_copies < b_copies {
-                        let skip = (copy - a_copies) * self.row_elements;
-                        self.load_gradient(&start, &tile, skip, Shared::base() + cursor.b() + skip * ROW_BYTES, done);
-                        copy += warps;
+                    if let Some(start) = start {
+                        while copy < a_copies {
+                            let to = Shared::base() + cursor.a() + copy * operands.copy_pitch;
+                            self.load_input(&start, &tile, first_copy + copy, to, done);
+                            copy += warps;
+                        }
+                        while copy < a_copies + b_copies {
+                            let skip = (copy - a_copies) * self.row_elements;
+                            self.load_gradient(
+                                &start,
+                                &tile,
+                                skip,
+                                Shared::base() + cursor.b() + skip * ROW_BYTES,
+                                done,
+                            );
+                            copy += warps;
+                        }
                     }
                 }
+                own_first = own_first.wrapping_sub(a_copies + b_copies) & (warps - 1);
                 cursor.next_a_tile();
                 cursor.next_k_tile();
             }
@@ -62,7 +74,7 @@ impl ConvLoader<'_> {
     ///
     /// # Safety
     ///
-    /// The same.
+    /// The same, for any number of `warps`.
     pub(super) unsafe fn gather_wgrad(&self, mut cursor: Cursor, warp: u32, warps: u32) {
         let (p, mut queue) = (self.p, WorkQueue::new(self.p, self.columns));
         let ([input, gradient], a_slabs) = (&p.planes, p.tile_rows / SLAB_CHANNELS);
