@@ -282,6 +282,17 @@ models! {
         /// Of the overlap between all limits.
         sharpness: f64,
     }
+    /// The kernel for small pointwise layers.
+    gemv: Gemv {
+        /// The latency of one round of loads.
+        round_cycles: f64,
+        /// What a warp takes of a multiprocessor, besides its loads.
+        warp_cycles: f64,
+        /// What a load takes of it for each cache line.
+        line_cycles: f64,
+        /// Each halving of a result's threads in the reduction.
+        halving_cycles: f64,
+    }
     /// The general kernel for fprop and dgrad. An item is one thread's channels of one pixel.
     direct: Direct {
         /// What a multiprocessor loads.

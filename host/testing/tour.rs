@@ -17,7 +17,7 @@ use crate::{
 };
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
-on_both_back_ends!(causal);
+on_both_back_ends!(causal, gemv);
 
 thread_local! {
     static LAUNCHED: RefCell<BTreeSet<&'static str>> = RefCell::default();
@@ -128,6 +128,10 @@ fn depthwise(device: &Device) {
     let layers =
         [Conv::new([2, 12, 17, 19], [12, 1, 5, 5]).groups(12).padding(2), Conv::new([1, 1, 33_010], [1, 1, 33_000])];
     convolutions(device, &["conv_depthwise"], &layers);
+}
+
+fn gemv(device: &Device) {
+    convolutions(device, &["conv_gemv"], &[Conv::new([3, 70, 1, 1], [13, 70, 1, 1])]);
 }
 
 fn winograd(device: &Device) {

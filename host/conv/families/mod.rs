@@ -6,6 +6,7 @@ pub(super) mod direct;
 mod explicit;
 mod fma;
 pub(super) mod gemm;
+mod gemv;
 mod halo;
 mod hopper;
 pub(super) mod padding;
@@ -19,6 +20,7 @@ use crate::conv::families::recipe::Family;
 
 /// The families that usually win where they apply come first, so that a quick search can skip the others.
 pub(super) const FAMILIES: &[Family] = &[
+    Family { name: "conv_gemv", algorithm: Algorithm::Direct, search: gemv::search },
     Family { name: "conv_halo", algorithm: Algorithm::Direct, search: halo::search },
     Family { name: "conv_depthwise", algorithm: Algorithm::Direct, search: depthwise::search },
     Family { name: "conv_hopper", algorithm: Algorithm::ImplicitGemm, search: hopper::search },

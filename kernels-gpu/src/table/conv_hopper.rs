@@ -24,5 +24,6 @@ rows! { Spec;
     conv_hopper_tf32x3_3x64x96 = Hopper<Tf32x3, Columns<96>, 1, 3>;
     conv_hopper_tf32x3_2x128x64 = Hopper<Tf32x3, Columns<64>, 2, 2>;
     conv_hopper_tf32x3_3x64x64 = Hopper<Tf32x3, Columns<64>, 1, 3>;
+    conv_hopper_tf32x3_2x64x64 = Hopper<Tf32x3, Columns<64>, 1, 2>;
     conv_hopper_tf32x3_3x128x32 = Hopper<Tf32x3, Columns<32>, 2, 3>;
 }

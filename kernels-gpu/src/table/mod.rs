@@ -112,6 +112,7 @@ families! {
     conv_depthwise = "conv_depthwise",
     conv_direct = "conv_direct",
     conv_fma = "conv_fma",
+    conv_gemv = "conv_gemv",
     conv_hopper = "conv_hopper",
     conv_halo = "conv_halo",
     conv_turing = "conv_turing",

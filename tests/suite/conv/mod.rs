@@ -10,6 +10,7 @@ mod epilogue_parts;
 mod explicit;
 mod fma;
 mod gemm;
+mod gemv;
 mod geometries;
 pub mod gradients;
 mod hopper;

@@ -21,6 +21,7 @@ pub mod direct;
 #[cfg(any(not(one_family), family = "conv_fma"))]
 pub mod fma;
 #[cfg(any(not(one_family), family = "conv_halo"))]
+pub mod gemv;
 pub mod halo;
 #[cfg(any(not(one_family), family = "conv_hopper"))]
 pub mod hopper;
