@@ -86,6 +86,7 @@ pub extern "C" fn ww_plan_get_warning(
         let (handle, warning) = (required(plan, "plan")?, required(warning, "warning")?);
         let text = handle.warning.get_or_init(|| match &handle.plan {
             Plan::Conv(plan) => plan.warning().as_ref().map(c_string),
+            Plan::Causal(plan) => plan.warning().as_ref().map(c_string),
             _ => None,
         });
         warning.write(text.as_ref().map_or(ptr::null(), |text| text.as_ptr()));

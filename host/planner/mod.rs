@@ -9,6 +9,7 @@ pub(crate) mod ranking;
 mod roofline;
 pub(crate) mod stopwatch;
 mod tune;
+pub(crate) mod warning;
 
 use std::fmt::{Debug, Display};
 use std::sync::Arc;

@@ -6,7 +6,7 @@ mod problem;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use warpweft::{CausalOperand, CausalPass, Element};
+use warpweft::{CausalCandidate, CausalOperand, CausalPass, Element, Ranking};
 
 pub use self::flags::Flags;
 use self::problem::Problem;
@@ -37,7 +37,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let mut ranking = problem.conv.rank(problem.pass(), T::DTYPE, T::DTYPE, &device)?;
     as_result.rank(CausalPass::Forward, T::DTYPE, T::DTYPE, &device).context("--input-strides overlap")?;
     if options.dry_run {
-        return Report::planned(&device, problem, report::Plan::new(&ranking, None), notes).conclude(options.json);
+        return Report::planned(&device, problem, explain(&ranking)?, notes).conclude(options.json);
     }
     let strided_bytes = ranking.best()?.plan()?.len_of(CausalOperand::Input) * size_of::<T>();
     let tensor_bytes = (bytes as usize).saturating_add(strided_bytes);
@@ -52,7 +52,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let Outcome { result, verdict, other_verdicts, speed } =
         job::run(&plan, &problem, &tensors, &loaded, &flags.offsets)?;
     let bandwidth_share = speed.as_ref().map(|speed| 1e6 * bytes / speed.time_us / device.peak_bandwidth());
-    let planned = Report::planned(&device, problem, report::Plan::new(&ranking, None), notes);
+    let planned = Report::planned(&device, problem, explain(&ranking)?, notes);
     let mut report = Report { check: Some(verdict), other_checks: other_verdicts, speed, ..planned };
     if let Some(out) = out.filter(|_| report.require_passed().is_ok()) {
         report.out = Some(out.replace(|file| npy::write(file, &result))?);
@@ -60,6 +60,10 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let whole = WithBandwidth { report, bandwidth_share };
     whole.print(options.json)?;
     whole.report.require_passed()
+}
+
+fn explain(ranking: &Ranking<CausalCandidate>) -> Result<report::Plan> {
+    Ok(report::Plan::new(ranking, None).with_warning(ranking.best()?.warning()))
 }
 
 #[derive(Serialize)]

@@ -27,6 +27,12 @@ fn every_result_of_both_passes_is_checked(bench: &Bench) {
 }
 
 #[test]
+fn a_large_layer_on_the_general_kernels_gets_a_warning() {
+    let report = Bench::emulated().json("causal --input 64x5120x4096 --filter 5120x9 --dtype bf16 --dry-run");
+    assert!(report["plan"]["warning"].as_str().unwrap().contains("it takes at most 4 taps"), "{report}");
+}
+
+#[test]
 fn bad_requests_are_refused() {
     for (flags, cause) in [
         ("--input 2x3 --filter 3x2", "--input is 2x3, but must have 3 axes"),

@@ -4,6 +4,7 @@ use super::families::{self, Recipe};
 use super::problem::Problem;
 use crate::families::search::Search;
 use crate::planner::candidate::{Choice, impl_candidate};
+use crate::planner::warning::Warns;
 use crate::planner::{Operation, Planner};
 use crate::{Algorithm, CausalConv, CausalPass, DType, Device, Ranking, Result};
 
@@ -13,6 +14,14 @@ use crate::{Algorithm, CausalConv, CausalPass, DType, Device, Ranking, Result};
 pub struct CausalCandidate(pub(super) Choice<Problem>);
 
 impl_candidate!(CausalCandidate, Problem);
+
+impl CausalCandidate {
+    /// Says so if it is far slower than its problem deserves, and says what would help or why the vector kernels
+    /// decline, in a form that may change. The rule is that of [`ConvCandidate::warning`](crate::ConvCandidate::warning).
+    pub fn warning(&self) -> Option<String> {
+        self.0.warning()
+    }
+}
 
 impl CausalConv {
     /// Lists the candidates for a pass, which differ in their kernels and in how long a thread's piece of a sequence is.
@@ -47,5 +56,21 @@ impl Operation for Problem {
 
     fn algorithm(_: &Recipe) -> Algorithm {
         Algorithm::Direct
+    }
+}
+
+impl Warns for Problem {
+    /// States count, as they are most of what a short run moves.
+    fn least_bytes(&self) -> f64 {
+        let states = if self.has_states {
+            2.0 * self.sequences as f64 * self.channels() as f64 * self.history() as f64
+        } else {
+            0.0
+        };
+        self.streamed_bytes() + states * self.dtypes[0].size() as f64
+    }
+
+    fn is_general(recipe: &Recipe) -> bool {
+        recipe.is_general()
     }
 }

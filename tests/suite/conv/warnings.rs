@@ -1,7 +1,7 @@
 //! What a plan says when it is far slower than its problem deserves.
 #![cfg(feature = "emulator")]
 
-use warpweft::{Algorithm, Arch, Conv, DType, Device, Pass};
+use warpweft::{Algorithm, Arch, CausalConv, CausalPass, Conv, DType, Device, Pass};
 
 fn warning(conv: &Conv, pass: Pass, dtype: DType) -> Option<String> {
     conv.plan_untyped(pass, dtype, dtype, &Device::emulated(Arch::Sm90)).unwrap().warning()
@@ -53,4 +53,19 @@ fn a_candidate_that_was_picked_points_to_the_default() {
 fn where_nothing_helps_the_other_kernels_say_why() {
     let conv = Conv::new([8, 64, 1 << 20], [64, 64, 64]).stride(1 << 16);
     assert_says(warning(&conv, Pass::Data, DType::F32), &["conv_fma declines, as the stride is 65536"]);
+}
+
+#[test]
+fn a_large_causal_plan_on_the_general_kernels_says_why() {
+    let warning = |conv: CausalConv, pass| {
+        conv.plan_untyped(pass, DType::Bf16, DType::Bf16, &Device::emulated(Arch::Sm90)).unwrap().warning()
+    };
+    let large = |width| CausalConv::new([64, 5120, 4096], width);
+    for pass in [CausalPass::Forward, CausalPass::Backward] {
+        assert_eq!(warning(large(4), pass), None);
+        assert_eq!(warning(CausalConv::new([1, 64, 100], 5), pass), None);
+        assert_says(warning(large(5), pass), &["runs on the general kernel", "it takes at most 4 taps"]);
+        assert_says(warning(large(4).dilation(2), pass), &["it takes no dilation"]);
+    }
+    assert_says(warning(large(4).workspace_limit(0), CausalPass::Backward), &["with a workspace limit of"]);
 }

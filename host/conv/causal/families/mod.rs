@@ -6,7 +6,8 @@
 mod general;
 mod vector;
 
-use warpweft_kernels::ops::conv::causal::{THREADS, ThreadMap};
+use warpweft_kernels::ops::conv::causal::{Role, THREADS, ThreadMap};
+use warpweft_kernels::table::conv_causal::ROWS;
 
 use super::problem::Problem;
 use crate::conv::families::gemm::SplitK;
@@ -85,6 +86,12 @@ impl Recipe {
         Some((cost, Self { launches, reducers: Some([filter, bias]) }))
     }
 
+    /// Whether it has neither a vector kernel nor the one for a single position.
+    pub(super) fn is_general(&self) -> bool {
+        let mut tuned = ROWS.iter().filter(|row| row.spec.vectors_along.is_some() || row.spec.role == Role::Step);
+        !tuned.any(|row| self.launches.iter().any(|launch| launch.entry.name == row.entry.name))
+    }
+
     pub(super) fn kernels(&self) -> Vec<&'static Entry> {
         self.launches.iter().map(|launch| launch.entry).chain(self.reducers.map(|[filter, _]| filter.entry)).collect()
     }
@@ -111,8 +118,7 @@ fn thread_map([outer, channels, pieces]: [u64; 3], span: u64, lanes: u64, time_i
 
 /// The time that memory takes over the tensors that a pass streams.
 fn memory_us(problem: &Problem, target: &Target) -> f64 {
-    let elements = problem.input.sizes.iter().product::<u64>() as f64 * problem.streamed().len() as f64;
-    elements * problem.dtypes[0].size() as f64 / (target.calibration.repack.memory_share[0] * target.bytes_per_us)
+    problem.streamed_bytes() / (target.calibration.repack.memory_share[0] * target.bytes_per_us)
 }
 
 /// The threads of a kernel that the device holds at once.

@@ -182,6 +182,11 @@ impl<T, V> CausalPlan<T, V> {
         self.choice.workspace_bytes
     }
 
+    /// Says so if it is far slower than its problem deserves, and says what would help: [`CausalCandidate::warning`].
+    pub fn warning(&self) -> Option<String> {
+        self.choice.warning()
+    }
+
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
         &self.choice.planner.device

@@ -176,6 +176,11 @@ impl Problem {
         all[..if self.pass == CausalPass::Forward { 2 } else { 3 }].into()
     }
 
+    /// The bytes of [those tensors](Self::streamed).
+    pub fn streamed_bytes(&self) -> f64 {
+        self.input.sizes.iter().product::<u64>() as f64 * (self.streamed().len() * self.dtypes[0].size()) as f64
+    }
+
     /// What a run expects of an operand, if it is given.
     pub fn expectation(&self, argument: Argument) -> Expectation {
         let [dtype, filter_dtype] = self.dtypes;
