@@ -77,12 +77,6 @@ pub fn pack_bf16(low: f32, high: f32) -> u32 {
     u32::from(bf16::from_f32(high).to_bits()) << 16 | u32::from(bf16::from_f32(low).to_bits())
 }
 
-/// `cvt.rna.tf32.f32`.
-pub fn round_tf32(x: f32) -> u32 {
-    require_capability("cvt.tf32", 80);
-    (if x.is_nan() { f32::NAN.to_bits() } else { x.to_bits() + 0x1000 }) & TF32_BITS
-}
-
 fn flushed(x: f32) -> f32 {
     if x.is_subnormal() { 0f32.copysign(x) } else { x }
 }

@@ -60,8 +60,13 @@ pub fn pack_bf16(low: f32, high: f32) -> u32 {
     }
 }
 
-/// The bits of the nearest tf32, ties away from zero (`sm_80`). Tensor cores would otherwise truncate.
+/// Bits whose top 19 are the nearest tf32, ties away from zero. Tensor cores ignore the rest, and so would truncate.
+///
+/// A finite number stays finite. `cvt.rna.tf32.f32` assembles to the same comparison and addition, but compares with
+/// infinity, and so rounds the largest numbers up to it. With `.satfinite` it would make infinities finite.
 #[inline(always)]
 pub fn round_tf32(x: f32) -> u32 {
-    pure! { gpu: reg32, "cvt.rna.tf32.f32 {out}, {x};", x = in(reg32) x; emulator: isa::round_tf32(x) }
+    const HALF_ULP: u32 = 0x1000;
+    const LEAST_OVERFLOWING: f32 = f32::from_bits(f32::INFINITY.to_bits() - HALF_ULP);
+    if x.abs() < LEAST_OVERFLOWING { x.to_bits() + HALF_ULP } else { x.to_bits() }
 }

@@ -1,7 +1,9 @@
 //! Corners of the contract, and inputs of the kinds that have broken other libraries.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
-use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
+use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, Precision, Tier, bf16, f16};
 
 use super::case::{Case, Fusion, Residual};
 use super::gemm::TENSOR_CORES;
@@ -17,6 +19,8 @@ on_both_back_ends!(
     geometry_at_the_copy_engines_limits_stays_on_tensor_cores,
     a_filter_may_be_a_slice_of_channels,
     an_input_may_be_broadcast,
+    rounding_to_tf32_keeps_the_largest_operands_finite,
+    an_activation_applies_to_a_data_gradient_itself,
     thousands_of_groups_run,
     unaligned_channels_stay_on_tensor_cores,
     empty_tensors_are_legal,
@@ -102,7 +106,41 @@ fn unaligned_channels_stay_on_tensor_cores(device: &Device) {
 }
 
 fn thousands_of_groups_run(device: &Device) {
-    noise::<f32>(Conv::new([1, 2048, 19], [2048, 1, 3]).groups(2048)).check_best(device);
+    let case = noise::<f32>(Conv::new([1, 2048, 19], [2048, 1, 3]).groups(2048));
+    case.check_best(device);
+    assert_eq!(case.ranking(device).best().unwrap().kernels().len(), 1);
+}
+
+/// Hopper's kernels are left out, as their copy engine rounds such operands to infinities.
+fn rounding_to_tf32_keeps_the_largest_operands_finite(device: &Device) {
+    let (mut large, mut seen) = (vec![1.0; 64 * 64], BTreeSet::new());
+    let least_that_would_overflow = f32::from_bits(0x7f7f_f000);
+    (large[0], large[65], large[130]) = (f32::MIN, least_that_would_overflow, f32::INFINITY);
+    for (outputs, is_input_large) in [(64, true), (64, false), (8, true), (8, false)] {
+        let (input, filter) = match is_input_large {
+            true => (large.clone(), vec![1e-8; outputs * 64]),
+            false => (vec![1e-8; 64 * 64], large[..outputs * 64].to_vec()),
+        };
+        let conv = Conv::new([1, 64, 8, 8], [outputs, 64, 1, 1]).precision(Precision::Tf32);
+        let case = given(conv, input, filter, Fill::Noise);
+        for candidate in case.ranking(&device.clone().with_max_tier(Tier::Sm80)).candidates() {
+            let rounding = candidate.kernels().into_iter().find_map(|kernel| kernel.name.split_once("_tf32_"));
+            if rounding.is_some_and(|(family, _)| seen.insert((family, is_input_large))) {
+                let (results, step) = (case.run(candidate).unwrap(), if is_input_large { 1 } else { 64 });
+                let [least, largest, infinite] = [0, 1, 2].map(|index| results[index * step]);
+                assert!([-least, largest].iter().all(|it| (3.39e30..3.41e30).contains(it)), "{candidate}: {least:e}");
+                assert_eq!(infinite, f64::INFINITY, "{candidate}");
+            }
+        }
+    }
+    assert!(["conv_ampere", "conv_halo"].iter().all(|&it| seen.contains(&(it, true)) && seen.contains(&(it, false))));
+}
+
+fn an_activation_applies_to_a_data_gradient_itself(device: &Device) {
+    let (operands, relu) = ([vec![1.0, -2.0], vec![3.0]], Fusion { activation: Activation::Relu, ..Fusion::NONE });
+    let conv = Conv::new([1, 1, 2], [1, 1, 1]);
+    let case = Case::<f32>::new(conv, Pass::Data, operands, Fill::Integers, relu, &mut Rng::with_seed(1));
+    assert_eq!(case.check_best(device), [3.0, 0.0]);
 }
 
 fn empty_tensors_are_legal(device: &Device) {

@@ -1,11 +1,11 @@
 //! Every way of multiplying f32 treats infinities and NaN as plain f32 does.
 
-use warpweft::{DType, Device, Sddmm};
+use warpweft::{DType, Device, Precision, Sddmm, Tier};
 
 use super::case::Positions;
 use crate::testing::on_both_back_ends;
 
-on_both_back_ends!(an_infinite_operand_gives_an_infinite_result);
+on_both_back_ends!(an_infinite_operand_gives_an_infinite_result, rounding_to_tf32_keeps_the_largest_operands_finite);
 
 fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
     const DEPTH: usize = 40;
@@ -32,6 +32,28 @@ fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
                 value == *expected || (value.is_nan() && expected.is_nan()),
                 "{candidate}: {value}, not {expected}"
             );
+        }
+    }
+}
+
+/// Hopper's kernels are left out, as their copy engine rounds such operands to infinities.
+fn rounding_to_tf32_keeps_the_largest_operands_finite(device: &Device) {
+    const SIDE: usize = 64;
+    let device = &device.clone().with_max_tier(Tier::Sm80);
+    let (stream, pattern) = (device.stream().unwrap(), Positions::of([SIDE; 2], |_, _| true).upload(device));
+    let mut large = [1.0; SIDE * 8];
+    large[0] = f32::MIN;
+    let (large, small) = (stream.upload(&large).unwrap(), stream.upload(&[1e-8; SIDE * 8]).unwrap());
+    let ranking = Sddmm::new(&pattern, 8).precision(Precision::Tf32).rank(DType::F32, DType::F32, device).unwrap();
+    assert!(ranking.candidates().iter().any(|candidate| candidate.to_string().contains("_tf32_")));
+    for candidate in ranking.candidates() {
+        let (plan, mut values) =
+            (candidate.plan().unwrap().typed::<f32>().unwrap(), stream.zeros(SIDE * SIDE).unwrap());
+        for (a, b) in [(&large, &small), (&small, &large)] {
+            plan.run(&stream, a, b, &mut values).unwrap();
+            let values = stream.download(&values).unwrap();
+            assert!(values.iter().all(|value| value.is_finite()), "{candidate}");
+            assert!((-3.41e30..-3.39e30).contains(&values[0]), "{candidate}: {:e}", values[0]);
         }
     }
 }

@@ -68,7 +68,7 @@ pub struct Params {
     pub permutes_columns: u32,
 }
 
-/// The kernel, from Ampere on or else `FOR_TURING`, where it cannot round to TF32.
+/// The kernel, from Ampere on or else `FOR_TURING`, which has no TF32.
 pub struct Pack<const FOR_TURING: bool = false>;
 
 impl<const FOR_TURING: bool> Kernel for Pack<FOR_TURING> {
