@@ -5,6 +5,7 @@
 //! a shape cannot be found, the cause is passed on to all that needs it. Weights' values are never needed.
 
 mod constants;
+mod functions;
 mod fusion;
 mod inputs;
 mod layer;
@@ -21,9 +22,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rten_onnx::onnx::{GraphProto, ModelProto, NodeProto};
 
+use self::functions::Functions;
 use self::fusion::Consumers;
 use self::inputs::Inputs;
 use self::node::Node;
@@ -31,7 +33,7 @@ use self::tensor::Tensor;
 use super::flags::InputShape;
 use super::network::{Network, Skipped, printable};
 use crate::conv::layer::Layer;
-use crate::formats::input::identify;
+use crate::formats::input::{Kind, identify};
 
 /// Convolutions that have no plan here.
 const OTHER_CONVOLUTIONS: [&str; 6] =
@@ -40,12 +42,18 @@ const OTHER_CONVOLUTIONS: [&str; 6] =
 pub fn read(path: &Path, batch: Option<NonZeroUsize>, shapes: &[InputShape]) -> Result<Network> {
     const DAMAGED: &str = "it is not ONNX, or is truncated or damaged";
     let mut bytes = Vec::new();
-    identify(File::open(path)?)?.1.read_to_end(&mut bytes)?;
+    match identify(File::open(path)?)? {
+        (Kind::Other, mut source) => source.read_to_end(&mut bytes)?,
+        (Kind::Gzip | Kind::Tar, _) => bail!("it is a gzip or tar archive: unpack it first"),
+        (Kind::Zip, _) => bail!("it is a zip archive, as a PyTorch .pt file is: unpack it, or use torch.onnx.export"),
+        (Kind::Npy | Kind::Safetensors, _) => bail!("it holds tensors but no graph: use torch.onnx.export"),
+    };
     let model = unless_it_panics(|| ModelProto::parse_buf(&bytes)).context(DAMAGED)?.context(DAMAGED)?;
     // A file that ends between two fields still parses. The operator sets follow the graph, and are required from IR 3 on.
     let is_whole = !model.opset_import.is_empty() || matches!(model.ir_version, Some(1 | 2));
     ensure!(is_whole, "{DAMAGED}: it names no operator set");
-    let graph = model.graph.context("it is not ONNX, as it has no graph")?;
+    let mut graph = model.graph.context("it is not ONNX, as it has no graph")?;
+    unless_it_panics(|| Functions::read(&bytes)).context(DAMAGED)?.context(DAMAGED)?.inline(&mut graph)?;
     network(&graph, path.parent().unwrap_or(Path::new(".")), Inputs::bind(&graph, batch, shapes)?)
 }
 
@@ -68,7 +76,7 @@ fn network(graph: &GraphProto, folder: &Path, inputs: Inputs) -> Result<Network>
     if !foreign.is_empty() {
         let listed = printable(&Vec::from_iter(foreign).join(", "));
         network.notes.push(format!(
-            "any convolutions within {listed} are not seen: onnx.inliner expands a model's own functions"
+            "any convolutions within {listed} are not seen, as the model has no single definition of those"
         ));
     }
     for (node, layer) in walk.layers {

@@ -17,6 +17,8 @@ pub fn absorbed(pad: Node, layer: &Layer, values: &Values) -> Option<Layer> {
         && (given(2).is_none() || input(2).is_some_and(|value| value.values.as_deref() == Some(&[0.0])));
     let padding_mode = match pad.text("mode").unwrap_or("constant") {
         "constant" if fills_zeros => PaddingMode::Zeros,
+        // Exporters keep a Pad that adds nothing, whose mode must not tell two layers apart.
+        _ if amounts.iter().all(|&amount| amount <= 0) => PaddingMode::Zeros,
         "reflect" => PaddingMode::Reflect,
         "edge" => PaddingMode::Replicate,
         "wrap" => PaddingMode::Circular,

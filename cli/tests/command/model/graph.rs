@@ -4,6 +4,7 @@ use rten_onnx::onnx::{
     AttributeProto, DataType, Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, StringStringEntryProto,
     TensorProto, TensorShapeProto, TypeProto, TypeProtoTensor, ValueInfoProto,
 };
+use rten_onnx::protobuf::{EncodeMessage, MessageWriter, ValueWriter};
 
 #[derive(Clone, Default)]
 pub struct Graph(pub GraphProto);
@@ -69,6 +70,48 @@ impl Graph {
             .write_buf()
             .unwrap()
     }
+}
+
+/// A function `local.NAME`, to append to a model's bytes. Its `signature` is a node, whose attributes are the defaults.
+/// In its `body`, an attribute `strides=@step` stands for the call's `step`.
+pub fn function(signature: &str, body: Graph) -> Vec<u8> {
+    let NodeProto { op_type, input, output, attribute, .. } = Graph::parse(signature).0.node.remove(0);
+    let mut parts = vec![field(1, op_type.unwrap()), field(10, "local")];
+    parts.extend(input.iter().map(|name| field(4, name)).chain(output.iter().map(|name| field(5, name))));
+    parts.extend(attribute.iter().map(|default| field(11, encoded(default))));
+    parts.extend(body.0.node.iter().map(|node| field(7, with_references(node))));
+    field(25, parts.concat())
+}
+
+fn with_references(node: &NodeProto) -> Vec<u8> {
+    let mut bytes = encoded(&NodeProto { attribute: Vec::new(), ..node.clone() });
+    for attribute in &node.attribute {
+        let name = field(1, attribute.name.as_ref().unwrap());
+        let parts = match (attribute.s.as_deref().and_then(|text| text.strip_prefix('@')), &attribute.g) {
+            (Some(reference), _) => [name, field(21, reference)].concat(),
+            (_, Some(graph)) => {
+                let mut rest = encoded(&GraphProto { node: Vec::new(), ..graph.clone() });
+                rest.extend(graph.node.iter().flat_map(|inner| field(1, with_references(inner))));
+                [name, field(6, rest)].concat()
+            }
+            _ => encoded(attribute),
+        };
+        bytes.extend(field(5, parts));
+    }
+    bytes
+}
+
+fn encoded(message: &impl EncodeMessage) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    message.encode(ValueWriter::new(&mut bytes)).unwrap();
+    bytes
+}
+
+/// A field of a protocol buffer that has a length.
+fn field(number: u64, contents: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    MessageWriter::new(&mut ValueWriter::new(&mut bytes), None).write_bytes(number, contents.as_ref()).unwrap();
+    bytes
 }
 
 fn list<T: std::str::FromStr>(text: &str) -> Vec<T> {

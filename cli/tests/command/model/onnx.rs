@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::each;
-use super::graph::Graph;
-use crate::support::{Bench, assert_failed};
+use super::graph::{Graph, function};
+use crate::support::{Bench, assert_failed, npy_f32, zip};
 
 const BLOCK: &str = "
     input x n,8,h,w
@@ -103,6 +103,7 @@ fn a_pad_node_becomes_the_layers_padding_where_it_can() {
     for (nodes, width, mode, [before, after]) in [
         ("ints n 0,0,2,0,0,1; p = Pad x n mode=reflect; y = Conv p w", 8, "reflect", [2, 1]),
         ("ints n -2,1; ints a -1; p = Pad x n _ a mode=edge; y = Conv p w", 8, "replicate", [-2, 1]),
+        ("ints n 0,0,0,0,0,0; p = Pad x n mode=reflect; y = Conv p w pads=1,1", 8, "zeros", [1, 1]),
         ("p = Pad x pads=0,0,1,0,0,1 mode=wrap; y = Conv p w", 8, "circular", [1, 1]),
         ("ints n 0,0,2,0,0,0; floats v 0; p = Pad x n v; y = Conv p w pads=1,1", 8, "zeros", [3, 1]),
         ("ints n 0,0,2,0,0,0; floats v 1; p = Pad x n v; y = Conv p w", 10, "zeros", [0, 0]),
@@ -156,6 +157,61 @@ fn the_batch_is_not_taken_from_another_axis() {
     }
 }
 
+/// A model whose functions nest, take attributes, have a branch, and name their tensors as the graph does.
+fn with_functions() -> [Vec<u8>; 2] {
+    let graph = "input x 1,2,32\nweight w 2,2,3\nweight b 2\nints yes 1
+        c = local.Layer x w b step=4,\nr = Relu c\ny = local.Pair r w yes gap=2,\noutput y";
+    let layer = Graph::parse("c = Conv x w b strides=@step dilations=@gap pads=1,1\ny = Identity c");
+    let pair = Graph::parse("c = local.Layer x w gap=@gap\ny = If wanted");
+    let pair = pair.with_body("y", "then_branch", "r = Conv c w strides=@gap\noutput r");
+    let functions = [function("y = Layer x w b step=1,", layer), function("y = Pair x w wanted", pair)];
+    [Graph::parse(graph).bytes(), functions.concat()]
+}
+
+#[test]
+fn a_models_own_functions_are_read_as_their_bodies() {
+    let bench = Bench::emulated();
+    bench.write("m.onnx", with_functions().concat());
+    let report = bench.json("model m.onnx --dry-run");
+    assert_eq!(each(&report, "names"), json!([["c/c"], ["y/c/c"], ["y/r"]]));
+    assert_eq!(each(&report, "input"), json!([[1, 2, 32], [1, 2, 8], [1, 2, 6]]));
+    assert_eq!(each(&report, "stride"), json!([[4], [1], [2]]));
+    assert_eq!(each(&report, "dilation"), json!([[1], [2], [1]]));
+    assert_eq!(each(&report, "bias"), json!([true, false, false]));
+    assert_eq!(each(&report, "activation"), json!(["relu", null, null]));
+    assert!(!report["notes"].to_string().contains("not seen"), "{report}");
+}
+
+#[test]
+fn functions_that_never_end_are_refused() {
+    let (bench, model) = (Bench::emulated(), Graph::parse("input x 1,2,8\ny = local.F0 x").bytes());
+    bench.write("recursive.onnx", [model.clone(), function("y = F0 x", Graph::parse("y = local.F0 x"))].concat());
+    assert_failed(bench.command("model recursive.onnx"), 1, "its function local.F0 is recursive");
+
+    // Each calls the next twice. Their names are long so that the limit comes soon.
+    let doubling = (0..40).flat_map(|level| {
+        let (next, unused) = (level + 1, "u".repeat(1 << 16));
+        let body = Graph::parse(&format!("t = local.F{next} x\ny = local.F{next} t"));
+        function(&format!("y = F{level} x {unused}"), body)
+    });
+    bench.write("doubling.onnx", model.into_iter().chain(doubling).collect::<Vec<_>>());
+    assert_failed(bench.command("model doubling.onnx"), 1, "expand to more than the limit of 1.0 GiB");
+}
+
+#[test]
+fn no_damage_to_a_function_crashes_it() {
+    let (bench, mut random, mut refused) = (Bench::emulated(), fastrand::Rng::with_seed(0), 0);
+    for round in 0..100 {
+        let [model, mut functions] = with_functions();
+        *random.choice(&mut functions).unwrap() = random.u8(..);
+        bench.write("m.onnx", [model, functions].concat());
+        let output = bench.command("model m.onnx --dry-run").output().unwrap();
+        assert!(matches!(output.status.code(), Some(0 | 1)), "round {round}: {output:?}");
+        refused += usize::from(!output.status.success());
+    }
+    assert!((10..100).contains(&refused), "{refused}");
+}
+
 #[test]
 fn no_convolution_is_passed_over_in_silence() {
     let text = "input x 1,2,8\nweight w 2,2,3\na = Conv x w\nb = vendor.Conv x w\nc = local.Block x";
@@ -199,6 +255,9 @@ fn an_input_that_is_not_pinned_down_is_refused_with_the_flag_to_give() {
     let (bench, bytes) = (Bench::emulated(), Graph::parse(BLOCK).bytes());
     bench.write("m.onnx", &bytes);
     bench.write("empty.onnx", "");
+    bench.write("checkpoint.onnx", zip(&[("model/data.pkl", vec![0x80, 2])]));
+    bench.write("gzipped.onnx", b"\x1f\x8b\x08\0");
+    bench.write("array.onnx", npy_f32("1,", &[0.0]));
     bench.write("pointer.onnx", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n");
     for (flags, status, cause) in [
         ("m.onnx", 1, "input x [n, 8, h, w] has unknown sizes: give --input-shape x=SHAPE"),
@@ -206,6 +265,9 @@ fn an_input_that_is_not_pinned_down_is_refused_with_the_flag_to_give() {
         ("m.onnx --input-shape 8x4x4", 2, "has 3 axes"),
         ("m.onnx --input-shape 1x8x4x4 --input-shape x=1x8x4x4", 2, "given twice"),
         ("m.onnx --input-shape 1x3x4x4", 1, "at the Conv node a"),
+        ("checkpoint.onnx", 1, "as a PyTorch .pt file is"),
+        ("gzipped.onnx", 1, "unpack it first"),
+        ("array.onnx", 1, "tensors but no graph"),
         ("empty.onnx", 1, "the file is empty"),
         ("pointer.onnx", 1, "git lfs pull"),
     ] {
