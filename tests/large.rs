@@ -1,5 +1,5 @@
-//! Convolutions past the limits of 16-bit grids and 32-bit offsets. Some tests compare times, so these have an
-//! executable of their own, in which they take turns on the GPU.
+//! Large problems, most of them past the limits of 16-bit grids and 32-bit offsets. Some tests compare times, so these
+//! have an executable of their own, in which they take turns on the GPU.
 
 #[expect(dead_code, reason = "the suite uses the rest")]
 #[path = "suite/tensor.rs"]
@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use warpweft::reference::Expected;
-use warpweft::{Conv, Device, Element, Layout, Operand, Pass, Precision, Tier, bf16, f16};
+use warpweft::{Conv, Device, Element, Layout, Operand, Pass, Pattern, Precision, Sddmm, Tier, bf16, f16};
 
 use self::tensor::{Fill, repeated};
 
@@ -196,4 +196,44 @@ fn every_pass_keeps_its_throughput_past_two_to_the_31_elements() {
             assert!(share >= 0.8, "is another process using the GPU?");
         }
     }
+}
+
+/// An SDDMM that is 30% filled, a convolution that is the dense product of its size, and the least time in which a gather
+/// could read that product and write the entries.
+fn nearly_dense(device: &Device) -> (Sddmm, Conv, Duration) {
+    let ([batches, side, depth], mut random) = ([64, 2048, 512], fastrand::Rng::with_seed(1));
+    let entries = (0..side * side).filter(|_| random.f32() < 0.3);
+    let (rows, columns): (Vec<_>, Vec<_>) = entries.map(|index| (index / side, index % side)).unzip();
+    let pattern = Pattern::coo(&device.stream().unwrap(), [side; 2], &rows, &columns).unwrap();
+    let gathered_bytes = batches * (side * side + pattern.len()) * size_of::<f16>();
+    (
+        Sddmm::new(&pattern, depth).batches(batches),
+        Conv::new([batches, depth, side], [side, depth, 1]).layout(LAST),
+        Duration::from_secs_f64(gathered_bytes as f64 / device.peak_bandwidth()),
+    )
+}
+
+#[test]
+#[cfg(feature = "emulator")]
+fn a_nearly_dense_pattern_is_expected_to_keep_up_with_the_dense_product() {
+    let device = Device::emulated(warpweft::Arch::Sm90);
+    let (sddmm, dense, gather) = nearly_dense(&device);
+    let ours = sddmm.rank(f16::DTYPE, f16::DTYPE, &device).unwrap().best().unwrap().estimated_time();
+    let dense = dense.forward::<f16>(&device).unwrap().candidate().estimated_time();
+    assert!(ours <= dense + gather, "{ours:?}, against {dense:?} and {gather:?}");
+}
+
+#[test]
+#[ignore = "needs an otherwise idle GPU and the `cuda` feature"]
+fn a_nearly_dense_pattern_keeps_up_with_the_dense_product() {
+    let _turn = GPU.lock().unwrap_or_else(PoisonError::into_inner);
+    let device = Device::cuda(0).unwrap();
+    let (stream, (sddmm, dense, gather)) = (device.stream().unwrap(), nearly_dense(&device));
+    let (sddmm, dense) = (sddmm.plan::<f16>(&device).unwrap(), dense.forward::<f16>(&device).unwrap());
+    let noise = Fill::Noise.values::<f16>(PERIODS[0], &mut fastrand::Rng::with_seed(1));
+    let [a, b] = [(); 2].map(|()| repeated(&stream, &noise, dense.input_len()));
+    let mut result = stream.zeros(dense.output_len()).unwrap();
+    let ours = (0..4).map(|_| stream.time(|| sddmm.run(&stream, &a, &b, &mut result)).unwrap()).min().unwrap();
+    let dense = (0..4).map(|_| stream.time(|| dense.run(&stream, &a, &b, &mut result)).unwrap()).min().unwrap();
+    assert!(ours <= dense + gather, "{ours:?}, against {dense:?} and {gather:?}");
 }

@@ -60,6 +60,7 @@ fn there_is_no_step_at_4096_taps() {
         let layer =
             |taps: usize| Conv::new([10, channels, 8759 + taps], [channels, channels / groups, taps]).groups(groups);
         check(&layer(4097), 1.6, &layer(4096));
+        check(&layer(8760), 1.6 * 8760.0 / 4096.0, &layer(4096));
     }
 }
 

@@ -12,6 +12,7 @@ on_both_devices!(
     the_biases_gradient_sums_each_channel,
     all_passes_run_on_the_same_operands,
     right_results_of_extreme_operands_pass_the_check,
+    a_nan_in_a_grouped_layer_passes_the_check_and_is_written,
     a_residual_is_added_before_the_activation,
     winograd_passes_its_check_where_it_blurs_zeros,
 );
@@ -95,6 +96,16 @@ fn right_results_of_extreme_operands_pass_the_check(bench: &Bench) {
         }
     }
     assert!(!bench.result("--pass filter --input 1x1x4 --filter 1x1x3 --padding 1 --grad dy.npy").1[1].is_finite());
+}
+
+fn a_nan_in_a_grouped_layer_passes_the_check_and_is_written(bench: &Bench) {
+    let side = if bench.device.starts_with("cuda") { 56 } else { 14 };
+    let (mut ones, at) = (vec![1.0; 128 * side * side], (5 * side + 7) * side + 7);
+    ones[at] = f32::NAN;
+    bench.write("x.npy", npy_f32(&format!("1, 128, {side}, {side}"), &ones));
+    let layer = "conv --input x.npy --filter 128x4x3x3 --groups 32 --padding 1 --dtype f16 --layout nhwc";
+    bench.text(&format!("{layer} --out y.npy"));
+    assert!(bench.load::<warpweft::f16>("y.npy").1[at].is_nan());
 }
 
 fn all_passes_run_on_the_same_operands(bench: &Bench) {

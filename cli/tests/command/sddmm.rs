@@ -14,6 +14,8 @@ on_both_devices!(
     every_type_passes_its_check_on_a_graph_and_a_mask,
     no_entries_no_depth_and_no_batches_are_legal,
     tuning_is_recalled_from_its_cache,
+    processes_that_tune_at_once_end_with_one_winner,
+    tiny_operands_times_huge_ones_pass_the_check,
     the_report_has_the_planning_time_and_on_a_gpu_the_speed,
 );
 
@@ -114,6 +116,23 @@ fn the_report_has_the_planning_time_and_on_a_gpu_the_speed(bench: &Bench) {
     for part in ["3x2 * 4x2 -> 4, f32", "4 entries of 3x4", "ms to build the plan", "passed, on all 4"] {
         assert!(text.contains(part), "{text}");
     }
+}
+
+fn tiny_operands_times_huge_ones_pass_the_check(bench: &Bench) {
+    bench.write("p.mtx", square(32, |_, _| true));
+    bench.write("a.npy", npy_f32("32, 8", &[1e-36; 256]));
+    bench.write("b.npy", npy_f32("32, 8", &[1e30; 256]));
+    for flags in ["gather", "tiles", "tiles --dtype tf32", "tiles --dtype bf16"] {
+        let values = result(bench, &format!("{SMALL} --algorithm {flags}")).1;
+        assert!(values.iter().all(|value| (7.9e-6..8.1e-6).contains(value)), "{flags}: {values:?}");
+    }
+}
+
+fn processes_that_tune_at_once_end_with_one_winner(bench: &Bench) {
+    write_small(bench);
+    let tune = || bench.json(&format!("sddmm {SMALL} --tune --tuning-cache times"))["plan"]["candidates"].take();
+    let rankings = std::thread::scope(|scope| [(); 3].map(|()| scope.spawn(tune)).map(|it| it.join().unwrap()));
+    assert!(rankings[0][0]["measured_us"].is_f64() && rankings.iter().all(|it| *it == rankings[0]), "{rankings:?}");
 }
 
 fn tuning_is_recalled_from_its_cache(bench: &Bench) {
