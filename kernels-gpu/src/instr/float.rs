@@ -68,5 +68,11 @@ pub fn pack_bf16(low: f32, high: f32) -> u32 {
 pub fn round_tf32(x: f32) -> u32 {
     const HALF_ULP: u32 = 0x1000;
     const LEAST_OVERFLOWING: f32 = f32::from_bits(f32::INFINITY.to_bits() - HALF_ULP);
-    if x.abs() < LEAST_OVERFLOWING { x.to_bits() + HALF_ULP } else { x.to_bits() }
+    if abs(x) < LEAST_OVERFLOWING { x.to_bits() + HALF_ULP } else { x.to_bits() }
+}
+
+/// |x|, which ptxas folds into the instruction that reads it. LLVM would spend an `and` on a value that came as bits.
+#[inline(always)]
+fn abs(x: f32) -> f32 {
+    pure! { gpu: reg32, "abs.f32 {out}, {x};", x = in(reg32) x; emulator: x.abs() }
 }
