@@ -47,13 +47,12 @@ fn arithmetic(device: &Device) {
     }
 
     let found: Vec<[u32; 9]> = Probe::new("probe_floats", 0).reports(device, &input, THREADS);
-    for ([a, b, c], [exp2, reciprocal, exact @ ..]) in input.into_iter().zip(found) {
+    for ([a, b, c], [exp2, reciprocal, exact @ .., tf32]) in input.into_iter().zip(found) {
         let flush = |x: f32| if x.is_subnormal() { 0.0 * x } else { x };
         assert!(exp2.abs_diff(flush(f64::from(a).exp2() as f32).to_bits()) <= 2, "2 to the power {a}");
         assert!(reciprocal.abs_diff(flush(1.0 / flush(a)).to_bits()) <= 1, "the reciprocal of {a}");
 
         let [low, high]: [u32; 2] = bytemuck::cast((f64::from(a) / 3.0).mul_add(b.into(), c.into()));
-        let (truncated, rounds_away) = (a.to_bits() >> 13, a.to_bits() >> 12 & 1);
         let expected = [
             a.mul_add(b, c).to_bits(),
             low,
@@ -61,9 +60,10 @@ fn arithmetic(device: &Device) {
             f16::from_f32(a).to_f32().to_bits(),
             bytemuck::cast([a, b].map(f16::from_f32)),
             bytemuck::cast([a, b].map(bf16::from_f32)),
-            (truncated + rounds_away) << 13,
         ];
         assert_eq!(exact, expected, "given {a}, {b} and {c}");
+        let (truncated, rounds_away) = (a.to_bits() >> 13, a.to_bits() >> 12 & 1);
+        assert_eq!(tf32 >> 13, truncated + rounds_away, "the top 19 bits of {a} as TF32");
     }
 }
 
