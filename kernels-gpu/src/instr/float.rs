@@ -60,8 +60,19 @@ pub fn pack_bf16(low: f32, high: f32) -> u32 {
     }
 }
 
-/// The bits of the nearest tf32, ties away from zero (`sm_80`). Tensor cores would otherwise truncate.
+/// Bits whose top 19 are the nearest tf32, ties away from zero. Tensor cores ignore the rest, and so would truncate.
+///
+/// A finite number stays finite. `cvt.rna.tf32.f32` assembles to the same comparison and addition, but compares with
+/// infinity, and so rounds the largest numbers up to it. With `.satfinite` it would make infinities finite.
 #[inline(always)]
 pub fn round_tf32(x: f32) -> u32 {
-    pure! { gpu: reg32, "cvt.rna.tf32.f32 {out}, {x};", x = in(reg32) x; emulator: isa::round_tf32(x) }
+    const HALF_ULP: u32 = 0x1000;
+    const LEAST_OVERFLOWING: f32 = f32::from_bits(f32::INFINITY.to_bits() - HALF_ULP);
+    if abs(x) < LEAST_OVERFLOWING { x.to_bits() + HALF_ULP } else { x.to_bits() }
+}
+
+/// |x|, which ptxas folds into the instruction that reads it. LLVM would spend an `and` on a value that came as bits.
+#[inline(always)]
+fn abs(x: f32) -> f32 {
+    pure! { gpu: reg32, "abs.f32 {out}, {x};", x = in(reg32) x; emulator: x.abs() }
 }
