@@ -88,8 +88,8 @@ impl<T: Element> Gemv<T> {
                 let load = |i: usize| lines[i].strided(term as i32, p.strides[i][1]).load_if(term < p.terms);
                 factors[i as usize] = [load(0), load(1)];
             }
-            for [a, b] in factors {
-                acc = a.widen().fma(b.widen(), acc);
+            for i in 0..BATCH as usize {
+                acc = factors[i][0].widen().fma(factors[i][1].widen(), acc);
             }
             first += BATCH << p.split_bits;
         }

@@ -20,8 +20,9 @@ pub mod depthwise;
 pub mod direct;
 #[cfg(any(not(one_family), family = "conv_fma"))]
 pub mod fma;
-#[cfg(any(not(one_family), family = "conv_halo"))]
+#[cfg(any(not(one_family), family = "conv_gemv"))]
 pub mod gemv;
+#[cfg(any(not(one_family), family = "conv_halo"))]
 pub mod halo;
 #[cfg(any(not(one_family), family = "conv_hopper"))]
 pub mod hopper;
