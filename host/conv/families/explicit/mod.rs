@@ -78,7 +78,9 @@ fn search_copied(lowering: &Lowering, target: &Target, search: &mut Search) -> R
     let bytes = windows.sizes(windows.columns()).iter().fold(element_bytes, |bytes, &size| bytes * size as f64);
     let others = [gemm.filter, if windows.is_mirrored { gemm.input } else { gemm.output }]
         .map(|tensor| tensor.elements().min(tensor.span) as f64);
-    let floor_us = (2.0 * bytes + (others[0] + others[1]) * gemm.element_bytes() as f64) / target.bytes_per_us;
+    // A stride may skip all but this share of the input.
+    let met = gemm.axes.iter().map(|axis| (axis.taps as f64 / axis.stride as f64).min(1.0)).product::<f64>();
+    let floor_us = (2.0 * bytes + (others[0] + met * others[1]) * gemm.element_bytes() as f64) / target.bytes_per_us;
     if !search.wants(Cost::of_us(floor_us)) {
         return Ok(());
     }

@@ -1,7 +1,7 @@
 //! An operand as a GEMM sees it: one group's share, and the stride to the next group's.
 
 use crate::conv::problem::{CHANNEL, OUTER, Tensor, WIDTH};
-use crate::device::arch::VECTOR_BYTES;
+use crate::device::arch::{SECTOR_BYTES, VECTOR_BYTES};
 
 /// The axes of a view's pixels or taps.
 pub(in crate::conv) const SPATIAL: [usize; 3] = [WIDTH, WIDTH + 1, WIDTH + 2];
@@ -62,9 +62,11 @@ impl View {
         self.sizes.iter().product()
     }
 
-    /// The size of this many groups' elements, for the cost models.
+    /// The bytes that memory moves for this many groups' elements, with the gaps between them within a sector.
     pub fn bytes(&self, groups: u64) -> f64 {
-        (groups * self.elements() * self.element_bytes) as f64
+        let closest = self.strides.into_iter().chain([self.group_stride]).filter(|&stride| stride > 0).min();
+        let each = closest.unwrap_or(1).saturating_mul(self.element_bytes).min(SECTOR_BYTES);
+        (groups * self.elements()) as f64 * each as f64
     }
 
     /// Whether it is contiguous along `axis`, and each such row of each group starts at a multiple of [`VECTOR_BYTES`].

@@ -48,8 +48,8 @@ fn search_gemm(gemm: &Gemm, arithmetic: Arithmetic, target: &Target, search: &mu
         Some((lowering, Profile::new(lowering, &simplest, target), simplest))
     });
     let (profiled, mut tilings): (Vec<_>, _) = (profiled.collect(), search.draft());
-    // A tile that is more than half empty seldom beats a narrower one.
-    let widest = if search.is_thorough() { u64::MAX } else { 2 * gemm.columns().max(widths[0].into()) };
+    // A tile that is more than two thirds empty seldom beats a narrower one.
+    let widest = if search.is_thorough() { u64::MAX } else { 3 * gemm.columns().max(widths[0].into()) };
     let rows = rows.filter(|row| u64::from(row.spec.columns) <= widest);
     let kernels: ArrayVec<_, { 2 * ROWS.len() }> = rows
         .flat_map(|row| ping_pong_choices(&row.spec).iter().map(move |&is_ping_pong| (row, is_ping_pong)))

@@ -140,9 +140,9 @@ fn search_batches(layer: &Layer, tiles: u64, target: &Target, search: &mut Searc
 
     let mut gemms = search.nested(around, batches);
     search_implicit_gemms(&Request::new(&points, target), &mut gemms);
-    let suffices = around.bytes <= search.limit_bytes()
-        && !gemms.is_workspace_bound()
-        && !(gemms.is_empty() && search.is_thorough());
+    // Where the workspace limits the batch, a smaller one leaves the GEMM more of it.
+    let may_improve = gemms.best().is_none() && (search.is_thorough() || batches > 1);
+    let suffices = around.bytes <= search.limit_bytes() && !gemms.is_workspace_bound() && !may_improve;
     for Offer { cost, recipe: gemm } in gemms.shortlist(GEMMS, |_| ()).into_fitting() {
         let in_batches = if batches == 1 { String::new() } else { format!(" in {batches} batches of tiles") };
         let description = format!("winograd {variant}{in_batches} around {gemm}");

@@ -221,7 +221,7 @@ impl Work<'_> {
         // How long a phase is on average, against the longest, where blocks take them one by one.
         let evenness =
             f64::from(counts.k_tiles) / (f64::from(phase_tiles) * f64::from(tile_a_tiles * k_tiles_per_a_tile));
-        (first + (units - 1.0) * period) * evenness.min(1.0)
+        ((first + (units - 1.0) * period) * evenness.min(1.0)).max(first)
     }
 
     /// The time of a k-tile that copies `b_bytes` of B, while the `busy` share of the multiprocessors work.

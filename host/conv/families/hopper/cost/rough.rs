@@ -73,7 +73,8 @@ impl Profile {
         let together = in_a_row((tiles / slots).ceil() * phases, tile / phases);
         // Where tiles are few, blocks take their phases one by one, and most of those are shorter than the longest.
         let longest = tile * f64::from(counts.phase_k_tiles) / k_tiles;
-        let apart = || in_a_row((tiles * phases / slots).ceil(), longest) * (tile / phases / longest).min(1.0);
+        let apart =
+            || longest.max(in_a_row((tiles * phases / slots).ceil(), longest) * (tile / phases / longest).min(1.0));
         let whole_us = overall_us(if phases > 1.0 && tiles < slots { together.min(apart()) } else { together }, store);
 
         let partial_us = PARTIAL_COST * tiles * rows * columns * size_of::<f32>() as f64 / target.bytes_per_us;
