@@ -62,9 +62,9 @@ impl<T: Element> Forward<'_, T> {
         let [batch, entry] = problem.locate(index, matrix.row_indices.len());
         let a = problem.row_of(&self.a, batch, matrix.row_indices[entry] as usize);
         let b = problem.row_of(&self.b, batch, matrix.column_indices[entry] as usize);
-        let pairs = a.iter().zip(b).map(|(a, b)| (a.to_f64(), b.to_f64()));
+        let pairs = a.iter().zip(b).map(|(a, b)| (a.to_f64(), b.to_f64())).filter(|_| flags.alpha != 0.0);
         let value = || self.values[entry].to_f64();
-        let factor = if flags.scale_by_values { value() } else { 1.0 };
+        let factor = if flags.scale_by_values && flags.alpha != 0.0 { value() } else { 1.0 };
         let term = if flags.beta == 0.0 { 0.0 } else { flags.beta * value() };
         Expected::dot(T::DTYPE, flags.options.precision(), pairs).scaled(flags.alpha).scaled(factor).plus(term)
     }

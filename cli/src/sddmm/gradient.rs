@@ -72,7 +72,7 @@ impl<T: Element> Gradient<'_, T> {
                 let grad = self.grad.values[problem.index_of([batch, entry], [problem.batches, own.len()])];
                 (grad.to_f64(), problem.row_of(&self.other, batch, others[entry] as usize)[at].to_f64())
             });
-            Expected::dot(T::DTYPE, flags.options.precision(), pairs).scaled(flags.alpha)
+            Expected::dot(T::DTYPE, flags.options.precision(), pairs.filter(|_| flags.alpha != 0.0)).scaled(flags.alpha)
         };
         (reference, LOCATING + FETCHING * own.len() / rows.max(1))
     }

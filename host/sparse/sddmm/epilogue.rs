@@ -23,7 +23,7 @@ impl<'a, V> SddmmEpilogue<'a, V> {
         Self { alpha: 1.0, beta: 0.0, factors: None }
     }
 
-    /// Scales every product.
+    /// Scales every product. If `alpha` is 0, neither A, B nor the factors are read.
     pub fn alpha(self, alpha: f64) -> Self {
         Self { alpha, ..self }
     }
@@ -54,7 +54,7 @@ pub struct SddmmOperands {
     pub workspace: u64,
     /// A factor for each product, laid out as the values, or 0 for none. They may be the values themselves.
     pub factors: u64,
-    /// The factor of every product.
+    /// The factor of every product. If it is 0, neither A, B nor the factors are read.
     pub alpha: f64,
     /// The factor of the old values, which are read only if it is not 0.
     pub beta: f64,

@@ -1,10 +1,12 @@
 //! A planned SDDMM: its tables on the device, and its runs.
 
+use std::borrow::Cow;
 use std::iter;
 use std::marker::PhantomData;
 
 use warpweft_kernels::gemm::epilogue::sample::Tiles;
 use warpweft_kernels::gemm::epilogue::values::Results;
+use warpweft_kernels::ops::sparse::dense::Dense;
 use warpweft_kernels::ops::sparse::sddmm_gather::QUAD;
 
 use super::families::bitmaps::Bitmaps;
@@ -122,7 +124,7 @@ impl<T: Element, V: Element> SddmmPlan<T, V> {
         let (a, b) = (for_a.read(a.into(), stream)?, for_b.read(b.into(), stream)?);
         let factors = factors.map_or(Ok(0), |factors| for_factors.read(factors, stream))?;
         let values = for_values.write(values.into(), stream)?;
-        self.work.tables.read_on(stream)?;
+        self.work_for(alpha).tables.read_on(stream)?;
         // SAFETY: the operands are long enough and the borrows keep the values apart from the others. Each buffer knows
         // of this stream, so conflicting uses and its release come after the run.
         with_workspace(stream, self.workspace_bytes(), |workspace| unsafe {
@@ -149,24 +151,34 @@ impl<T, V> SddmmPlan<T, V> {
         if self.values_len() == 0 {
             return Ok(());
         }
-        let &SddmmOperands { a, b, values, workspace, factors, .. } = operands;
+        let &SddmmOperands { a, b, values, workspace, factors, alpha, .. } = operands;
         let [for_a, for_b, for_values, for_factors] = self.expectations();
         let expected = [for_a, for_b, for_values, for_factors.only_if(factors != 0)];
         let addresses = [a, b, values, factors];
         let given = checked_regions(expected, addresses, Some("factors"), (workspace, self.workspace_bytes()))?;
-        let regions: Vec<_> = given.into_iter().chain(self.work.tables.regions()).collect();
+        let work = self.work_for(alpha);
+        let regions: Vec<_> = given.into_iter().chain(work.tables.regions()).collect();
         let queue = &Queue::new(self.device().backend(), stream, &regions)?;
         let (Recipe { operands: repacked, tiled, gather, .. }, results) = (&self.choice.recipe, self.results(operands));
 
         // SAFETY: the caller's contract, and the alignments were just checked. The tables come from the validated
         // pattern, and give each entry to one of the two kernels.
         unsafe {
-            let dense = repacked.enqueue(queue, [a, b], workspace)?;
-            if let Some((tiled, tiles)) = tiled.zip(self.work.tiles) {
+            let (gather, dense) = if alpha == 0.0 {
+                (gather.without_depth(), [Dense::zeroed(); 2])
+            } else {
+                (*gather, repacked.enqueue(queue, [a, b], workspace)?)
+            };
+            if let Some((tiled, tiles)) = tiled.zip(work.tiles) {
                 tiled.kernel.enqueue(queue, tiles, dense, results)?;
             }
-            self.work.list.map_or(Ok(()), |list| gather.enqueue(queue, list, dense, results))
+            work.list.map_or(Ok(()), |list| gather.enqueue(queue, list, dense, results))
         }
+    }
+
+    /// With α = 0 no product is computed, as it might be NaN: the gather kernel only scales the old value of each entry.
+    fn work_for(&self, alpha: f64) -> Cow<'_, Work> {
+        if alpha == 0.0 { Cow::Owned(Work::gathered(&self.choice.planner.problem)) } else { Cow::Borrowed(&self.work) }
     }
 
     /// What A, B, the values and the factors must be.
@@ -177,7 +189,7 @@ impl<T, V> SddmmPlan<T, V> {
 
     fn results(&self, &SddmmOperands { values, factors, alpha, beta, .. }: &SddmmOperands) -> Results {
         let problem = &self.choice.planner.problem;
-        let values = problem.values.at(values);
+        let (values, factors) = (problem.values.at(values), if alpha == 0.0 { 0 } else { factors });
         let is_plain = factors == 0 && beta == 0.0 && values.wide == 0;
         let stride_bytes = u32::try_from(values.entry_stride * problem.values.expected.size);
         Results {
@@ -232,7 +244,8 @@ impl Tunable for Problem {
             None if recipe.gathered == 0 => Work::default(),
             None => Work::gathered(&planner.problem),
         };
-        planner.device.backend().load(&recipe.kernels())?;
+        // Any plan's run may have α = 0, and so need the gather kernel.
+        planner.device.backend().load(&[recipe.kernels(), vec![recipe.gather.entry]].concat())?;
         Ok(SddmmPlan { choice, work, dtypes: planner.problem.values.dtypes, types: PhantomData })
     }
 

@@ -49,7 +49,7 @@ pub struct SpmmOperands {
     pub output: u64,
     /// Scratch memory of the plan's [`workspace_bytes`](SpmmPlan::workspace_bytes), aligned to 16. It may hold garbage.
     pub workspace: u64,
-    /// The factor of the product.
+    /// The factor of the product, which is ignored if it is 0.
     pub alpha: f64,
     /// The factor of the old output, which is read only if it is not 0.
     pub beta: f64,
@@ -128,7 +128,8 @@ impl<T: Element, V: Element> SpmmPlan<T, V> {
         self.run_scaled(stream, values, dense, output, [1.0, 0.0])
     }
 
-    /// Enqueues `output = α · sparse · dense + β · output`, given `[α, β]`. If β is 0 the output is not read.
+    /// Enqueues `output = α · sparse · dense + β · output`, given `[α, β]`. If α is 0 the product is ignored,
+    /// and if β is 0 the output is not read.
     ///
     /// # Errors
     ///

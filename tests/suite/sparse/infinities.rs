@@ -1,11 +1,11 @@
-//! Every way of multiplying f32 treats infinities and NaN as plain f32 does.
+//! Every way of multiplying f32 treats infinities and NaN as plain f32 does, and a factor of 0 keeps them out.
 
-use warpweft::{DType, Device, Sddmm};
+use warpweft::{DType, Device, Sddmm, SddmmEpilogue, Spmm, f16};
 
 use super::case::Positions;
 use crate::testing::on_both_back_ends;
 
-on_both_back_ends!(an_infinite_operand_gives_an_infinite_result);
+on_both_back_ends!(an_infinite_operand_gives_an_infinite_result, an_alpha_of_zero_ignores_the_product);
 
 fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
     const DEPTH: usize = 40;
@@ -33,5 +33,35 @@ fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
                 "{candidate}: {value}, not {expected}"
             );
         }
+    }
+}
+
+fn an_alpha_of_zero_ignores_the_product(device: &Device) {
+    let (stream, positions) = (device.stream().unwrap(), Positions::of([66, 70], |row, column| row != column));
+    let (pattern, nan) = (positions.upload(device), stream.upload(&[f16::NAN; 2 * 66 * 70]).unwrap());
+    let check = |name: String, len: usize, run: &dyn Fn(&mut warpweft::Buffer<f16>, f64)| {
+        for (beta, old, expected) in [(0.0, f16::NAN, 0.0), (-2.0, f16::ONE, -2.0)] {
+            let mut results = stream.upload(&vec![old; len]).unwrap();
+            run(&mut results, beta);
+            let results = stream.download(&results).unwrap();
+            assert!(results.iter().all(|result| result.to_f32() == expected), "{name} with β = {beta}");
+        }
+    };
+
+    // Some candidates for a depth of 9 copy the operands.
+    let ranking = Sddmm::new(&pattern, 9).batches(2).rank(DType::F16, DType::F16, device).unwrap();
+    assert!(ranking.candidates().iter().any(|candidate| candidate.algorithm() == warpweft::Algorithm::Tiles));
+    for candidate in ranking.candidates() {
+        let plan = candidate.plan().unwrap().typed::<f16>().unwrap();
+        check(plan.to_string(), plan.values_len(), &|values, beta| {
+            let epilogue = SddmmEpilogue::new().alpha(0.0).accumulate(beta).factors(&nan);
+            plan.run_fused(&stream, &nan, &nan, values, epilogue).unwrap();
+        });
+    }
+    for candidate in Spmm::new(&pattern, 8).batches(2).rank(DType::F16, DType::F16, device).unwrap().candidates() {
+        let plan = candidate.plan().unwrap().typed::<f16>().unwrap();
+        check(plan.to_string(), plan.output_len(), &|output, beta| {
+            plan.run_scaled(&stream, &nan, &nan, output, [0.0, beta]).unwrap();
+        });
     }
 }

@@ -70,6 +70,11 @@ impl Gather {
         (least_bits..=gather.subwarp_bits).rev().map(move |subwarp_bits| Self { subwarp_bits, ..gather })
     }
 
+    /// The same kernel on rows of no elements: it reads neither operand, and every product is zero.
+    pub fn without_depth(self) -> Self {
+        Self { vectors: 0, subwarp_bits: 0, ..self }
+    }
+
     /// The time that one more entry adds to a long list, in microseconds.
     pub fn us_per_entry(&self) -> f64 {
         let lanes = f64::from(1 << self.subwarp_bits);

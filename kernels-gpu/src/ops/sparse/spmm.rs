@@ -178,7 +178,8 @@ impl<T: Element, const N: usize> Multiply<T, N> {
     unsafe fn sum(p: &Params, item: &Item) -> [T::Acc; N] {
         let Segment { start, end, .. } = item.segment;
         let mut acc = [T::Acc::ZERO; N];
-        if start == end {
+        // With α = 0 the product is left out, as it might be NaN.
+        if start == end || T::Acc::from_scalar(p.alpha) == T::Acc::ZERO {
             return acc;
         }
         // Past the end the last entry is loaded again, and not used.
