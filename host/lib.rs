@@ -70,6 +70,10 @@ pub use self::planner::{candidate::Candidate, ranking::Ranking};
 pub use self::problem::constraints::{Algorithm, DEFAULT_WORKSPACE_LIMIT};
 pub use self::problem::element::{Element, Precision, Untyped};
 pub use self::sparse::{
+    Attention, AttentionCandidate, AttentionExtras, AttentionOperand, AttentionOperands, AttentionPass, AttentionPlan,
+    Softmax, SoftmaxOperands, SoftmaxPlan,
+};
+pub use self::sparse::{
     Index, Indices, Pattern, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan, Spmm, SpmmCandidate,
     SpmmOperands, SpmmPlan, Storage,
 };
@@ -77,6 +81,7 @@ pub use self::sparse::{
 /// Runs the examples of the README and the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/attention.md")]
 #[doc = include_str!("../docs/causal.md")]
 #[doc = include_str!("../docs/convolution.md")]
 #[doc = include_str!("../docs/memory.md")]

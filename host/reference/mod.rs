@@ -10,9 +10,11 @@
 //! # Ok::<(), warpweft::Error>(())
 //! ```
 
+mod attention;
 mod causal;
 mod conv;
 
+pub use self::attention::{SparseAttention, softmax, softmax_gradient};
 pub use self::causal::CausalConvolution;
 pub use self::conv::Convolution;
 use crate::prelude::{MAX_CHAIN_TERMS, sum_type};

@@ -18,6 +18,7 @@ use crate::{
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
 on_both_back_ends!(causal);
+on_both_back_ends!(attention);
 
 thread_local! {
     static LAUNCHED: RefCell<BTreeSet<&'static str>> = RefCell::default();
@@ -217,4 +218,35 @@ fn sparse(device: &Device) {
         }
     }
     require_launched(&["import", "sddmm_gather", "sddmm_hopper", "sddmm_tiles", "spmm"]);
+}
+
+fn attention(device: &Device) {
+    use crate::{Attention, AttentionExtras, Softmax};
+
+    fn run<T: Element>(pattern: &Pattern, device: &Device) {
+        let (stream, entries) = (&device.stream().unwrap(), 2 * pattern.len());
+        let ([bias, mut of_bias], seed) =
+            ([entries; 2].map(|len| noise::<T>(stream, len)), stream.upload(&[1]).unwrap());
+        Softmax::new(pattern).batches(2).plan::<T>(device).unwrap().run(stream, &bias, &mut of_bias).unwrap();
+        for depth in [5, 24, 136].into_iter().filter(|_| T::DTYPE != DType::F64) {
+            let attention = Attention::new(pattern, depth).heads(2).dropout(0.5);
+            let [x, mut y, mut dq, mut dk, mut dv] = [2 * 70 * depth; 5].map(|len| noise::<T>(stream, len));
+            let [mut weights, mut log_sum_exp] = [entries, 2 * 70].map(|len| noise::<f32>(stream, len));
+            let extras = || AttentionExtras::new().bias(&bias).seed(&seed);
+            let (forward, backward) =
+                (attention.forward::<T>(device).unwrap(), attention.backward::<T>(device).unwrap());
+            forward.run(stream, [&x; 3], &mut y, extras().weights(&mut weights).log_sum_exp(&mut log_sum_exp)).unwrap();
+            let (gradients, extras) = ([&mut dq, &mut dk, &mut dv], extras().bias_gradient(&mut of_bias));
+            backward.run_backward(stream, [&x; 3], (&y, &log_sum_exp), &x, gradients, extras).unwrap();
+        }
+        stream.synchronize().unwrap();
+    }
+
+    // A star, whose hub's row and column are long enough to be cut.
+    let (rows, columns): (Vec<_>, Vec<_>) = (0..70).flat_map(|node| [(0, node), (node, 0)]).unzip();
+    let pattern = Pattern::coo(&device.stream().unwrap(), [70; 2], &rows, &columns).unwrap();
+    for dtype in [DType::Bf16, DType::F16, DType::F32, DType::F64] {
+        with_element!(dtype, T => run::<T>(&pattern, device));
+    }
+    require_launched(&["attention", "softmax"]);
 }

@@ -60,6 +60,11 @@ pub fn exp2_approx(x: f32) -> f32 {
     flushed(x.exp2())
 }
 
+/// `lg2.approx.ftz.f32`. The last bits may differ from the hardware's.
+pub fn log2_approx(x: f32) -> f32 {
+    flushed(x).log2()
+}
+
 /// `rcp.approx.ftz.f32`. The last bit may differ from the hardware's.
 pub fn reciprocal_approx(x: f32) -> f32 {
     flushed(flushed(x).recip())

@@ -1,4 +1,5 @@
-//! What the kernel families of both sparse products share.
+//! What the kernel families of the sparse operations share.
 
-pub(super) mod grouping;
+pub(super) mod balance;
 pub(super) mod repack;
+pub(super) mod row_sums;

@@ -1,7 +1,10 @@
-//! What both sparse products are stated in: a pattern, and how the operands lie in memory.
+//! What the sparse operations are stated in: a pattern and its analyses, and how the operands lie in memory.
 
+pub(super) mod grouping;
 pub(super) mod indices;
 pub(super) mod pattern;
+pub(super) mod rows;
 pub(super) mod scratch;
+pub(super) mod segments;
 pub(super) mod storage;
 pub(super) mod tables;

@@ -5,6 +5,7 @@ use warpweft_kernels::table::import::ROWS;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::indices::DeviceIndices;
+use super::rows::{Analyses, Rows};
 use super::tables::Table;
 use crate::Indices;
 use crate::prelude::*;
@@ -37,6 +38,8 @@ pub struct Pattern {
     len: usize,
     /// Each entry's row, and its column. Both are filled up with zeros to a multiple of four.
     pub(crate) lists: [Table; 2],
+    /// By whether they are the transpose's.
+    pub(super) rows: Arc<Analyses<bool, Rows>>,
 }
 
 /// A pattern's entries, on the host.
@@ -194,7 +197,7 @@ impl Source {
         let len = findings.count as usize * block[0] * block[1];
         let table = |name, list| trimmed(list, len, stream).map(|list| Table { name, buffer: Arc::new(list) });
         let lists = [table("pattern's rows", listed_rows)?, table("pattern's columns", listed_columns)?];
-        Ok(Pattern { device: stream.device().clone(), shape, len, lists })
+        Ok(Pattern { device: stream.device().clone(), shape, len, lists, rows: Arc::default() })
     }
 
     /// The rows and columns of blocks.

@@ -135,12 +135,29 @@ pub(crate) struct ValueArray {
 impl ValueArray {
     /// `sizes` are batches and entries, and `dtypes` those of the dense operands and of the values.
     pub fn new(sizes: [usize; 2], strides: Option<[usize; 2]>, dtypes: [DType; 2], writable: bool) -> Result<Self> {
-        let ([operands, dtype], name) = (dtypes, "array of values");
+        Self::require_types(["values are", "they"], dtypes)?;
+        Self::named("array of values", sizes, strides, dtypes, writable)
+    }
+
+    /// Checks that kernels on dense operands of the first type take values of the second.
+    pub fn require_types([subject, pronoun]: [&str; 2], [operands, dtype]: [DType; 2]) -> Result<()> {
         require!(
             dtype == operands || (operands.size() == 2 && dtype == DType::F32),
-            "the values are {dtype}, but with {operands} operands they must be {operands}{}",
+            "the {subject} {dtype}, but with {operands} operands {pronoun} must be {operands}{}",
             if operands.size() == 2 { " or f32" } else { "" }
         );
+        Ok(())
+    }
+
+    /// As [`Self::new`], for an array with another `name`, whose types have been checked.
+    pub fn named(
+        name: &'static str,
+        sizes: [usize; 2],
+        strides: Option<[usize; 2]>,
+        dtypes: [DType; 2],
+        writable: bool,
+    ) -> Result<Self> {
+        let dtype = dtypes[1];
         let (_, strides, elements) = validate(name, sizes, strides.unwrap_or([sizes[1], 1]), dtype, writable)?;
         let expected = Expectation { writable, ..Expectation::new(name, dtype, elements, dtype.size() as u64) };
         Ok(Self { dtypes, strides, expected })
@@ -156,6 +173,12 @@ impl ValueArray {
         let wide = (self.dtypes[0] != self.dtypes[1]).into();
         Values { data: Global::new(address), batch_stride, entry_stride, wide }
     }
+}
+
+/// A number of heads or batches, which kernels count in 32 bits.
+pub(crate) fn head_count(name: &str, count: usize) -> Result<u32> {
+    require!(count <= Divisor::MAX as usize, "there are {count} {name}, but there may be at most {}", Divisor::MAX);
+    Ok(count as u32)
 }
 
 /// The sizes, the strides with 0 for those that are never used, and the span.

@@ -10,20 +10,36 @@ pub(crate) struct Table {
     pub buffer: Arc<Buffer<u32>>,
 }
 
+impl Table {
+    pub fn upload<S: Pod>(stream: &Stream, name: &'static str, values: &[S]) -> Result<Self> {
+        Ok(Self { name, buffer: Arc::new(stream.upload(bytemuck::cast_slice(values))?) })
+    }
+
+    /// Its length, as an array of `S`.
+    pub fn count<S>(&self) -> u64 {
+        (self.buffer.bytes() / size_of::<S>()) as u64
+    }
+}
+
 /// The tables that a plan's launches read.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tables(Vec<Table>);
 
 impl Tables {
+    /// Keeps a table alive, and returns it.
+    pub fn keep<'a>(&mut self, table: &'a Table) -> &'a Table {
+        self.0.push(table.clone());
+        table
+    }
+
     /// Keeps a table alive, and returns its address.
     pub fn share<T: Pod>(&mut self, table: &Table) -> Global<T> {
-        self.0.push(table.clone());
-        Global::new(table.buffer.address())
+        Global::new(self.keep(table).buffer.address())
     }
 
     /// Makes a table, and returns its address, which is null if it is empty.
     pub fn upload<S: Pod, T: Pod>(&mut self, stream: &Stream, name: &'static str, values: &[S]) -> Result<Global<T>> {
-        Ok(self.share(&Table { name, buffer: Arc::new(stream.upload(bytemuck::cast_slice(values))?) }))
+        Ok(self.share(&Table::upload(stream, name, values)?))
     }
 
     /// Makes the tables' release wait for the work that `stream` is about to get.

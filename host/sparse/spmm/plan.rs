@@ -3,10 +3,8 @@
 use std::marker::PhantomData;
 
 use warpweft_kernels::ops::sparse::spmm::Params;
-use warpweft_kernels::table::spmm::ROWS;
 
-use super::families::segments::{Segments, in_rounds};
-use super::families::{Rows, Split, row_elements};
+use super::families::Split;
 use super::problem::Problem;
 use crate::plan::with_workspace;
 use crate::planner::Planner;
@@ -14,8 +12,11 @@ use crate::planner::candidate::Choice;
 use crate::planner::stopwatch::Tunable;
 use crate::prelude::*;
 use crate::problem::expectation::checked_regions;
+use crate::sparse::families::row_sums::RowSums;
 use crate::sparse::plan::impl_sparse_plan;
-use crate::sparse::problem::tables::Tables;
+use crate::sparse::problem::rows::{Cut, Rows};
+use crate::sparse::problem::segments::in_rounds;
+use crate::sparse::problem::tables::{Table, Tables};
 use crate::{Element, Spmm, SpmmCandidate, Untyped, View, ViewMut};
 
 /// A sparse-times-dense product with its kernels chosen and loaded, for dense operands of `T` and values of `V`.
@@ -33,8 +34,9 @@ pub struct SpmmPlan<T, V = T> {
 #[derive(Clone, Debug, Default)]
 struct Work {
     tables: Tables,
-    /// Each with all its parameters but the operands.
-    launches: Vec<(&'static Entry, Params)>,
+    /// Other plans on the pattern find it for as long as one holds it.
+    cut: Option<Arc<Cut>>,
+    launches: Vec<RowSums>,
 }
 
 /// The device addresses and factors of one run, for [`SpmmPlan::run_raw`].
@@ -64,40 +66,24 @@ impl SpmmOperands {
 
 impl Work {
     fn new(Choice { planner, recipe, .. }: &Choice<Problem>, rows: &Rows) -> Result<Self> {
-        let (problem, stream, mut work) = (&*planner.problem, planner.device.stream()?, Self::default());
-        let (&Problem { dtype, output, .. }, vector) = (problem, recipe.dense.elements_a_load());
-        let ([batches, _, depth], starts) = (output.sizes, &rows.grouping.starts);
-        let sources = match &rows.sources {
-            None => work.tables.share(&problem.pattern.lists[usize::from(!problem.transposed)]),
-            Some(sources) => work.tables.upload(&stream, "sources", sources)?,
+        let (Problem { dtype, output, .. }, mut work) = (&*planner.problem, Self::default());
+        let (sources, positions) = (work.tables.share(&rows.sources), work.tables.share(&rows.positions));
+        let multiply = |segments: &Table| {
+            let sums = RowSums::of_entries(segments, output, *dtype, recipe.dense.elements_a_load())?;
+            Ok::<_, Error>(RowSums { params: Params { sources, positions, ..sums.params }, ..sums })
         };
-        let positions = work.tables.upload(&stream, "positions", rows.grouping.order.as_deref().unwrap_or_default())?;
-        let launches = match recipe.split {
+        match recipe.split {
             Split::Partials { longest, .. } => {
-                let Segments { segments, cut_rows } = Segments::new(starts, longest)?;
-                vec![(segments, vector, false), (cut_rows, 1, true)]
+                let cut = work.cut.insert(rows.cut(longest)?);
+                work.launches.push(multiply(work.tables.keep(&cut.segments))?);
+                work.launches.push(RowSums::of_partials(work.tables.keep(&cut.cut_rows), output, *dtype)?);
             }
             Split::Rounds { longest } => {
-                in_rounds(starts, longest)?.into_iter().map(|it| (it, vector, false)).collect()
+                let stream = planner.device.stream()?;
+                for round in in_rounds(&rows.starts, longest)? {
+                    work.launches.push(multiply(work.tables.keep(&Table::upload(&stream, "segments", &round)?))?);
+                }
             }
-        };
-        for (segments, vector, adds_partials) in launches.iter().filter(|(segments, ..)| !segments.is_empty()) {
-            let entry = entry_for(ROWS, |spec| {
-                spec.vector.dtype == dtype
-                    && u64::from(spec.vector.elements) == *vector
-                    && spec.adds_partials == *adds_partials
-            });
-            let params = Params {
-                segments: work.tables.upload(&stream, "segments", segments)?,
-                sources,
-                positions,
-                vectors: WideDivisor::new(depth / vector),
-                batches: WideDivisor::new(batches),
-                items: row_elements(problem, segments.len() as u64)? / vector,
-                stores_vectors: output.is_in_vectors().into(),
-                ..Params::zeroed()
-            };
-            work.launches.push((entry, params));
         }
         Ok(work)
     }
@@ -182,7 +168,7 @@ impl<T, V> SpmmPlan<T, V> {
 
         // SAFETY: the caller's contract, and the alignments were just checked.
         let [dense] = unsafe { recipe.dense.enqueue(queue, [operands.dense], operands.workspace) }?;
-        work.launches.iter().enumerate().try_for_each(|(index, &(entry, params))| {
+        work.launches.iter().enumerate().try_for_each(|(index, sums)| {
             let beta = if matches!(recipe.split, Split::Rounds { .. }) && index > 0 { 1.0 } else { operands.beta };
             let params = Params {
                 values: values.at(operands.values),
@@ -192,10 +178,10 @@ impl<T, V> SpmmPlan<T, V> {
                 alpha: Scalar::new(operands.alpha, *dtype),
                 beta: Scalar::new(beta, *dtype),
                 accumulates: (beta != 0.0).into(),
-                ..params
+                ..sums.params
             };
             // SAFETY: as above. The tables come from the validated pattern.
-            unsafe { queue.launch(entry, Grid::capped(params.items.div_ceil(entry.threads.into())), &params) }
+            unsafe { sums.enqueue(queue, &params) }
         })
     }
 
@@ -225,7 +211,7 @@ impl<T, V> SpmmPlan<T, V> {
             .repack
             .kernel()
             .into_iter()
-            .chain(self.work.launches.iter().map(|&(entry, _)| entry))
+            .chain(self.work.launches.iter().filter_map(RowSums::kernel))
             .collect()
     }
 }
@@ -256,9 +242,9 @@ impl Tunable for Problem {
     }
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan> {
-        let mut choice = choice.clone();
-        let work = choice.recipe.rows.take().map_or(Ok(Work::default()), |rows| Work::new(&choice, &rows))?;
-        let plan = SpmmPlan { dtypes: choice.planner.problem.values.dtypes, choice, work, types: PhantomData };
+        let work = choice.recipe.rows.as_ref().map_or(Ok(Work::default()), |rows| Work::new(choice, rows))?;
+        let plan =
+            SpmmPlan { dtypes: choice.planner.problem.values.dtypes, choice: choice.clone(), work, types: PhantomData };
         plan.device().backend().load(&plan.kernels()).map(|()| plan)
     }
 

@@ -46,10 +46,13 @@ fn arithmetic(device: &Device) {
         operands[0] = edge;
     }
 
-    let found: Vec<[u32; 9]> = Probe::new("probe_floats", 0).reports(device, &input, THREADS);
-    for ([a, b, c], [exp2, reciprocal, exact @ ..]) in input.into_iter().zip(found) {
+    let found: Vec<[u32; 10]> = Probe::new("probe_floats", 0).reports(device, &input, THREADS);
+    for ([a, b, c], [exp2, log2, reciprocal, exact @ ..]) in input.into_iter().zip(found) {
         let flush = |x: f32| if x.is_subnormal() { 0.0 * x } else { x };
         assert!(exp2.abs_diff(flush(f64::from(a).exp2() as f32).to_bits()) <= 2, "2 to the power {a}");
+        let (log2, right) = (f64::from(f32::from_bits(log2)), f64::from(flush(a).abs()).log2());
+        let is_near = right.is_finite() && (log2 - right).abs() <= right.abs().max(1.0) / f64::from(1 << 22);
+        assert!(log2 == right || is_near, "the logarithm of {a}");
         assert!(reciprocal.abs_diff(flush(1.0 / flush(a)).to_bits()) <= 1, "the reciprocal of {a}");
 
         let [low, high]: [u32; 2] = bytemuck::cast((f64::from(a) / 3.0).mul_add(b.into(), c.into()));

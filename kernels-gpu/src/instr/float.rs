@@ -24,6 +24,12 @@ pub fn exp2_approx(x: f32) -> f32 {
     pure! { gpu: reg32, "ex2.approx.ftz.f32 {out}, {x};", x = in(reg32) x; emulator: isa::exp2_approx(x) }
 }
 
+/// log₂ x, within 2⁻²² times the greater of 1 and its magnitude. Subnormal inputs are zero.
+#[inline(always)]
+pub fn log2_approx(x: f32) -> f32 {
+    pure! { gpu: reg32, "lg2.approx.ftz.f32 {out}, {x};", x = in(reg32) x; emulator: isa::log2_approx(x) }
+}
+
 /// 1 / x, within one unit in the last place. Subnormal inputs and results are zero.
 #[inline(always)]
 pub fn reciprocal_approx(x: f32) -> f32 {

@@ -103,6 +103,7 @@ macro_rules! families {
 }
 
 families! {
+    attention = "attention",
     block_diagonal = "block_diagonal",
     channel_sum = "channel_sum",
     col2im = "col2im",
@@ -122,6 +123,7 @@ families! {
     sddmm_gather = "sddmm_gather",
     sddmm_hopper = "sddmm_hopper",
     sddmm_tiles = "sddmm_tiles",
+    softmax = "softmax",
     spmm = "spmm",
     split_k_reduce = "split_k_reduce",
     unpad = "unpad",

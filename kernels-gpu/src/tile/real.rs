@@ -20,6 +20,8 @@ pub trait Real:
     fn from_scalar(scalar: Scalar) -> Self;
     /// `self * factor + addend`, rounded once.
     fn fma(self, factor: Self, addend: Self) -> Self;
+    /// The greater of the two, or the other if one is NaN.
+    fn greater(self, other: Self) -> Self;
     /// `1 / self`, within one unit in the last place. A subnormal result may be zero.
     fn reciprocal(self) -> Self;
     /// e to the power of `self`, which must not be positive. A subnormal result may be zero.
@@ -75,6 +77,10 @@ impl Real for f32 {
         float::fma_f32(self, factor, addend)
     }
 
+    fn greater(self, other: Self) -> Self {
+        self.max(other)
+    }
+
     fn reciprocal(self) -> Self {
         float::reciprocal_approx(self)
     }
@@ -97,6 +103,10 @@ impl Real for f64 {
 
     fn fma(self, factor: Self, addend: Self) -> Self {
         float::fma_f64(self, factor, addend)
+    }
+
+    fn greater(self, other: Self) -> Self {
+        self.max(other)
     }
 
     fn reciprocal(self) -> Self {

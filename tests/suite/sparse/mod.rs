@@ -1,5 +1,6 @@
-//! SDDMM and the sparse-times-dense product.
+//! SDDMM, the sparse-times-dense product, softmax and attention.
 
+mod attention;
 mod case;
 mod corners;
 mod gradients;
@@ -8,4 +9,5 @@ mod large;
 mod limits;
 mod patterns;
 mod products;
+mod softmax;
 mod tuning;

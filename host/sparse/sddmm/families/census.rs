@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::prelude::*;
-use crate::sparse::families::grouping::Grouping;
+use crate::sparse::problem::grouping::Grouping;
 use crate::sparse::problem::pattern::Entries;
 use crate::sparse::problem::scratch;
 

@@ -35,6 +35,47 @@ impl Values {
         }
     }
 
+    /// Reads the values at the first `count` of some `positions` in a batch, all in flight together. The others are zero.
+    ///
+    /// # Safety
+    ///
+    /// The operands hold `T`, those values exist, and no other thread is writing them.
+    pub unsafe fn load_each<T: Element, const N: usize>(
+        &self,
+        batch: u32,
+        positions: [u32; N],
+        count: u32,
+    ) -> [T::Acc; N] {
+        let index = |i: usize| self.index(batch.into(), positions[i]);
+        if self.is_wide::<T>() {
+            array::from_fn(|i| self.data.cast::<T::Acc>().offset(index(i)).load_if((i as u32) < count))
+        } else {
+            array::from_fn(|i| self.data.cast::<T>().offset(index(i)).load_if((i as u32) < count).widen())
+        }
+    }
+
+    /// Writes the values at the first `count` of some `positions` in a batch.
+    ///
+    /// # Safety
+    ///
+    /// The operands hold `T`, those values exist, and no other thread is accessing them.
+    pub unsafe fn store_each<T: Element, const N: usize>(
+        &self,
+        batch: u32,
+        positions: [u32; N],
+        count: u32,
+        values: [T::Acc; N],
+    ) {
+        for i in 0..N {
+            let index = self.index(batch.into(), positions[i]);
+            if self.is_wide::<T>() {
+                self.data.cast::<T::Acc>().offset(index).store_if((i as u32) < count, values[i]);
+            } else {
+                self.data.cast::<T>().offset(index).store_if((i as u32) < count, T::narrow(values[i]));
+            }
+        }
+    }
+
     fn is_wide<T: Element>(&self) -> bool {
         size_of::<T>() == size_of::<T::Acc>() || self.wide != 0
     }

@@ -72,6 +72,7 @@ impl Kernel for Floats {
         let wide = float::fma_f64(f64::from(a) / 3.0, b.into(), c.into()).to_bits();
         p.report([
             float::exp2_approx(a).to_bits(),
+            float::log2_approx(a.abs()).to_bits(),
             float::reciprocal_approx(a).to_bits(),
             float::fma_f32(a, b, c).to_bits(),
             wide as u32,

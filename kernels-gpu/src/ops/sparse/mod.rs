@@ -1,7 +1,11 @@
-//! SDDMM and SpMM: the dense operands that their families share, and the families.
+//! SDDMM, SpMM, softmax and attention: what their families share, and the families.
 
 pub mod dense;
+pub mod normalizer;
+pub mod segments;
 
+#[cfg(any(not(one_family), family = "attention"))]
+pub mod attention;
 #[cfg(any(not(one_family), family = "import"))]
 pub mod import;
 #[cfg(any(not(one_family), family = "sddmm_gather"))]
@@ -10,5 +14,7 @@ pub mod sddmm_gather;
 pub mod sddmm_hopper;
 #[cfg(any(not(one_family), family = "sddmm_tiles"))]
 pub mod sddmm_tiles;
+#[cfg(any(not(one_family), family = "softmax"))]
+pub mod softmax;
 #[cfg(any(not(one_family), family = "spmm"))]
 pub mod spmm;

@@ -1,33 +1,13 @@
 //! SpMM on any GPU: `output = α sparse · dense + β output`.
 //!
-//! The host cuts long rows into *segments*, and sorts all segments by length, so that a warp's threads finish together.
-//! A thread accumulates one vector of `N` elements over one segment, in the order of its entries. A row of several
-//! segments is split-K: it leaves partials, which a second launch adds in order. So the result is deterministic, and no
-//! row holds the others up.
+//! A thread accumulates one vector of `N` elements over one [segment](super::segments), in the order of its entries. A
+//! row of several segments is split-K: it leaves partials, which a second launch adds in order.
 
 use crate::gemm::epilogue::values::Values;
 use crate::gemm::split_k::reduce::Splits;
 use crate::ops::sparse::dense::{Dense, VectorSpec};
+use crate::ops::sparse::segments::Segment;
 use crate::prelude::*;
-
-/// Part or all of a row's terms.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Segment {
-    /// The row of the output.
-    pub row: u32,
-    /// Its first term: an entry or, for [`AddPartials`], a slot.
-    pub start: u32,
-    /// The term after its last.
-    pub end: u32,
-    /// The slot of its partials, or [`Self::WHOLE`].
-    pub slot: u32,
-}
-
-impl Segment {
-    /// The slot of a segment that is a whole row.
-    pub const WHOLE: u32 = u32::MAX;
-}
 
 /// The argument of both kernels. An *item* is a vector of a segment in a batch, and any grid works.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

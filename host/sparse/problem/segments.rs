@@ -1,9 +1,9 @@
 //! Cuts a sparse matrix's rows into segments of bounded length.
 
-use warpweft_kernels::ops::sparse::spmm::Segment;
+use warpweft_kernels::ops::sparse::segments::Segment;
 
 use crate::Result;
-use crate::sparse::families::grouping::Grouping;
+use crate::sparse::problem::grouping::Grouping;
 use crate::sparse::problem::scratch;
 
 /// Segments whose lengths round up to the same multiple of this take the same number of loop iterations.
@@ -12,6 +12,8 @@ const LENGTH_GRAIN: u32 = 4;
 pub(crate) struct Segments {
     /// What the first launch sums: longest first, and in order of row among equals.
     pub segments: Vec<Segment>,
+    /// Those of the rows that were cut, by slot.
+    pub pieces: Vec<Segment>,
     /// What the second launch adds up: the partials of each row that was cut.
     pub cut_rows: Vec<Segment>,
 }
@@ -19,7 +21,7 @@ pub(crate) struct Segments {
 impl Segments {
     /// Row `i` has the entries `starts[i]..starts[i + 1]`. No segment is longer than `longest`, which is at least 2.
     pub fn new(starts: &[u32], longest: u32) -> Result<Self> {
-        let (mut segments, mut cut_rows, mut slots) = (Vec::new(), Vec::new(), 0);
+        let (mut segments, mut cut_rows, mut slots) = (Vec::new(), Vec::new(), 0u32);
         let counts = cut(starts, longest).map(|row| row.len());
         scratch::reserve(&mut segments, counts.clone().sum())?;
         scratch::reserve(&mut cut_rows, counts.filter(|&count| count > 1).count())?;
@@ -33,7 +35,8 @@ impl Segments {
                 slots = end;
             }
         }
-        Ok(Self { segments: longest_first(segments, longest)?, cut_rows })
+        let pieces = scratch::collect(slots as usize, segments.iter().copied().filter(|it| it.slot != Segment::WHOLE))?;
+        Ok(Self { segments: longest_first(segments, longest)?, pieces, cut_rows })
     }
 
     /// The slots for partials that [`Self::new`] uses.

@@ -1,24 +1,16 @@
 //! SpMM's one family. Its recipes differ in how they cut long rows, and in whether they repack the dense operand.
 
-pub(super) mod segments;
-
 use std::iter::successors;
 
-use self::segments::Segments;
 use super::problem::Problem;
 use crate::families::search::{Cost, Search};
 use crate::prelude::*;
-use crate::sparse::families::grouping::Grouping;
+use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, SECOND_LAUNCH_ENTRIES, balanced_length};
 use crate::sparse::families::repack::MaybeRepacked;
-use crate::sparse::problem::scratch;
+use crate::sparse::families::row_sums::row_elements;
+use crate::sparse::problem::rows::Rows;
 
-/// The most terms that a thread adds in one chain, where the result is as precise as the sum.
-const MAX_CHAIN: u32 = 1 << 12;
-/// The shortest length that rows are cut to.
-const MIN_SEGMENT: u32 = 16;
 const THREADS_A_MULTIPROCESSOR: f64 = 1024.0;
-/// The entries that a thread sums in the time of a second launch.
-const SECOND_LAUNCH_ENTRIES: f64 = 28.0;
 
 /// The launches of a run.
 #[derive(Clone, Debug)]
@@ -26,7 +18,7 @@ pub(crate) struct Recipe {
     /// Its copy comes first in the workspace, and the partials after it.
     pub dense: MaybeRepacked<1>,
     pub split: Split,
-    /// What the tables are built from, unless the output is empty. It is large, so a plan drops it.
+    /// The entries by the row of the output that they add to, unless the output is empty.
     pub rows: Option<Arc<Rows>>,
 }
 
@@ -39,16 +31,6 @@ pub(crate) enum Split {
     Rounds { longest: u32 },
 }
 
-/// The pattern's entries, by the row of the output that they add to. There may be millions, so `Debug` leaves them out.
-#[derive(derive_more::Debug)]
-#[debug("Rows {{ longest: {longest}, .. }}")]
-pub(crate) struct Rows {
-    pub grouping: Grouping,
-    /// Each entry's row of the dense operand in that order, unless the pattern's own list is in it already.
-    pub sources: Option<Vec<u32>>,
-    longest: u32,
-}
-
 pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Recipe>) -> Result<()> {
     let (&Problem { dtype, dense, output, .. }, target) = (problem, &device.target);
     let ([batches, _, depth], in_place) = (output.sizes, MaybeRepacked::in_place([dense]));
@@ -57,11 +39,11 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
         search.offer(Cost::default(), Recipe { dense: in_place, split, rows: None });
         return Ok(());
     }
-    let rows = Arc::new(Rows::new(problem, device)?);
-    let slot_bytes = row_elements(problem, dense.expected.size.max(4))?;
+    let rows = Rows::of(&problem.pattern, problem.transposed)?;
+    let slot_bytes = row_elements(&output, dense.expected.size.max(4))?;
     let partials = |longest: u32| Split::Partials {
         longest: longest.min(rows.longest.max(MIN_SEGMENT)),
-        bytes: Segments::slots(&rows.grouping.starts, longest).saturating_mul(slot_bytes),
+        bytes: rows.slots(longest).saturating_mul(slot_bytes),
     };
     let recipe = |dense: &MaybeRepacked<1>, split| Recipe { dense: dense.clone(), split, rows: Some(rows.clone()) };
     let doubling = |first| successors(Some(first), |length| Some(2 * length).filter(|&length| length <= MAX_CHAIN));
@@ -80,7 +62,7 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
     let chosen = repacked.as_ref().filter(pays).unwrap_or(&in_place);
     // Rounding a 16-bit output after each round would lose more than one long chain does.
     let rounds = Split::Rounds { longest: if dtype.size() == 2 { u32::MAX } else { MAX_CHAIN } };
-    let mut splits = doubling(rows.balanced_length(share(chosen))).map(partials);
+    let mut splits = doubling(balanced_length(rows.longest, share(chosen))).map(partials);
     let split = splits.find(|&split| recipe(chosen, split).workspace_bytes() <= search.limit_bytes());
     let mut recipes = vec![recipe(chosen, split.unwrap_or(rounds))];
 
@@ -99,37 +81,6 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
     Ok(())
 }
 
-/// The elements in one row of every batch of the output, times `count`.
-pub(super) fn row_elements(problem: &Problem, count: u64) -> Result<u64> {
-    let [batches, _, depth] = problem.output.sizes;
-    let elements = count.saturating_mul(batches * depth);
-    require!(elements <= WideDivisor::MAX, "the product is too large: its partial sums overflow 63 bits");
-    Ok(elements)
-}
-
-impl Rows {
-    fn new(problem: &Problem, device: &Device) -> Result<Self> {
-        let entries = problem.pattern.download(&device.stream()?)?;
-        let (rows, sources) =
-            if problem.transposed { (entries.columns, entries.rows) } else { (entries.rows, entries.columns) };
-        let grouping = Grouping::new(&rows, problem.output.sizes[1] as usize, |row| row)?;
-        let in_order = |order: &Vec<u32>| scratch::collect(order.len(), order.iter().map(|&i| sources[i as usize]));
-        Ok(Self {
-            sources: grouping.order.as_ref().map(in_order).transpose()?,
-            longest: grouping.starts.windows(2).map(|bounds| bounds[1] - bounds[0]).max().unwrap_or(0),
-            grouping,
-        })
-    }
-
-    /// The length to cut rows to. A segment should be a small part of a thread's `share` of entries, or it holds the
-    /// launch up at its end.
-    fn balanced_length(&self, share: f64) -> u32 {
-        let length = ((share / 2.0) as u32).clamp(MIN_SEGMENT, 256).next_multiple_of(4);
-        let stays_whole = f64::from(self.longest) <= (2.0 * share + SECOND_LAUNCH_ENTRIES).min(512.0);
-        if stays_whole { self.longest.max(length) } else { length }
-    }
-}
-
 impl Recipe {
     pub fn workspace_bytes(&self) -> u64 {
         let partials = if let Split::Partials { bytes, .. } = self.split { bytes } else { 0 };
@@ -137,7 +88,7 @@ impl Recipe {
     }
 
     /// A rough time, which only decides what tuning tries. It is not fitted: it borrows the gather kernel's rates, and
-    /// takes a lone thread to be twice as fast as one of many, as [`Rows::balanced_length`] does.
+    /// takes a lone thread to be twice as fast as one of many, as [`balanced_length`] does.
     fn estimate_us(&self, share: f64, longest_row: u32, target: &Target) -> f64 {
         let fit = &target.calibration.sddmm_gather;
         let entry_us = THREADS_A_MULTIPROCESSOR * 16.0 / (fit.bytes_per_cycle * target.cycles_per_us) / 2.0;

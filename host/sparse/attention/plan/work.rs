@@ -1,0 +1,150 @@
+//! The launches of a planned pass, and the tables that they read.
+
+use warpweft_kernels::ops::sparse::attention::dropout::Dropout;
+use warpweft_kernels::ops::sparse::attention::{Params, Role};
+use warpweft_kernels::ops::sparse::spmm;
+
+use crate::prelude::*;
+use crate::sparse::attention::families::{Recipe, Sweep, elementwise_kernel};
+use crate::sparse::attention::problem::{Definition, Problem};
+use crate::sparse::families::balance::{Launch, Spread};
+use crate::sparse::families::row_sums::RowSums;
+use crate::sparse::problem::rows::Cut;
+use crate::sparse::problem::tables::Tables;
+use crate::{AttentionOperand, AttentionOperands};
+
+#[derive(Clone, Debug)]
+pub(super) struct Work {
+    pub tables: Tables,
+    stages: Vec<Stage>,
+}
+
+/// The launches of one [`Sweep`].
+#[derive(Clone, Debug)]
+struct Stage {
+    sweep: Sweep,
+    cut: Arc<Cut>,
+    gather: Launch,
+    follow_up: FollowUp,
+}
+
+#[derive(Clone, Debug)]
+enum FollowUp {
+    Forward {
+        merge: Launch,
+        weights: Launch,
+    },
+    /// Adds up the partials of each gradient.
+    Backward(Vec<RowSums>),
+}
+
+impl Work {
+    pub fn new(problem: &Problem, recipe: &Recipe) -> Result<Self> {
+        let (mut tables, mut stages, dtype) = (Tables::default(), Vec::new(), problem.dtype());
+        for sweep in &recipe.sweeps {
+            let (cut, spread) = (sweep.rows.cut(sweep.length)?, Spread::new(sweep.heads, recipe.lanes.count));
+            for table in [&sweep.rows.sources, &sweep.rows.positions, &cut.segments, &cut.pieces, &cut.cut_rows] {
+                tables.keep(table);
+            }
+            let sums = |gradient: AttentionOperand| {
+                RowSums::of_partials(&cut.cut_rows, &problem.dense[gradient as usize], dtype)
+            };
+            let follow_up = match sweep.role {
+                Role::Forward => {
+                    let by_element = Spread::new(sweep.heads, problem.definition.depths[1].next_power_of_two());
+                    FollowUp::Forward {
+                        merge: by_element.over(&cut.cut_rows, elementwise_kernel(Role::Merge, dtype))?,
+                        weights: spread.over(&cut.segments, elementwise_kernel(Role::Weights, DType::F32))?,
+                    }
+                }
+                Role::QueryGradient => FollowUp::Backward(vec![sums(AttentionOperand::QueryGradient)?]),
+                _ => FollowUp::Backward(vec![
+                    sums(AttentionOperand::KeyGradient)?,
+                    sums(AttentionOperand::ValueGradient)?,
+                ]),
+            };
+            let gather = spread.over(&cut.segments, recipe.lanes.kernel(sweep.role))?;
+            stages.push(Stage { sweep: sweep.clone(), cut, gather, follow_up });
+        }
+        Ok(Self { tables, stages })
+    }
+
+    /// Every kernel that a run may launch.
+    pub fn kernels(&self) -> Vec<&'static Entry> {
+        let of_stage = |Stage { gather, follow_up, .. }: &Stage| match follow_up {
+            FollowUp::Forward { merge, weights } => [gather, merge, weights].map(Launch::kernel).to_vec(),
+            FollowUp::Backward(sums) => sums.iter().map(RowSums::kernel).chain([gather.kernel()]).collect(),
+        };
+        self.stages.iter().flat_map(of_stage).flatten().collect()
+    }
+
+    /// # Safety
+    ///
+    /// The operands are those of the `problem` that it was made for, and meet the contract of a raw run.
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, problem: &Problem, operands: &AttentionOperands) -> Result<()> {
+        for stage in &self.stages {
+            let params = stage.params(problem, operands);
+            // SAFETY: the caller's contract. The tables come from the validated pattern, and the workspace has room for
+            // the partials that the first launch leaves for the others.
+            unsafe {
+                stage.gather.enqueue(queue, &params)?;
+                match &stage.follow_up {
+                    FollowUp::Forward { merge, weights } => {
+                        merge.enqueue(queue, &Params { work: merge.work, ..params })?;
+                        if operands.weights != 0 {
+                            weights.enqueue(queue, &params)?;
+                        }
+                    }
+                    FollowUp::Backward(sums) => {
+                        for (side, sums) in sums.iter().enumerate() {
+                            let (output, partials) = (params.gradients[side], params.partials[side].cast());
+                            let alpha = Scalar::new(1.0, problem.dtype());
+                            sums.enqueue(queue, &spmm::Params { output, partials, alpha, ..sums.params })?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stage {
+    fn params(&self, problem: &Problem, operands: &AttentionOperands) -> Params {
+        let Definition { heads: [heads, key_heads], depths, scale, negative_slope, dropout } = problem.definition;
+        let (Sweep { role, rows, offsets, .. }, addresses) = (&self.sweep, operands.addresses());
+        let [q, k, v, output, dq, dk, dv, of_output] = std::array::from_fn(|i| problem.dense[i].at(addresses[i]));
+        let (own, gathered, gradients, by_entry) = match role {
+            Role::Forward => ([q, of_output], [k, v], [dq; 2], operands.weights),
+            Role::QueryGradient => ([q, of_output], [k, v], [dq; 2], operands.bias_gradient),
+            _ => ([k, v], [q, of_output], [dk, dv], 0),
+        };
+        let seed = if dropout > 0.0 { operands.seed } else { 0 };
+        let needs_positions = operands.bias != 0 || by_entry != 0 || seed != 0;
+        Params {
+            work: self.gather.work,
+            own,
+            gathered,
+            gradients,
+            output,
+            bias: problem.bias.at(operands.bias),
+            by_entry: problem.by_entry.at(by_entry),
+            sources: Global::new(rows.sources.buffer.address()),
+            positions: Global::new(if needs_positions { rows.positions.buffer.address() } else { 0 }),
+            pieces: Global::new(self.cut.pieces.buffer.address()),
+            log_sum_exp: Global::new(operands.log_sum_exp),
+            statistics: Global::new(operands.workspace),
+            partials: [0, 1].map(|side| Global::new(operands.workspace.wrapping_add(offsets[side]))),
+            dropout: Dropout {
+                seed: Global::new(seed),
+                threshold: (dropout * 2f64.powi(32)) as u32,
+                factor: if dropout < 1.0 { (1.0 - dropout).recip() as f32 } else { 0.0 },
+            },
+            depths,
+            group: Divisor::new(heads.checked_div(key_heads).unwrap_or(1)),
+            scale: scale as f32,
+            additive: negative_slope.is_some().into(),
+            negative_slope: negative_slope.unwrap_or(1.0) as f32,
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Attention's gather kernels, by type, elements in a load, loads of a row in each lane, and entries in flight.
+
+use crate::ops::sparse::attention::Spec;
+use crate::ops::sparse::attention::backward::Backward;
+use crate::ops::sparse::attention::forward::{Forward, Merge, Weights};
+
+rows! { Spec;
+    attention_{bf16,f16}_x8 = Forward<T, 8, 1, 4>;
+    attention_f32_x4 = Forward<f32, 4, 1, 4>;
+    attention_f32_2x4 = Forward<f32, 4, 2, 2>;
+    attention_{bf16,f16,f32}_8x1 = Forward<T, 1, 8, 1>;
+    attention_merge_{bf16,f16,f32} = Merge<T>;
+    attention_weights = Weights;
+    attention_dq_{bf16,f16}_x8 = Backward<T, 8, 1, 4, false>;
+    attention_dq_f32_x4 = Backward<f32, 4, 1, 4, false>;
+    attention_dq_f32_2x4 = Backward<f32, 4, 2, 2, false>;
+    attention_dq_{bf16,f16,f32}_8x1 = Backward<T, 1, 8, 1, false>;
+    attention_dkv_{bf16,f16}_x8 = Backward<T, 8, 1, 4, true>;
+    attention_dkv_f32_x4 = Backward<f32, 4, 1, 4, true>;
+    attention_dkv_f32_2x4 = Backward<f32, 4, 2, 2, true>;
+    attention_dkv_{bf16,f16,f32}_8x1 = Backward<T, 1, 8, 1, true>;
+}
