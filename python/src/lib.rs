@@ -32,6 +32,7 @@ mod _native {
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import};
     use crate::sparse::products::{Sddmm, Spmm};
+    use crate::sparse::{attention, softmax};
     use crate::torch::library::{Library, Namespace};
     use crate::{causal, lock, place, stats, torch};
 
@@ -52,6 +53,8 @@ mod _native {
     fn define_operators() -> Result<()> {
         let namespace = Namespace::new(c"warpweft")?.add::<FusedConv>()?.add::<ConvGradient>()?;
         let namespace = namespace.add::<causal::Forward>()?.add::<causal::Backward>()?.add::<causal::Update>()?;
+        let namespace = namespace.add::<softmax::Softmax>()?.add::<softmax::SoftmaxBackward>()?;
+        let namespace = namespace.add::<attention::Forward>()?.add::<attention::Backward>()?;
         mem::forget(namespace.add::<Import>()?.add::<Sddmm>()?.add::<Spmm>()?);
         Ok(())
     }

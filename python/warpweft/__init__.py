@@ -4,6 +4,7 @@ After `warpweft.enable()`, every convolution on CUDA tensors runs on warpweft's 
 """
 
 from . import _native
+from ._attention import attention, softmax
 from ._causal import causal_conv1d, causal_conv1d_update
 from ._conv import conv
 from ._pattern import Pattern
@@ -18,6 +19,7 @@ __all__ = [
     "Layer",
     "Pattern",
     "Stats",
+    "attention",
     "causal_conv1d",
     "causal_conv1d_update",
     "conv",
@@ -25,6 +27,7 @@ __all__ = [
     "enable",
     "reset_stats",
     "sddmm",
+    "softmax",
     "spmm",
     "stats",
 ]

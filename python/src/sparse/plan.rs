@@ -1,9 +1,10 @@
-//! A product on a pattern: all that its plan depends on, and the plan.
+//! A product or a softmax on a pattern: all that its plan depends on, and the plan.
 
 use std::sync::Arc;
 
 use warpweft::{
-    DType, Precision, RawStream, Sddmm, SddmmOperands, SddmmPlan, Spmm, SpmmOperands, SpmmPlan, Storage, Untyped,
+    DType, Precision, RawStream, Sddmm, SddmmOperands, SddmmPlan, Softmax, SoftmaxOperands, SoftmaxPlan, Spmm,
+    SpmmOperands, SpmmPlan, Storage, Untyped,
 };
 
 use crate::error::Result;
@@ -11,8 +12,20 @@ use crate::stats::{Tally, by_axis};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Product {
-    Sddmm { a: Storage, b: Storage, precision: Precision },
-    Spmm { value_strides: [usize; 2], dense: Storage, transposed: bool },
+    Sddmm {
+        a: Storage,
+        b: Storage,
+        precision: Precision,
+    },
+    Spmm {
+        value_strides: [usize; 2],
+        dense: Storage,
+        transposed: bool,
+    },
+    /// Either pass, whose second operand is the gradient or none. It has no depth.
+    Softmax {
+        value_strides: [usize; 2],
+    },
 }
 
 /// A product whose result is packed.
@@ -27,6 +40,7 @@ pub struct Problem {
 enum Kernels {
     Sddmm(Box<SddmmPlan<Untyped>>),
     Spmm(Box<SpmmPlan<Untyped>>),
+    Softmax(Box<SoftmaxPlan<Untyped>>),
 }
 
 pub struct Plan {
@@ -50,9 +64,15 @@ impl Plan {
                 let plan = spmm.plan_untyped(dtype, dtype, pattern.device())?;
                 (name, plan.to_string(), plan.workspace_bytes(), Kernels::Spmm(Box::new(plan)))
             }
+            Product::Softmax { value_strides } => {
+                let softmax = Softmax::new(pattern).batches(batches).value_strides(value_strides);
+                let plan = softmax.plan_untyped(dtype, pattern.device())?;
+                ("softmax", plan.to_string(), plan.workspace_bytes(), Kernels::Softmax(Box::new(plan)))
+            }
         };
         let (shape, entries) = (by_axis(&pattern.shape()), pattern.len());
-        let layer = format!("{name} of {dtype} {shape}, {entries} entries, depth {depth}, batch {batches}");
+        let depth = if matches!(product, Product::Softmax { .. }) { String::new() } else { format!(", depth {depth}") };
+        let layer = format!("{name} of {dtype} {shape}, {entries} entries{depth}, batch {batches}");
         Ok(Self { kernels, workspace_bytes, tally: Tally::new(layer, description) })
     }
 
@@ -65,12 +85,15 @@ impl Plan {
     pub unsafe fn run(&self, stream: RawStream, [first, second, result, workspace]: [u64; 4]) -> Result<()> {
         let (mut sddmm, mut spmm) =
             (SddmmOperands::new(first, second, result), SpmmOperands::new(first, second, result));
-        (sddmm.workspace, spmm.workspace) = (workspace, workspace);
+        let mut softmax = SoftmaxOperands::new(first, result);
+        (sddmm.workspace, spmm.workspace, softmax.workspace, softmax.gradient) =
+            (workspace, workspace, workspace, second);
         // SAFETY: the caller's contract.
         unsafe {
             match &self.kernels {
                 Kernels::Sddmm(plan) => plan.run_raw(stream, &sddmm),
                 Kernels::Spmm(plan) => plan.run_raw(stream, &spmm),
+                Kernels::Softmax(plan) => plan.run_raw(stream, &softmax),
             }
         }?;
         self.tally.count_run();

@@ -9,8 +9,8 @@ use warpweft::{DType, Precision, Storage};
 
 use super::pattern::Pattern;
 use super::plan::{Problem, Product};
+use super::strides_of_result;
 use crate::error::{Error, Result, require};
-use crate::stats;
 use crate::torch::cxx::{self, Float32Op};
 use crate::torch::library::{CustomOperator, Operator};
 use crate::torch::stack::arguments;
@@ -128,18 +128,10 @@ impl<'a> Call<'a> {
     /// `product` describes the `operands`, which this call has checked, and each batch of its result has this `shape`.
     unsafe fn run(&self, product: Product, operands: [&Tensor; 2], shape: &[usize]) -> Result<Tensor> {
         let &Self { pattern, dtype, batch, depth } = self;
-        let plan = pattern.plan(Problem { product, dtype, batches: batch.iter().product(), depth })?;
-        let shape = [batch, shape].concat();
-        let strides: Vec<_> =
-            (1..=shape.len()).map(|axis| shape[axis..].iter().map(|&it| it.max(1)).product()).collect();
-        let result = Tensor::empty(&shape, &strides, dtype, pattern.place.location())?;
-        let scratch = Tensor::workspace(plan.workspace_bytes, pattern.place.location())?;
-        let [first, second] = operands.map(Tensor::address);
-        let addresses = [first, second, result.address(), scratch.as_ref().map_or(0, Tensor::address)];
-        // SAFETY: the caller's contract, and the last two are new. PyTorch reuses memory in the order of the current
-        // stream, and Python waits for the GPU before it releases the pattern that keeps the plan.
-        unsafe { plan.run(pattern.place.current_stream()?, addresses) }?;
-        stats::count_call();
-        Ok(result)
+        let (problem, shape) =
+            (Problem { product, dtype, batches: batch.iter().product(), depth }, [batch, shape].concat());
+        let result = Tensor::empty(&shape, &strides_of_result(&shape, false), dtype, pattern.place.location())?;
+        // SAFETY: the caller's contract, and the result is new.
+        unsafe { pattern.run(problem, operands.map(Tensor::address), &result) }.map(|()| result)
     }
 }
