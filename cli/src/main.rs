@@ -4,6 +4,7 @@
 //! tensors, runs a [`trial`], which has the result [`judge`]d and takes the [`timing`], and prints a [`report`]. Its
 //! flags, its plan, its launch and its reference are all that it has of its own.
 
+mod attention;
 mod calibrate;
 mod causal;
 mod conv;
@@ -17,9 +18,11 @@ mod model;
 mod operand;
 mod options;
 mod output;
+mod pattern;
 mod progress;
 mod report;
 mod sddmm;
+mod spmm;
 mod tensor;
 mod timing;
 mod transfer;
@@ -44,6 +47,10 @@ enum Command {
     Model(Box<model::Flags>),
     /// Runs A·Bᵀ at the entries of a sparse pattern, and checks it against an f64 reference.
     Sddmm(Box<sddmm::Flags>),
+    /// Multiplies a sparse matrix by a dense one, and checks that against an f64 reference.
+    Spmm(Box<spmm::Flags>),
+    /// Runs attention at the entries of a sparse pattern, and checks it against an f64 reference.
+    Attention(Box<attention::Flags>),
     /// Lists the tensors of a safetensors or .npz file.
     List(list::Flags),
     /// Fits the planner's cost models to a GPU, in a few minutes, and writes a file for --calibration.
@@ -70,6 +77,8 @@ fn main() -> ExitCode {
         Command::Causal(flags) => causal::run(&flags),
         Command::Model(flags) => model::run(&flags),
         Command::Sddmm(flags) => sddmm::run(&flags),
+        Command::Spmm(flags) => spmm::run(&flags),
+        Command::Attention(flags) => attention::run(&flags),
         Command::List(flags) => list::run(&flags),
         Command::Calibrate(flags) => calibrate::run(&flags),
     };

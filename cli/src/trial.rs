@@ -6,7 +6,10 @@ use anyhow::Result;
 use warpweft::reference::Expected;
 use warpweft::{Buffer, Element, Stream};
 
+use crate::formats::npy;
 use crate::judge::{self, Verdict};
+use crate::output::OutFile;
+use crate::report::{Facts, Report};
 use crate::tensor::{Shape, Tensor};
 use crate::timing::{self, Speed, Work};
 use crate::transfer;
@@ -110,6 +113,17 @@ pub struct Outcome<T> {
     pub verdict: Verdict,
     pub other_verdicts: Verdicts,
     pub speed: Option<Speed>,
+}
+
+impl<T: Element> Outcome<T> {
+    /// Adds itself to the report of its plan, writes the main result to `out` if all were right, and prints the report.
+    pub fn conclude<P: Facts>(self, planned: Report<P>, out: Option<OutFile>, json: bool) -> Result<()> {
+        let Self { result, verdict, other_verdicts, speed } = self;
+        let report = Report { check: Some(verdict), other_checks: other_verdicts, speed, ..planned };
+        let out =
+            out.filter(|_| report.require_passed().is_ok()).map(|out| out.replace(|file| npy::write(file, &result)));
+        Report { out: out.transpose()?, ..report }.conclude(json)
+    }
 }
 
 impl Trial<'_> {

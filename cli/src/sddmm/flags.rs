@@ -1,14 +1,13 @@
 //! The flags of `warpweft sddmm`.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::formats::sparse::{self, Need, Request};
+use crate::formats::sparse::Need;
 use crate::operand::Source;
 use crate::options::{Options, Precision, spelling};
+use crate::pattern::PatternFlags;
 use crate::require;
 use crate::tensor::{Shape, parse_size};
 
@@ -27,15 +26,8 @@ Examples:
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
 #[command(group(clap::ArgGroup::new("operands").args(["a", "depth"]).required(true)))]
 pub struct Flags {
-    /// Matrix Market, SciPy's .npz, a .npy of edges or booleans, an edge list, .smtx or SuiteSparse's .tar.gz
-    #[arg(long, value_name = "FILE")]
-    pub pattern: PathBuf,
-    /// Swaps the pattern's rows and columns, so that an edge is (column, row)
-    #[arg(long)]
-    transpose_pattern: bool,
-    /// The nodes of a list of edges, or its rows × columns (100x50) [default: up to the last that has an edge]
-    #[arg(long, value_name = "N", value_parser = parse_nodes)]
-    nodes: Option<[u32; 2]>,
+    #[command(flatten)]
+    pub pattern: PatternFlags,
     /// The pattern's rows × depth, with an optional leading batch axis
     #[arg(long, value_name = "OPERAND", requires = "b")]
     a: Option<Source>,
@@ -108,10 +100,9 @@ impl Flags {
         }
     }
 
-    /// How the pattern's file is read.
-    pub fn request(&self) -> Request {
-        let need = if self.beta != 0.0 || self.scale_by_values { Need::Values } else { Need::Positions };
-        Request { need, transposed: self.transpose_pattern, nodes: self.nodes }
+    /// What it uses of the pattern's file.
+    pub fn need(&self) -> Need {
+        if self.beta != 0.0 || self.scale_by_values { Need::Values } else { Need::Positions }
     }
 
     /// The one that is forced, if any.
@@ -140,15 +131,6 @@ enum Algorithm {
     Auto,
     Gather,
     Tiles,
-}
-
-fn parse_nodes(text: &str) -> Result<[u32; 2]> {
-    let count = |nodes: usize| sparse::dimension(nodes as u64, "count of nodes");
-    match text.parse::<Shape>()?[..] {
-        [nodes] => Ok([count(nodes)?; 2]),
-        [rows, columns] => Ok([count(rows)?, count(columns)?]),
-        _ => bail!("give one number, or the rows and the columns, as in 100x50"),
-    }
 }
 
 fn parse_factor(text: &str) -> Result<f64> {

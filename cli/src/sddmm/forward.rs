@@ -21,7 +21,7 @@ pub fn run<T: Element>(
     let rank = |sddmm: &warpweft::Sddmm| sddmm.rank(T::DTYPE, T::DTYPE, job.device);
     let (explained, plan) = job.plan(T::DTYPE, notes, rank, |best| best.plan()?.typed::<T>())?;
     let Some(plan) = plan else { return Ok((explained, None)) };
-    let values = if job.flags.request().need == Need::Values { &job.matrix.values[..] } else { &[] };
+    let values = if job.flags.need() == Need::Values { &job.matrix.values[..] } else { &[] };
     let values = operand::round_all("pattern", values, notes)?;
     memory::admit(job.device, job.problem.bytes(), plan.workspace_bytes() + plan.table_bytes())?;
 

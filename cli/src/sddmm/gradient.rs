@@ -7,6 +7,7 @@ use warpweft::{Element, Sddmm, SpmmPlan};
 use super::flags::Pass;
 use super::job::Job;
 use crate::operand::{Operand, Source};
+use crate::pattern::ByRow;
 use crate::tensor::Tensor;
 use crate::trial::{Outcome, Output, Trial};
 use crate::{memory, report, require};
@@ -53,26 +54,21 @@ impl<T: Element> Gradient<'_, T> {
 
     /// The right result at each logical index, and what that costs in products.
     fn reference(&self) -> (impl Fn(usize) -> Expected, usize) {
-        /// Finding a row's entries takes a binary search.
-        const LOCATING: usize = 32;
-        /// Each term comes from another row, and so costs as much as several products.
-        const FETCHING: usize = 8;
         let Job { flags, problem, matrix, .. } = *self.job;
         let (rows, own, others) = match flags.pass {
             Pass::A => (matrix.rows, &matrix.row_indices, &matrix.column_indices),
             _ => (matrix.columns, &matrix.column_indices, &matrix.row_indices),
         };
-        let mut by_row: Vec<_> = (0..own.len()).collect();
-        by_row.sort_unstable_by_key(|&entry| own[entry]);
+        let by_row = ByRow::new(own);
+        let cost = by_row.cost(rows);
         let reference = move |index: usize| {
             let ([batch, row], at) = (problem.locate(index / problem.depth, rows), index % problem.depth);
-            let start = by_row.partition_point(|&entry| (own[entry] as usize) < row);
-            let pairs = by_row[start..].iter().take_while(|&&entry| own[entry] as usize == row).map(|&entry| {
+            let pairs = by_row.entries_of(row).map(|entry| {
                 let grad = self.grad.values[problem.index_of([batch, entry], [problem.batches, own.len()])];
                 (grad.to_f64(), problem.row_of(&self.other, batch, others[entry] as usize)[at].to_f64())
             });
             Expected::dot(T::DTYPE, flags.options.precision(), pairs.filter(|_| flags.alpha != 0.0)).scaled(flags.alpha)
         };
-        (reference, LOCATING + FETCHING * own.len() / rows.max(1))
+        (reference, cost)
     }
 }

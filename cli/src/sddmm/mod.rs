@@ -6,16 +6,15 @@ mod gradient;
 mod job;
 mod problem;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use warpweft::Element;
 
 pub use self::flags::Flags;
 use self::flags::Pass;
 use self::job::Job;
 use self::problem::Problem;
-use crate::formats::sparse::{self, Matrix};
 use crate::formats::{mtx, npy};
-use crate::operand::{Operand, Source};
+use crate::operand::Operand;
 use crate::options::with_element;
 use crate::output::OutFile;
 use crate::report::Report;
@@ -31,7 +30,7 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let (options, mut notes) = (&flags.options, Vec::new());
     let out = OutFile::requested(options, if flags.pass == Pass::Forward { &["npy", "mtx"] } else { &["npy"] })?;
-    let matrix = read_pattern(flags, &mut notes)?;
+    let matrix = flags.pattern.read(flags.need(), &mut notes)?;
     let [a, b] = flags.sources([matrix.rows, matrix.columns]);
     let (a, b) = (Operand::open("matrix A", &a)?, Operand::open("matrix B", &b)?);
     let problem = Problem::new(flags, &matrix, &a.shape, &b.shape, T::DTYPE)?;
@@ -57,16 +56,4 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
         )
     });
     Report { check: Some(verdict), speed, out: out.transpose()?, ..planned }.conclude(options.json)
-}
-
-/// `--pattern` is a file or, unless a file has that very name, a tensor that is named as an operand is.
-fn read_pattern(flags: &Flags, notes: &mut Vec<String>) -> Result<Matrix> {
-    let path = &flags.pattern;
-    let named = path.to_str().and_then(Source::named).filter(|_| !path.exists());
-    let matrix = match named.map(|source| Operand::open("pattern", &source)).transpose()?.and_then(Operand::into_stored)
-    {
-        Some(tensor) => sparse::read_tensor(tensor, flags.request(), notes),
-        None => sparse::read(path, flags.request(), notes),
-    };
-    matrix.with_context(|| format!("cannot read the pattern from {}", path.display()))
 }

@@ -7,6 +7,7 @@ use warpweft::{DType, Pattern, Sddmm, Storage};
 use super::flags::{Flags, Pass};
 use crate::formats::sparse::Matrix;
 use crate::options::spelling;
+use crate::pattern::{heads_and_depth, matrices_in, rows_in};
 use crate::report::{Facts, Rows};
 use crate::require;
 use crate::tensor::{Shape, Tensor};
@@ -34,23 +35,9 @@ pub struct Problem {
 impl Problem {
     pub fn new(flags: &Flags, matrix: &Matrix, a: &Shape, b: &Shape, dtype: DType) -> Result<Self> {
         let heads_axis = usize::from(flags.heads_axis);
-        for (name, shape, rows, axis) in [("A", a, matrix.rows, "rows"), ("B", b, matrix.columns, "columns")] {
-            let actual = rows_in(shape, heads_axis);
-            let batched = if heads_axis == 0 { format!("batch x {rows}") } else { format!("{rows} x heads") };
-            let hint = match actual {
-                _ if rows_in(shape, 1 - heads_axis) == Some(rows) => format!(": try --heads-axis {}", 1 - heads_axis),
-                Some(_) if matrix.shape_is_inferred => ": that is as far as its edges reach, so give --nodes".into(),
-                _ => String::new(),
-            };
-            require!(
-                actual == Some(rows),
-                "{name} has the shape {shape}, but must be {rows} x depth or {batched} x depth, as the pattern has \
-                 {rows} {axis}{hint}"
-            );
-        }
-        let [depth, depth_of_b] = [a, b].map(|shape| shape[shape.len() - 1]);
+        let [in_a, depth] = heads_and_depth("A", a, matrix, 0, heads_axis)?;
+        let [in_b, depth_of_b] = heads_and_depth("B", b, matrix, 1, heads_axis)?;
         require!(depth == depth_of_b, "the depth, which is the last axis, is {depth} in A but {depth_of_b} in B");
-        let [in_a, in_b] = [a, b].map(|shape| matrices_in(shape, heads_axis));
         require!(
             in_a == in_b || in_a == 1 || in_b == 1,
             "A has {in_a} batches and B has {in_b}, but they must have as many, or one of them a single matrix"
@@ -133,20 +120,6 @@ impl Problem {
         let outputs = self.output.elements();
         let bytes = if self.result().elements() == 0 { 0 } else { self.bytes() };
         Work { flops: 2.0 * outputs as f64 * self.depth as f64, bytes: bytes as f64 }
-    }
-}
-
-/// The matrices in an operand. A single one serves every batch.
-fn matrices_in(operand: &Shape, heads_axis: usize) -> usize {
-    if operand.len() == 3 { operand[heads_axis] } else { 1 }
-}
-
-/// The rows of each, if it is a matrix or a batch of them.
-fn rows_in(operand: &Shape, heads_axis: usize) -> Option<usize> {
-    match operand.len() {
-        2 => Some(operand[0]),
-        3 => Some(operand[1 - heads_axis]),
-        _ => None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs the `warpweft` executable as a user does.
 
+mod attention;
 mod calibration;
 mod causal;
 mod files;

@@ -64,7 +64,7 @@ impl Bench {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(executable());
         command.current_dir(self.folder()).args(arguments.split_whitespace());
-        if ["causal", "conv", "model", "sddmm"].iter().any(|name| arguments.starts_with(name))
+        if ["attention", "causal", "conv", "model", "sddmm", "spmm"].iter().any(|name| arguments.starts_with(name))
             && !arguments.contains("--device")
         {
             command.args(["--device", self.device]);

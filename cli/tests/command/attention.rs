@@ -1,0 +1,84 @@
+//! `warpweft attention` and `warpweft spmm`.
+
+use crate::support::{Bench, npy_f32, on_both_devices};
+
+on_both_devices!(
+    a_row_attends_to_its_entries,
+    every_result_of_both_passes_is_checked,
+    spmm_multiplies_by_the_files_values
+);
+
+/// A star of 80 nodes whose edges go both ways, and one more edge, so that it is not its own transpose.
+fn write_star(bench: &Bench) {
+    bench.write("star.txt", (1..80).map(|node| format!("0 {node}\n{node} 0\n")).collect::<String>() + "3 5\n");
+}
+
+fn a_row_attends_to_its_entries(bench: &Bench) {
+    bench.write("edges.txt", "0 1\n0 2\n0 2\n2 0\n");
+    bench.write("k.npy", npy_f32("3, 4", &[[0.0; 4], [2f32.ln() / 2.0; 4], [0.0; 4]].concat()));
+    bench.write("q.npy", npy_f32("3, 4", &[1.0; 12]));
+    bench.write("v.npy", npy_f32("3, 1", &[1.0, 12.0, 120.0]));
+    // At the default scale of 1/2, the first edge weighs as much as the two repeated ones.
+    for (flags, expected) in
+        [("", [66.0, 0.0, 1.0]), ("--scale 0", [84.0, 0.0, 1.0]), ("--transpose-pattern", [120.0, 1.0, 1.0])]
+    {
+        bench.text(&format!("attention --pattern edges.txt --q q.npy --k k.npy --v v.npy {flags} --out y.npy"));
+        let (shape, results) = bench.load::<f32>("y.npy");
+        assert_eq!(shape, [3, 1]);
+        assert!(results.iter().zip(expected).all(|(result, expected)| (result - expected).abs() < 1e-3), "{results:?}");
+    }
+}
+
+fn every_result_of_both_passes_is_checked(bench: &Bench) {
+    write_star(bench);
+    for operands in [
+        "--q 4x80x16 --k 2x80x16 --v 2x80x8 --bias 159 --dtype bf16",
+        "--q 80x2x5 --k 80x5 --v 80x5 --bias 159x2 --heads-axis 1 --dropout 0.5 --seed 7",
+        "--q 80x2x1 --k 80x2x1 --v 80x2x8 --bias 159 --heads-axis 1 --negative-slope 0.2 --dtype f16",
+    ] {
+        for (pass, others) in [("forward", &[][..]), ("backward", &["bias_gradient", "key_gradient", "value_gradient"])]
+        {
+            let report = bench.json(&format!("attention --pattern star.txt {operands} --pass {pass}"));
+            let checks = report["other_checks"].as_object().unwrap();
+            assert_eq!(checks.keys().collect::<Vec<_>>(), others);
+            assert!(checks.values().chain([&report["check"]]).all(|check| check["passed"] == true));
+        }
+    }
+}
+
+fn spmm_multiplies_by_the_files_values(bench: &Bench) {
+    bench.write("m.mtx", "%%MatrixMarket matrix coordinate real general\n2 3 3\n1 1 10\n1 3 1\n1 3 1\n");
+    bench.write("x.npy", npy_f32("3, 2, 1", &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]));
+    bench.text("spmm --pattern m.mtx --dense x.npy --heads-axis 1 --out y.npy");
+    assert_eq!(bench.load::<f32>("y.npy"), (vec![2, 2, 1], vec![20.0, 32.0, 0.0, 0.0]));
+    write_star(bench);
+    for dense in ["80x24 --dtype f16", "3x80x5 --dtype f64"] {
+        assert_eq!(bench.json(&format!("spmm --pattern star.txt --dense {dense}"))["check"]["passed"], true);
+    }
+}
+
+#[test]
+fn a_dry_run_only_plans_and_refusals_name_their_cause() {
+    let bench = Bench::emulated();
+    write_star(&bench);
+    for command in ["attention --q 80x8 --k 80x8 --v 80x8", "spmm --dense 80x8"] {
+        let report = bench.json(&format!("{command} --pattern star.txt --dry-run"));
+        assert!(report["check"].is_null() && report["plan"]["candidates"].as_array().unwrap().len() > 1);
+    }
+    bench.fails("spmm", "--pattern star.txt --dense 81x8", 2, "--dense has the shape 81x8, but must be 80 x depth");
+    for (flags, cause) in [
+        ("--q 80x8 --k 80x4 --v 80x8", "is 8 in Q but 4 in K"),
+        ("--q 80x2x8 --k 80x8 --v 80x8", "try --heads-axis 1"),
+        ("--q 3x80x8 --k 2x80x8 --v 2x80x8", "must divide the 3 heads"),
+        ("--q 2x80x8 --k 2x80x8 --v 80x8", "K has 2 heads and V has 1"),
+        ("--q 80x8 --k 80x8 --v 80x300", "the values' depth is 300"),
+        ("--q 80x8 --k 80x8 --v 80x8 --bias 80", "the bias is 80, but must be 159 or 1x159"),
+        ("--q 80x8 --k 80x8 --v 80x8 --negative-slope 0.2", "it must be 1"),
+        ("--q 80x8 --k 80x8 --v 80x8 --scale nan", "the scale is NaN"),
+        ("--q 80x8 --k 80x8 --v 80x8 --dtype f64", "takes bf16, f16 or f32"),
+        ("--q 80x8 --k 80x8 --v 80x8 --grad 80x8", "--grad needs --pass backward"),
+        ("--q 80x8 --k 80x8 --v 80x8 --grad 80x4 --pass backward", "must have the output's, 80x8"),
+    ] {
+        bench.fails("attention", &format!("--pattern star.txt {flags}"), 2, cause);
+    }
+}
