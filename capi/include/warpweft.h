@@ -18,8 +18,18 @@
 #define WW_CAUSAL_OPERANDS_INIT \
     {sizeof(ww_causal_operands), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 
+// A `ww_attention_operands` without any tensor.
+#define WW_ATTENTION_OPERANDS_INIT \
+    {sizeof(ww_attention_operands), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+
 // A `ww_candidate` that is ready to be filled in.
 #define WW_CANDIDATE_INIT {sizeof(ww_candidate), 0, NULL, 0, 0.0, 0.0}
+
+// softmax(scale * Q K^T + bias) V at a pattern's entries. A row without any, or with only scores of minus infinity,
+// gives zeros.
+//
+// Its sizes are checked when it is planned, so the setters may come in any order.
+typedef struct ww_attention ww_attention;
 
 // A depthwise convolution along one axis, in which an output depends on no later input.
 //
@@ -52,6 +62,10 @@ typedef struct ww_ranking ww_ranking;
 // Sizes are checked against each other when it is ranked, so the setters may come in any order.
 typedef struct ww_sddmm ww_sddmm;
 
+// The softmax of a pattern's values within each row. A score of minus infinity has the weight 0, even if all of its
+// row's are.
+typedef struct ww_softmax ww_softmax;
+
 // A sparse matrix, or its transpose, times a dense one. Repeated entries add up.
 //
 // Sizes are checked against each other when it is planned, so the setters may come in any order.
@@ -60,8 +74,49 @@ typedef struct ww_spmm ww_spmm;
 // The outcome of a call. Later versions may add failures, so compare it with `WW_OK`.
 typedef int32_t ww_status;
 
+// One of attention's tensors.
+typedef int32_t ww_attention_operand;
+
+// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
+typedef int32_t ww_pass;
+
 // The type of a tensor's elements.
 typedef int32_t ww_dtype;
+
+// The tensors of a run of attention, in the device's memory. Start from `WW_ATTENTION_OPERANDS_INIT`, and leave null
+// those that the run does not have.
+typedef struct ww_attention_operands {
+    // The size of this struct.
+    uint32_t struct_size;
+    // 0.
+    uint32_t reserved;
+    // For both passes.
+    const void *query;
+    // For both passes.
+    const void *key;
+    // For both passes.
+    const void *value;
+    // Optional: a term of each score.
+    const void *bias;
+    // For dropout: one number, which is read when the kernels run.
+    const uint64_t *seed;
+    // The forward pass writes it, and the backward pass reads it.
+    void *output;
+    // Packed as rows x heads. The forward pass writes it unless it is null, and the backward pass reads it.
+    float *log_sum_exp;
+    // Optional, for a forward pass that has `log_sum_exp`: the weights after dropout.
+    float *weights;
+    // For the backward pass.
+    const void *output_gradient;
+    // For the backward pass.
+    void *query_gradient;
+    // For the backward pass.
+    void *key_gradient;
+    // For the backward pass.
+    void *value_gradient;
+    // Optional, for the backward pass. It has the bias's type, and an element for every head and entry.
+    void *bias_gradient;
+} ww_attention_operands;
 
 // A function applied to each output.
 typedef int32_t ww_activation;
@@ -71,9 +126,6 @@ typedef int32_t ww_layout;
 
 // One of an operation's tensors.
 typedef int32_t ww_operand;
-
-// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
-typedef int32_t ww_pass;
 
 // The tensors of a causal convolution's run, in the device's memory. Start from `WW_CAUSAL_OPERANDS_INIT`, and leave
 // null those that the run does not have. A gradient has the type and the strides of its tensor.
@@ -171,6 +223,36 @@ typedef struct ww_candidate {
     double measured_us;
 } ww_candidate;
 
+// Heads x the pattern's rows x depth.
+#define WW_ATTENTION_QUERY 0
+
+// Key heads x the pattern's columns x depth.
+#define WW_ATTENTION_KEY 1
+
+// Key heads x the pattern's columns x the values' depth.
+#define WW_ATTENTION_VALUE 2
+
+// Heads x the pattern's rows x the values' depth.
+#define WW_ATTENTION_OUTPUT 3
+
+// By default it has the query's strides and alignment.
+#define WW_ATTENTION_QUERY_GRADIENT 4
+
+// By default it has the key's strides and alignment.
+#define WW_ATTENTION_KEY_GRADIENT 5
+
+// By default it has the value's strides and alignment.
+#define WW_ATTENTION_VALUE_GRADIENT 6
+
+// By default it has the output's strides and alignment.
+#define WW_ATTENTION_OUTPUT_GRADIENT 7
+
+// Heads x entries. With a stride of 0, all heads share one.
+#define WW_ATTENTION_BIAS 8
+
+// The weights, and the bias's gradient: heads x entries.
+#define WW_ATTENTION_WEIGHTS 9
+
 // bfloat16, summed in f32.
 #define WW_DTYPE_BF16 1
 
@@ -239,7 +321,7 @@ typedef struct ww_candidate {
 // The filter's gradient, from the input and the output's gradient.
 #define WW_PASS_FILTER 2
 
-// All gradients of a causal convolution.
+// All gradients of a causal convolution, or of attention.
 #define WW_PASS_BACKWARD 3
 
 // `int32_t`.
@@ -349,6 +431,75 @@ extern "C" {
 
 // The library's version, as in "1.2.3". The string is static.
 const char *ww_version(void);
+
+// Describes attention with queries, keys and values of `depth` elements, from 1 to 256.
+ww_status ww_attention_create(const struct ww_pattern *pattern, size_t depth, struct ww_attention **attention);
+
+// Gives the values and the output another depth than the queries and the keys.
+ww_status ww_attention_set_value_depth(struct ww_attention *attention, size_t depth);
+
+// Sets the heads of the queries, and those of the keys and values, each of which serves as many neighbouring ones. The
+// default is 1 of each.
+ww_status ww_attention_set_heads(struct ww_attention *attention, size_t heads, size_t key_heads);
+
+// Sets the factor of the dot products. The default is 1 / sqrt(depth), or 1 for an additive score.
+ww_status ww_attention_set_scale(struct ww_attention *attention, double scale);
+
+// Uses GAT's score, LeakyReLU(scale * (q + k) + bias). The query and the key then have one element in each row.
+ww_status ww_attention_set_additive(struct ww_attention *attention, double negative_slope);
+
+// Sets the probability of dropping a weight. Unless it is 0, which is the default, each run needs a seed.
+ww_status ww_attention_set_dropout(struct ww_attention *attention, double probability);
+
+// Sets the most workspace that a plan may need to cut long rows. A backward pass needs 8 bytes for each row and head
+// besides. The default is 256 MiB.
+ww_status ww_attention_set_workspace_limit(struct ww_attention *attention, size_t bytes);
+
+// Sets the elements from one index to the next along each of an operand's axes. By default each is packed.
+//
+// # Safety
+//
+// The array has `count` values.
+ww_status ww_attention_set_memory_strides(struct ww_attention *attention,
+                                          ww_attention_operand operand,
+                                          const size_t *strides,
+                                          size_t count);
+
+// Sets the least alignment of the addresses that an operand of three axes will have. The default is 16 bytes.
+ww_status ww_attention_set_alignment(struct ww_attention *attention, ww_attention_operand operand, size_t bytes);
+
+// Plans `WW_PASS_FORWARD` or `WW_PASS_BACKWARD`. `dtype` is bf16, f16 or f32, and `bias_dtype` is the same or f32.
+ww_status ww_attention_plan(const struct ww_attention *attention,
+                            ww_pass pass,
+                            ww_dtype dtype,
+                            ww_dtype bias_dtype,
+                            const struct ww_device *device,
+                            struct ww_plan **plan);
+
+// Lists the candidates for a pass, of which the first is what `ww_attention_plan` chooses. Their estimates are rough,
+// so tune to choose another.
+ww_status ww_attention_rank(const struct ww_attention *attention,
+                            ww_pass pass,
+                            ww_dtype dtype,
+                            ww_dtype bias_dtype,
+                            const struct ww_device *device,
+                            struct ww_ranking **ranking);
+
+// Frees a description. Its rankings and plans stay valid.
+void ww_attention_destroy(struct ww_attention *attention);
+
+// Enqueues the plan's pass, as `ww_sddmm_run` enqueues its product. Every run of a plan gives the same bits.
+//
+// # Safety
+//
+// The stream belongs to the device's primary context. The tensors have the described sizes. They, the workspace and the
+// plan, whose tables the run reads, live until the run has ended. Until then nothing else writes any of them, or reads
+// the workspace or those that the run writes, which overlap nothing.
+ww_status ww_attention_run(const struct ww_plan *plan,
+                           const struct ww_attention_operands *operands,
+                           void *workspace,
+                           size_t workspace_bytes,
+                           void *stream);
 
 // Plans the bias's gradient: the sum of each channel of the output's gradient, which has the output's strides and
 // alignment.
@@ -699,7 +850,7 @@ ww_status ww_plan_get_warning(const struct ww_plan *plan,
                               const char **warning);
 
 // Frees a plan. The runs that it has enqueued, and graphs that captured them, stay valid unless it is a sparse
-// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched
+// operation's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched
 // again.
 void ww_plan_destroy(struct ww_plan *plan);
 
@@ -808,6 +959,53 @@ ww_status ww_sddmm_run(const struct ww_plan *plan,
                        void *workspace,
                        size_t workspace_bytes,
                        void *stream);
+
+// Describes the softmax over each row of this pattern.
+ww_status ww_softmax_create(const struct ww_pattern *pattern, struct ww_softmax **softmax);
+
+// Sets the number of batches, or heads, that share the pattern. The default is 1.
+ww_status ww_softmax_set_batches(struct ww_softmax *softmax, size_t batches);
+
+// Sets the values from one batch to the next, and from one entry to the next, in every operand. By default they are
+// packed in that order.
+ww_status ww_softmax_set_value_strides(struct ww_softmax *softmax, size_t batch_stride, size_t entry_stride);
+
+// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
+ww_status ww_softmax_set_workspace_limit(struct ww_softmax *softmax, size_t bytes);
+
+// Balances the pattern's rows, and makes one plan for both passes.
+ww_status ww_softmax_plan(const struct ww_softmax *softmax,
+                          ww_dtype dtype,
+                          const struct ww_device *device,
+                          struct ww_plan **plan);
+
+// Frees a description. Its plans stay valid.
+void ww_softmax_destroy(struct ww_softmax *softmax);
+
+// Enqueues the softmax, as `ww_sddmm_run` enqueues its product.
+//
+// # Safety
+//
+// As `ww_spmm_run`, whose output is the weights.
+ww_status ww_softmax_run(const struct ww_plan *plan,
+                         const void *scores,
+                         void *weights,
+                         void *workspace,
+                         size_t workspace_bytes,
+                         void *stream);
+
+// Enqueues the backward pass, which takes the forward pass's weights and their gradient to that of the scores.
+//
+// # Safety
+//
+// As `ww_spmm_run`, whose output is the scores' gradient.
+ww_status ww_softmax_run_backward(const struct ww_plan *plan,
+                                  const void *weights,
+                                  const void *weights_gradient,
+                                  void *scores_gradient,
+                                  void *workspace,
+                                  size_t workspace_bytes,
+                                  void *stream);
 
 // Describes the product of a matrix with this pattern and a dense one, which has a row of `depth` elements for each of
 // the pattern's columns.

@@ -65,7 +65,7 @@ pub const WW_PASS_FORWARD: ww_pass = 0;
 pub const WW_PASS_DATA: ww_pass = 1;
 /// The filter's gradient, from the input and the output's gradient.
 pub const WW_PASS_FILTER: ww_pass = 2;
-/// All gradients of a causal convolution.
+/// All gradients of a causal convolution, or of attention.
 pub const WW_PASS_BACKWARD: ww_pass = 3;
 
 /// The type of a pattern's indices.

@@ -5,7 +5,9 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::OnceLock;
 
-use warpweft::{BiasPlan, CausalPlan, ConvPlan, Error, Result, SddmmPlan, SpmmPlan, Untyped};
+use warpweft::{
+    AttentionPlan, BiasPlan, CausalPlan, ConvPlan, Error, Result, SddmmPlan, SoftmaxPlan, SpmmPlan, Untyped,
+};
 
 use crate::boundary::{c_string, require, required};
 use crate::status::{guard, ww_status};
@@ -24,6 +26,8 @@ pub(crate) enum Plan {
     Causal(CausalPlan<Untyped>),
     Sddmm(SddmmPlan<Untyped>),
     Spmm(SpmmPlan<Untyped>),
+    Softmax(SoftmaxPlan<Untyped>),
+    Attention(AttentionPlan<Untyped>),
 }
 
 impl ww_plan {
@@ -38,6 +42,8 @@ impl ww_plan {
             Plan::Causal(plan) => plan.workspace_bytes(),
             Plan::Sddmm(plan) => plan.workspace_bytes(),
             Plan::Spmm(plan) => plan.workspace_bytes(),
+            Plan::Softmax(plan) => plan.workspace_bytes(),
+            Plan::Attention(plan) => plan.workspace_bytes(),
         }
     }
 
@@ -56,6 +62,8 @@ impl ww_plan {
             Plan::Causal(_) => "ww_causal_run",
             Plan::Sddmm(_) => "ww_sddmm_run",
             Plan::Spmm(_) => "ww_spmm_run",
+            Plan::Softmax(_) => "ww_softmax_run",
+            Plan::Attention(_) => "ww_attention_run",
         };
         Error::InvalidArgument(format!("`plan` is of another operation: run it with `{function}`"))
     }
@@ -94,7 +102,7 @@ pub extern "C" fn ww_plan_get_warning(
 }
 
 /// Frees a plan. The runs that it has enqueued, and graphs that captured them, stay valid unless it is a sparse
-/// product's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched
+/// operation's. Those read tables that the plan owns, so they must have ended, and such graphs must not be launched
 /// again.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_plan_destroy(plan: Option<Box<ww_plan>>) {

@@ -5,7 +5,9 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::Duration;
 
-use warpweft::{Candidate, ConvCandidate, Ranking, Result, SddmmCandidate, SpmmCandidate, TuningCache};
+use warpweft::{
+    AttentionCandidate, Candidate, ConvCandidate, Ranking, Result, SddmmCandidate, SpmmCandidate, TuningCache,
+};
 
 use crate::boundary::{Growable, c_string, create, require, required, text, write_growable};
 use crate::codes::{Coded, ww_algorithm};
@@ -23,6 +25,7 @@ pub(crate) enum Candidates {
     Conv(Ranking<ConvCandidate>),
     Sddmm(Ranking<SddmmCandidate>),
     Spmm(Ranking<SpmmCandidate>),
+    Attention(Ranking<AttentionCandidate>),
 }
 
 /// Evaluates `$body` with `$ranking` bound to whichever operation's ranking `$candidates` holds.
@@ -32,6 +35,7 @@ macro_rules! with_ranking {
             Candidates::Conv($ranking) => $body,
             Candidates::Sddmm($ranking) => $body,
             Candidates::Spmm($ranking) => $body,
+            Candidates::Attention($ranking) => $body,
         }
     };
 }
@@ -96,6 +100,7 @@ impl ww_ranking {
             Candidates::Conv(ranking) => candidate(ranking, index)?.plan().map(Plan::Conv),
             Candidates::Sddmm(ranking) => candidate(ranking, index)?.plan().map(Plan::Sddmm),
             Candidates::Spmm(ranking) => candidate(ranking, index)?.plan().map(Plan::Spmm),
+            Candidates::Attention(ranking) => candidate(ranking, index)?.plan().map(Plan::Attention),
         }
     }
 }

@@ -8,11 +8,16 @@ use crate::codes::{WW_OPERAND_VALUES, ww_operand};
 /// One dense operand.
 #[derive(Clone, Copy, Default)]
 pub struct Dense {
-    strides: Option<[usize; 3]>,
-    alignment: Option<usize>,
+    pub strides: Option<[usize; 3]>,
+    pub alignment: Option<usize>,
 }
 
 impl Dense {
+    /// The same, with the `default`'s settings in place of those that it lacks.
+    pub fn or(self, default: Self) -> Self {
+        Self { strides: self.strides.or(default.strides), alignment: self.alignment.or(default.alignment) }
+    }
+
     pub fn storage(self) -> Storage {
         let storage = self.strides.map_or_else(Storage::default, Storage::strided);
         self.alignment.map_or(storage, |bytes| storage.alignment(bytes))
@@ -59,7 +64,7 @@ impl Operands {
     }
 }
 
-fn exactly<const N: usize>(strides: &[usize]) -> Result<[usize; N]> {
+pub fn exactly<const N: usize>(strides: &[usize]) -> Result<[usize; N]> {
     let count = strides.len();
     strides
         .try_into()

@@ -1,6 +1,7 @@
 //! The exported functions, called as C would call them.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each call passes live values of the sizes that it states")]
 
+mod attention;
 mod causal;
 mod passes;
 mod sparse;

@@ -35,7 +35,7 @@ pub use warpweft::{Padding, PaddingMode, PerAxis, Precision};
 pub use self::causal::{CausalConfig, causal_conv1d, causal_conv1d_with_state};
 pub use self::conv::{ConvConfig, conv};
 pub use self::layers::*;
-pub use self::sparse::Pattern;
+pub use self::sparse::{AttentionConfig, Pattern};
 
 /// Runs the examples of the manual.
 #[cfg(doctest)]

@@ -30,6 +30,7 @@ on_both_devices!(
     views_are_read_where_they_lie,
     channels_last_stays_channels_last,
     sparse_products_match_gathers,
+    attention_matches_a_masked_softmax,
     causal_convolution_matches_shifted_products,
     empty_tensors_are_legal,
     bad_operands_are_explained,
@@ -246,6 +247,46 @@ fn sparse_products_match_gathers(device: &Device) -> Result<()> {
         [&values, &a],
         [&|[values, a]| pattern.spmm_transposed(values, a), &|both| scattered(both, [&rows, &columns], 4)],
     )
+}
+
+fn attention_matches_a_masked_softmax(device: &Device) -> Result<()> {
+    let (rows, columns) = ([0u32, 0, 1, 2, 2, 2], [3u32, 1, 0, 0, 2, 3]);
+    let pattern = Pattern::coo([3, 4], &Tensor::new(&rows, device)?, &Tensor::new(&columns, device)?)?;
+    let places = Tensor::from_iter(rows.iter().zip(columns).map(|(row, column)| 4 * row + column), device)?;
+    // Two heads of 3 x 4 scores, of which only the entries count.
+    let dense_softmax = |scores: Tensor| {
+        let masked = Tensor::full(-1e4f32, 12, device)?.index_add(
+            &places,
+            &Tensor::full(1e4f32, 6, device)?.contiguous()?,
+            0,
+        )?;
+        candle_nn::ops::softmax(&scores.broadcast_add(&masked.reshape((3, 4))?)?, 2)
+    };
+    let spread =
+        |values: &Tensor| Tensor::zeros((2, 12), DType::F32, device)?.index_add(&places, values, 1)?.reshape((2, 3, 4));
+    let [q, k, v, bias] = [&[2, 3, 4][..], &[4, 4], &[4, 8], &[2, 6]].map(|shape| integers(shape, device).unwrap());
+    assert_same(
+        [&bias],
+        [&|[scores]| pattern.softmax(scores), &|[scores]| {
+            dense_softmax(spread(scores)?)?.flatten_from(1)?.index_select(&places, 1)
+        }],
+    )?;
+
+    let config = ours::AttentionConfig::new();
+    assert_same(
+        [&q, &k, &v],
+        [&|[q, k, v]| pattern.attention(q, k, v, None, &config), &|[q, k, v]| {
+            dense_softmax((q.broadcast_matmul(&k.t()?)? / 2.0)?)?.broadcast_matmul(v)
+        }],
+    )?;
+    let additive = |[q, k, v, bias]: [&Tensor; 4]| {
+        let sums = ((q.i((.., .., ..1))?.broadcast_add(&k.i((.., 0))?)? * 0.3)? + spread(bias)?)?;
+        dense_softmax(sums.gt(0.0)?.where_cond(&sums, &(&sums * 0.25)?)?)?.broadcast_matmul(v)
+    };
+    let fused = |[q, k, v, bias]: [&Tensor; 4]| {
+        pattern.attention(&q.i((.., .., ..1))?, &k.i((.., ..1))?, v, Some(bias), &config.additive(0.25).scale(0.3))
+    };
+    assert_same([&q, &k, &v, &bias], [&fused, &additive])
 }
 
 fn empty_tensors_are_legal(device: &Device) -> Result<()> {

@@ -7,7 +7,7 @@ use warpweft::{Buffer, Element, Stream, f16};
 use super::*;
 use crate::{pattern::*, sddmm::*, spmm::*};
 
-const NULL: *mut c_void = ptr::null_mut();
+pub(super) const NULL: *mut c_void = ptr::null_mut();
 /// Rows of depth 2 for [`small`], whose entries are (0, 2), (1, 0) and (1, 2).
 const A: [f32; 4] = [1.0, 2.0, 3.0, 4.0];
 const B: [f32; 6] = [1.0, 1.0, 0.0, 0.0, 10.0, 1.0];
@@ -21,7 +21,7 @@ fn csr<I>(offsets: [I; 3], columns: &[I], [index_type, memory]: [i32; 2], on: &w
     unsafe { ww_pattern_create_csr(Some(on), 2, 3, offsets, columns, count, index_type, memory, NULL, out) }
 }
 
-fn small(device: &ww_device) -> Box<ww_pattern> {
+pub(super) fn small(device: &ww_device) -> Box<ww_pattern> {
     made(|out| csr([0, 1, 3], &[2, 0, 2], [WW_INDEX_I32, WW_MEMORY_HOST], device, out))
 }
 

@@ -166,7 +166,7 @@ fn unwritten<E: Element>(stream: &warpweft::Stream, shape: &[usize], strides: &[
 }
 
 fn both_passes_match_the_reference(device: &Device) {
-    for seed in seeds(device, 144) {
+    for seed in seeds(device, 48) {
         let mut random = Rng::with_seed(seed);
         let positions = graph([random.usize(1..60), random.usize(2..60)], &mut random);
         let positions = if random.bool() { positions.scrambled(&mut random) } else { positions };

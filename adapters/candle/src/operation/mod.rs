@@ -155,6 +155,10 @@ macro_rules! forward_methods {
 
 impl<O: Operation> CustomOp1 for Custom<O> {
     forward_methods!(a, a_layout);
+
+    fn bwd(&self, a: &Tensor, _: &Tensor, of_result: &Tensor) -> Result<Option<Tensor>> {
+        self.gradients([a], of_result).map(|[gradient]| gradient)
+    }
 }
 
 impl<O: Operation> CustomOp2 for Custom<O> {

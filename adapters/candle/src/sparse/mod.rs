@@ -1,12 +1,15 @@
 //! Sparse patterns, and the checks of the products on them.
 
+mod attention;
 mod product;
+mod softmax;
 
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 use warpweft::Stream;
 
+pub use self::attention::AttentionConfig;
 use self::product::{Description, Kind, Plan, Product};
 use crate::operation::{apply, device_at};
 use crate::plans::Plans;
@@ -36,6 +39,9 @@ struct Shared {
     device: Device,
     /// None is ever evicted, as a run may still be reading its tables.
     plans: Plans<Description, Plan>,
+    /// By their batches.
+    softmax: Plans<usize, softmax::Plan>,
+    attention: Plans<attention::Description, attention::Plan>,
 }
 
 impl Drop for Shared {
@@ -80,7 +86,8 @@ impl Pattern {
         let device = indices[1].device().clone();
         let stream = device_at(device.location())?.stream().map_err(Error::wrap)?;
         let pattern = import(&stream, &first?, &second?).map_err(Error::wrap)?;
-        Ok(Self(Arc::new(Shared { pattern, device, plans: Plans::new(usize::MAX) })))
+        let (plans, softmax, attention) = (Plans::new(usize::MAX), Plans::new(usize::MAX), Plans::new(usize::MAX));
+        Ok(Self(Arc::new(Shared { pattern, device, plans, softmax, attention })))
     }
 
     /// The rows and the columns of the matrix.

@@ -1,0 +1,67 @@
+//! Softmax over a pattern's rows.
+
+use std::sync::Arc;
+
+use candle_core::{Error, Result, Shape, Tensor};
+use warpweft::{RawStream, SoftmaxOperands, SoftmaxPlan, Untyped};
+
+use super::Pattern;
+use crate::operation::{Call, Operation, apply};
+
+pub(super) type Plan = Arc<SoftmaxPlan<Untyped>>;
+
+impl Pattern {
+    /// The softmax of `scores` within each row. Their last axis has one for each entry.
+    ///
+    /// A score of −∞ has the weight 0, even if all of its row's are.
+    ///
+    /// # Errors
+    ///
+    /// If the shape does not fit the pattern, or the tensor is not of a floating-point type on its device.
+    pub fn softmax(&self, scores: &Tensor) -> Result<Tensor> {
+        let batch = &scores.dims()[..scores.rank().saturating_sub(1)];
+        self.require("the tensor of scores", scores, &[batch, &[self.len()]].concat())?;
+        let softmax = Softmax { pattern: self.clone(), batches: batch.iter().product(), shape: scores.shape().clone() };
+        apply(softmax, &[&scores.contiguous()?])
+    }
+}
+
+/// The forward pass takes the scores, and the backward pass the weights and their gradient. All are contiguous.
+#[derive(Clone)]
+struct Softmax {
+    pattern: Pattern,
+    batches: usize,
+    shape: Shape,
+}
+
+impl Operation for Softmax {
+    const NAME: &str = "warpweft-softmax";
+    type Plan = Plan;
+
+    fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    fn plan(&self, call: &Call<'_>) -> warpweft::Result<(Plan, usize)> {
+        let shared = &self.pattern.0;
+        let plan = shared.softmax.get(self.batches, call, |&batches| {
+            warpweft::Softmax::new(&shared.pattern)
+                .batches(batches)
+                .plan_untyped(call.dtype, &call.device)
+                .map(Arc::new)
+        })?;
+        Ok((plan.clone(), plan.workspace_bytes()))
+    }
+
+    unsafe fn run(&self, plan: &Plan, call: &Call<'_>, workspace: u64, stream: RawStream) -> warpweft::Result<()> {
+        let mut operands = SoftmaxOperands::new(call.operands[0].0, call.result);
+        (operands.gradient, operands.workspace) = (call.operands.get(1).map_or(0, |operand| operand.0), workspace);
+        // SAFETY: the caller's contract. The pattern keeps the plan, and waits for the device before it lets it go.
+        unsafe { plan.run_raw(stream, &operands) }
+    }
+
+    fn gradient(&self, _: usize, operands: &[&Tensor], of_result: &Tensor) -> Result<Tensor> {
+        let [scores] = operands else { return Err(Error::BackwardNotSupported { op: Self::NAME }) };
+        apply(self.clone(), &[&apply(self.clone(), &[scores])?, &of_result.contiguous()?])
+    }
+}
