@@ -74,6 +74,9 @@ typedef struct ww_spmm ww_spmm;
 // The outcome of a call. Later versions may add failures, so compare it with `WW_OK`.
 typedef int32_t ww_status;
 
+// A method of computing an operation. Later versions may report more.
+typedef int32_t ww_algorithm;
+
 // One of attention's tensors.
 typedef int32_t ww_attention_operand;
 
@@ -174,9 +177,6 @@ typedef int32_t ww_padding_mode;
 
 // How products may be computed.
 typedef int32_t ww_precision;
-
-// A method of computing an operation. Later versions may report more.
-typedef int32_t ww_algorithm;
 
 // The terms that an epilogue has besides its activation: 0, or any of these flags joined by `|`.
 typedef uint32_t ww_epilogue_terms;
@@ -358,11 +358,11 @@ typedef struct ww_candidate {
 // A convolution as a GEMM, whose operand is gathered from the input as it is loaded.
 #define WW_ALGORITHM_IMPLICIT_GEMM 2
 
-// An SDDMM or SpMM that fetches the dense rows of each entry. It takes every legal problem, and an SDDMM then needs no
-// analysis.
+// An SDDMM, SpMM or attention that fetches the dense rows of each entry. It takes every legal problem, and an SDDMM
+// then needs no analysis.
 #define WW_ALGORITHM_GATHER 3
 
-// An SDDMM that multiplies the pattern's denser tiles whole, and gathers the rest.
+// An SDDMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
 #define WW_ALGORITHM_TILES 4
 
 // A 3x3 convolution of stride 1 in fewer products. It can blur exact zeros, and spread a NaN across a tile.
@@ -450,6 +450,9 @@ ww_status ww_attention_set_additive(struct ww_attention *attention, double negat
 
 // Sets the probability of dropping a weight. Unless it is 0, which is the default, each run needs a seed.
 ww_status ww_attention_set_dropout(struct ww_attention *attention, double probability);
+
+// Allows only `WW_ALGORITHM_GATHER` or `WW_ALGORITHM_TILES`. The latter may spread a NaN across a tile.
+ww_status ww_attention_set_algorithm(struct ww_attention *attention, ww_algorithm algorithm);
 
 // Sets the most workspace that a plan may need to cut long rows. A backward pass needs 8 bytes for each row and head
 // besides. The default is 256 MiB.

@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Attention, AttentionOperand, AttentionOperands, AttentionPass, DType, RawStream, Result};
+use warpweft::{Algorithm, Attention, AttentionOperand, AttentionOperands, AttentionPass, DType, RawStream, Result};
 
 use crate::boundary::{Growable, address, axes, create, read_growable, require, required};
-use crate::codes::{Coded, WW_PASS_BACKWARD, WW_PASS_FORWARD, ww_dtype, ww_pass};
+use crate::codes::{Coded, WW_PASS_BACKWARD, WW_PASS_FORWARD, ww_algorithm, ww_dtype, ww_pass};
 use crate::device::ww_device;
 use crate::pattern::ww_pattern;
 use crate::plan::{Plan, ww_plan};
@@ -170,6 +170,18 @@ pub extern "C" fn ww_attention_set_additive(attention: Option<&mut ww_attention>
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_attention_set_dropout(attention: Option<&mut ww_attention>, probability: f64) -> ww_status {
     set(attention, |it| it.dropout(probability))
+}
+
+/// Allows only `WW_ALGORITHM_GATHER` or `WW_ALGORITHM_TILES`. The latter may spread a NaN across a tile.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_attention_set_algorithm(
+    attention: Option<&mut ww_attention>,
+    algorithm: ww_algorithm,
+) -> ww_status {
+    guard(|| {
+        let handle = required(attention, "attention")?;
+        Algorithm::decode(algorithm).map(|algorithm| handle.attention = handle.attention.clone().algorithm(algorithm))
+    })
 }
 
 /// Sets the most workspace that a plan may need to cut long rows. A backward pass needs 8 bytes for each row and head

@@ -46,6 +46,23 @@ impl PatternFlags {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Algorithm {
+    Auto,
+    Gather,
+    Tiles,
+}
+
+impl Algorithm {
+    pub fn forced(self) -> Option<warpweft::Algorithm> {
+        match self {
+            Self::Auto => None,
+            Self::Gather => Some(warpweft::Algorithm::Gather),
+            Self::Tiles => Some(warpweft::Algorithm::Tiles),
+        }
+    }
+}
+
 fn parse_nodes(text: &str) -> Result<[u32; 2]> {
     let count = |nodes: usize| sparse::dimension(nodes as u64, "count of nodes");
     match text.parse::<Shape>()?[..] {

@@ -14,10 +14,10 @@ pub enum Algorithm {
     /// A 3×3 convolution of stride 1 in fewer products, by Winograd's F(2×2, 3×3) or F(4×4, 3×3). It can blur exact
     /// zeros, and spread a NaN across a tile.
     Winograd,
-    /// An SDDMM or SpMM that fetches the dense rows of each entry. It takes every legal problem, and an SDDMM then needs
+    /// An SDDMM, SpMM or attention that fetches the dense rows of each entry. It takes every legal problem, and an SDDMM then needs
     /// no analysis.
     Gather,
-    /// An SDDMM that multiplies the pattern's denser tiles whole, and gathers the rest.
+    /// An SDDMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
     Tiles,
 }
 

@@ -61,6 +61,8 @@ pub struct SparseAttention<'a, T, V = T> {
     bias: Option<&'a [V]>,
     output_gradient: Option<&'a [T]>,
     seed: u64,
+    /// Whether a tile kernel may multiply an infinity or a NaN by the weight 0 of a place that is no entry.
+    may_be_spoiled: bool,
     /// By head and row.
     rows: Vec<OnceLock<Box<Row>>>,
 }
@@ -73,6 +75,8 @@ struct Row {
     log_sum_exp: Expected,
     /// The row's output times its gradient.
     delta: OnceLock<Expected>,
+    /// Those of its entries' logits.
+    gradients: OnceLock<Vec<Expected>>,
 }
 
 impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
@@ -100,8 +104,9 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
         for (places, lines) in places.iter().zip(&mut lines) {
             places.iter().enumerate().for_each(|(entry, &line)| lines[line as usize].push(entry));
         }
+        let may_be_spoiled = inputs.into_iter().any(can_spoil);
         let rows = vec![OnceLock::new(); heads as usize * rows];
-        Ok(Self { definition, places, lines, inputs, bias: None, output_gradient: None, seed: 0, rows })
+        Ok(Self { definition, places, lines, inputs, bias: None, output_gradient: None, seed: 0, may_be_spoiled, rows })
     }
 
     /// The same, with a bias for every head and entry.
@@ -119,7 +124,8 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     /// The same, with the gradient that a backward pass is given.
     #[must_use]
     pub fn output_gradient(self, gradient: &'a [T]) -> Self {
-        Self { output_gradient: Some(gradient), ..self.forgetting() }
+        let may_be_spoiled = self.may_be_spoiled || can_spoil(gradient);
+        Self { output_gradient: Some(gradient), may_be_spoiled, ..self.forgetting() }
     }
 
     fn forgetting(mut self) -> Self {
@@ -131,7 +137,7 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     pub fn output(&self, index: usize) -> Expected {
         let [head, row, at] = self.locate(index, 0, 1);
         let term = |&entry: &usize| (self.dropped_weight(head, entry), self.input(2, head, entry)[at].to_f64());
-        weighted_sum(T::DTYPE, self.lines[0][row].iter().map(term))
+        self.sum(self.lines[0][row].iter().map(term))
     }
 
     /// An element of the log-sum-exp.
@@ -156,14 +162,14 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     pub fn query_gradient(&self, index: usize) -> Expected {
         let [head, row, at] = self.locate(index, 0, 0);
         let term = |&entry: &usize| (self.logit_gradient(head, entry), self.factor(1, head, entry, at));
-        weighted_sum(T::DTYPE, self.lines[0][row].iter().map(term)).scaled(self.definition.scale)
+        self.sum(self.lines[0][row].iter().map(term)).scaled(self.definition.scale)
     }
 
     /// An element of K's gradient.
     pub fn key_gradient(&self, index: usize) -> Expected {
         let [key_head, column, at] = self.locate(index, 1, 0);
         let term = |(head, entry)| (self.logit_gradient(head, entry), self.factor(0, head, entry, at));
-        weighted_sum(T::DTYPE, self.uses_of(key_head, column).map(term)).scaled(self.definition.scale)
+        self.sum(self.uses_of(key_head, column).map(term)).scaled(self.definition.scale)
     }
 
     /// An element of V's gradient.
@@ -172,7 +178,12 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
         let term = |(head, entry): (usize, usize)| {
             (self.dropped_weight(head, entry), self.gradient_at(head, self.places[0][entry] as usize, at))
         };
-        weighted_sum(T::DTYPE, self.uses_of(key_head, column).map(term))
+        self.sum(self.uses_of(key_head, column).map(term))
+    }
+
+    /// An element of a dense result.
+    fn sum(&self, terms: impl Iterator<Item = (Expected, f64)>) -> Expected {
+        Expected { may_be_spoiled: self.may_be_spoiled, ..weighted_sum(T::DTYPE, terms) }
     }
 
     /// The head, the row and the element at an index, of a tensor along this `side` of the pattern with this `depth`.
@@ -233,7 +244,7 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
             for weight in weights.iter_mut().filter(|weight| weight.value != 0.0) {
                 weight.slack += weight.value * log_sum_exp.bound().exp_m1();
             }
-            Box::new(Row { weights, log_sum_exp, delta: OnceLock::new() })
+            Box::new(Row { weights, log_sum_exp, delta: OnceLock::new(), gradients: OnceLock::new() })
         })
     }
 
@@ -258,6 +269,13 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     }
 
     fn logit_gradient(&self, head: usize, entry: usize) -> Expected {
+        let row = self.places[0][entry] as usize;
+        let (entries, known) = (&self.lines[0][row], &self.row(head, row).gradients);
+        let gradients = known.get_or_init(|| entries.iter().map(|&entry| self.differentiate(head, entry)).collect());
+        gradients[entries.partition_point(|&other| other < entry)]
+    }
+
+    fn differentiate(&self, head: usize, entry: usize) -> Expected {
         let (row, depth) = (self.places[0][entry] as usize, self.definition.depths[1] as usize);
         let (weight, (logit, slope)) = (self.whole_weight(head, entry), self.logit(head, entry));
         if weight.value == 0.0 {
@@ -283,10 +301,16 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     }
 }
 
+fn can_spoil<T: Element>(operand: &[T]) -> bool {
+    T::DTYPE.size() == 2 && operand.iter().any(|element| !element.to_f64().is_finite())
+}
+
 /// A sum in f32 of exact factors with inexact weights, as a result of `dtype`.
 fn weighted_sum(dtype: DType, terms: impl Iterator<Item = (Expected, f64)>) -> Expected {
     let mut inherited = 0.0;
-    let terms = terms.inspect(|(weight, factor)| inherited += weight.slack * factor.abs());
+    // The tensor cores take weights that are rounded to the 16 bits of the factors.
+    let error = |weight: &Expected| if dtype.size() == 2 { weight.stored_as(dtype).bound() } else { weight.slack };
+    let terms = terms.inspect(|(weight, factor)| inherited += error(weight) * factor.abs());
     let sum = Expected::dot(DType::F32, Precision::Strict, terms.map(|(weight, factor)| (weight.value, factor)));
     Expected { slack: sum.slack + inherited, ..sum.stored_as(dtype) }
 }

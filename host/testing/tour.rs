@@ -242,11 +242,30 @@ fn attention(device: &Device) {
         stream.synchronize().unwrap();
     }
 
+    fn run_tiles<T: Element>(attention: &Attention, len: usize, device: &Device) {
+        let stream = &device.stream().unwrap();
+        let ([x, mut y, mut dq, mut dk, mut dv], mut sums) =
+            ([len; 5].map(|len| noise::<T>(stream, len)), noise(stream, 66));
+        let (forward, backward) = (attention.forward::<T>(device).unwrap(), attention.backward::<T>(device).unwrap());
+        forward.run(stream, [&x; 3], &mut y, AttentionExtras::new().log_sum_exp(&mut sums)).unwrap();
+        backward
+            .run_backward(stream, [&x; 3], (&y, &sums), &x, [&mut dq, &mut dk, &mut dv], AttentionExtras::new())
+            .unwrap();
+        stream.synchronize().unwrap();
+    }
+
     // A star, whose hub's row and column are long enough to be cut.
     let (rows, columns): (Vec<_>, Vec<_>) = (0..70).flat_map(|node| [(0, node), (node, 0)]).unzip();
     let pattern = Pattern::coo(&device.stream().unwrap(), [70; 2], &rows, &columns).unwrap();
     for dtype in [DType::Bf16, DType::F16, DType::F32, DType::F64] {
         with_element!(dtype, T => run::<T>(&pattern, device));
+    }
+    // The last rows and columns have only part of a tile, and too few entries for it.
+    let (rows, columns): (Vec<_>, Vec<_>) = (0..66 * 66).map(|entry| (entry / 66, entry % 66)).unzip();
+    let pattern = Pattern::coo(&device.stream().unwrap(), [66; 2], &rows, &columns).unwrap();
+    for (dtype, depth) in [(DType::Bf16, 40), (DType::Bf16, 128), (DType::F16, 64), (DType::F16, 72)] {
+        let attention = Attention::new(&pattern, depth).algorithm(crate::Algorithm::Tiles);
+        with_element!(dtype, T => run_tiles::<T>(&attention, 66 * depth, device));
     }
     require_launched(&["attention", "softmax"]);
 }

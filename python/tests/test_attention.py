@@ -68,6 +68,14 @@ def test_views_and_shared_key_heads() -> None:
     check(partial(attention, graph()), random(2, 4, ROWS, 16), *operands(2, 2)[1:], reference=masked)
 
 
+def test_a_mask_runs_on_tiles() -> None:
+    pattern = Pattern(torch.ones(256, 256, device=DEVICE).tril().to_sparse_csr())
+    inputs = [random(32, 256, 64, dtype=torch.bfloat16) for _ in range(3)]
+    causal = partial(functional.scaled_dot_product_attention, is_causal=True)
+    check(partial(attention, pattern), *inputs, reference=causal, tolerance=2e-2)
+    assert str(warpweft.stats()).count("10 tiles") == 2
+
+
 def test_an_additive_score() -> None:
     def reference(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         scores = functional.leaky_relu(query[:, EDGES[0], 0] + key[:, EDGES[1], 0] + bias, 0.2)

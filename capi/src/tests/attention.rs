@@ -88,4 +88,7 @@ fn attention_gives_every_result_of_both_passes() {
     let dropping = made(|out| ww_attention_plan(Some(&attention), WW_PASS_FORWARD, dtype, dtype, on, out));
     invalid(run(&dropping, inputs), "needs a seed");
     ok(run(&dropping, ww_attention_operands { seed: &7, ..inputs }));
+    ok(ww_attention_set_algorithm(Some(&mut attention), WW_ALGORITHM_TILES));
+    let status = refused(|out| ww_attention_plan(Some(&attention), WW_PASS_FORWARD, dtype, dtype, on, out));
+    fails(status, WW_UNSUPPORTED, "none of its kernels takes f32");
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::operand::Source;
 use crate::options::Options;
-use crate::pattern::PatternFlags;
+use crate::pattern::{Algorithm, PatternFlags};
 
 const EXAMPLES: &str = "\
 An operand is a shape (8x2708x64, filled with seeded random numbers), a .npy file, FILE.npz:NAME or
@@ -47,6 +47,9 @@ pub struct Flags {
     /// Where the heads are. With 1, operands are rows × heads × depth and a bias is entries × heads
     #[arg(long, value_name = "AXIS", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
     pub heads_axis: u8,
+    /// Allows one algorithm only
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Algorithm::Auto)]
+    pub algorithm: Algorithm,
     /// What to compute
     #[arg(long, value_enum, ignore_case = true, default_value_t = Pass::Forward)]
     pub pass: Pass,

@@ -5,7 +5,7 @@ mod job;
 mod problem;
 
 use anyhow::Result;
-use warpweft::{AttentionPass, Element};
+use warpweft::{Attention, AttentionPass, Element};
 
 pub use self::flags::Flags;
 use self::flags::Pass;
@@ -48,6 +48,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let (device, bytes) = (options.open_device()?, problem.work(size_of::<T>()).bytes as usize);
     let validated = Validated::new(&matrix, &device)?;
     let attention = problem.describe(&validated.pattern).workspace_limit(options.workspace_limit);
+    let attention = flags.algorithm.forced().into_iter().fold(attention, Attention::algorithm);
     let planned_pass = if pass == Pass::Forward { AttentionPass::Forward } else { AttentionPass::Backward };
     let rank = || attention.rank(planned_pass, T::DTYPE, T::DTYPE, &device);
     let (explained, plan) = validated.plan(options, bytes, &mut notes, rank, |best| best.plan()?.typed::<T>())?;

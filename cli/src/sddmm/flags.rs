@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::formats::sparse::Need;
 use crate::operand::Source;
 use crate::options::{Options, Precision, spelling};
-use crate::pattern::PatternFlags;
+use crate::pattern::{Algorithm, PatternFlags};
 use crate::require;
 use crate::tensor::{Shape, parse_size};
 
@@ -57,7 +57,7 @@ pub struct Flags {
     pub scale_by_values: bool,
     /// Allows one algorithm only
     #[arg(long, value_enum, ignore_case = true, default_value_t = Algorithm::Auto)]
-    algorithm: Algorithm,
+    pub algorithm: Algorithm,
 
     #[command(flatten)]
     pub options: Options,
@@ -104,15 +104,6 @@ impl Flags {
     pub fn need(&self) -> Need {
         if self.beta != 0.0 || self.scale_by_values { Need::Values } else { Need::Positions }
     }
-
-    /// The one that is forced, if any.
-    pub fn algorithm(&self) -> Option<warpweft::Algorithm> {
-        match self.algorithm {
-            Algorithm::Auto => None,
-            Algorithm::Gather => Some(warpweft::Algorithm::Gather),
-            Algorithm::Tiles => Some(warpweft::Algorithm::Tiles),
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
@@ -124,13 +115,6 @@ pub enum Pass {
     A,
     /// The gradient of B
     B,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Algorithm {
-    Auto,
-    Gather,
-    Tiles,
 }
 
 fn parse_factor(text: &str) -> Result<f64> {

@@ -33,7 +33,7 @@ impl Job<'_> {
         if !options.dry_run && memory::admit(device, problem.bytes(), 0).is_err() {
             sddmm.clone().algorithm(Algorithm::Gather).rank(dtype, dtype, device)?;
         }
-        let sddmm = flags.algorithm().into_iter().fold(sddmm, Sddmm::algorithm);
+        let sddmm = flags.algorithm.forced().into_iter().fold(sddmm, Sddmm::algorithm);
         validated.plan(options, problem.bytes(), notes, || rank(&sddmm), build)
     }
 }

@@ -1,10 +1,11 @@
 //! `warpweft attention` and `warpweft spmm`.
 
-use crate::support::{Bench, npy_f32, on_both_devices};
+use crate::support::{Bench, npy, npy_f32, on_both_devices};
 
 on_both_devices!(
     a_row_attends_to_its_entries,
     every_result_of_both_passes_is_checked,
+    a_mask_runs_on_tiles,
     spmm_multiplies_by_the_files_values
 );
 
@@ -44,6 +45,17 @@ fn every_result_of_both_passes_is_checked(bench: &Bench) {
             assert!(checks.values().chain([&report["check"]]).all(|check| check["passed"] == true));
         }
     }
+}
+
+fn a_mask_runs_on_tiles(bench: &Bench) {
+    let causal: Vec<_> = (0..70 * 70).map(|place| u8::from(place % 70 <= place / 70)).collect();
+    bench.write("mask.npy", npy("|b1", "70, 70", &causal));
+    let operands = "--pattern mask.npy --q 70x2x32 --k 70x32 --v 70x32 --heads-axis 1 --algorithm tiles";
+    for pass in ["forward", "backward"] {
+        let report = bench.json(&format!("attention {operands} --dtype bf16 --pass {pass}"));
+        assert_eq!((&report["plan"]["algorithm"], &report["check"]["passed"]), (&"tiles".into(), &true.into()));
+    }
+    bench.fails("attention", operands, 1, "none of its kernels takes f32");
 }
 
 fn spmm_multiplies_by_the_files_values(bench: &Bench) {

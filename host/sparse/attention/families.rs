@@ -1,6 +1,9 @@
-//! Attention's gather family. Its recipes differ in how lanes share a row, and in how long rows are cut.
+//! Attention's recipes. They differ in how lanes share a row, in how long rows are cut, and in whether dense tiles go to
+//! the tensor cores.
 
+use warpweft_kernels::ops::sparse::attention::tiles::SIDE;
 use warpweft_kernels::ops::sparse::attention::{Role, Spec};
+use warpweft_kernels::table::Row;
 use warpweft_kernels::table::attention::ROWS;
 
 use super::problem::Problem;
@@ -8,8 +11,11 @@ use crate::families::search::{Cost, Search};
 use crate::prelude::*;
 use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, balanced_length, fitting_length};
 use crate::sparse::problem::rows::Rows;
+use crate::sparse::problem::tiling::Tiling;
 use crate::{Algorithm, AttentionPass};
 
+/// The name under which the tile kernels decline together.
+const TILES: &str = "attention_tiles";
 /// One number for all kernels, so that the forward and the backward pass cut the rows alike and share their tables.
 const THREADS_A_MULTIPROCESSOR: f64 = 512.0;
 /// The factors of the default length of segments that tuning tries.
@@ -21,6 +27,8 @@ pub(crate) struct Recipe {
     pub lanes: Lanes,
     /// Over the rows and, backward, then over the columns.
     pub sweeps: Vec<Sweep>,
+    /// The same with tiles, or none. A run that has a bias or a result by entry takes the others.
+    pub tiled: Vec<Sweep>,
 }
 
 /// How a subwarp shares a row.
@@ -42,32 +50,67 @@ pub(crate) struct Sweep {
     slots: u64,
     /// Where the partials of both results start in the workspace, after the statistics, and where they end.
     pub offsets: [u64; 3],
+    pub tiles: Option<Tiles>,
+}
+
+/// The part of a sweep that a tile kernel takes.
+#[derive(Clone, Debug)]
+pub(crate) struct Tiles {
+    pub kernel: &'static Row<Spec>,
+    pub tiling: Arc<Tiling>,
+    /// The most tiles in a segment.
+    pub length: u32,
 }
 
 pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Recipe>) -> Result<()> {
-    if !search.admits("attention", Algorithm::Gather) {
-        return Ok(());
-    }
     let roles: &[Role] = match problem.pass {
         AttentionPass::Forward => &[Role::Forward],
         AttentionPass::Backward => &[Role::QueryGradient, Role::KeyValueGradients],
     };
     let rows = roles.iter().map(|&role| Rows::of(&problem.pattern, role == Role::KeyValueGradients));
-    let rows: Vec<_> = rows.collect::<Result<_>>()?;
+    let (rows, limit) = (rows.collect::<Result<Vec<_>>>()?, search.limit_bytes());
+    let mut gathers = Lanes::all(problem).flat_map(|lanes| STRETCHES.map(|stretch| (lanes, stretch))).map(|choice| {
+        let sweep = |(&role, rows)| Sweep::new(problem, role, rows, choice, target, limit);
+        Recipe { lanes: choice.0, sweeps: roles.iter().zip(&rows).map(sweep).collect(), tiled: Vec::new() }
+    });
+    let default = gathers.next().expect("some lanes suit any operands");
 
-    let choices = Lanes::all(problem).flat_map(|lanes| STRETCHES.map(|stretch| (lanes, stretch)));
-    let (limit, mut offered) = (search.limit_bytes(), Vec::new());
-    for (lanes, stretch) in choices.take(if search.is_thorough() { usize::MAX } else { 1 }) {
-        let sweep = |(&role, rows)| Sweep::new(problem, role, rows, (lanes, stretch), target, limit);
-        let recipe = Recipe { lanes, sweeps: roles.iter().zip(&rows).map(sweep).collect() };
-        if !offered.contains(&recipe.to_string()) {
-            offered.push(recipe.to_string());
-            let us = recipe.sweeps.iter().map(|sweep| sweep.estimate_us(problem, lanes, target)).sum();
-            let bytes = recipe.sweeps.iter().map(|sweep| sweep.offsets[2]).fold(0, u64::max);
-            search.offer(Cost { us, bytes }, recipe);
+    if search.admits("attention", Algorithm::Gather) {
+        let mut offered = Vec::new();
+        let others = gathers.take(if search.is_thorough() { usize::MAX } else { 0 });
+        for recipe in [default.clone()].into_iter().chain(others) {
+            if !offered.contains(&recipe.to_string()) {
+                offered.push(recipe.to_string());
+                recipe.offer(problem, target, search);
+            }
+        }
+    }
+    if search.admits(TILES, Algorithm::Tiles) {
+        match default.lanes.tile_depth(problem, target) {
+            Err(reason) => search.refuse(TILES, reason),
+            Ok(depth) => {
+                let tiled = default.sweeps.iter().map(|sweep| sweep.tiled(problem, default.lanes, depth, target));
+                match tiled.collect::<Result<Option<_>>>()? {
+                    Some(tiled) => Recipe { tiled, ..default }.offer(problem, target, search),
+                    None => search.refuse(TILES, "the entries are too scattered for any tile, or the tiles too many"),
+                }
+            }
         }
     }
     Ok(())
+}
+
+impl Recipe {
+    /// The sweeps of a run that has no bias and no result by entry.
+    fn plain_sweeps(&self) -> &[Sweep] {
+        if self.tiled.is_empty() { &self.sweeps } else { &self.tiled }
+    }
+
+    fn offer(self, problem: &Problem, target: &Target, search: &mut Search<Self>) {
+        let us = self.plain_sweeps().iter().map(|sweep| sweep.estimate_us(problem, self.lanes, target)).sum();
+        let bytes = self.sweeps.iter().chain(&self.tiled).map(|sweep| sweep.offsets[2]).fold(0, u64::max);
+        search.offer(Cost { us, bytes }, self);
+    }
 }
 
 /// The workspace that every recipe needs: backward, two statistics for each row and head.
@@ -77,7 +120,7 @@ pub(super) fn fixed_workspace_bytes(problem: &Problem) -> u64 {
 
 /// The kernel for a role that reads rows one element at a time.
 pub(super) fn elementwise_kernel(role: Role, dtype: DType) -> &'static Entry {
-    entry_for(ROWS, |&spec| spec == Spec { role, dtype, elements: 1, loads: 1 })
+    entry_for(ROWS, |&spec| spec == Spec { role, dtype, elements: 1, loads: 1, tile_depth: 0 })
 }
 
 impl Lanes {
@@ -91,8 +134,8 @@ impl Lanes {
         });
         // Empty operands do not show whether the depths are whole vectors.
         let in_vectors = in_vectors && problem.head_rows() > 0;
-        let specs =
-            ROWS.iter().map(|row| row.spec).filter(move |spec| spec.role == Role::Forward && spec.dtype == dtype);
+        let specs = ROWS.iter().map(|row| row.spec);
+        let specs = specs.filter(move |spec| spec.role == Role::Forward && spec.dtype == dtype && spec.tile_depth == 0);
         specs.filter(move |spec| spec.elements == 1 || in_vectors).filter_map(move |spec| {
             let depth = key_depth.max(value_depth);
             // A lane that loaded a short row alone would take a cycle of the cache for each element.
@@ -100,6 +143,23 @@ impl Lanes {
                 depth.div_ceil(spec.elements * spec.loads).max(if spec.elements == 1 { depth.min(4) } else { 1 });
             (count <= LANES).then_some(Self { count: count.next_power_of_two(), spec })
         })
+    }
+
+    /// The depth of the tile kernels that can run beside these lanes, or why there are none.
+    fn tile_depth(&self, problem: &Problem, target: &Target) -> Result<u32, String> {
+        let (definition, dtype) = (problem.definition, problem.dtype());
+        let needed = definition.depths[0].max(definition.depths[1]);
+        let depths = ROWS.iter().filter(|row| row.spec.dtype == dtype).map(|row| row.spec.tile_depth);
+        let depth = depths.filter(|&depth| depth >= needed).min();
+        let depth = depth.ok_or_else(|| format!("none of its kernels takes {dtype} at a depth of {needed}"))?;
+        target.admit(Tier::Sm80)?;
+        if definition.negative_slope.is_some() || definition.dropout > 0.0 {
+            Err("it has neither an additive score nor dropout".into())
+        } else if self.spec.elements == 1 {
+            Err("the rows of some operand are not contiguous, aligned and a multiple of 16 bytes long".into())
+        } else {
+            Ok(depth)
+        }
     }
 
     pub fn kernel(&self, role: Role) -> &'static Entry {
@@ -117,55 +177,115 @@ impl Sweep {
         limit_bytes: u64,
     ) -> Self {
         let heads = problem.definition.heads[usize::from(role == Role::KeyValueGradients)];
-        let [key_bytes, value_bytes] = problem.definition.depths.map(|depth| 4 * u64::from(depth));
-        let slot_bytes = match role {
-            Role::Forward => [8, 0, value_bytes],
-            Role::QueryGradient => [0, key_bytes, 0],
-            _ => [0, key_bytes, value_bytes],
-        };
-        let offsets = |slots: u64| {
-            let mut end = fixed_workspace_bytes(problem);
-            slot_bytes.map(|bytes| {
-                // No memory is as large as this bound, which keeps the sums from overflowing.
-                end += slots.saturating_mul(u64::from(heads) * bytes).min(1 << 60);
-                end = if slots == 0 { end } else { end.next_multiple_of(VECTOR_BYTES) };
-                end
-            })
-        };
-
-        let share = share(problem, heads, lanes, target);
-        // Where threads have thousands of entries each, longer segments balance as well and leave fewer partials.
-        let length = f64::from(balanced_length(rows.longest, share)).max(share / 8.0) * stretch;
-        let length = (length as u32).clamp(MIN_SEGMENT, MAX_CHAIN).next_multiple_of(4);
-        let (length, slots) = fitting_length(rows, length, |slots| offsets(slots)[2] <= limit_bytes);
-        Self { role, rows: rows.clone(), heads, length, slots, offsets: offsets(slots) }
+        let length = segment_length(rows, share(problem.pattern.len() as u32, heads, lanes, target), stretch);
+        let (length, slots) =
+            fitting_length(rows, length, |slots| offsets(problem, role, heads, slots)[2] <= limit_bytes);
+        Self {
+            role,
+            rows: rows.clone(),
+            heads,
+            length,
+            slots,
+            offsets: offsets(problem, role, heads, slots),
+            tiles: None,
+        }
     }
 
-    /// A rough time, which only decides what tuning tries. It is not fitted: it borrows the rates of SDDMM's gather kernel.
+    /// The same with its dense tiles on the kernel for this `depth`, if it has any and one launch can take them.
+    fn tiled(&self, problem: &Problem, lanes: Lanes, depth: u32, target: &Target) -> Result<Option<Self>> {
+        /// Past so many tiles, the tensor cores' sums drift.
+        const MOST_TILES: u32 = 256;
+        let Some(tiling) = self.rows.tiling()? else { return Ok(None) };
+        let (spec, [tiles, entries]) = (Spec { role: self.role, tile_depth: depth, ..lanes.spec }, tiling.counts());
+        let kernel = ROWS.iter().find(|row| row.spec == spec).expect("each role has a tile kernel of every depth");
+        let all_tiles = u64::from(tiles) * u64::from(self.heads);
+        // As with entries, a segment is at most half of a block's share.
+        let block_share = all_tiles / u64::from(kernel.entry.resident_blocks * target.multiprocessors);
+        let lengths = [
+            (block_share / 2).clamp(8, MOST_TILES.into()) as u32,
+            segment_length(&self.rows, share(entries, self.heads, lanes, target), 1.0),
+        ];
+        let (slots, tiles) =
+            (tiling.slots(lengths), Some(Tiles { kernel, tiling: tiling.clone(), length: lengths[0] }));
+        let offsets = offsets(problem, self.role, self.heads, slots);
+        let sweep = Self { length: lengths[1], slots, offsets, tiles, ..self.clone() };
+        Ok((all_tiles <= Grid::MAX_BLOCKS.into()).then_some(sweep))
+    }
+
+    /// A rough time, which is not fitted: it borrows the rates of SDDMM's gather kernel, and the tensor cores' peak.
     fn estimate_us(&self, problem: &Problem, lanes: Lanes, target: &Target) -> f64 {
         let (fit, Spec { loads, .. }) = (&target.calibration.sddmm_gather, lanes.spec);
         let passes = f64::from(problem.definition.heads[0] / self.heads.max(1));
         let entry_bytes = THREADS_A_MULTIPROCESSOR * f64::from(2 * loads) * VECTOR_BYTES as f64;
         let entry_us = passes * entry_bytes / (fit.bytes_per_cycle * target.cycles_per_us);
-        let entries =
-            share(problem, self.heads, lanes, target).max(f64::from(self.length.min(self.rows.longest)) / 2.0);
-        let merge_rounds = f64::from(self.rows.longest / self.length / 16);
-        let merge_us = if self.slots == 0 { 0.0 } else { fit.launch_us + merge_rounds * fit.load_us };
-        fit.launch_us + entries * entry_us + merge_us
+        let gathered = self.tiles.as_ref().map_or(problem.pattern.len() as u32, |tiles| tiles.tiling.counts()[1]);
+        let longest = self.rows.longest.min(gathered);
+        let entries = share(gathered, self.heads, lanes, target).max(f64::from(self.length.min(longest)) / 2.0);
+        let partials_us = 2.0 * (self.offsets[2] - self.offsets[0]) as f64 / target.bytes_per_us;
+        let merge_us = fit.launch_us + partials_us + f64::from(longest / self.length / 16) * fit.load_us;
+        let tiles_us = |tiles: &Tiles| fit.launch_us + passes * tiles.busy_us(self.heads, target);
+        (if gathered > 0 || self.tiles.is_none() { fit.launch_us + entries * entry_us } else { 0.0 })
+            + if self.slots > 0 { merge_us } else { 0.0 }
+            + self.tiles.as_ref().map_or(0.0, tiles_us)
     }
 }
 
-/// The entries that each of the device's threads would go over if all had the same number.
-fn share(problem: &Problem, heads: u32, lanes: Lanes, target: &Target) -> f64 {
-    let terms = problem.pattern.len() as f64 * f64::from(heads) * f64::from(lanes.count);
+impl Tiles {
+    /// The time of its products in so many heads.
+    fn busy_us(&self, heads: u32, target: &Target) -> f64 {
+        /// Each warp reads a whole tile from shared memory for only 16 rows, which is slower than its products.
+        const SHARE_OF_PEAK: f64 = 0.5;
+        let products = match self.kernel.spec.role {
+            Role::Forward => 2,
+            Role::QueryGradient => 3,
+            _ => 4,
+        };
+        let cycles = f64::from(SIDE * SIDE * self.kernel.spec.tile_depth * products) / target.rates.tensor_16_bit;
+        let count = f64::from(self.tiling.counts()[0]) * f64::from(heads) / f64::from(target.multiprocessors);
+        count.max(f64::from(self.length.min(self.tiling.counts()[0]))) * cycles / (SHARE_OF_PEAK * target.cycles_per_us)
+    }
+}
+
+/// Where the partials of both results start in the workspace and where they end, for so many `slots` in each head.
+fn offsets(problem: &Problem, role: Role, heads: u32, slots: u64) -> [u64; 3] {
+    let [key_bytes, value_bytes] = problem.definition.depths.map(|depth| 4 * u64::from(depth));
+    let slot_bytes = match role {
+        Role::Forward => [8, 0, value_bytes],
+        Role::QueryGradient => [0, key_bytes, 0],
+        _ => [0, key_bytes, value_bytes],
+    };
+    let mut end = fixed_workspace_bytes(problem);
+    slot_bytes.map(|bytes| {
+        // No memory is as large as this bound, which keeps the sums from overflowing.
+        end += slots.saturating_mul(u64::from(heads) * bytes).min(1 << 60);
+        end = if slots == 0 { end } else { end.next_multiple_of(VECTOR_BYTES) };
+        end
+    })
+}
+
+/// The length to cut rows to for a thread's `share` of entries, times a `stretch`.
+fn segment_length(rows: &Rows, share: f64, stretch: f64) -> u32 {
+    // Where threads have thousands of entries each, longer segments balance as well and leave fewer partials.
+    let length = f64::from(balanced_length(rows.longest, share)).max(share / 8.0) * stretch;
+    (length as u32).clamp(MIN_SEGMENT, MAX_CHAIN).next_multiple_of(4)
+}
+
+/// The part of so many `entries` that each of the device's threads would go over if all had the same number.
+fn share(entries: u32, heads: u32, lanes: Lanes, target: &Target) -> f64 {
+    let terms = f64::from(entries) * f64::from(heads) * f64::from(lanes.count);
     terms / (THREADS_A_MULTIPROCESSOR * f64::from(target.multiprocessors))
 }
 
 impl fmt::Display for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tiles: Vec<_> = self.tiled.iter().filter_map(|sweep| sweep.tiles.as_ref()).collect();
+        if let Some(first) = tiles.first() {
+            let (names, [count, entries]) = (tiles.iter().map(|it| it.kernel.entry.name), first.tiling.counts());
+            write!(f, "{}: {count} tiles, and {entries} entries by ", names.collect::<Vec<_>>().join(", "))?;
+        }
         let names: Vec<_> = self.sweeps.iter().map(|sweep| self.lanes.kernel(sweep.role).name).collect();
         write!(f, "{}: subwarps of {}", names.join(", "), self.lanes.count)?;
-        self.sweeps.iter().zip(["rows", "columns"]).try_for_each(|(sweep, lines)| match sweep.slots {
+        self.plain_sweeps().iter().zip(["rows", "columns"]).try_for_each(|(sweep, lines)| match sweep.slots {
             0 => write!(f, ", whole {lines}"),
             _ => write!(f, ", {lines} in segments of {}", sweep.length),
         })

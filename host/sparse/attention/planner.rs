@@ -15,7 +15,7 @@ pub struct AttentionCandidate(pub(super) Choice<Problem>);
 impl_candidate!(AttentionCandidate, Problem);
 
 impl Attention {
-    /// Lists the candidates for a pass, which differ in how they cut long rows and share a row among threads. The first
+    /// Lists the candidates for a pass, which differ in how they cut long rows and in their kernels. The first
     /// is the default choice. Their estimates are rough, so tune to choose another.
     ///
     /// # Errors
@@ -49,7 +49,7 @@ impl Operation for Problem {
         families::search(self, &device.target, search)
     }
 
-    fn algorithm(_: &Recipe) -> Algorithm {
-        Algorithm::Gather
+    fn algorithm(recipe: &Recipe) -> Algorithm {
+        if recipe.tiled.is_empty() { Algorithm::Gather } else { Algorithm::Tiles }
     }
 }

@@ -192,7 +192,8 @@ impl Attention {
         Self { weight_strides: Some(strides), ..self }
     }
 
-    /// Allows one algorithm only.
+    /// Allows one algorithm only. [`Algorithm::Tiles`] may spread a NaN across a tile, which [`Algorithm::Gather`] never
+    /// does.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { constraints: Constraints { algorithm: Some(algorithm), ..self.constraints }, ..self }
     }

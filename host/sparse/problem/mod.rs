@@ -8,3 +8,4 @@ pub(super) mod scratch;
 pub(super) mod segments;
 pub(super) mod storage;
 pub(super) mod tables;
+pub(super) mod tiling;

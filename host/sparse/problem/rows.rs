@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError, Weak};
+use std::sync::{Mutex, OnceLock, PoisonError, Weak};
 
 use super::grouping::Grouping;
 use super::scratch;
 use super::segments::Segments;
 use super::tables::Table;
+use super::tiling::Tiling;
 use crate::Pattern;
 use crate::prelude::*;
 
@@ -39,6 +40,8 @@ impl<K: Eq + Hash, V> Analyses<K, V> {
 #[debug("Rows {{ longest: {longest}, .. }}")]
 pub(crate) struct Rows {
     device: Device,
+    /// The number of columns.
+    width: usize,
     /// Row `i` has the entries `starts[i]..starts[i + 1]`.
     pub starts: Vec<u32>,
     /// The entries of the longest row.
@@ -48,6 +51,7 @@ pub(crate) struct Rows {
     /// Each entry's position in the pattern. It is empty if that is its index.
     pub positions: Table,
     cuts: Analyses<u32, Cut>,
+    tiling: OnceLock<Option<Arc<Tiling>>>,
 }
 
 /// The tables of [`Segments`].
@@ -56,6 +60,16 @@ pub(crate) struct Cut {
     pub segments: Table,
     pub pieces: Table,
     pub cut_rows: Table,
+}
+
+impl Cut {
+    pub(super) fn upload(stream: &Stream, Segments { segments, pieces, cut_rows }: &Segments) -> Result<Self> {
+        Ok(Self {
+            segments: Table::upload(stream, "segments", segments)?,
+            pieces: Table::upload(stream, "pieces", pieces)?,
+            cut_rows: Table::upload(stream, "cut rows", cut_rows)?,
+        })
+    }
 }
 
 impl Rows {
@@ -79,31 +93,35 @@ impl Rows {
         };
         Ok(Self {
             device: pattern.device().clone(),
+            width: pattern.shape()[usize::from(!transposed)],
             longest: starts.array_windows().map(|[start, end]| end - start).max().unwrap_or(0),
             starts,
             sources,
             positions: Table::upload(&stream, "positions", order.as_deref().unwrap_or_default())?,
             cuts: Analyses::default(),
+            tiling: OnceLock::new(),
         })
     }
 
     /// The rows in segments of at most `longest` entries, which is at least 2.
     pub fn cut(&self, longest: u32) -> Result<Arc<Cut>> {
         let longest = longest.min(self.longest.max(2));
-        self.cuts.get_or_make(longest, || {
-            let Segments { segments, pieces, cut_rows } = Segments::new(&self.starts, longest)?;
-            let stream = self.device.stream()?;
-            Ok(Cut {
-                segments: Table::upload(&stream, "segments", &segments)?,
-                pieces: Table::upload(&stream, "pieces", &pieces)?,
-                cut_rows: Table::upload(&stream, "cut rows", &cut_rows)?,
-            })
-        })
+        self.cuts.get_or_make(longest, || Cut::upload(&self.device.stream()?, &Segments::new(&self.starts, longest)?))
+    }
+
+    /// The rows' dense tiles, if they have any. The first call copies the entries to the host, and takes linear time.
+    pub fn tiling(&self) -> Result<Option<&Arc<Tiling>>> {
+        if let Some(known) = self.tiling.get() {
+            return Ok(known.as_ref());
+        }
+        let stream = self.device.stream()?;
+        let tiling = Tiling::new(&stream, &self.starts, &stream.download(&*self.sources.buffer)?, self.width)?;
+        Ok(self.tiling.get_or_init(|| tiling.map(Arc::new)).as_ref())
     }
 
     /// The slots for partials that such a cut needs.
     pub fn slots(&self, longest: u32) -> u64 {
-        if longest >= self.longest { 0 } else { Segments::slots(&self.starts, longest) }
+        if longest >= self.longest { 0 } else { Segments::slots(&self.starts, longest, |_| 0) }
     }
 }
 

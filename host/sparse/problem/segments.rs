@@ -21,28 +21,41 @@ pub(crate) struct Segments {
 impl Segments {
     /// Row `i` has the entries `starts[i]..starts[i + 1]`. No segment is longer than `longest`, which is at least 2.
     pub fn new(starts: &[u32], longest: u32) -> Result<Self> {
-        let (mut segments, mut cut_rows, mut slots) = (Vec::new(), Vec::new(), 0u32);
-        let counts = cut(starts, longest).map(|row| row.len());
-        scratch::reserve(&mut segments, counts.clone().sum())?;
-        scratch::reserve(&mut cut_rows, counts.filter(|&count| count > 1).count())?;
+        Self::after(starts, longest, |_| 0)
+    }
+
+    /// As [`Self::new`], where another launch has so many `earlier` segments of each row, which take its first slots.
+    pub fn after(starts: &[u32], longest: u32, earlier: impl Fn(u32) -> u32 + Copy) -> Result<Self> {
+        let (mut segments, mut pieces, mut cut_rows) = (Vec::new(), Vec::new(), Vec::new());
+        scratch::reserve(&mut segments, cut(starts, longest).map(|row| row.len()).sum())?;
+        scratch::reserve(&mut pieces, Self::slots(starts, longest, earlier) as usize)?;
         for (row, of_row) in (0..).zip(cut(starts, longest)) {
-            if of_row.len() == 1 {
-                segments.extend(of_row);
-            } else {
-                let (start, end) = (slots, slots + of_row.len() as u32);
-                segments.extend(of_row.zip(start..).map(|(segment, slot)| Segment { slot, ..segment }));
-                cut_rows.push(Segment { row, start, end, slot: Segment::WHOLE });
-                slots = end;
+            let (earlier, start) = (earlier(row), pieces.len() as u32);
+            let own = of_row.take(own_count(starts, longest, row, earlier) as usize);
+            if earlier as usize + own.len() == 1 {
+                segments.extend(own);
+                continue;
             }
+            pieces.extend((start..start + earlier).map(|slot| Segment { row, start: 0, end: 0, slot }));
+            pieces.extend(own.zip(start + earlier..).map(|(segment, slot)| Segment { slot, ..segment }));
+            segments.extend(&pieces[(start + earlier) as usize..]);
+            scratch::reserve(&mut cut_rows, 1)?;
+            cut_rows.push(Segment { row, start, end: pieces.len() as u32, slot: Segment::WHOLE });
         }
-        let pieces = scratch::collect(slots as usize, segments.iter().copied().filter(|it| it.slot != Segment::WHOLE))?;
         Ok(Self { segments: longest_first(segments, longest)?, pieces, cut_rows })
     }
 
-    /// The slots for partials that [`Self::new`] uses.
-    pub fn slots(starts: &[u32], longest: u32) -> u64 {
-        cut(starts, longest).map(|row| row.len() as u64).filter(|&count| count > 1).sum()
+    /// The slots for partials that [`Self::after`] uses.
+    pub fn slots(starts: &[u32], longest: u32, earlier: impl Fn(u32) -> u32) -> u64 {
+        let counts =
+            (0..starts.len() as u32 - 1).map(|row| earlier(row) + own_count(starts, longest, row, earlier(row)));
+        counts.filter(|&count| count > 1).map(u64::from).sum()
     }
+}
+
+/// The segments of a row besides its `earlier` ones. An empty row that has none of those gets one, which writes its zeros.
+fn own_count(starts: &[u32], longest: u32, row: u32, earlier: u32) -> u32 {
+    (starts[row as usize + 1] - starts[row as usize]).div_ceil(longest).max((earlier == 0).into())
 }
 
 /// Segments without slots, for launches that each add one more segment of each long row to the output.

@@ -1,8 +1,10 @@
 //! Attention's gather kernels, by type, elements in a load, loads of a row in each lane, and entries in flight.
+//! Its tile kernels are by type and steps of 16 along the depth.
 
 use crate::ops::sparse::attention::Spec;
 use crate::ops::sparse::attention::backward::Backward;
 use crate::ops::sparse::attention::forward::{Forward, Merge, Weights};
+use crate::ops::sparse::attention::tiles::passes as tiles;
 
 rows! { Spec;
     attention_{bf16,f16}_x8 = Forward<T, 8, 1, 4>;
@@ -19,4 +21,10 @@ rows! { Spec;
     attention_dkv_f32_x4 = Backward<f32, 4, 1, 4, true>;
     attention_dkv_f32_2x4 = Backward<f32, 4, 2, 2, true>;
     attention_dkv_{bf16,f16,f32}_8x1 = Backward<T, 1, 8, 1, true>;
+    attention_tiles_{bf16,f16}_64 = tiles::Forward<T, 4>;
+    attention_tiles_{bf16,f16}_128 = tiles::Forward<T, 8>;
+    attention_tiles_dq_{bf16,f16}_64 = tiles::Backward<T, 4, 2, false>;
+    attention_tiles_dq_{bf16,f16}_128 = tiles::Backward<T, 8, 2, false>;
+    attention_tiles_dkv_{bf16,f16}_64 = tiles::Backward<T, 4, 2, true>;
+    attention_tiles_dkv_{bf16,f16}_128 = tiles::Backward<T, 8, 1, true>;
 }

@@ -18,6 +18,8 @@ on_both_back_ends!(
     both_passes_match_the_reference,
     every_candidate_of_every_kernel_is_right,
     a_hub_is_right_within_any_limit,
+    tiles_and_the_entries_beside_them_match_the_reference,
+    masks_get_tiles_and_graphs_do_not,
     empty_problems_give_zeros,
     nan_outside_the_pattern_stays_out,
     dropout_keeps_its_share_and_follows_the_seed,
@@ -42,6 +44,7 @@ struct Setup {
     limit: usize,
     /// The most candidates of each pass to check.
     candidates: usize,
+    algorithm: Algorithm,
 }
 
 const PLAIN: Setup = Setup {
@@ -53,6 +56,7 @@ const PLAIN: Setup = Setup {
     is_ragged: false,
     limit: 1 << 20,
     candidates: 1,
+    algorithm: Algorithm::Gather,
 };
 
 /// A directed graph with a hub's row, another's column, and empty rows and columns.
@@ -85,7 +89,11 @@ fn check<T: Element, V: Element>(
     });
     let [bias_strides, weight_strides] = [(); 2].map(|()| random.choice([[entries, 1], [1, heads]]).unwrap());
     let attention = Attention::new(&positions.upload(device), depth).value_depth(value_depth).heads(heads);
-    let attention = attention.key_heads(key_heads).dropout(dropout).workspace_limit(setup.limit);
+    let attention =
+        attention.key_heads(key_heads).dropout(dropout).workspace_limit(setup.limit).algorithm(setup.algorithm);
+    // A run with a result for each entry takes no tiles, which round the weights as well as the sums.
+    let by_entry = setup.algorithm == Algorithm::Gather || setup.has_bias;
+    let tolerance = norm_tolerance(T::DTYPE) * if by_entry { 1.0 } else { 2.0 };
     let attention = negative_slope.into_iter().fold(attention, Attention::additive);
     let attention = (0..8).fold(attention, |it, i| it.storage(OPERANDS[i], places[i].storage()));
     let attention = attention.bias_strides(bias_strides).weight_strides(weight_strides);
@@ -127,11 +135,14 @@ fn check<T: Element, V: Element>(
     for plan in &forward {
         assert!(plan.workspace_bytes() <= setup.limit, "{plan}");
         let (mut alone, mut weights) = (result(3), unwritten::<f32>(stream, &[heads, entries], &weight_strides, 4));
-        let all = extras().log_sum_exp(log_sum_exp.view_mut()).weights(weights.view_mut());
+        let all = extras().log_sum_exp(log_sum_exp.view_mut());
+        let all = if by_entry { all.weights(weights.view_mut()) } else { all };
         plan.run(stream, inputs, output.view_mut(), all).unwrap();
         plan.run(stream, inputs, alone.view_mut(), extras()).unwrap();
-        judged(&output.values(stream), &|i| reference.output(i), norm_tolerance(T::DTYPE), format!("output of {plan}"));
-        judged(&weights.values(stream), &|i| reference.weight(i), 1e-5, format!("weights of {plan}"));
+        judged(&output.values(stream), &|i| reference.output(i), tolerance, format!("output of {plan}"));
+        if by_entry {
+            judged(&weights.values(stream), &|i| reference.weight(i), 1e-5, format!("weights of {plan}"));
+        }
         assert_eq!(alone.values(stream), output.values(stream), "{plan}");
         for (i, result) in log_sum_exp.values(stream).into_iter().enumerate() {
             let expected = reference.log_sum_exp(i);
@@ -143,18 +154,24 @@ fn check<T: Element, V: Element>(
         let [results, again] = [(); 2].map(|()| {
             let (mut gradients, mut of_bias) =
                 ([4, 5, 6].map(result), unwritten(stream, &[heads, entries], &weight_strides, 2));
-            let (to, extras) = (gradients.each_mut().map(Placed::view_mut), extras().bias_gradient(of_bias.view_mut()));
+            let (to, extras) = (
+                gradients.each_mut().map(Placed::view_mut),
+                if by_entry { extras().bias_gradient(of_bias.view_mut()) } else { extras() },
+            );
             plan.run_backward(stream, inputs, (output.view(), log_sum_exp.view()), of_output.view(), to, extras)
                 .unwrap();
-            (gradients.map(|gradient| gradient.values(stream)), of_bias.values(stream))
+            (
+                gradients.map(|gradient| gradient.values(stream)),
+                if by_entry { of_bias.values(stream) } else { Vec::new() },
+            )
         });
         // A score's gradient is a difference from the rounded output, which in a short row mostly cancels.
-        let tolerance = 16.0 * norm_tolerance(T::DTYPE);
+        let (of_values, tolerance) = (tolerance, 16.0 * norm_tolerance(T::DTYPE));
         // An additive score's terms for dQ cancel, wholly if they have one slope.
         let of_queries = if negative_slope.is_some() { f64::MAX } else { tolerance };
         judged(&results.0[0], &|i| reference.query_gradient(i), of_queries, format!("dQ of {plan}"));
         judged(&results.0[1], &|i| reference.key_gradient(i), tolerance, format!("dK of {plan}"));
-        judged(&results.0[2], &|i| reference.value_gradient(i), norm_tolerance(T::DTYPE), format!("dV of {plan}"));
+        judged(&results.0[2], &|i| reference.value_gradient(i), of_values, format!("dV of {plan}"));
         judged(&results.1, &|i| reference.bias_gradient(i), tolerance, format!("the bias's gradient of {plan}"));
         assert_eq!(results, again, "{plan}");
     }
@@ -198,7 +215,7 @@ fn every_candidate_of_every_kernel_is_right(device: &Device) {
             }
         }
     }
-    let follows = |name: &String| name.contains("merge") || name.contains("weights");
+    let follows = |name: &String| ["merge", "weights", "tiles"].iter().any(|word| name.contains(word));
     assert_eq!(used, kernel_names(&["attention"]).into_iter().filter(|name| !follows(name)).collect());
 }
 
@@ -209,6 +226,55 @@ fn a_hub_is_right_within_any_limit(device: &Device) {
         let setup = Setup { limit, has_bias: false, dropout: 0.1, ..PLAIN };
         let plans = check::<f32, f32>(device, &positions, setup, &mut Rng::with_seed(1));
         assert!(plans[0].ends_with(cut), "{plans:?}");
+    }
+}
+
+fn tiles_and_the_entries_beside_them_match_the_reference(device: &Device) {
+    for seed in seeds(device, 8) {
+        let (mut random, turn) = (Rng::with_seed(seed), seed as usize % 8);
+        let positions = match turn {
+            // Full tiles, and tails along both sides.
+            0 | 3 => {
+                Positions::of([random.usize(70..100), random.usize(70..100)], |row, column| row < 64 || row >= column)
+            }
+            // Rows of more tiles than a segment has, and then such columns.
+            1 => Positions::of([9, 700], |row, column| row != 4 && (row + column) % 4 > 0),
+            2 => Positions::of([700, 9], |row, column| column != 4 && (row + column) % 4 > 0),
+            // A band beside scattered entries, and rows without any tile.
+            _ => Positions::of([random.usize(130..200), random.usize(70..200)], |row, column| {
+                row % 7 != 3 && ((row < 100 && row.abs_diff(column) < 9) || row == 129 || random.f64() < 0.004)
+            }),
+        };
+        let positions = if turn > 4 { positions.scrambled(&mut random) } else { positions };
+        let setup = Setup {
+            heads: [[1, 1], [1, 1], [2, 1], [1, 1], [2, 2], [2, 1], [1, 1], [1, 1]][turn],
+            depths: [[64, 64], [8, 16], [16, 8], [128, 128], [24, 72], [32, 32], [104, 8], [16, 16]][turn],
+            has_bias: turn == 7,
+            algorithm: Algorithm::Tiles,
+            ..PLAIN
+        };
+        [check::<bf16, bf16>, check::<f16, f16>][(turn + seed as usize / 8) % 2](
+            device,
+            &positions,
+            setup,
+            &mut random,
+        );
+    }
+}
+
+fn masks_get_tiles_and_graphs_do_not(device: &Device) {
+    let window = Positions::of([512; 2], |row, column| row.abs_diff(column) < 128).upload(device);
+    let scattered = Positions::of([512; 2], |row, column| (row * 31 + column) % 29 == 0).upload(device);
+    let algorithm = |attention: Attention, device| attention.heads(64).forward::<bf16>(device).unwrap().algorithm();
+    assert_eq!(algorithm(Attention::new(&window, 64), device), Algorithm::Tiles);
+    let turing = &device.clone().with_max_tier(warpweft::Tier::Sm75);
+    for (pattern, depth, dropout, device) in [
+        (&scattered, 64, 0.0, device),
+        (&window, 256, 0.0, device),
+        (&window, 64, 0.1, device),
+        (&window, 64, 0.0, turing),
+    ] {
+        assert_eq!(algorithm(Attention::new(pattern, depth).dropout(dropout), device), Algorithm::Gather);
     }
 }
 

@@ -1,11 +1,12 @@
 //! The launches of a planned pass, and the tables that they read.
 
 use warpweft_kernels::ops::sparse::attention::dropout::Dropout;
-use warpweft_kernels::ops::sparse::attention::{Params, Role};
+use warpweft_kernels::ops::sparse::attention::{Params, Role, tiles};
+use warpweft_kernels::ops::sparse::segments::Segment;
 use warpweft_kernels::ops::sparse::spmm;
 
 use crate::prelude::*;
-use crate::sparse::attention::families::{Recipe, Sweep, elementwise_kernel};
+use crate::sparse::attention::families::{Lanes, Recipe, Sweep, Tiles, elementwise_kernel};
 use crate::sparse::attention::problem::{Definition, Problem};
 use crate::sparse::families::balance::{Launch, Spread};
 use crate::sparse::families::row_sums::RowSums;
@@ -17,6 +18,8 @@ use crate::{AttentionOperand, AttentionOperands};
 pub(super) struct Work {
     pub tables: Tables,
     stages: Vec<Stage>,
+    /// Those of the recipe's sweeps with tiles.
+    tiled: Vec<Stage>,
 }
 
 /// The launches of one [`Sweep`].
@@ -24,6 +27,10 @@ pub(super) struct Work {
 struct Stage {
     sweep: Sweep,
     cut: Arc<Cut>,
+    /// The launch over the tiles, without its common parameters.
+    tiles: Option<(&'static Entry, Grid, tiles::Params)>,
+    /// The columns of the entries that it gathers.
+    sources: Global<u32>,
     gather: Launch,
     follow_up: FollowUp,
 }
@@ -40,53 +47,38 @@ enum FollowUp {
 
 impl Work {
     pub fn new(problem: &Problem, recipe: &Recipe) -> Result<Self> {
-        let (mut tables, mut stages, dtype) = (Tables::default(), Vec::new(), problem.dtype());
-        for sweep in &recipe.sweeps {
-            let (cut, spread) = (sweep.rows.cut(sweep.length)?, Spread::new(sweep.heads, recipe.lanes.count));
-            for table in [&sweep.rows.sources, &sweep.rows.positions, &cut.segments, &cut.pieces, &cut.cut_rows] {
-                tables.keep(table);
-            }
-            let sums = |gradient: AttentionOperand| {
-                RowSums::of_partials(&cut.cut_rows, &problem.dense[gradient as usize], dtype)
-            };
-            let follow_up = match sweep.role {
-                Role::Forward => {
-                    let by_element = Spread::new(sweep.heads, problem.definition.depths[1].next_power_of_two());
-                    FollowUp::Forward {
-                        merge: by_element.over(&cut.cut_rows, elementwise_kernel(Role::Merge, dtype))?,
-                        weights: spread.over(&cut.segments, elementwise_kernel(Role::Weights, DType::F32))?,
-                    }
-                }
-                Role::QueryGradient => FollowUp::Backward(vec![sums(AttentionOperand::QueryGradient)?]),
-                _ => FollowUp::Backward(vec![
-                    sums(AttentionOperand::KeyGradient)?,
-                    sums(AttentionOperand::ValueGradient)?,
-                ]),
-            };
-            let gather = spread.over(&cut.segments, recipe.lanes.kernel(sweep.role))?;
-            stages.push(Stage { sweep: sweep.clone(), cut, gather, follow_up });
-        }
-        Ok(Self { tables, stages })
+        let mut tables = Tables::default();
+        let mut stages = |sweeps: &[Sweep]| {
+            sweeps.iter().map(|sweep| Stage::new(problem, recipe.lanes, sweep, &mut tables)).collect::<Result<_>>()
+        };
+        Ok(Self { stages: stages(&recipe.sweeps)?, tiled: stages(&recipe.tiled)?, tables })
     }
 
     /// Every kernel that a run may launch.
     pub fn kernels(&self) -> Vec<&'static Entry> {
-        let of_stage = |Stage { gather, follow_up, .. }: &Stage| match follow_up {
-            FollowUp::Forward { merge, weights } => [gather, merge, weights].map(Launch::kernel).to_vec(),
-            FollowUp::Backward(sums) => sums.iter().map(RowSums::kernel).chain([gather.kernel()]).collect(),
+        let of_stage = |Stage { sweep, gather, follow_up, .. }: &Stage| {
+            let later = match follow_up {
+                FollowUp::Forward { merge, weights } => vec![merge.kernel(), weights.kernel()],
+                FollowUp::Backward(sums) => sums.iter().map(RowSums::kernel).collect(),
+            };
+            [sweep.tiles.as_ref().map(|tiles| &tiles.kernel.entry), gather.kernel()].into_iter().chain(later)
         };
-        self.stages.iter().flat_map(of_stage).flatten().collect()
+        self.stages.iter().chain(&self.tiled).flat_map(of_stage).flatten().collect()
     }
 
     /// # Safety
     ///
     /// The operands are those of the `problem` that it was made for, and meet the contract of a raw run.
     pub unsafe fn enqueue(&self, queue: &Queue<'_>, problem: &Problem, operands: &AttentionOperands) -> Result<()> {
-        for stage in &self.stages {
+        let is_plain = [operands.bias, operands.bias_gradient, operands.weights] == [0; 3];
+        for stage in if is_plain && !self.tiled.is_empty() { &self.tiled } else { &self.stages } {
             let params = stage.params(problem, operands);
             // SAFETY: the caller's contract. The tables come from the validated pattern, and the workspace has room for
-            // the partials that the first launch leaves for the others.
+            // the partials that the first launches leave for the others.
             unsafe {
+                if let Some((entry, grid, tiles)) = stage.tiles {
+                    queue.launch(entry, grid, &tiles::Params { common: params, ..tiles })?;
+                }
                 stage.gather.enqueue(queue, &params)?;
                 match &stage.follow_up {
                     FollowUp::Forward { merge, weights } => {
@@ -110,6 +102,51 @@ impl Work {
 }
 
 impl Stage {
+    fn new(problem: &Problem, lanes: Lanes, sweep: &Sweep, tables: &mut Tables) -> Result<Self> {
+        let (cut, sources, tiles) = match &sweep.tiles {
+            None => {
+                tables.keep(&sweep.rows.positions);
+                (sweep.rows.cut(sweep.length)?, &sweep.rows.sources, None)
+            }
+            Some(Tiles { kernel, tiling, length }) => {
+                let (of_tiles, cut) = tiling.cut(&problem.pattern.device().stream()?, [*length, sweep.length])?;
+                let ([rows, columns], count) = (problem.pattern.shape(), of_tiles.segments.count::<Segment>() as u32);
+                let sides = if sweep.role == Role::KeyValueGradients { [columns, rows] } else { [rows, columns] };
+                let params = tiles::Params {
+                    segments: tables.share(&of_tiles.segments),
+                    tiles: tables.share(&tiling.tiles),
+                    masks: tables.share(&tiling.masks),
+                    first_slots: tables.share(&of_tiles.first_slots),
+                    count: Divisor::new(count),
+                    sides: sides.map(|side| side as u32),
+                    ..tiles::Params::zeroed()
+                };
+                let grid =
+                    Grid { shared_bytes: tiles::shared_bytes(kernel.spec.tile_depth), ..Grid::of(count * sweep.heads) };
+                (Arc::new(cut), &tiling.sources, Some((&kernel.entry, grid, params)))
+            }
+        };
+        for table in [&cut.segments, &cut.pieces, &cut.cut_rows] {
+            tables.keep(table);
+        }
+        let (spread, dtype) = (Spread::new(sweep.heads, lanes.count), problem.dtype());
+        let sums =
+            |gradient: AttentionOperand| RowSums::of_partials(&cut.cut_rows, &problem.dense[gradient as usize], dtype);
+        let follow_up = match sweep.role {
+            Role::Forward => {
+                let by_element = Spread::new(sweep.heads, problem.definition.depths[1].next_power_of_two());
+                FollowUp::Forward {
+                    merge: by_element.over(&cut.cut_rows, elementwise_kernel(Role::Merge, dtype))?,
+                    weights: spread.over(&cut.segments, elementwise_kernel(Role::Weights, DType::F32))?,
+                }
+            }
+            Role::QueryGradient => FollowUp::Backward(vec![sums(AttentionOperand::QueryGradient)?]),
+            _ => FollowUp::Backward(vec![sums(AttentionOperand::KeyGradient)?, sums(AttentionOperand::ValueGradient)?]),
+        };
+        let gather = spread.over(&cut.segments, lanes.kernel(sweep.role))?;
+        Ok(Self { sweep: sweep.clone(), cut, tiles, sources: tables.share(sources), gather, follow_up })
+    }
+
     fn params(&self, problem: &Problem, operands: &AttentionOperands) -> Params {
         let Definition { heads: [heads, key_heads], depths, scale, negative_slope, dropout } = problem.definition;
         let (Sweep { role, rows, offsets, .. }, addresses) = (&self.sweep, operands.addresses());
@@ -129,7 +166,7 @@ impl Stage {
             output,
             bias: problem.bias.at(operands.bias),
             by_entry: problem.by_entry.at(by_entry),
-            sources: Global::new(rows.sources.buffer.address()),
+            sources: self.sources,
             positions: Global::new(if needs_positions { rows.positions.buffer.address() } else { 0 }),
             pieces: Global::new(self.cut.pieces.buffer.address()),
             log_sum_exp: Global::new(operands.log_sum_exp),

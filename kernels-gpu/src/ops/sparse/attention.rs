@@ -4,6 +4,8 @@
 //! of one operand in registers and [gathers](entries) the rows of two others for each entry, several entries at a time.
 //! No score is stored: the [`forward`] pass is an online softmax, and the [`backward`] pass computes the scores again.
 //!
+//! Where a pattern has dense [`tiles`], other kernels may take those on the tensor cores.
+//!
 //! Operands come in pairs. The first of a pair has the keys' depth, and the second the values'.
 //!
 //! | Launch | Segments of | Own | Gathered | Results |
@@ -17,6 +19,7 @@ pub mod dropout;
 mod entries;
 pub mod forward;
 mod fragment;
+pub mod tiles;
 
 use self::dropout::Dropout;
 use super::dense::Dense;
@@ -52,9 +55,11 @@ pub struct Spec {
     pub elements: u32,
     /// The loads with which a lane reads its part of a row.
     pub loads: u32,
+    /// The longest row of a kernel for [`tiles`], or 0 for one that gathers.
+    pub tile_depth: u32,
 }
 
-/// The argument of every kernel.
+/// The argument of every kernel that gathers.
 ///
 /// A subwarp's loads cover both depths, and the rows of all matrices suit [`Dense::vector`], except those that an
 /// additive score has in place of Q and K. With vectors of several elements, all rows are under 2 GiB apart. What a launch does not use may be null.

@@ -25,6 +25,7 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize, const TRANSP
         dtype: T::DTYPE,
         elements: N as u32,
         loads: LOADS as u32,
+        tile_depth: 0,
     };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;

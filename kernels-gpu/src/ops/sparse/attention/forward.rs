@@ -16,7 +16,8 @@ pub struct Forward<T, const N: usize, const LOADS: usize, const B: usize>(Phanto
 impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Kernel for Forward<T, N, LOADS, B> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { role: Role::Forward, dtype: T::DTYPE, elements: N as u32, loads: LOADS as u32 };
+    const SPEC: Spec =
+        Spec { role: Role::Forward, dtype: T::DTYPE, elements: N as u32, loads: LOADS as u32, tile_depth: 0 };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = if N == 1 { 4 } else { 5 };
@@ -66,7 +67,7 @@ pub struct Merge<T>(PhantomData<T>);
 impl<T: Packed> Kernel for Merge<T> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { role: Role::Merge, dtype: T::DTYPE, elements: 1, loads: 1 };
+    const SPEC: Spec = Spec { role: Role::Merge, dtype: T::DTYPE, elements: 1, loads: 1, tile_depth: 0 };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 5;
@@ -106,7 +107,7 @@ pub struct Weights;
 impl Kernel for Weights {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { role: Role::Weights, dtype: DType::F32, elements: 1, loads: 1 };
+    const SPEC: Spec = Spec { role: Role::Weights, dtype: DType::F32, elements: 1, loads: 1, tile_depth: 0 };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
 
