@@ -68,6 +68,7 @@ def test_views_and_shared_key_heads() -> None:
     check(partial(attention, graph()), random(2, 4, ROWS, 16), *operands(2, 2)[1:], reference=masked)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta")
 def test_a_mask_runs_on_tiles() -> None:
     pattern = Pattern(torch.ones(256, 256, device=DEVICE).tril().to_sparse_csr())
     inputs = [random(32, 256, 64, dtype=torch.bfloat16) for _ in range(3)]
