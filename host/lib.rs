@@ -39,6 +39,7 @@ mod conv;
 mod device;
 mod error;
 mod families;
+mod norm;
 mod plan;
 mod planner;
 mod prelude;
@@ -58,17 +59,19 @@ pub use self::conv::causal::{
     CausalCandidate, CausalConv, CausalExtras, CausalOperand, CausalOperands, CausalPass, CausalPlan,
 };
 pub use self::conv::{
-    BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, EpilogueKind, Layout, Operand,
-    Padding, PaddingMode, Pass, PerAxis,
+    BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, EpilogueKind, Operand, Padding,
+    PaddingMode, Pass, PerAxis,
 };
 pub use self::device::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
 pub use self::device::{Device, arch::Arch, card::Card, stream::RawStream, stream::Stream};
 pub use self::error::{Error, Result};
 pub use self::families::search::Refusal;
+pub use self::norm::{Norm, NormCandidate, NormExtras, NormOperand, NormOperands, NormPass, NormPlan};
 pub use self::planner::cache::{Tuned, TuningCache};
 pub use self::planner::{candidate::Candidate, ranking::Ranking};
 pub use self::problem::constraints::{Algorithm, DEFAULT_WORKSPACE_LIMIT};
 pub use self::problem::element::{Element, Precision, Untyped};
+pub use self::problem::strides::Layout;
 pub use self::sparse::{
     Index, Indices, Pattern, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan, Spmm, SpmmCandidate,
     SpmmOperands, SpmmPlan, Storage,
@@ -80,6 +83,7 @@ pub use self::sparse::{
 #[doc = include_str!("../docs/causal.md")]
 #[doc = include_str!("../docs/convolution.md")]
 #[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/normalization.md")]
 #[doc = include_str!("../docs/planning.md")]
 #[doc = include_str!("../docs/sddmm.md")]
 struct Manuals;

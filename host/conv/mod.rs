@@ -11,7 +11,7 @@ pub use self::plan::ConvPlan;
 pub use self::plan::bias::{BiasOperands, BiasPlan};
 pub use self::planner::ConvCandidate;
 pub use self::problem::border::PaddingMode;
-pub use self::problem::description::{Conv, Layout, Operand, Pass};
+pub use self::problem::description::{Conv, Operand, Pass};
 pub use self::problem::epilogue::EpilogueKind;
 pub(crate) use self::problem::geometry::Axis;
 pub use self::problem::geometry::{Padding, PerAxis};

@@ -8,6 +8,8 @@ use crate::{DType, bf16, f16};
 pub trait Element: bytemuck::Pod + Debug + Send + Sync + sealed::Sealed {
     /// This type, as a value.
     const DTYPE: DType;
+    /// The type that its sums are kept in: `f64` for itself, and otherwise `f32`.
+    type Sum: Element;
 
     /// The nearest value.
     fn from_f64(value: f64) -> Self;
@@ -43,6 +45,7 @@ macro_rules! elements {
 
         impl Element for $ty {
             const DTYPE: DType = <$ty as warpweft_kernels::tile::element::Element>::DTYPE;
+            type Sum = <$ty as warpweft_kernels::tile::element::Element>::Acc;
 
             #[inline]
             fn from_f64(value: f64) -> Self {

@@ -1,4 +1,15 @@
-//! The memory that a strided tensor covers.
+//! Layouts, and the memory that a strided tensor covers.
+
+/// The order of a packed tensor's axes in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Layout {
+    /// The logical order: NCHW, with the filter K×C/groups×spatial.
+    #[default]
+    ChannelsFirst,
+    /// Channels innermost: NHWC, with the filter K×spatial×C/groups.
+    ChannelsLast,
+}
 
 /// Whether the bytes of a tensor's elements fit an `i64`. Empty axes count as one, so that no product of some of the
 /// sizes can overflow either.

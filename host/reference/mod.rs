@@ -13,9 +13,11 @@
 mod activation;
 mod causal;
 mod conv;
+mod norm;
 
 pub use self::causal::CausalConvolution;
 pub use self::conv::Convolution;
+pub use self::norm::Normalization;
 use crate::prelude::{MAX_CHAIN_TERMS, sum_type};
 use crate::{DType, Precision};
 

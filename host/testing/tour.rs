@@ -18,6 +18,7 @@ use crate::{
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
 on_both_back_ends!(causal);
+on_both_back_ends!(norm);
 
 thread_local! {
     static LAUNCHED: RefCell<BTreeSet<&'static str>> = RefCell::default();
@@ -183,6 +184,36 @@ fn causal(device: &Device) {
         }
     }
     require_launched(&["conv_causal"]);
+}
+
+fn norm(device: &Device) {
+    use crate::{Norm, NormExtras, NormPass};
+
+    fn run<T: Element>(norm: &Norm, device: &Device) {
+        let stream = &device.stream().unwrap();
+        let [x, mut y, mut dx, mut dr] = [(); 4].map(|()| noise::<T>(stream, 2 * 8 * 49));
+        let ([mut mean, mut inverse], mut dw) = ([(); 2].map(|()| noise::<T::Sum>(stream, 4)), noise(stream, 8));
+        for pass in [NormPass::Forward, NormPass::Backward] {
+            for candidate in norm.rank(pass, T::DTYPE, T::DTYPE, device).unwrap().candidates() {
+                let (plan, extras) = (candidate.plan().unwrap().typed::<T>().unwrap(), NormExtras::new());
+                if pass == NormPass::Forward {
+                    plan.run(stream, &x, &mut y, extras.residual(&x).save_statistics(&mut mean, &mut inverse)).unwrap();
+                } else {
+                    let extras = extras.output(&y).saved_statistics(&mean, &inverse).weight_gradient(&mut dw);
+                    plan.run_backward(stream, &x, &x, &mut dx, extras.residual_gradient(&mut dr)).unwrap();
+                }
+            }
+        }
+        stream.synchronize().unwrap();
+    }
+
+    let norm = Norm::group([2, 8, 7, 7], 2).activation(Activation::Relu).residual();
+    for (tier, layout) in [(Tier::Sm90a, Layout::ChannelsFirst), (Tier::Sm70, Layout::ChannelsLast)] {
+        for (dtype, _) in TYPES {
+            with_element!(dtype, T => run::<T>(&norm.clone().layout(layout), &device.clone().with_max_tier(tier)));
+        }
+    }
+    require_launched(&["norm"]);
 }
 
 fn sparse(device: &Device) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 /// Each imports only from itself, those before it, and what is in none of them: devices, back ends and errors.
 const LAYERS: [&str; 4] = ["problem", "families", "planner", "plan"];
 /// Shared code imports from none of these, and neither do they from each other.
-const OPERATIONS: [&str; 2] = ["conv", "sparse"];
+const OPERATIONS: [&str; 3] = ["conv", "norm", "sparse"];
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())

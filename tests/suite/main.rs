@@ -7,6 +7,7 @@ mod cards;
 mod conv;
 mod layers;
 mod memory;
+mod norm;
 mod sparse;
 mod tensor;
 #[path = "../../host/testing/both.rs"]

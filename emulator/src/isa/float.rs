@@ -43,6 +43,12 @@ impl Format {
     }
 }
 
+/// `sqrt.rn.f64`. Rounded to f32, it is also `sqrt.rn.f32`.
+#[inline]
+pub fn sqrt_f64(x: f64) -> f64 {
+    x.sqrt()
+}
+
 /// `fma.rn.f32`.
 #[inline]
 pub fn fma_f32(a: f32, b: f32, c: f32) -> f32 {

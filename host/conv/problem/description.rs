@@ -3,18 +3,7 @@
 use crate::conv::problem::Problem;
 use crate::conv::problem::geometry::Axis;
 use crate::problem::constraints::Constraints;
-use crate::{Algorithm, DType, EpilogueKind, Padding, PaddingMode, PerAxis, Precision, Result};
-
-/// The order of a packed tensor's axes in memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Layout {
-    /// The logical order: NCHW, with the filter K×C/groups×spatial.
-    #[default]
-    ChannelsFirst,
-    /// Channels innermost: NHWC, with the filter K×spatial×C/groups.
-    ChannelsLast,
-}
+use crate::{Algorithm, DType, EpilogueKind, Layout, Padding, PaddingMode, PerAxis, Precision, Result};
 
 /// One of a convolution's three tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]

@@ -46,7 +46,7 @@ fn arithmetic(device: &Device) {
         operands[0] = edge;
     }
 
-    let found: Vec<[u32; 9]> = Probe::new("probe_floats", 0).reports(device, &input, THREADS);
+    let found: Vec<[u32; 11]> = Probe::new("probe_floats", 0).reports(device, &input, THREADS);
     for ([a, b, c], [exp2, reciprocal, exact @ ..]) in input.into_iter().zip(found) {
         let flush = |x: f32| if x.is_subnormal() { 0.0 * x } else { x };
         assert!(exp2.abs_diff(flush(f64::from(a).exp2() as f32).to_bits()) <= 2, "2 to the power {a}");
@@ -62,6 +62,8 @@ fn arithmetic(device: &Device) {
             bytemuck::cast([a, b].map(f16::from_f32)),
             bytemuck::cast([a, b].map(bf16::from_f32)),
             (truncated + rounds_away) << 13,
+            (a * a + 1.0).sqrt().to_bits(),
+            f64::from(b * b + 1.0).sqrt().to_bits() as u32,
         ];
         assert_eq!(exact, expected, "given {a}, {b} and {c}");
     }

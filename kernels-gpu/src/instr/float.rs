@@ -30,6 +30,18 @@ pub fn reciprocal_approx(x: f32) -> f32 {
     pure! { gpu: reg32, "rcp.approx.ftz.f32 {out}, {x};", x = in(reg32) x; emulator: isa::reciprocal_approx(x) }
 }
 
+/// The nearest value to the square root.
+#[inline(always)]
+pub fn sqrt_f32(x: f32) -> f32 {
+    pure! { gpu: reg32, "sqrt.rn.f32 {out}, {x};", x = in(reg32) x; emulator: isa::sqrt_f64(x.into()) as f32 }
+}
+
+/// The nearest value to the square root.
+#[inline(always)]
+pub fn sqrt_f64(x: f64) -> f64 {
+    pure! { gpu: reg64, "sqrt.rn.f64 {out}, {x};", x = in(reg64) x; emulator: isa::sqrt_f64(x) }
+}
+
 /// The value of an f16, given as bits.
 #[inline(always)]
 pub fn f16_to_f32(bits: u16) -> f32 {

@@ -4,6 +4,8 @@ pub mod border;
 #[cfg(any(not(one_family), family = "conformance"))]
 pub mod conformance;
 pub mod conv;
+#[cfg(any(not(one_family), family = "norm"))]
+pub mod norm;
 #[cfg(any(not(one_family), family = "repack"))]
 pub mod repack;
 pub mod sparse;

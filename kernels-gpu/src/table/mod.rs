@@ -118,6 +118,7 @@ families! {
     im2col = "im2col",
     import = "import",
     interleave = "interleave",
+    norm = "norm",
     repack = "repack",
     sddmm_gather = "sddmm_gather",
     sddmm_hopper = "sddmm_hopper",

@@ -16,12 +16,16 @@ pub trait Real:
 
     /// The nearest value to a constant.
     fn of(constant: f64) -> Self;
+    /// The nearest value to a count.
+    fn of_count(count: u32) -> Self;
     /// The value that the host passed.
     fn from_scalar(scalar: Scalar) -> Self;
     /// `self * factor + addend`, rounded once.
     fn fma(self, factor: Self, addend: Self) -> Self;
     /// `1 / self`, within one unit in the last place. A subnormal result may be zero.
     fn reciprocal(self) -> Self;
+    /// The nearest value to the square root.
+    fn square_root(self) -> Self;
     /// e to the power of `self`, which must not be positive. A subnormal result may be zero.
     fn exp_of_negative(self) -> Self;
 
@@ -67,6 +71,10 @@ impl Real for f32 {
         constant as f32
     }
 
+    fn of_count(count: u32) -> Self {
+        count as f32
+    }
+
     fn from_scalar(scalar: Scalar) -> Self {
         Self::from_bits(scalar.0 as u32)
     }
@@ -77,6 +85,10 @@ impl Real for f32 {
 
     fn reciprocal(self) -> Self {
         float::reciprocal_approx(self)
+    }
+
+    fn square_root(self) -> Self {
+        float::sqrt_f32(self)
     }
 
     fn exp_of_negative(self) -> Self {
@@ -91,6 +103,10 @@ impl Real for f64 {
         constant
     }
 
+    fn of_count(count: u32) -> Self {
+        count.into()
+    }
+
     fn from_scalar(scalar: Scalar) -> Self {
         Self::from_bits(scalar.0)
     }
@@ -101,6 +117,10 @@ impl Real for f64 {
 
     fn reciprocal(self) -> Self {
         1.0 / self
+    }
+
+    fn square_root(self) -> Self {
+        float::sqrt_f64(self)
     }
 
     /// Splits the argument as `n ln 2 + r`, with `|r| ≤ ln 2 / 2`, and sums the Taylor series of `e^r`.

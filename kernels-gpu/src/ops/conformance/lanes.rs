@@ -80,6 +80,8 @@ impl Kernel for Floats {
             float::pack_f16(a, b),
             float::pack_bf16(a, b),
             float::round_tf32(a),
+            float::sqrt_f32(a * a + 1.0).to_bits(),
+            float::sqrt_f64(f64::from(b * b + 1.0)).to_bits() as u32,
         ]);
     }
 }
