@@ -6,10 +6,12 @@ mod calibration;
 mod causal;
 mod conv;
 mod error;
+mod norm;
 mod place;
 mod sparse;
 mod stats;
 mod torch;
+mod tuning;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -33,7 +35,7 @@ mod _native {
     use crate::sparse::pattern::{self, Import};
     use crate::sparse::products::{Sddmm, Spmm};
     use crate::torch::library::{Library, Namespace};
-    use crate::{causal, lock, place, stats, torch};
+    use crate::{causal, lock, norm, place, stats, torch};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -52,11 +54,12 @@ mod _native {
     fn define_operators() -> Result<()> {
         let namespace = Namespace::new(c"warpweft")?.add::<FusedConv>()?.add::<ConvGradient>()?;
         let namespace = namespace.add::<causal::Forward>()?.add::<causal::Backward>()?.add::<causal::Update>()?;
+        let namespace = namespace.add::<norm::fused::Forward>()?.add::<norm::fused::Backward>()?;
         mem::forget(namespace.add::<Import>()?.add::<Sddmm>()?.add::<Spmm>()?);
         Ok(())
     }
 
-    /// Overrides convolution on `cuda`, on an emulated GPU or, given none, nowhere. Returns the device before that.
+    /// Overrides convolution and normalisation on `cuda`, on an emulated GPU or, given none, nowhere. Returns the device before that.
     #[pyfunction]
     fn select(device: Option<String>) -> PyResult<Option<String>> {
         let emulated = device.as_deref().map(emulated_card).transpose()?.flatten();
@@ -68,6 +71,7 @@ mod _native {
         place::emulate(emulated);
         if let Some(device) = device {
             let library = overrides::register(if emulated.is_some() { c"CPU" } else { c"CUDA" });
+            let library = library.and_then(norm::overrides::register);
             *enabled = Some((device, library.map_err(|error| PyRuntimeError::new_err(error.to_string()))?));
         }
         Ok(previous)

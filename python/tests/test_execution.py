@@ -141,7 +141,7 @@ def test_a_small_network_trains_to_the_same_loss() -> None:
         return torch.stack(history).detach()
 
     ours = losses()
-    assert warpweft.stats().ran == 30 * 6
+    assert warpweft.stats().ran == 30 * 8
     assert ours[-1] < ours[0] / 3
     with pytorch():
         assert_close(ours, losses(), 1e-3)

@@ -6,6 +6,7 @@ After `warpweft.enable()`, every convolution on CUDA tensors runs on warpweft's 
 from . import _native
 from ._causal import causal_conv1d, causal_conv1d_update
 from ._conv import conv
+from ._norm import batch_norm, group_norm
 from ._pattern import Pattern
 from ._sparse import sddmm, spmm
 from ._stats import Fallback, Layer, Stats, reset_stats, stats
@@ -18,11 +19,13 @@ __all__ = [
     "Layer",
     "Pattern",
     "Stats",
+    "batch_norm",
     "causal_conv1d",
     "causal_conv1d_update",
     "conv",
     "disable",
     "enable",
+    "group_norm",
     "reset_stats",
     "sddmm",
     "spmm",

@@ -1,4 +1,4 @@
-"""Turning the override of PyTorch's convolution on and off."""
+"""Turning the override of PyTorch's convolution and normalisation on and off."""
 
 import functools
 import warnings
@@ -22,13 +22,13 @@ class Enabled:
 
 
 def enable(device: str = "cuda") -> Enabled:
-    """Runs every convolution and its gradients on warpweft, in all threads, until `disable` is called.
+    """Runs convolution and batch and group normalisation on warpweft, with gradients, in all threads, until `disable`.
 
     With "cuda", that holds for the tensors of every GPU, and changes nothing where there is none. With a name like
     "emulated:sm_90" or "emulated:rtx4090" it holds for CPU tensors instead, on an emulator of that GPU, which is slow
     and meant for tests.
 
-    No other thread may be in a convolution while the device changes.
+    No other thread may be in one of those operations while the device changes.
     """
     if device == "cuda":
         _spend_override_warning()
@@ -36,7 +36,7 @@ def enable(device: str = "cuda") -> Enabled:
 
 
 def disable() -> None:
-    """Gives convolution back to PyTorch. No other thread may be in one meanwhile."""
+    """Gives those operations back to PyTorch. No other thread may be in one meanwhile."""
     _native.select(None)
 
 

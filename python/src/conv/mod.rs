@@ -10,4 +10,3 @@ mod layout;
 pub mod overrides;
 mod plan;
 mod problem;
-mod tuning;

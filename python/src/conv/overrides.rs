@@ -13,7 +13,7 @@ use super::plan::{Epilogue, Planned};
 use super::problem::{Source, Task};
 use crate::error::{Error, Result, require};
 use crate::stats::{self, by_axis};
-use crate::torch::cxx::{self, Flags, Geometry};
+use crate::torch::cxx::{self, Flags, Geometry, OutputMask};
 use crate::torch::library::{Library, Operator};
 use crate::torch::stack::arguments;
 use crate::torch::tensor::Tensor;
@@ -63,15 +63,7 @@ arguments! {
         weight: Tensor,
         bias_shape: Option<Vec<i64>>,
         geometry: Geometry,
-        /// Whether the gradients of the input, the weight and the bias are wanted.
-        output_mask: Vec<bool>,
-    }
-}
-
-impl Backward {
-    fn wanted(&self) -> Result<[bool; 3]> {
-        let mask = &self.output_mask;
-        mask[..].try_into().map_err(|_| Error::Failed(format!("the output mask is {mask:?}, but must have 3 values")))
+        output_mask: OutputMask,
     }
 }
 
@@ -88,7 +80,7 @@ unsafe impl Operator for Backward {
             "only a transposed convolution has output padding"
         );
         let [gradient, input, weight] = &[gradient, input, weight].map(Source::new);
-        let [of_input, of_weight, of_bias] = self.wanted()?;
+        let [of_input, of_weight, of_bias] = self.output_mask.wanted()?;
 
         // All passes are planned before any runs, so that a call that falls back has launched nothing.
         let plan = |is_wanted: bool, task, sources| is_wanted.then(|| plan(&layer, task, sources, flags)).transpose();
@@ -106,7 +98,7 @@ unsafe impl Operator for Backward {
     fn fall_back(&self, reason: String) -> Result<[Tensor; 3]> {
         let Self { gradient, input, weight, bias_shape, geometry, .. } = self;
         let gradients =
-            cxx::convolution_backward([gradient, input, weight], bias_shape.as_ref(), geometry, self.wanted()?);
+            cxx::convolution_backward([gradient, input, weight], bias_shape.as_ref(), geometry, self.output_mask.wanted()?);
         count_fallback("backward", [input, weight], reason);
         Ok(gradients)
     }

@@ -9,12 +9,11 @@ use warpweft::{Activation, BiasOperands, BiasPlan, ConvOperands, ConvPlan, Opera
 use super::layer::Layer;
 use super::layout::Axes;
 use super::problem::{Problem, Source, Task};
-use super::tuning;
 use crate::error::{Error, Result};
-use crate::lock;
 use crate::stats::Tally;
 use crate::torch::cxx::Flags;
 use crate::torch::tensor::Tensor;
+use crate::{lock, tuning};
 
 /// The most plans that are kept. They hold no device memory, and a captured graph does not need its own any more.
 const CAPACITY: usize = 4096;
@@ -159,7 +158,7 @@ impl Plan {
                 let mut plan = conv.plan_untyped(pass, dtype, dtype, &device)?;
                 let warning = plan.warning();
                 if problem.is_tuned && warning.is_none() {
-                    plan = tuning::tune(&conv, pass, layer)?;
+                    plan = tuning::fastest(conv.rank(pass, dtype, dtype, &device)?, layer.place)?.plan()?;
                 }
                 (Kernels::Pass(Box::new(plan)), shape_of(pass.operands()[2]), warning)
             }

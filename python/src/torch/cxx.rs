@@ -6,6 +6,8 @@
 //! A mangled name spells out a function's parameters and its standard library. So a release that changes either is
 //! refused when the package is imported, and is never called wrongly. The structs here mirror libstdc++'s layouts.
 
+pub mod norm;
+
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -15,6 +17,7 @@ use super::stable::Handle;
 use super::stack::arguments;
 use super::symbols::{Symbols, function_table};
 use super::tensor::{Location, Tensor};
+use crate::error::Error;
 
 /// The one word of an `at::Tensor`. A tensor's handle is the address of that word.
 type TensorImpl = *mut c_void;
@@ -99,6 +102,7 @@ pub(super) fn load(symbols: &Symbols) -> Result<(), String> {
         unsafe { symbols.function::<Backward>(&format!("_ZN2at{}{namespace}{name}", namespace.len())) }
     };
     let functions = Functions::load(symbols)?;
+    norm::load(symbols)?;
     let cuda_backward = super::stable::has_cuda().then(|| backward("cuda")).transpose()?;
     backward("native").map(|backward| _ = CXX.set(Cxx { functions, backward, cuda_backward }))
 }
@@ -147,16 +151,30 @@ arguments! {
     }
 }
 
+arguments! {
+    /// The last argument of PyTorch's backward operators, unchecked.
+    pub struct OutputMask {
+        mask: Vec<bool>,
+    }
+}
+
+impl OutputMask {
+    /// Whether the gradients of the input, the weight and the bias are wanted.
+    pub fn wanted(&self) -> crate::error::Result<[bool; 3]> {
+        let mask = &self.mask;
+        mask[..].try_into().map_err(|_| Error::Failed(format!("the output mask is {mask:?}, but must have 3 values")))
+    }
+}
+
 /// PyTorch's own `aten::_convolution`, whatever overrides it. It throws C++ exceptions.
 pub fn convolution([input, weight]: [&Tensor; 2], bias: Option<&Tensor>, geometry: &Geometry, flags: Flags) -> Tensor {
     let Geometry { stride, padding, dilation, transposed, output_padding, groups } = geometry;
     // SAFETY: the tensors and the lists outlive the call, which only borrows them, and returns one new tensor.
     unsafe {
-        let value = bias.map_or(ptr::null_mut(), |bias| *bias.handle().cast());
         let Returned([output, ..]) = (cxx().functions.convolution)(
             input.handle(),
             weight.handle(),
-            &Optional { value, is_engaged: bias.is_some() },
+            &optional(bias),
             stride.into(),
             padding.into(),
             dilation.into(),
@@ -199,6 +217,13 @@ pub fn convolution_backward(
         );
         [adopt(of_input), adopt(of_weight), adopt(of_bias)]
     }
+}
+
+/// A `std::optional<at::Tensor>` that holds no reference of its own, for a function that only borrows it.
+fn optional(tensor: Option<&Tensor>) -> Optional<TensorImpl> {
+    // SAFETY: a handle is the address of its tensor's one word.
+    let value = tensor.map_or(ptr::null_mut(), |tensor| unsafe { *tensor.handle().cast() });
+    Optional { value, is_engaged: tensor.is_some() }
 }
 
 /// Moves a returned tensor into a handle.

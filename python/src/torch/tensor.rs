@@ -60,6 +60,11 @@ impl Tensor {
         (bytes > 0).then(|| Self::allocate(&[bytes], &[1], codes().uint8, location)).transpose()
     }
 
+    /// A tensor of no bytes.
+    pub fn no_bytes(location: Location) -> Result<Self> {
+        Self::allocate(&[0], &[1], codes().uint8, location)
+    }
+
     fn allocate(shape: &[usize], strides: &[usize], dtype: i32, location: Location) -> Result<Self> {
         assert_eq!(shape.len(), strides.len());
         let (kind, index) = match location {

@@ -4,17 +4,16 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use warpweft::{Conv, ConvPlan, Pass, TuningCache, Untyped};
+use warpweft::{Candidate, Ranking, TuningCache};
 
-use super::layer::Layer;
 use crate::error::Result;
+use crate::place::Place;
 
 /// No candidate is started after this long. They are timed in the order of their estimates, so the likely winners are.
 const BUDGET: Duration = Duration::from_millis(30);
 
-/// The plan of the fastest candidate. While a graph is being captured nothing can be timed, only recalled.
-pub fn tune(conv: &Conv, pass: Pass, &Layer { place, dtype, .. }: &Layer) -> Result<ConvPlan<Untyped>> {
-    let mut ranking = conv.rank(pass, dtype, dtype, &place.device()?)?;
+/// The fastest candidate. While a graph is being captured nothing can be timed, only recalled.
+pub fn fastest<C: Candidate>(mut ranking: Ranking<C>, place: Place) -> Result<C> {
     let budget = if place.is_capturing()? {
         Duration::ZERO
     } else {
@@ -24,7 +23,7 @@ pub fn tune(conv: &Conv, pass: Pass, &Layer { place, dtype, .. }: &Layer) -> Res
     };
     match ranking.tune_with(folder().map(TuningCache::new).as_ref(), budget, |_, _| ()) {
         // Tuning needs operands of its own. If they do not fit beside PyTorch's memory, the default choice stays first.
-        Ok(_) | Err(warpweft::Error::OutOfMemory { .. }) => Ok(ranking.best()?.plan()?),
+        Ok(_) | Err(warpweft::Error::OutOfMemory { .. }) => Ok(ranking.best()?.clone()),
         Err(error) => Err(error.into()),
     }
 }
