@@ -12,6 +12,7 @@ use warpweft::Device;
 use crate::expect::Comparison;
 use crate::judge::Verdict;
 use crate::timing::Speed;
+use crate::trial::Verdicts;
 
 /// Facts that print both ways.
 pub trait Facts: Serialize {
@@ -67,6 +68,8 @@ pub struct Report<P> {
     pub problem: P,
     pub plan: Plan,
     pub check: Option<Verdict>,
+    /// Those of the results besides the main one.
+    pub other_checks: Verdicts,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Comparison>,
     pub speed: Option<Speed>,
@@ -78,7 +81,17 @@ pub struct Report<P> {
 impl<P: Facts> Report<P> {
     /// The report of a dry run.
     pub fn planned(device: &Device, problem: P, plan: Plan, notes: Vec<String>) -> Self {
-        Self { device: device.into(), problem, plan, check: None, expect: None, speed: None, out: None, notes }
+        Self {
+            device: device.into(),
+            problem,
+            plan,
+            check: None,
+            other_checks: Verdicts::new(),
+            expect: None,
+            speed: None,
+            out: None,
+            notes,
+        }
     }
 
     /// Prints it, and fails if the result was wrong.
@@ -89,6 +102,7 @@ impl<P: Facts> Report<P> {
 
     pub fn require_passed(&self) -> Result<()> {
         self.check.as_ref().map_or(Ok(()), Verdict::require_passed)?;
+        self.other_checks.iter().try_for_each(|(name, verdict)| verdict.require_passed().context(*name))?;
         self.expect.as_ref().map_or(Ok(()), Comparison::require_passed)
     }
 }
@@ -108,6 +122,9 @@ impl<P: Facts> Facts for Report<P> {
         }
         if let Some(verdict) = &self.check {
             rows.add("check", verdict);
+        }
+        for (name, verdict) in &self.other_checks {
+            rows.add("also", format_args!("{name} {verdict}"));
         }
         rows.add_each("expect", &self.expect);
         rows.add_each("speed", &self.speed);

@@ -33,13 +33,21 @@ pub fn download<T: Element>(stream: &Stream, buffer: &Buffer<T>, shape: Shape, s
 }
 
 /// A buffer of the first `len` of `values`.
-pub fn fill<T: Element>(stream: &Stream, len: usize, mut values: impl Iterator<Item = T>) -> Result<Buffer<T>> {
+pub fn fill<T: Element>(stream: &Stream, len: usize, values: impl Iterator<Item = T>) -> Result<Buffer<T>> {
     let mut buffer = stream.zeros(len)?;
-    in_pieces("Uploading", len, |range, piece| {
+    overwrite(stream, &mut buffer, values).map(|()| buffer)
+}
+
+/// Gives a buffer as many of `values` as it holds.
+pub fn overwrite<T: Element>(
+    stream: &Stream,
+    buffer: &mut Buffer<T>,
+    mut values: impl Iterator<Item = T>,
+) -> Result<()> {
+    in_pieces("Uploading", buffer.len(), |range, piece| {
         piece.iter_mut().zip(&mut values).for_each(|(slot, value)| *slot = value);
         stream.upload_into(piece, buffer.view_mut(range)?)
-    })?;
-    Ok(buffer)
+    })
 }
 
 /// Calls `step` with each piece of `0..len`, and as much scratch memory.

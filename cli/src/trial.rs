@@ -1,4 +1,6 @@
-//! What every pass does alike once its operands are on the device: it runs, and its result is fetched, timed and judged.
+//! What every pass does alike once its operands are on the device: it runs, and its results are judged and timed.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use warpweft::reference::Expected;
@@ -9,38 +11,119 @@ use crate::tensor::{Shape, Tensor};
 use crate::timing::{self, Speed, Work};
 use crate::transfer;
 
+/// A tensor that a pass writes, and what it should then hold.
+pub struct Output<'a, T> {
+    pub buffer: Buffer<T>,
+    shape: Shape,
+    strides: Vec<usize>,
+    reference: Box<dyn Fn(usize) -> Expected + 'a>,
+    reference_cost: usize,
+}
+
+impl<'a, T: Element> Output<'a, T> {
+    /// It starts as NaN, and is packed on the device with these `strides`.
+    ///
+    /// The `reference` takes a logical index, and costs as much as summing `reference_cost` products.
+    pub fn new(
+        stream: &Stream,
+        shape: &Shape,
+        strides: &[usize],
+        reference_cost: usize,
+        reference: impl Fn(usize) -> Expected + 'a,
+    ) -> Result<Self> {
+        let buffer = transfer::poisoned(stream, shape.elements())?;
+        Ok(Self {
+            buffer,
+            shape: shape.clone(),
+            strides: strides.into(),
+            reference: Box::new(reference),
+            reference_cost,
+        })
+    }
+
+    fn check(&self, stream: &Stream) -> Result<(Tensor<T>, Verdict)> {
+        let result = transfer::download(stream, &self.buffer, self.shape.clone(), &self.strides)?;
+        let verdict = judge::judge(&result, self.reference_cost, &self.reference);
+        Ok((result, verdict))
+    }
+}
+
+/// Verdicts, by the names of their results.
+pub type Verdicts = BTreeMap<&'static str, Verdict>;
+
+/// The results of a pass besides its main one: `()`, a [`Named`] one, or an option, an array or a pair of such.
+pub trait Others {
+    fn check(&self, stream: &Stream, verdicts: &mut Verdicts) -> Result<()>;
+}
+
+/// A result, and its key in the report.
+pub struct Named<'a, T>(pub &'static str, pub Output<'a, T>);
+
+impl<T> Named<'_, T> {
+    pub fn buffer(&mut self) -> &mut Buffer<T> {
+        &mut self.1.buffer
+    }
+}
+
+impl<T: Element> Others for Named<'_, T> {
+    fn check(&self, stream: &Stream, verdicts: &mut Verdicts) -> Result<()> {
+        verdicts.insert(self.0, self.1.check(stream)?.1);
+        Ok(())
+    }
+}
+
+impl Others for () {
+    fn check(&self, _: &Stream, _: &mut Verdicts) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<O: Others> Others for Option<O> {
+    fn check(&self, stream: &Stream, verdicts: &mut Verdicts) -> Result<()> {
+        self.iter().try_for_each(|other| other.check(stream, verdicts))
+    }
+}
+
+impl<O: Others, const N: usize> Others for [O; N] {
+    fn check(&self, stream: &Stream, verdicts: &mut Verdicts) -> Result<()> {
+        self.iter().try_for_each(|other| other.check(stream, verdicts))
+    }
+}
+
+impl<A: Others, B: Others> Others for (A, B) {
+    fn check(&self, stream: &Stream, verdicts: &mut Verdicts) -> Result<()> {
+        self.0.check(stream, verdicts)?;
+        self.1.check(stream, verdicts)
+    }
+}
+
 /// A pass that is ready to run.
 pub struct Trial<'a> {
     pub stream: &'a Stream,
-    /// The result's shape.
-    pub shape: &'a Shape,
-    /// The result's strides on the device, where it is packed.
-    pub strides: &'a [usize],
     pub work: Work,
-    /// What the reference spends on one element of the result, in products.
-    pub reference_cost: usize,
 }
 
-/// The result of a pass's first run, and on a GPU the speed of later ones.
+/// The results of a pass's first run, and on a GPU the speed of later ones.
 pub struct Outcome<T> {
+    /// The main result.
     pub result: Tensor<T>,
     pub verdict: Verdict,
+    pub other_verdicts: Verdicts,
     pub speed: Option<Speed>,
 }
 
 impl Trial<'_> {
-    /// `run` writes the result, over any `start` that it adds to. The `reference` takes a logical index.
-    pub fn run<T: Element>(
+    /// `run` writes the `main` result and the `others`, which may differ in type.
+    pub fn run<T: Element, O: Others>(
         &self,
-        start: Option<Buffer<T>>,
-        run: impl Fn(&mut Buffer<T>) -> warpweft::Result<()>,
-        reference: impl Fn(usize) -> Expected,
+        mut main: Output<T>,
+        mut others: O,
+        run: impl Fn(&mut Buffer<T>, &mut O) -> warpweft::Result<()>,
     ) -> Result<Outcome<T>> {
-        let &Self { stream, shape, strides, work, reference_cost } = self;
-        let mut buffer = start.map_or_else(|| transfer::poisoned(stream, shape.elements()), Ok)?;
-        timing::run_once(stream, || run(&mut buffer))?;
-        let result = transfer::download(stream, &buffer, shape.clone(), strides)?;
-        let speed = timing::measure(stream, work, || run(&mut buffer))?;
-        Ok(Outcome { verdict: judge::judge(&result, reference_cost, reference), result, speed })
+        timing::run_once(self.stream, || run(&mut main.buffer, &mut others))?;
+        let ((result, verdict), mut other_verdicts) = (main.check(self.stream)?, Verdicts::new());
+        others.check(self.stream, &mut other_verdicts)?;
+        let speed = timing::measure(self.stream, self.work, || run(&mut main.buffer, &mut others))?;
+        Ok(Outcome { result, verdict, other_verdicts, speed })
     }
 }

@@ -1,19 +1,18 @@
 //! The operands of a causal convolution, and the run, the checks and the timing of its pass.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
-use warpweft::CausalOperand::{Input, Output, State};
 use warpweft::reference::CausalConvolution;
-use warpweft::{Buffer, CausalExtras, CausalPass, CausalPlan, Element, Stream};
+use warpweft::{Buffer, CausalExtras, CausalOperand, CausalPass, CausalPlan, Element, Stream};
 
 use super::flags::Flags;
 use super::problem::Problem;
-use crate::judge::{Verdict, judge};
 use crate::operand::{Operand, Source};
 use crate::tensor::{Shape, Tensor};
-use crate::timing::{self, Speed};
+use crate::trial::{Named, Outcome, Output, Trial};
 use crate::{memory, require, transfer};
+
+/// The products that cost the reference as much as an activation.
+const ACTIVATION_COST: usize = 16;
 
 /// The operands besides the input and the filter: the bias, the initial state, and the gradients of the output and of
 /// the final state.
@@ -35,16 +34,7 @@ pub fn open_optional(flags: &Flags, problem: &Problem) -> Result<[Option<Operand
     ])
 }
 
-pub struct Outcome<T> {
-    /// The output, or the input's gradient.
-    pub result: Tensor<T>,
-    pub verdict: Verdict,
-    /// Those on the pass's other results.
-    pub others: BTreeMap<&'static str, Verdict>,
-    pub speed: Option<Speed>,
-}
-
-/// `optional` has the tensors of [`open_optional`].
+/// `optional` has the tensors of [`open_optional`]. The main result is the output, or the input's gradient.
 pub fn run<T: Element>(
     plan: &CausalPlan<T>,
     problem: &Problem,
@@ -53,58 +43,47 @@ pub fn run<T: Element>(
     offsets: &[i32],
 ) -> Result<Outcome<T>> {
     let (stream, conv, [bias, state, gradient, state_gradient]) = (&plan.device().stream()?, &problem.conv, optional);
-    let (strides, state_strides) = (conv.strides_of(Output)?, conv.strides_of(State)?);
+    let (strides, state_strides) = (conv.strides_of(CausalOperand::Output)?, conv.strides_of(CausalOperand::State)?);
     let upload =
         |tensor: &Option<_>, strides: &[_]| tensor.as_ref().map(|it| transfer::upload(stream, it, strides)).transpose();
-    let (x, w) =
-        (upload_strided(stream, input, conv.strides_of(Input)?, plan.len_of(Input))?, stream.upload(&filter.values)?);
-    let (b, dy, starts) = (upload(bias, &[1])?, upload(gradient, &strides)?, stream.upload(offsets)?);
+    let x = upload_strided(stream, input, conv.strides_of(CausalOperand::Input)?, plan.len_of(CausalOperand::Input))?;
+    let (w, b, starts) = (stream.upload(&filter.values)?, upload(bias, &[1])?, stream.upload(offsets)?);
     let (initial, of_final) = (upload(state, &state_strides)?, upload(state_gradient, &state_strides)?);
-
-    let state_shape = Shape(conv.shape_of(State)?.into());
-    let (filter_shape, bias_shape) = (Shape(vec![input.shape[1], problem.width]), Shape(vec![input.shape[1]]));
-    let poisoned = |shape: &Shape| transfer::poisoned::<T>(stream, shape.elements());
-    let mut results =
-        [poisoned(&input.shape)?, poisoned(&state_shape)?, poisoned(&filter_shape)?, poisoned(&bias_shape)?];
-    let enqueue = |[result, state, dw, db]: &mut [Buffer<T>; 4]| {
-        let mut extras = b.iter().fold(CausalExtras::new(), CausalExtras::bias);
-        extras = initial.iter().fold(extras, CausalExtras::initial_state);
-        extras = if offsets.is_empty() { extras } else { extras.offsets(&starts) };
-        let Some(dy) = &dy else {
-            return plan.run(
-                stream,
-                &x,
-                &w,
-                result,
-                if initial.is_some() { extras.final_state(state) } else { extras },
-            );
-        };
-        if let Some(of_final) = &of_final {
-            extras = extras.final_state_gradient(of_final).initial_state_gradient(state);
-        }
-        plan.run_backward(stream, &x, &w, dy, (result, dw), if b.is_some() { extras.bias_gradient(db) } else { extras })
+    let dy = upload(gradient, &strides)?;
+    let inputs = || {
+        let extras = b.iter().fold(CausalExtras::new(), CausalExtras::bias);
+        let extras = initial.iter().fold(extras, CausalExtras::initial_state);
+        if offsets.is_empty() { extras } else { extras.offsets(&starts) }
     };
-    timing::run_once(stream, || enqueue(&mut results))?;
-    let result = transfer::download(stream, &results[0], input.shape.clone(), &strides)?;
-    let state_result = transfer::download(stream, &results[1], state_shape, &state_strides)?;
-    let dw = Tensor { shape: filter_shape, values: stream.download(&results[2])? };
-    let db = Tensor { shape: bias_shape, values: stream.download(&results[3])? };
-    let speed = timing::measure(stream, problem.work(size_of::<T>()), || enqueue(&mut results))?;
 
     let [bias, state, gradient, state_gradient] = optional.each_ref().map(|it| it.as_ref().map(|it| &it.values[..]));
     let exact = CausalConvolution::new(conv, &input.values, &filter.values, offsets)?.bias(bias).initial_state(state);
-    // An activation costs the reference about as much as these products.
-    let (cost, mut others) = (problem.width.saturating_add(16), BTreeMap::new());
-    let Some(gradient) = gradient else {
-        others.extend(state.map(|_| ("final_state", judge(&state_result, cost, |at| exact.final_state(at)))));
-        return Ok(Outcome { verdict: judge(&result, cost, |at| exact.output(at)), result, others, speed });
+    let (trial, cost) =
+        (Trial { stream, work: problem.work(size_of::<T>()) }, problem.width.saturating_add(ACTIVATION_COST));
+    let Some((gradient, dy)) = gradient.zip(dy) else {
+        let y = Output::new(stream, &input.shape, &strides, cost, |at| exact.output(at))?;
+        let last = |shape| Output::new(stream, shape, &state_strides, cost, |at| exact.final_state(at));
+        let last = problem.state.as_ref().map(last).transpose()?.map(|it| Named("final_state", it));
+        return trial.run(y, last, |y, last| {
+            plan.run(stream, &x, &w, y, last.iter_mut().map(Named::buffer).fold(inputs(), CausalExtras::final_state))
+        });
     };
-    let exact = exact.gradients(gradient, state_gradient);
+
+    let (exact, channels) = (exact.gradients(gradient, state_gradient), input.shape[1]);
     let [cost, sum_cost] = [problem.width, input.shape[0] * input.shape[2]].map(|terms| cost.saturating_mul(terms));
-    others.insert("filter_gradient", judge(&dw, sum_cost, |at| exact.filter_gradient(at)));
-    others.extend(bias.map(|_| ("bias_gradient", judge(&db, sum_cost, |at| exact.bias_gradient(at)))));
-    others.extend(state.map(|_| ("state_gradient", judge(&state_result, cost, |at| exact.initial_state_gradient(at)))));
-    Ok(Outcome { verdict: judge(&result, cost, |at| exact.input_gradient(at)), result, others, speed })
+    let dx = Output::new(stream, &input.shape, &strides, cost, |at| exact.input_gradient(at))?;
+    let dw =
+        Output::new(stream, &filter.shape, &filter.shape.packed_strides(), sum_cost, |at| exact.filter_gradient(at))?;
+    let db = |_| Output::new(stream, &Shape(vec![channels]), &[1], sum_cost, |at| exact.bias_gradient(at));
+    let db = bias.map(db).transpose()?.map(|it| Named("bias_gradient", it));
+    let ds = |shape| Output::new(stream, shape, &state_strides, cost, |at| exact.initial_state_gradient(at));
+    let ds = problem.state.as_ref().map(ds).transpose()?.map(|it| Named("state_gradient", it));
+    trial.run(dx, (Named("filter_gradient", dw), [db, ds]), |dx, (dw, [db, ds])| {
+        let extras = of_final.iter().fold(inputs(), CausalExtras::final_state_gradient);
+        let extras = db.iter_mut().map(Named::buffer).fold(extras, CausalExtras::bias_gradient);
+        let extras = ds.iter_mut().map(Named::buffer).fold(extras, CausalExtras::initial_state_gradient);
+        plan.run_backward(stream, &x, &w, &dy, (dx, dw.buffer()), extras)
+    })
 }
 
 /// A buffer of `len` elements that holds the input with these `strides`, and zeros in its gaps.

@@ -4,21 +4,18 @@ mod flags;
 mod job;
 mod problem;
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use serde::Serialize;
 use warpweft::{CausalOperand, CausalPass, Element};
 
 pub use self::flags::Flags;
-use self::job::Outcome;
 use self::problem::Problem;
 use crate::formats::npy;
-use crate::judge::Verdict;
 use crate::operand::Operand;
 use crate::options::with_element;
 use crate::output::OutFile;
 use crate::report::{self, Facts, Report, Rows};
+use crate::trial::Outcome;
 use crate::{memory, tuning};
 
 pub fn run(flags: &Flags) -> Result<()> {
@@ -52,34 +49,30 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
         *tensor = operand.map(|operand| operand.load(&mut notes)).transpose()?;
     }
     let plan = ranking.best()?.plan()?.typed::<T>()?;
-    let Outcome { result, verdict, others, speed } = job::run(&plan, &problem, &tensors, &loaded, &flags.offsets)?;
-    let has_passed = verdict.passed() && others.values().all(Verdict::passed);
-    let out = out.filter(|_| has_passed).map(|out| out.replace(|file| npy::write(file, &result))).transpose()?;
-
+    let Outcome { result, verdict, other_verdicts, speed } =
+        job::run(&plan, &problem, &tensors, &loaded, &flags.offsets)?;
     let bandwidth_share = speed.as_ref().map(|speed| 1e6 * bytes / speed.time_us / device.peak_bandwidth());
     let planned = Report::planned(&device, problem, report::Plan::new(&ranking, None), notes);
-    let report = Report { check: Some(verdict), speed, out, ..planned };
-    let all = AllResults { report, other_checks: others, bandwidth_share };
-    all.print(options.json)?;
-    all.report.require_passed()?;
-    all.other_checks.iter().try_for_each(|(name, verdict)| verdict.require_passed().context(*name))
+    let mut report = Report { check: Some(verdict), other_checks: other_verdicts, speed, ..planned };
+    if let Some(out) = out.filter(|_| report.require_passed().is_ok()) {
+        report.out = Some(out.replace(|file| npy::write(file, &result))?);
+    }
+    let whole = WithBandwidth { report, bandwidth_share };
+    whole.print(options.json)?;
+    whole.report.require_passed()
 }
 
 #[derive(Serialize)]
-struct AllResults {
+struct WithBandwidth {
     #[serde(flatten)]
     report: Report<Problem>,
-    other_checks: BTreeMap<&'static str, Verdict>,
     /// The speed, as a fraction of the peak bandwidth of the device's memory.
     bandwidth_share: Option<f64>,
 }
 
-impl Facts for AllResults {
+impl Facts for WithBandwidth {
     fn add_to(&self, rows: &mut Rows) {
         self.report.add_to(rows);
-        for (name, verdict) in &self.other_checks {
-            rows.add("also", format_args!("{name} {verdict}"));
-        }
         rows.add_each("bandwidth", self.bandwidth_share.map(|share| format!("{:.1}% of the peak", 100.0 * share)));
     }
 }

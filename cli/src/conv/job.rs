@@ -12,7 +12,7 @@ use crate::expect::Theirs;
 use crate::options::Options;
 use crate::report::{self, Report};
 use crate::tensor::Tensor;
-use crate::trial::{Outcome, Trial};
+use crate::trial::{Outcome, Output, Trial};
 use crate::{memory, transfer, tuning};
 
 /// A pass that is planned and, unless this is a dry run, known to fit in memory.
@@ -75,9 +75,9 @@ impl<T: Element> Job<T> {
         let upload = |tensor, operand| transfer::upload(&stream, tensor, &problem.conv.strides_of(operand)?);
         let conclude =
             |run: &dyn Fn(&mut Buffer<T>) -> _, strides: &[usize], reference: &dyn Fn(usize) -> _, reference_cost| {
-                let trial =
-                    Trial { stream: &stream, shape: &problem.result(), strides, work: problem.work(), reference_cost };
-                let Outcome { result, verdict, speed } = trial.run(None, run, reference)?;
+                let output = Output::new(&stream, &problem.result(), strides, reference_cost, reference)?;
+                let trial = Trial { stream: &stream, work: problem.work() };
+                let Outcome { result, verdict, speed, .. } = trial.run(output, (), |output, ()| run(output))?;
                 let expect = theirs.map(|theirs| theirs.compare(&result, reference));
                 Ok((Report { check: Some(verdict), expect, speed, ..self.report }, result))
             };

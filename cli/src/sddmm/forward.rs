@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use warpweft::reference::Expected;
-use warpweft::{Buffer, Element, SddmmEpilogue, SddmmPlan};
+use warpweft::{Element, SddmmEpilogue, SddmmPlan};
 
 use super::flags::Flags;
 use super::job::Job;
 use crate::formats::sparse::Need;
 use crate::operand::{self, Operand};
 use crate::tensor::Tensor;
-use crate::trial::{Outcome, Trial};
+use crate::trial::{Outcome, Output, Trial};
 use crate::{memory, report, transfer};
 
 /// A dry run has no outcome.
@@ -44,17 +44,17 @@ impl<T: Element> Forward<'_, T> {
         let (stream, len) = (device.stream()?, plan.values_len());
         let (a, b) = (stream.upload(&self.a.values)?, stream.upload(&self.b.values)?);
         let value_at = |index| self.values[problem.locate(index, self.values.len())[1]];
-        let in_every_batch = || transfer::fill(&stream, len, (0..len).map(value_at));
-        let factors = scale_by_values.then(in_every_batch).transpose()?;
-        let start = (beta != 0.0).then(in_every_batch).transpose()?;
+        let factors = scale_by_values.then(|| transfer::fill(&stream, len, (0..len).map(value_at))).transpose()?;
         let epilogue = SddmmEpilogue::new().alpha(alpha).accumulate(beta);
         let epilogue = factors.as_ref().map_or(epilogue, |factors| epilogue.factors(factors));
-        let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &a, &b, output, epilogue);
 
-        let (shape, work) = (problem.result(), problem.work());
-        let trial =
-            Trial { stream: &stream, shape, strides: &shape.packed_strides(), work, reference_cost: problem.depth };
-        trial.run(start, run, |index| self.reference(index))
+        let shape = problem.result();
+        let mut output = Output::new(&stream, shape, &shape.packed_strides(), problem.depth, |at| self.reference(at))?;
+        if beta != 0.0 {
+            transfer::overwrite(&stream, &mut output.buffer, (0..len).map(value_at))?;
+        }
+        let trial = Trial { stream: &stream, work: problem.work() };
+        trial.run(output, (), |output, ()| plan.run_fused(&stream, &a, &b, output, epilogue))
     }
 
     fn reference(&self, index: usize) -> Expected {

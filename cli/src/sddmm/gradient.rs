@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use warpweft::reference::Expected;
-use warpweft::{Buffer, Element, Sddmm, SpmmPlan};
+use warpweft::{Element, Sddmm, SpmmPlan};
 
 use super::flags::Pass;
 use super::job::Job;
 use crate::operand::{Operand, Source};
 use crate::tensor::Tensor;
-use crate::trial::{Outcome, Trial};
+use crate::trial::{Outcome, Output, Trial};
 use crate::{memory, report, require};
 
 /// `other` is the operand whose gradient is not wanted. A dry run has no outcome.
@@ -44,12 +44,11 @@ impl<T: Element> Gradient<'_, T> {
         let Job { flags, problem, device, .. } = *self.job;
         let stream = device.stream()?;
         let (grad, other) = (stream.upload(&self.grad.values)?, stream.upload(&self.other.values)?);
-        let run = |output: &mut Buffer<T>| plan.run_scaled(&stream, &grad, &other, output, [flags.alpha, 0.0]);
 
         let ((reference, reference_cost), shape) = (self.reference(), problem.result());
-        let trial =
-            Trial { stream: &stream, shape, strides: &shape.packed_strides(), work: problem.work(), reference_cost };
-        trial.run(None, run, reference)
+        let output = Output::new(&stream, shape, &shape.packed_strides(), reference_cost, reference)?;
+        let trial = Trial { stream: &stream, work: problem.work() };
+        trial.run(output, (), |output, ()| plan.run_scaled(&stream, &grad, &other, output, [flags.alpha, 0.0]))
     }
 
     /// The right result at each logical index, and what that costs in products.

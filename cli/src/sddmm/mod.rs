@@ -50,7 +50,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
         Pass::B => gradient::run(&job, a, &mut notes),
     }?;
     let planned = Report::planned(&device, problem, plan, notes);
-    let Some(Outcome { result, verdict, speed }) = outcome else { return planned.conclude(options.json) };
+    let Some(Outcome { result, verdict, speed, .. }) = outcome else { return planned.conclude(options.json) };
     let out = out.filter(|_| verdict.passed()).map(|out| {
         out.replace(
             |file| if writes_mtx { mtx::write(file, &matrix, &result.values) } else { npy::write(file, &result) },
