@@ -208,7 +208,7 @@ fn norm(device: &Device) {
     }
 
     let norm = Norm::group([2, 8, 7, 7], 2).activation(Activation::Relu).residual();
-    for (tier, layout) in [(Tier::Sm90a, Layout::ChannelsFirst), (Tier::Sm70, Layout::ChannelsLast)] {
+    for (tier, layout) in TIERS.into_iter().zip([Layout::ChannelsFirst, Layout::ChannelsLast, Layout::ChannelsLast]) {
         for (dtype, _) in TYPES {
             with_element!(dtype, T => run::<T>(&norm.clone().layout(layout), &device.clone().with_max_tier(tier)));
         }

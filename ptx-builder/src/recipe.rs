@@ -33,6 +33,7 @@ pub(crate) fn family_flags(family: &str) -> &'static [&'static str] {
         "conv_causal" => {
             &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm", "-Cllvm-args=-disable-lsr"]
         }
+        "norm" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
         "sddmm_gather" => &["-Cllvm-args=-disable-machine-licm"],
         _ => &[],
     }

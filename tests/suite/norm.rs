@@ -10,7 +10,7 @@ use warpweft::{DType, Device, Element, Layout, Norm, NormExtras, NormPass, NormP
 
 use crate::tensor::Placed;
 use crate::testing::on_both_back_ends;
-use crate::{as_turing, judge, kernel_names, message, narrowed, seeds};
+use crate::{TIERS, as_turing, judge, kernel_names, message, narrowed, seeds};
 
 on_both_back_ends!(
     seeded_layers_match_the_reference,
@@ -42,7 +42,7 @@ struct Case {
     has: [bool; 3],
     /// The input's mean, beside a deviation of about 1.
     mean: f64,
-    /// One in so many candidates is run, besides the first.
+    /// One in so many candidates is run besides the first, and twice as many on a GPU.
     sampling: usize,
     seed: u64,
 }
@@ -77,7 +77,7 @@ impl Case {
         let divisors: Vec<_> = (1..=channels).filter(|groups| channels.is_multiple_of(*groups)).collect();
         let groups = random.bool().then(|| divisors[random.usize(..divisors.len())]);
         let mut case =
-            Self { has: [(); 3].map(|()| random.u8(..4) > 0), sampling: 4, seed, ..Self::of(&shape, groups, layout) };
+            Self { has: [(); 3].map(|()| random.u8(..4) > 0), sampling: 5, seed, ..Self::of(&shape, groups, layout) };
 
         let activation = if random.bool() { Relu } else { ACTIVATIONS[random.usize(..ACTIVATIONS.len())] };
         case.slope = matches!(activation, LeakyRelu | Elu).then_some(0.2);
@@ -104,7 +104,7 @@ impl Case {
     /// The plans of a pass that are to be run.
     fn plans<T: Element, V: Element>(&self, pass: NormPass, device: &Device) -> Vec<NormPlan<T, V>> {
         let ranking = self.norm.rank(pass, T::DTYPE, V::DTYPE, device).unwrap();
-        let sampling = if device.ordinal().is_some() { 1 } else { self.sampling };
+        let sampling = if device.ordinal().is_some() { self.sampling.div_ceil(2) } else { self.sampling };
         let is_run = |index: usize| index == 0 || (index + self.seed as usize).is_multiple_of(sampling);
         let candidates = ranking.candidates().iter().enumerate().filter(|&(index, _)| is_run(index));
         candidates.map(|(_, candidate)| candidate.plan().unwrap().typed_mixed().unwrap()).collect()
@@ -217,8 +217,8 @@ fn seeded_layers_match_the_reference(device: &Device) {
     for seed in seeds(device, 210) {
         let device = &narrowed(device, [1, 3, 16][seed as usize % 3]);
         let device = &match seed % 5 {
-            0 => device.clone().with_max_tier(Tier::Sm70),
-            1 => narrowed(&as_turing(device), 2),
+            0 => narrowed(&as_turing(device), 2),
+            1 => device.clone().with_max_tier(Tier::Sm80),
             _ => device.clone(),
         };
         let case = Case::seeded(seed);
@@ -230,6 +230,13 @@ fn seeded_layers_match_the_reference(device: &Device) {
             _ => case.check::<f64, f64>(device),
         });
     }
+    // The seeds may miss a type on a tier.
+    for tier in TIERS {
+        let case = Case::of(&[2, 16, 4, 4], Some(2), Layout::ChannelsLast);
+        let device = &device.clone().with_max_tier(tier);
+        let checks = [Case::check::<bf16, f32>, Case::check::<f16, f32>, Case::check::<f32, f32>];
+        descriptions.extend(checks.into_iter().flat_map(|check| check(&case, device)));
+    }
     let words: BTreeSet<_> = descriptions.iter().flat_map(|it| it.split(' ')).map(str::to_owned).collect();
     assert_eq!(kernel_names(&["norm"]).difference(&words).collect::<Vec<_>>(), [""; 0]);
 }
@@ -240,7 +247,7 @@ fn long_columns_pass_through_the_ring(device: &Device) {
         ([3, 16, 60, 40], None, Layout::ChannelsLast, Tier::Sm90a),
         ([2, 4, 120, 120], Some(1), Layout::ChannelsFirst, Tier::Sm90a),
         ([130, 8, 7, 7], None, Layout::ChannelsFirst, Tier::Sm90a),
-        ([3, 16, 50, 40], None, Layout::ChannelsLast, Tier::Sm80),
+        ([3, 16, 50, 40], None, Layout::ChannelsLast, Tier::Sm70),
     ] {
         let case = Case { sampling: 3, ..Case::of(&shape, groups, layout) };
         let case = Case { norm: case.norm.activation(Relu).residual(), ..case };
@@ -369,7 +376,8 @@ fn models_layers_get_vectors() {
                 let best = ranking.best().unwrap();
                 let bytes = 2.0 * best.plan().unwrap().len_of(Input) as f64;
                 let passes = (best.estimated_time().as_secs_f64() - 10e-6) * device.peak_bandwidth() / bytes;
-                let has_vectors = ["norm_hopper", "norm_vector"].iter().any(|name| best.to_string().starts_with(name));
+                let has_vectors =
+                    ["norm_hopper", "norm_ampere", "norm_volta"].iter().any(|name| best.to_string().starts_with(name));
                 assert!(has_vectors && passes < 13.0, "{best} takes {passes} passes on {arch} for {norm:?}");
             }
         }

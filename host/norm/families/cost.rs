@@ -8,6 +8,7 @@ use warpweft_kernels::ops::norm::tiled::Spec;
 
 use super::division::Division;
 use super::{Merge, Sweep};
+use crate::Activation;
 use crate::families::overlap::{in_waves, soft_max};
 use crate::norm::problem::Problem;
 use crate::prelude::*;
@@ -22,10 +23,16 @@ const L2_SHARE: f64 = 0.4;
 const REREAD_FACTOR: f64 = 0.4;
 /// What each separate stretch of memory that a block touches costs besides its bytes.
 const STRETCH_BYTES: f64 = 16.0;
-/// A thread's instructions in a sweep: for each row, and for each element of each tensor.
-const INSTRUCTIONS: [f64; 2] = [40.0, 3.0];
+/// What multiplies the cost of accesses of single elements.
+const ELEMENT_FACTOR: f64 = 1.5;
+/// A thread's instructions in a sweep: outside its loop, for each row, and for each element of each tensor.
+const INSTRUCTIONS: [f64; 3] = [500.0, 30.0, 5.0];
+/// What an activation other than ReLU adds for each element.
+const ACTIVATION_INSTRUCTIONS: f64 = 10.0;
 /// The instructions of whole warps that a multiprocessor issues in a cycle.
 const ISSUE_RATE: f64 = 3.0;
+/// The time of an instruction in a warp that runs alone.
+const INSTRUCTION_CYCLES: f64 = 2.5;
 const SHARPNESS: f64 = 4.0;
 
 pub(super) fn sweep_us(problem: &Problem, target: &Target, spec: &Spec, division: &Division<'_>, sweep: &Sweep) -> f64 {
@@ -51,13 +58,18 @@ pub(super) fn sweep_us(problem: &Problem, target: &Target, spec: &Spec, division
 
     let merges = u32::from(reduces) + u32::from(is_fused);
     let merge_us = f64::from(merges) * MERGE_US[0] + if grid.cluster > 1 { MERGE_US[1] } else { 0.0 };
-    let loaded_rows = rows * if is_fused { 1.0 + uncached } else { 1.0 };
-    let latency_us = merge_us + (1.0 + loaded_rows / f64::from(spec.rows_ahead)) * LOAD_US[0];
-
-    let row_instructions = INSTRUCTIONS[0] + INSTRUCTIONS[1] * f64::from(spec.vector) * (f64::from(inputs) + written);
-    let warps = (division.width * division.ranks).div_ceil(LANES.into()) as f64;
-    let instructions = f64::from(u32::from(reduces) + u32::from(applies)) * rows * warps * row_instructions;
+    let is_long = !matches!(problem.activation, Activation::Identity | Activation::Relu);
+    let activation = if is_long && (applies || problem.is_backward()) { ACTIVATION_INSTRUCTIONS } else { 0.0 };
+    let element_instructions = INSTRUCTIONS[2] * (f64::from(inputs) + written) + activation;
+    let sweeps = f64::from(u32::from(reduces) + u32::from(applies));
+    let loop_instructions = sweeps * rows * (INSTRUCTIONS[1] + f64::from(spec.vector) * element_instructions);
+    let busy_warps = (division.width * division.ranks).div_ceil(LANES.into()) as f64;
+    let instructions = sweeps * f64::from(entry.threads / LANES) * INSTRUCTIONS[0] + busy_warps * loop_instructions;
     let issue_us = instructions / (ISSUE_RATE * target.cycles_per_us);
+
+    let loads_us = rows * if is_fused { 1.0 + uncached } else { 1.0 } / f64::from(spec.rows_ahead) * LOAD_US[0];
+    let latency_us =
+        merge_us + LOAD_US[0] + loads_us.max(loop_instructions * INSTRUCTION_CYCLES / target.cycles_per_us);
 
     let together = |blocks: u32| {
         let neighbours = f64::from(blocks.div_ceil(target.multiprocessors));
@@ -78,7 +90,8 @@ fn waste(division: &Division<'_>, dtype: DType) -> f64 {
     let bytes = vectors.min(inner.size) * view.vector * size;
     let is_whole_row = !view.ranks_innermost && view.rows[0].has_stride(vectors * view.vector);
     let split_sector = if bytes.is_multiple_of(SECTOR_BYTES) { 0.0 } else { SECTOR_BYTES as f64 };
-    if is_whole_row { 1.0 } else { 1.0 + (STRETCH_BYTES + split_sector) / bytes as f64 }
+    let stretches = if is_whole_row { 1.0 } else { 1.0 + (STRETCH_BYTES + split_sector) / bytes as f64 };
+    stretches * if view.vector == 1 { ELEMENT_FACTOR } else { 1.0 }
 }
 
 pub(super) fn merge_us(target: &Target, merge: &Merge) -> f64 {

@@ -81,7 +81,7 @@ impl<'a> Division<'a> {
 
     /// Whether the kernel can count its blocks and its ranks, and has a thread for each run of a tile.
     fn fits(&self) -> bool {
-        self.blocks().max(self.splits.saturating_mul(self.ranks)) <= Grid::MAX_BLOCKS.into()
+        self.blocks().max(self.step()) <= Grid::MAX_BLOCKS.into()
             && most_touched(self.tile_cells(), self.view.run) <= THREADS.into()
     }
 
@@ -97,9 +97,14 @@ impl<'a> Division<'a> {
         (self.images * self.tiles()).saturating_mul(self.splits)
     }
 
+    /// The rows from one of a thread's to the next.
+    pub fn step(&self) -> u64 {
+        self.splits.saturating_mul(self.ranks)
+    }
+
     /// The most rows that a thread has.
     pub fn thread_rows(&self) -> u64 {
-        self.view.row_count().div_ceil(self.splits * self.ranks)
+        self.view.row_count().div_ceil(self.step())
     }
 
     /// The partials of a channel in one split.
@@ -114,12 +119,10 @@ impl<'a> Division<'a> {
 
     pub fn for_kernel(&self) -> Tiling {
         let (view, divisor) = (self.view, |value: u64| Divisor::new(value as u32));
-        let (inner, rows, step) = (&view.rows[..view.rows.len() - 1], view.row_count(), self.splits * self.ranks);
-        let inner_size = |axis: usize| inner.get(axis).map_or(1, |axis| axis.size);
+        let (rows, step) = (view.row_count(), self.step());
         Tiling {
-            inner_sizes: std::array::from_fn(|axis| WideDivisor::new(inner_size(axis))),
-            inner_size: divisor(if view.vector > 1 { inner_size(0) } else { 1 }),
-            inner_axes: inner.len() as u32,
+            axes: view.axes(step).0,
+            inner_axes: view.inner_axes().len() as u32,
             columns: view.columns.size as u32,
             width: divisor(self.width),
             ranks: divisor(self.ranks),
@@ -132,6 +135,7 @@ impl<'a> Division<'a> {
             pieces: self.pieces() as u32,
             thread_rows: (rows / step) as u32,
             spare_rows: (rows % step) as u32,
+            padding: 0,
         }
     }
 }

@@ -4,7 +4,8 @@ mod cost;
 mod division;
 mod view;
 
-use warpweft_kernels::ops::norm::tile::{Tensor, Tiling};
+use warpweft_kernels::ops::norm::cursor::Tensor;
+use warpweft_kernels::ops::norm::tile::Tiling;
 use warpweft_kernels::ops::norm::{Spec, THREADS, merge, tiled};
 use warpweft_kernels::table::Row;
 use warpweft_kernels::table::norm::ROWS;
@@ -86,7 +87,7 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
         }
         views.iter().for_each(|view| kernel.offer(view, &mut draft));
     }
-    kernel(false).expect("each type and pass has a kernel for any strides").offer(&elements, &mut draft);
+    kernel(false).expect("each type and pass has a kernel for any strides").offer(&elements.countable(), &mut draft);
     let offers = draft.shortlist(SHORTLIST, |recipe| (recipe.view, recipe.second.is_some())).into_offers();
     offers.for_each(|offer| search.offer(offer.cost, offer.recipe));
     require!(search.best().is_some(), "the input {:?} is too large for one launch", problem.shape);
@@ -179,7 +180,7 @@ impl Builder<'_> {
             merge,
             second: sweeps[1],
             tiling: division.for_kernel(),
-            tensors: view.tensors(problem.dtypes[0].size() as u64),
+            tensors: view.tensors(division.step(), problem.dtypes[0].size() as u64),
             parts: parts as u32,
             summaries_offset,
             view: (view.name, view.vector),

@@ -2,7 +2,7 @@
 //!
 //! [`warpweft_kernels::ops::norm::tile`] defines the words.
 
-use warpweft_kernels::ops::norm::tile::{AXES, Tensor};
+use warpweft_kernels::ops::norm::cursor::{self, AXES, Tensor};
 
 use crate::NormOperand;
 use crate::norm::problem::Problem;
@@ -82,6 +82,12 @@ impl View {
         Ok(Self { name: "channels", vector: 1, images, columns, rows, ranks_innermost, cells: 1, run: 1, pixels: 1 })
     }
 
+    /// The same, with any axis of the rows that is too long for the kernels' counters as the outermost.
+    pub fn countable(mut self) -> Self {
+        self.rows.sort_by_key(|axis| axis.size > Divisor::MAX.into());
+        self
+    }
+
     /// Given the view of single elements, those of aligned vectors of so many.
     pub fn in_vectors(&self, vector: u64) -> Vec<Self> {
         let views = [self.of_channel_vectors(vector), self.of_planes(vector), self.of_whole_images(vector)];
@@ -89,7 +95,8 @@ impl View {
             let mut strides = view.rows.iter().chain([&view.images, &view.columns]).flat_map(|axis| axis.strides);
             strides.all(|stride| stride.is_multiple_of(vector))
                 && view.rows.len() <= 2
-                && view.row_count().max(view.columns.size * view.cells) <= Divisor::MAX.into()
+                && view.inner_axes().iter().map(|axis| axis.size).fold(view.columns.size * view.cells, u64::max)
+                    <= Divisor::MAX.into()
         };
         views.into_iter().flatten().map(|view| Self { vector, ..view }).filter(fits).collect()
     }
@@ -121,16 +128,37 @@ impl View {
         self.rows.iter().map(|axis| axis.size).product()
     }
 
-    /// Each [`NormOperand`] as the kernels take it, without its address.
-    pub fn tensors(&self, element_bytes: u64) -> [Tensor; NormOperand::ALL.len()] {
+    /// The axes of the rows without the outermost.
+    pub fn inner_axes(&self) -> &[Axis] {
+        &self.rows[..self.rows.len() - 1]
+    }
+
+    /// The inner axes as the kernels take them, for a thread whose rows are `step` apart, and the step along the outermost.
+    pub fn axes(&self, mut step: u64) -> ([cursor::Axis; AXES - 1], u64) {
+        let axes = std::array::from_fn(|axis| {
+            let size = self.inner_axes().get(axis).map_or(1, |axis| axis.size);
+            let hop = step % size;
+            step /= size;
+            cursor::Axis { size: WideDivisor::new(size), hop }
+        });
+        (axes, step)
+    }
+
+    /// Each [`NormOperand`] as the kernels take it, without its address. A hop may leave the tensor, so strides wrap.
+    pub fn tensors(&self, step: u64, element_bytes: u64) -> [Tensor; NormOperand::ALL.len()] {
+        let (axes, outer_hop) = self.axes(step);
         std::array::from_fn(|operand| {
             let bytes = |axis: &Axis| axis.strides[operand] * element_bytes;
-            let mut row_strides = [0; AXES];
-            let (outermost, inner) = self.rows.split_last().expect("the rows have an axis");
-            row_strides.iter_mut().zip(inner).for_each(|(stride, axis)| *stride = bytes(axis));
-            row_strides[AXES - 1] = bytes(outermost);
+            let strides: Vec<_> = self.rows.iter().map(bytes).collect();
             let [image_stride, column_stride] = [&self.images, &self.columns].map(bytes);
-            Tensor { data: Global::new(0), image_stride, column_stride, row_strides }
+            let outer_stride = strides[strides.len() - 1];
+            let hop = outer_hop.wrapping_mul(outer_stride);
+            let mut tensor = Tensor { image_stride, column_stride, outer_stride, hop, ..Tensor::zeroed() };
+            for (i, (axis, pair)) in axes.iter().zip(strides.windows(2)).enumerate() {
+                (tensor.inner_strides[i], tensor.hop) = (pair[0], tensor.hop.wrapping_add(axis.hop * pair[0]));
+                tensor.wraps[i] = pair[1].wrapping_sub(axis.size.get().wrapping_mul(pair[0]));
+            }
+            tensor
         })
     }
 }

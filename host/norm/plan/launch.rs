@@ -1,9 +1,9 @@
 //! The launches of a run.
 
 use warpweft_kernels::gemm::epilogue::activation::Function;
+use warpweft_kernels::ops::norm::cursor::Tensor;
 use warpweft_kernels::ops::norm::layer::{Layer, Vector};
 use warpweft_kernels::ops::norm::merge;
-use warpweft_kernels::ops::norm::tile::Tensor;
 use warpweft_kernels::ops::norm::tiled::{Extra, Params};
 
 use super::operands::NormOperands;
@@ -62,7 +62,7 @@ fn layer(problem: &Problem, operands: &NormOperands) -> Layer {
         momentum: Scalar::new(operands.momentum, dtype),
         inverse_count: inverse(problem.group_values()),
         inverse_degrees: inverse(problem.group_values().saturating_sub(1)),
-        groups: WideDivisor::new(problem.groups.clamp(1, problem.channels().max(1))),
+        groups: WideDivisor::new(problem.groups.max(1)),
         channels: Divisor::new(problem.channels().max(1) as u32),
         group_channels: Divisor::new(problem.group_channels() as u32),
         is_batch: problem.is_batch.into(),

@@ -46,7 +46,8 @@ pub struct NormOperands {
     pub workspace: u64,
     /// What is added to the variance. The default is 1e-5.
     pub epsilon: f64,
-    /// The share of the batch in the updated running statistics. The default is 0.1.
+    /// The share of the batch in the updated running statistics. The default is 0.1. If it is 1, their old values are not
+    /// read.
     pub momentum: f64,
     /// The slope of leaky ReLU or ELU, in place of its default.
     pub slope: Option<f64>,

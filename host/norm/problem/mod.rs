@@ -102,7 +102,7 @@ impl Problem {
             dtypes,
             shape: norm.shape.iter().map(|&size| size as u64).collect(),
             tensors,
-            groups: groups.unwrap_or(channels) as u64,
+            groups: groups.unwrap_or(channels).min(channels) as u64,
             is_batch: groups.is_none(),
             is_inference,
             activation,
@@ -145,7 +145,7 @@ impl Problem {
 
     /// The groups of all images.
     pub fn all_groups(&self) -> u64 {
-        self.images().saturating_mul(self.groups)
+        self.images() * self.groups
     }
 
     /// The values that share a mean.

@@ -13,6 +13,7 @@
 //! cluster has whole groups, one launch of [`tiled`] does all three. Otherwise it runs twice, with [`merge`] between.
 
 mod backward;
+pub mod cursor;
 mod forward;
 pub mod layer;
 pub mod merge;
@@ -68,9 +69,9 @@ trait Pass<T: Element>: Sized {
     ///
     /// # Safety
     ///
-    /// Collective over the block. The pipeline has started its first sweep, and `channel` is the thread's own.
-    unsafe fn reduce<const V: usize, const HOPPER: bool>(
-        pipeline: &Pipeline<'_, T, Self, V, HOPPER>,
+    /// Collective over the block. The pipeline has started its sweep down, and `channel` is the thread's own.
+    unsafe fn reduce<const V: usize, const SM: u32>(
+        pipeline: Pipeline<'_, T, Self, V, SM>,
         channel: &Channel<T::Acc>,
     ) -> [Self::Partial; V];
 
@@ -96,9 +97,9 @@ trait Pass<T: Element>: Sized {
     /// # Safety
     ///
     /// Collective over the block, whose threads have passed a barrier since any [`Self::reduce`]. The pipeline has
-    /// started its second sweep, `channel` is the thread's own, and `summary` is that channel's.
-    unsafe fn apply<const V: usize, const HOPPER: bool>(
-        pipeline: &Pipeline<'_, T, Self, V, HOPPER>,
+    /// started its sweep up, `channel` is the thread's own, and `summary` is that channel's.
+    unsafe fn apply<const V: usize, const SM: u32>(
+        pipeline: Pipeline<'_, T, Self, V, SM>,
         channel: &Channel<T::Acc>,
         summary: [T::Acc; 2],
     );

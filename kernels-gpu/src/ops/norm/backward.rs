@@ -1,9 +1,13 @@
 //! The backward pass.
 
+use super::cursor::Sweep;
 use super::pipeline::Row;
 use super::tiled::{Extra, Params};
 use super::{Channel, Layer, Pass, Pipeline, Scratch};
 use crate::prelude::*;
+
+/// The most values that go through a long activation at once. More would need too many registers.
+const BATCH: usize = 4;
 
 /// `dx = inverse_deviation · (γ g - mean(γ g) - x̂ mean(γ g x̂))`, whose means are over a group, or are 0 in inference.
 pub struct Backward;
@@ -17,22 +21,25 @@ impl<T: Element> Pass<T> for Backward {
     const REDUCED_INPUTS: u32 = 3;
     const COEFFICIENTS: u32 = 5;
 
-    unsafe fn reduce<const V: usize, const HOPPER: bool>(
-        pipeline: &Pipeline<'_, T, Self, V, HOPPER>,
-        &Channel { weight, bias, statistics: [mean, inverse_deviation], .. }: &Channel<T::Acc>,
+    unsafe fn reduce<const V: usize, const SM: u32>(
+        pipeline: Pipeline<'_, T, Self, V, SM>,
+        &Channel { weight, bias, statistics: [mean, inverse_deviation] }: &Channel<T::Acc>,
     ) -> [Self::Partial; V] {
-        let (p, coefficients) = (pipeline.p, [mean, inverse_deviation * weight, bias, inverse_deviation]);
-        let [mean, scale, bias, inverse_deviation] = Scratch::<T, Self, V>::broadcast(pipeline.tile, coefficients);
+        let (p, tile) = (pipeline.p, pipeline.tile);
+        let coefficients = [inverse_deviation, mean, inverse_deviation * weight, bias];
+        let [_, mean, scale, bias] = Scratch::<T, Self, V>::broadcast(tile, coefficients);
         let mut sums = [[T::Acc::ZERO; 2]; V];
-        pipeline.for_each_row(|row| {
+        pipeline.for_each_row(Sweep::Down, |row| {
             let [centered, gradient] = centered_and_gradient(p, &row, [mean, scale, bias]);
             for i in 0..V {
                 sums[i] = [sums[i][0] + gradient[i], gradient[i].fma(centered[i], sums[i][1])];
             }
             if !p.residual_gradient.data.is_null() {
-                row.store(&p.residual_gradient, gradient);
+                row.store(gradient);
             }
         });
+        // The loop has no registers to spare for these.
+        let inverse_deviation = Scratch::<T, Self, V>::coefficients(tile, 0);
         array::from_fn(|i| [sums[i][0], sums[i][1] * inverse_deviation[i]])
     }
 
@@ -56,22 +63,22 @@ impl<T: Element> Pass<T> for Backward {
         [total[0] * share, total[1] * share]
     }
 
-    unsafe fn apply<const V: usize, const HOPPER: bool>(
-        pipeline: &Pipeline<'_, T, Self, V, HOPPER>,
-        &Channel { weight, bias, statistics: [mean, inverse_deviation], .. }: &Channel<T::Acc>,
+    unsafe fn apply<const V: usize, const SM: u32>(
+        pipeline: Pipeline<'_, T, Self, V, SM>,
+        &Channel { weight, bias, statistics: [mean, inverse_deviation] }: &Channel<T::Acc>,
         summary: [T::Acc; 2],
     ) {
         let (p, scale) = (pipeline.p, inverse_deviation * weight);
         let factor = -if p.layer.is_batch != 0 { scale } else { inverse_deviation };
         let coefficients = [mean, scale, bias, factor * summary[0], factor * summary[1] * inverse_deviation];
         let [mean, scale, bias, offset, slope] = Scratch::<T, Self, V>::broadcast(pipeline.tile, coefficients);
-        pipeline.for_each_row(|row| {
+        pipeline.for_each_row(Sweep::Up, |row| {
             let [centered, gradient] = centered_and_gradient(p, &row, [mean, scale, bias]);
             let through_statistics: [_; V] = match p.layer.is_inference {
                 0 => array::from_fn(|i| centered[i].fma(slope[i], offset[i])),
                 _ => [T::Acc::ZERO; V],
             };
-            row.store(&p.result, array::from_fn(|i| gradient[i].fma(scale[i], through_statistics[i])));
+            row.store(array::from_fn(|i| gradient[i].fma(scale[i], through_statistics[i])));
         });
     }
 }
@@ -82,9 +89,9 @@ impl<T: Element> Pass<T> for Backward {
 /// # Safety
 ///
 /// The row has the inputs that `p` lists.
-unsafe fn centered_and_gradient<T: Element, const V: usize, const HOPPER: bool>(
+unsafe fn centered_and_gradient<T: Element, const V: usize, const SM: u32>(
     p: &Params,
-    row: &Row<'_, T, Backward, V, HOPPER>,
+    row: &Row<T, V, SM>,
     [mean, scale, bias]: [[T::Acc; V]; 3],
 ) -> [[T::Acc; V]; 2] {
     let (x, of_output) = (row.load(0), row.load(1));
@@ -94,5 +101,16 @@ unsafe fn centered_and_gradient<T: Element, const V: usize, const HOPPER: bool>(
         let extra = row.load(2);
         argument = if p.has(Extra::Output) { extra } else { array::from_fn(|i| argument[i] + extra[i]) };
     }
-    [centered, p.activation.backward(argument, of_output)]
+    if V <= BATCH || p.activation.is_short() {
+        return [centered, p.activation.backward(argument, of_output)];
+    }
+    let mut gradient = of_output;
+    for first in 0..V / BATCH {
+        let part = |all: [T::Acc; V]| array::from_fn::<_, BATCH, _>(|i| all[first * BATCH + i]);
+        let gradients = p.activation.backward(part(argument), part(of_output));
+        for i in 0..BATCH {
+            gradient[first * BATCH + i] = gradients[i];
+        }
+    }
+    [centered, gradient]
 }

@@ -93,20 +93,28 @@ pub struct Layer {
 /// What a thread knows of one channel of one image.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Channel<R> {
-    /// Its group, counted over all images.
-    pub group: u64,
     pub weight: R,
     pub bias: R,
     /// The mean and the inverse deviation, unless the launch is to find them.
     pub statistics: [R; 2],
 }
 
+impl<R: Real> Channel<R> {
+    /// For a thread that has none.
+    pub const NONE: Self = Self { weight: R::ZERO, bias: R::ZERO, statistics: [R::ZERO; 2] };
+}
+
 impl Layer {
+    /// The group of a channel, counted over all images.
+    pub(super) fn group_of(&self, image: u32, channel: u32) -> u64 {
+        u64::from(image) * self.groups.get() + u64::from(self.group_channels.div_rem(channel).0)
+    }
+
     /// # Safety
     ///
     /// The contract of [`Layer`] holds for tensors of `T`, and it has this `channel` of this `image`.
     pub(super) unsafe fn channel<T: Element>(&self, image: u32, channel: u32, is_backward: bool) -> Channel<T::Acc> {
-        let group = u64::from(image) * self.groups.get() + u64::from(self.group_channels.div_rem(channel).0);
+        let group = self.group_of(image, channel);
         let (weight, bias) =
             (self.weight.load_or::<T>(channel.into(), 1.0), self.bias.load_or::<T>(channel.into(), 0.0));
         let load = |vectors: &[Vector; 2]| [vectors[0].load_or::<T>(group, 0.0), vectors[1].load_or::<T>(group, 0.0)];
@@ -118,7 +126,7 @@ impl Layer {
         } else {
             [T::Acc::ZERO; 2]
         };
-        Channel { group, weight, bias, statistics }
+        Channel { weight, bias, statistics }
     }
 
     pub(super) fn inverse_deviation<R: Real>(&self, variance: R) -> R {

@@ -29,21 +29,29 @@ impl<T: Element, P: Pass<T>, const V: usize> Scratch<T, P, V> {
     ///
     /// # Safety
     ///
-    /// Collective over the block, whose threads have passed a barrier since any earlier broadcast.
+    /// Collective over the block, whose threads have passed a barrier since they last read any.
     pub unsafe fn broadcast<const N: usize>(tile: &Tile<'_>, coefficients: [T::Acc; N]) -> [[T::Acc; V]; N] {
         const { assert!(N as u32 <= P::COEFFICIENTS) };
-        let place = |coefficient: usize, run: u32| Shared::base() + (coefficient as u32 * THREADS + run) * Self::NUMBER;
         for i in 0..N {
-            place(i, thread::thread_idx_x()).store(coefficients[i]);
+            Self::coefficient(i, thread::thread_idx_x()).store(coefficients[i]);
         }
         thread::sync_threads();
-        let mut all = [[T::Acc::ZERO; V]; N];
-        for element in 0..V {
-            for i in 0..N {
-                all[i][element] = place(i, tile.run_of(element)).load();
-            }
-        }
-        all
+        let runs = tile.runs_of_elements::<V>();
+        array::from_fn(|i| array::from_fn(|element| Self::coefficient(i, runs[element]).load()))
+    }
+
+    /// Reads the last broadcast's coefficient of this `index` again, for each element of the thread's vectors.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp. That broadcast had so many.
+    pub unsafe fn coefficients(tile: &Tile<'_>, index: usize) -> [T::Acc; V] {
+        let runs = tile.runs_of_elements::<V>();
+        array::from_fn(|element| Self::coefficient(index, runs[element]).load())
+    }
+
+    fn coefficient(index: usize, run: u32) -> Shared {
+        Shared::base() + (index as u32 * THREADS + run) * Self::NUMBER
     }
 
     /// The partial of a `cell` of a `thread`'s vectors.

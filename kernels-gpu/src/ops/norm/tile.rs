@@ -13,34 +13,17 @@
 //! coefficients and partials stay in registers. The threads of a column, its *ranks*, and then the splits take rows in
 //! turn, so that the whole grid moves through memory together.
 
+use super::cursor::{AXES, Axis};
 use crate::prelude::*;
-
-/// The most axes that index the rows. Vectors of several elements have only the first and the last.
-pub const AXES: usize = 4;
-
-/// A tensor of the input's shape. Strides are in bytes, and every vector is aligned.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Tensor {
-    /// Its first element, or null if it is absent.
-    pub data: Global<u8>,
-    /// From one image to the next.
-    pub image_stride: u64,
-    /// From one column to the next.
-    pub column_stride: u64,
-    /// Along the inner axes of the rows, innermost first, and in the last place along their outermost.
-    pub row_strides: [u64; AXES],
-}
 
 /// The division. The grid is image × tile × split, and a tile has no more channels than a block has threads.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tiling {
-    /// The sizes of the rows' inner axes, for vectors of one element.
-    pub inner_sizes: [WideDivisor; AXES - 1],
-    /// The size of the rows' one inner axis, for wider vectors, which have under 2³¹ rows.
-    pub inner_size: Divisor,
-    /// How many of `inner_sizes` are in use.
+    /// The axes that index the rows, innermost first, without the outermost. Vectors of several elements use the first
+    /// alone, even if its size is 1.
+    pub axes: [Axis; AXES - 1],
+    /// How many of those are in use, for vectors of one element.
     pub inner_axes: u32,
     /// The columns. Their cells are under 2³¹.
     pub columns: u32,
@@ -66,6 +49,8 @@ pub struct Tiling {
     pub thread_rows: u32,
     /// The rows that are left over, one each for the first ranks of the first splits.
     pub spare_rows: u32,
+    /// Unused.
+    pub padding: u32,
 }
 
 /// A block's tile, and a thread's place in it.
@@ -81,7 +66,7 @@ pub(super) struct Tile<'a> {
     pub first_run: u32,
     pub runs: u32,
     /// The thread's column in the image. An idle thread has the tile's first.
-    column: u32,
+    pub column: u32,
     first_row: u32,
     /// The thread's rows.
     pub rows: u32,
@@ -107,10 +92,16 @@ impl<'a> Tile<'a> {
         Self { tiling, image, split, index, start, end, first_run, runs, column, first_row, rows }
     }
 
-    /// The run of an `element` of the thread's vectors, counted from the tile's first.
-    pub fn run_of(&self, element: usize) -> u32 {
+    /// The run of each element of the thread's vectors, counted from the tile's first.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp.
+    pub unsafe fn runs_of_elements<const V: usize>(&self) -> [u32; V] {
         let Tiling { cells_log2, run, .. } = self.tiling;
-        run.div_rem((self.column << cells_log2) + if *cells_log2 == 0 { 0 } else { element as u32 }).0 - self.first_run
+        // The shuffle changes nothing, but keeps ptxas from holding one call's results in registers until the next.
+        let first_cell = warp::shuffle(self.column, warp::lane_id()) << cells_log2;
+        array::from_fn(|i| run.div_rem(first_cell + if *cells_log2 == 0 { 0 } else { i as u32 }).0 - self.first_run)
     }
 
     /// The first of the tile's cells that are of its `run`, counted from the tile's start, and their number.
@@ -138,40 +129,8 @@ impl<'a> Tile<'a> {
         self.tiling.run.get() > 1 && (self.first_run + run + 1) * self.tiling.run.get() <= self.end
     }
 
-    /// The top of the thread's column in a `tensor`.
-    pub fn column_in(&self, tensor: &Tensor) -> Global<u8> {
-        tensor.data.offset(u64::from(self.image) * tensor.image_stride + u64::from(self.column) * tensor.column_stride)
-    }
-
-    /// Where one of the thread's rows lies along each axis, for vectors of `V` elements.
-    pub fn position<const V: usize>(&self, row: u32) -> Position {
-        let (tiling, mut indices) = (self.tiling, [0; AXES]);
-        let step = tiling.splits.get() * tiling.ranks.get();
-        if V > 1 {
-            let (outer, inner) = tiling.inner_size.div_rem(self.first_row + row * step);
-            (indices[0], indices[AXES - 1]) = (inner.into(), outer.into());
-        } else {
-            indices[AXES - 1] = u64::from(self.first_row) + u64::from(row) * u64::from(step);
-            for axis in 0..AXES - 1 {
-                if (axis as u32) < tiling.inner_axes {
-                    (indices[AXES - 1], indices[axis]) = tiling.inner_sizes[axis].div_rem(indices[AXES - 1]);
-                }
-            }
-        }
-        Position(indices)
-    }
-}
-
-/// A row's index along each axis.
-#[derive(Clone, Copy)]
-pub(super) struct Position([u64; AXES]);
-
-impl Position {
-    /// The vector in this row of a `tensor`, in the column that starts at `top`.
-    pub fn below(self, mut top: Global<u8>, tensor: &Tensor) -> Global<u8> {
-        for axis in 0..AXES {
-            top = top.offset(self.0[axis] * tensor.row_strides[axis]);
-        }
-        top
+    /// The row of the image that is one of the thread's.
+    pub fn image_row(&self, row: u32) -> u64 {
+        u64::from(self.first_row) + u64::from(row) * u64::from(self.tiling.splits.get() * self.tiling.ranks.get())
     }
 }

@@ -1,8 +1,9 @@
 //! The kernel that streams the tensors. A launch reduces, applies, or does both with a merge between.
 
-use super::layer::{self, Layer};
+use super::cursor::{Sweep, Tensor};
+use super::layer::{self, Channel, Layer};
 use super::team::Team;
-use super::tile::{Tensor, Tile, Tiling};
+use super::tile::{Tile, Tiling};
 use super::{Pass, Pipeline, Scratch, THREADS};
 use crate::gemm::epilogue::activation::Function;
 use crate::instr::cluster;
@@ -79,58 +80,80 @@ impl Params {
     }
 }
 
-/// The kernel, for the pass `P` over vectors of `V` elements of `T`. On `HOPPER` it has clusters and asynchronous copies.
-pub struct Tiled<T, P, const V: usize, const HOPPER: bool>(PhantomData<(T, P)>);
+/// The tier with this number, as a tier itself cannot be a generic argument.
+pub(super) const fn tier(number: u32) -> Tier {
+    match number {
+        90 => Tier::Sm90a,
+        80 => Tier::Sm80,
+        _ => Tier::Sm70,
+    }
+}
 
-impl<T: Element, P: Pass<T>, const V: usize, const HOPPER: bool> Kernel for Tiled<T, P, V, HOPPER> {
+const fn has_clusters(number: u32) -> bool {
+    matches!(tier(number), Tier::Sm90a)
+}
+
+/// The kernel, for the pass `P` over vectors of `V` elements of `T`. `SM` is the number of its tier.
+pub struct Tiled<T, P, const V: usize, const SM: u32>(PhantomData<(T, P)>);
+
+impl<T: Element, P: Pass<T>, const V: usize, const SM: u32> Kernel for Tiled<T, P, V, SM> {
     type Params = Params;
     type Spec = super::Spec;
     const SPEC: super::Spec = super::Spec::of::<T, P>(Some(Spec {
         vector: V as u32,
-        rows_ahead: Pipeline::<T, P, V, HOPPER>::ROWS_AHEAD,
-        least_ring_rows: Pipeline::<T, P, V, HOPPER>::ROWS_AHEAD + HOPPER as u32,
+        rows_ahead: Pipeline::<T, P, V, SM>::ROWS_AHEAD,
+        least_ring_rows: Pipeline::<T, P, V, SM>::ROWS_AHEAD + Pipeline::<T, P, V, SM>::IS_ASYNC as u32,
         scratch_bytes: [Scratch::<T, P, V>::bytes(false), Scratch::<T, P, V>::bytes(true)],
-        has_clusters: HOPPER,
+        has_clusters: has_clusters(SM),
     }));
-    const TIER: Tier = if HOPPER { Tier::Sm90a } else { Tier::Sm70 };
+    const TIER: Tier = tier(SM);
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = if V == 1 && size_of::<T>() < 8 { 3 } else { 2 };
+    const RESIDENT_BLOCKS: u32 = match (V, P::IS_BACKWARD) {
+        (1, false) if size_of::<T>() < 8 => 3,
+        // Volta and Turing have the shared memory for only one such block anyway.
+        (2.., true) if is_before_ampere(tier(SM)) => 1,
+        _ => 2,
+    };
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let (p, layer, reduces) = (&*p, &p.layer, p.reduces != 0);
         // A launch that only applies starts with the tiles that were reduced last.
         let block = if reduces { thread::block_idx_x() } else { thread::grid_dim_x() - 1 - thread::block_idx_x() };
         let tile = &Tile::new(&p.tiling, block);
-        let own_run = thread::thread_idx_x().min(tile.runs - 1);
+        // Each run has a thread that loads its coefficients.
+        let (has_run, own_run) = (thread::thread_idx_x() < tile.runs, thread::thread_idx_x().min(tile.runs - 1));
         let (own_channel, piece) = tile.piece_of(own_run, &layer.channels);
+        let load_channel =
+            || if has_run { layer.channel::<T>(tile.image, own_channel, P::IS_BACKWARD) } else { Channel::NONE };
+        let start = |sweep| Pipeline::<T, P, V, SM>::start(p, tile, sweep);
         thread::launch_dependents_and_wait();
 
-        let mut pipeline = Pipeline::<T, P, V, HOPPER>::start(p, tile, !reduces);
-        let channel = layer.channel::<T>(tile.image, own_channel, P::IS_BACKWARD);
-        let summary = if reduces {
-            let partials = P::reduce(&pipeline, &channel);
-            if p.applies != 0 {
-                pipeline = Pipeline::start(p, tile, true);
-            }
-            merge_runs::<T, P, V>(p, tile, partials);
+        // Each sweep starts as early as it can, so that its first loads overlap other work.
+        let (pipeline, channel, summary) = if reduces {
+            let (down, channel) = (start(Sweep::Down), load_channel());
+            let partials = P::reduce(down, &channel);
             if p.applies == 0 {
-                return;
+                return merge_runs::<T, P, V>(p, tile, partials);
             }
-            merge_groups::<T, P, V, HOPPER>(layer, tile);
-            Scratch::<T, P, V>::summary(layer.group_channels.div_rem(own_run).0).load()
-        } else if layer.summaries.is_null() {
-            if !P::IS_BACKWARD && tile.split == 0 && piece == 0 && own_run == thread::thread_idx_x() {
-                layer.saved[0].store::<T>(channel.group, channel.statistics[0]);
-                layer.saved[1].store::<T>(channel.group, channel.statistics[1]);
-            }
-            channel.statistics
+            let up = start(Sweep::Up);
+            merge_runs::<T, P, V>(p, tile, partials);
+            merge_groups::<T, P, V, SM>(layer, tile);
+            (up, channel, Scratch::<T, P, V>::summary(layer.group_channels.div_rem(own_run).0).load())
         } else {
-            layer::load(layer.summaries, channel.group)
+            let (up, has_summaries) = (start(Sweep::Up), !layer.summaries.is_null());
+            let group = layer.group_of(tile.image, own_channel);
+            let merged = if has_summaries { layer::load(layer.summaries, group) } else { [T::Acc::ZERO; 2] };
+            let channel = load_channel();
+            if !P::IS_BACKWARD && !has_summaries && has_run && tile.split == 0 && piece == 0 {
+                layer.saved[0].store::<T>(group, channel.statistics[0]);
+                layer.saved[1].store::<T>(group, channel.statistics[1]);
+            }
+            (up, channel, if has_summaries { merged } else { channel.statistics })
         };
-        P::apply(&pipeline, &channel, summary);
+        P::apply(pipeline, &channel, summary);
 
-        if HOPPER && reduces && p.tiling.splits.get() > 1 {
+        if has_clusters(SM) && reduces && p.tiling.splits.get() > 1 {
             // A block's shared memory ends with it, and other blocks may still be reading.
             warp::sync_warp();
             cluster::sync_cluster_relaxed();
@@ -188,9 +211,9 @@ unsafe fn merge_runs<T: Element, P: Pass<T>, const V: usize>(
 /// # Safety
 ///
 /// Collective over the cluster, after [`merge_runs`]. The contract of [`Params`] holds, and the launch does all steps.
-unsafe fn merge_groups<T: Element, P: Pass<T>, const V: usize, const HOPPER: bool>(layer: &Layer, tile: &Tile<'_>) {
+unsafe fn merge_groups<T: Element, P: Pass<T>, const V: usize, const SM: u32>(layer: &Layer, tile: &Tile<'_>) {
     let (splits, size) = (&tile.tiling.splits, &layer.group_channels);
-    if HOPPER && splits.get() > 1 {
+    if has_clusters(SM) && splits.get() > 1 {
         warp::sync_warp();
         cluster::sync_cluster();
     } else {
@@ -202,10 +225,14 @@ unsafe fn merge_groups<T: Element, P: Pass<T>, const V: usize, const HOPPER: boo
         let (channel, split) = splits.div_rem(term);
         let run = team.index * size.get() + channel;
         let slot = Scratch::<T, P, V>::run(run);
-        P::contribution(layer, tile.first_run + run, if HOPPER { slot.load_from_block(split) } else { slot.load() })
+        P::contribution(
+            layer,
+            tile.first_run + run,
+            if has_clusters(SM) { slot.load_from_block(split) } else { slot.load() },
+        )
     });
     if let Some(total) = total {
-        let group = u64::from(tile.image) * layer.groups.get() + u64::from(size.div_rem(tile.first_run).0 + team.index);
+        let group = layer.group_of(tile.image, tile.first_run) + u64::from(team.index);
         Scratch::<T, P, V>::summary(team.index).store(P::summarize(layer, group, total, tile.split == 0));
     }
     thread::sync_threads();
