@@ -47,6 +47,8 @@ class Operand(IntEnum):
     DENSE = 6
     STATE = 7
     INPUT_GRADIENT = 8
+    RESIDUAL = 9
+    OUTPUT_GRADIENT = 10
 
 
 class Pass(IntEnum):

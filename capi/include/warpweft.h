@@ -18,6 +18,10 @@
 #define WW_CAUSAL_OPERANDS_INIT \
     {sizeof(ww_causal_operands), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 
+// A `ww_norm_operands` with PyTorch's epsilon and momentum, and without any tensor.
+#define WW_NORM_OPERANDS_INIT \
+    {sizeof(ww_norm_operands), 0, 0.0, 1e-5, 0.1, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+
 // A `ww_candidate` that is ready to be filled in.
 #define WW_CANDIDATE_INIT {sizeof(ww_candidate), 0, NULL, 0, 0.0, 0.0}
 
@@ -34,6 +38,11 @@ typedef struct ww_conv ww_conv;
 
 // A GPU, real or emulated.
 typedef struct ww_device ww_device;
+
+// Batch or group normalisation: activation((input - mean) / sqrt(variance + epsilon) * weight + bias + residual).
+//
+// Its sizes are checked when it is planned, so the setters may come in any order.
+typedef struct ww_norm ww_norm;
 
 // The positions of a sparse matrix's entries, in a device's memory.
 //
@@ -148,6 +157,51 @@ typedef struct ww_epilogue {
 // A set of hardware features that kernels are written for.
 typedef int32_t ww_tier;
 
+// The numbers and the tensors of a normalisation's run, the latter in the device's memory. Start from
+// `WW_NORM_OPERANDS_INIT`, and leave null those that the run does not have.
+typedef struct ww_norm_operands {
+    // The size of this struct.
+    uint32_t struct_size;
+    // Unless it is 0, `slope` replaces the activation's default.
+    uint32_t has_slope;
+    // That of leaky ReLU or ELU.
+    double slope;
+    // What is added to the variance.
+    double epsilon;
+    // The share of the batch in the updated running statistics.
+    double momentum;
+    // Batch x channels x any spatial axes.
+    const void *input;
+    // The forward pass writes it. The backward pass reads it if ReLU follows a residual.
+    void *output;
+    // For the forward pass, and for the backward pass if an activation other than ReLU follows it.
+    const void *residual;
+    // Optional: one element of the parameters' type for each channel.
+    const void *weight;
+    // Optional, as the weight is.
+    const void *bias;
+    // One element of the parameters' type for each channel. In inference both passes read it. In training the forward
+    // pass of batch normalisation updates it, if it is given.
+    void *running_mean;
+    // It goes with the running mean.
+    void *running_variance;
+    // One f32, or for an input of f64 one f64, for each channel or for each group of each image. The forward pass writes
+    // it, if it is given. In training the backward pass reads it.
+    void *mean;
+    // 1 / sqrt(variance + epsilon), which is saved as the mean is.
+    void *inverse_deviation;
+    // For the backward pass.
+    const void *output_gradient;
+    // For the backward pass.
+    void *input_gradient;
+    // For the backward pass, if an activation follows the residual. It has the strides of the input's gradient.
+    void *residual_gradient;
+    // Optional, for the backward pass.
+    void *weight_gradient;
+    // Optional, for the backward pass.
+    void *bias_gradient;
+} ww_norm_operands;
+
 // The type of a pattern's indices.
 typedef int32_t ww_index_type;
 
@@ -227,8 +281,14 @@ typedef struct ww_candidate {
 // A causal convolution's initial and final states, slots x channels x (width - 1) * dilation.
 #define WW_OPERAND_STATE 7
 
-// The gradient of a causal convolution's input. By default it has the input's strides.
+// The gradient of a normalisation's input, or of a causal convolution's. The latter has the input's strides by default.
 #define WW_OPERAND_INPUT_GRADIENT 8
+
+// What a normalisation adds before or after its activation.
+#define WW_OPERAND_RESIDUAL 9
+
+// The gradient of a normalisation's output.
+#define WW_OPERAND_OUTPUT_GRADIENT 10
 
 // The output, from the input and the filter.
 #define WW_PASS_FORWARD 0
@@ -239,7 +299,7 @@ typedef struct ww_candidate {
 // The filter's gradient, from the input and the output's gradient.
 #define WW_PASS_FILTER 2
 
-// All gradients of a causal convolution.
+// All gradients of a causal convolution or a normalisation.
 #define WW_PASS_BACKWARD 3
 
 // `int32_t`.
@@ -624,6 +684,72 @@ ww_status ww_device_release_unused_memory(const struct ww_device *device);
 
 // Frees a device's handle. Its patterns, rankings and plans stay valid.
 void ww_device_destroy(struct ww_device *device);
+
+// Describes the batch normalisation of an input of batch x channels x any spatial axes.
+//
+// # Safety
+//
+// The array has `count` values.
+ww_status ww_norm_create_batch(const size_t *shape, size_t count, struct ww_norm **norm);
+
+// Describes the normalisation of each image of such an input in so many `groups` of neighbouring channels.
+//
+// # Safety
+//
+// The array has `count` values.
+ww_status ww_norm_create_group(const size_t *shape, size_t count, size_t groups, struct ww_norm **norm);
+
+// Has batch normalisation use the running statistics, in place of the batch's own.
+ww_status ww_norm_set_inference(struct ww_norm *norm);
+
+// Sets the function of the normalised values. The default is the identity.
+ww_status ww_norm_set_activation(struct ww_norm *norm, ww_activation activation);
+
+// Adds a residual before the activation.
+ww_status ww_norm_set_residual(struct ww_norm *norm);
+
+// Adds a residual after the activation.
+ww_status ww_norm_set_residual_last(struct ww_norm *norm);
+
+// Sets how the tensors are packed. The default is channels first.
+ww_status ww_norm_set_layout(struct ww_norm *norm, ww_layout layout);
+
+// Sets the strides, in elements and in logical order, of the input, the output, the gradient of either, or the residual.
+//
+// # Safety
+//
+// The array has `count` values.
+ww_status ww_norm_set_memory_strides(struct ww_norm *norm,
+                                     ww_operand operand,
+                                     const size_t *strides,
+                                     size_t count);
+
+// Sets the least alignment that the tensors of the input's shape will have. The default is 16 bytes.
+ww_status ww_norm_set_alignment(struct ww_norm *norm, size_t bytes);
+
+// Plans `WW_PASS_FORWARD` or `WW_PASS_BACKWARD`. `parameter_dtype` is `dtype` or, if that has 16 bits, may be f32.
+ww_status ww_norm_plan(const struct ww_norm *norm,
+                       ww_pass pass,
+                       ww_dtype dtype,
+                       ww_dtype parameter_dtype,
+                       const struct ww_device *device,
+                       struct ww_plan **plan);
+
+// Enqueues the plan's pass, as `ww_conv_run` does.
+//
+// # Safety
+//
+// The stream belongs to the device's primary context. The tensors have the described sizes. Those that are written and
+// the workspace overlap no other. All stay allocated until the run has ended. Until then nothing else writes any of
+// them, or reads those that are written.
+ww_status ww_norm_run(const struct ww_plan *plan,
+                      const struct ww_norm_operands *operands,
+                      void *workspace,
+                      size_t workspace_bytes,
+                      void *stream);
+
+// Frees a description.
+void ww_norm_destroy(struct ww_norm *norm);
 
 // Makes the pattern of a `height` x `width` matrix with an entry at each of `count` pairs of a row and a column.
 //

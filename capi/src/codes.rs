@@ -1,8 +1,8 @@
 //! Enumerations. They cross the boundary as integers, since a Rust enum with a stray value is undefined behaviour.
 
 use warpweft::{
-    Activation, Algorithm, CausalOperand, CausalPass, DType, Error, Layout, Operand, PaddingMode, Pass, Precision,
-    Result, Tier,
+    Activation, Algorithm, CausalOperand, CausalPass, DType, Error, Layout, NormOperand, NormPass, Operand,
+    PaddingMode, Pass, Precision, Result, Tier,
 };
 
 /// The type of a tensor's elements.
@@ -54,8 +54,12 @@ pub const WW_OPERAND_VALUES: ww_operand = 5;
 pub const WW_OPERAND_DENSE: ww_operand = 6;
 /// A causal convolution's initial and final states, slots x channels x (width - 1) * dilation.
 pub const WW_OPERAND_STATE: ww_operand = 7;
-/// The gradient of a causal convolution's input. By default it has the input's strides.
+/// The gradient of a normalisation's input, or of a causal convolution's. The latter has the input's strides by default.
 pub const WW_OPERAND_INPUT_GRADIENT: ww_operand = 8;
+/// What a normalisation adds before or after its activation.
+pub const WW_OPERAND_RESIDUAL: ww_operand = 9;
+/// The gradient of a normalisation's output.
+pub const WW_OPERAND_OUTPUT_GRADIENT: ww_operand = 10;
 
 /// What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
 pub type ww_pass = i32;
@@ -65,7 +69,7 @@ pub const WW_PASS_FORWARD: ww_pass = 0;
 pub const WW_PASS_DATA: ww_pass = 1;
 /// The filter's gradient, from the input and the output's gradient.
 pub const WW_PASS_FILTER: ww_pass = 2;
-/// All gradients of a causal convolution.
+/// All gradients of a causal convolution or a normalisation.
 pub const WW_PASS_BACKWARD: ww_pass = 3;
 
 /// The type of a pattern's indices.
@@ -204,6 +208,22 @@ impl Coded for CausalOperand {
 
 impl Coded for CausalPass {
     const NAME: &str = "ww_pass of a causal convolution";
+    const CODES: &[(i32, Self)] = &[(WW_PASS_FORWARD, Self::Forward), (WW_PASS_BACKWARD, Self::Backward)];
+}
+
+impl Coded for NormOperand {
+    const NAME: &str = "ww_operand of a normalisation";
+    const CODES: &[(i32, Self)] = &[
+        (WW_OPERAND_INPUT, Self::Input),
+        (WW_OPERAND_OUTPUT, Self::Output),
+        (WW_OPERAND_RESIDUAL, Self::Residual),
+        (WW_OPERAND_OUTPUT_GRADIENT, Self::OutputGradient),
+        (WW_OPERAND_INPUT_GRADIENT, Self::InputGradient),
+    ];
+}
+
+impl Coded for NormPass {
+    const NAME: &str = "ww_pass of a normalisation";
     const CODES: &[(i32, Self)] = &[(WW_PASS_FORWARD, Self::Forward), (WW_PASS_BACKWARD, Self::Backward)];
 }
 

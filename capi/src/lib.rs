@@ -16,6 +16,7 @@ mod codes;
 mod conv;
 mod device;
 mod epilogue;
+mod norm;
 mod pattern;
 mod plan;
 mod ranking;

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::OnceLock;
 
-use warpweft::{BiasPlan, CausalPlan, ConvPlan, Error, Result, SddmmPlan, SpmmPlan, Untyped};
+use warpweft::{BiasPlan, CausalPlan, ConvPlan, Error, NormPlan, Result, SddmmPlan, SpmmPlan, Untyped};
 
 use crate::boundary::{c_string, require, required};
 use crate::status::{guard, ww_status};
@@ -22,6 +22,7 @@ pub(crate) enum Plan {
     Conv(ConvPlan<Untyped>),
     Bias(BiasPlan<Untyped>),
     Causal(CausalPlan<Untyped>),
+    Norm(NormPlan<Untyped>),
     Sddmm(SddmmPlan<Untyped>),
     Spmm(SpmmPlan<Untyped>),
 }
@@ -36,6 +37,7 @@ impl ww_plan {
             Plan::Conv(plan) => plan.workspace_bytes(),
             Plan::Bias(plan) => plan.workspace_bytes(),
             Plan::Causal(plan) => plan.workspace_bytes(),
+            Plan::Norm(plan) => plan.workspace_bytes(),
             Plan::Sddmm(plan) => plan.workspace_bytes(),
             Plan::Spmm(plan) => plan.workspace_bytes(),
         }
@@ -54,6 +56,7 @@ impl ww_plan {
             Plan::Conv(_) => "ww_conv_run",
             Plan::Bias(_) => "ww_bias_run",
             Plan::Causal(_) => "ww_causal_run",
+            Plan::Norm(_) => "ww_norm_run",
             Plan::Sddmm(_) => "ww_sddmm_run",
             Plan::Spmm(_) => "ww_spmm_run",
         };

@@ -2,6 +2,7 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each call passes live values of the sizes that it states")]
 
 mod causal;
+mod norm;
 mod passes;
 mod sparse;
 
