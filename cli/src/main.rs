@@ -4,6 +4,7 @@
 //! tensors, runs a [`trial`], which has the result [`judge`]d and takes the [`timing`], and prints a [`report`]. Its
 //! flags, its plan, its launch and its reference are all that it has of its own.
 
+mod activation;
 mod calibrate;
 mod causal;
 mod conv;
@@ -14,6 +15,7 @@ mod judge;
 mod list;
 mod memory;
 mod model;
+mod norm;
 mod operand;
 mod options;
 mod output;
@@ -40,6 +42,8 @@ enum Command {
     Conv(Box<conv::Flags>),
     /// Runs a causal 1-D convolution with state, and checks it against an f64 reference.
     Causal(Box<causal::Flags>),
+    /// Runs a batch or group normalisation, and checks it against an f64 reference.
+    Norm(Box<norm::Flags>),
     /// Plans, checks and times each convolution of an ONNX model, or of a CSV file of layers.
     Model(Box<model::Flags>),
     /// Runs A·Bᵀ at the entries of a sparse pattern, and checks it against an f64 reference.
@@ -68,6 +72,7 @@ fn main() -> ExitCode {
         Command::Info(flags) => info::run(&flags),
         Command::Conv(flags) => conv::run(&flags),
         Command::Causal(flags) => causal::run(&flags),
+        Command::Norm(flags) => norm::run(&flags),
         Command::Model(flags) => model::run(&flags),
         Command::Sddmm(flags) => sddmm::run(&flags),
         Command::List(flags) => list::run(&flags),

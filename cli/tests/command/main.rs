@@ -4,6 +4,7 @@ mod calibration;
 mod causal;
 mod files;
 mod model;
+mod norm;
 mod passes;
 mod patterns;
 mod refusals;
