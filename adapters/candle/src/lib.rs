@@ -26,15 +26,17 @@
 mod causal;
 mod conv;
 mod layers;
+mod norm;
 mod operation;
 mod plans;
 mod sparse;
 
-pub use warpweft::{Padding, PaddingMode, PerAxis, Precision};
+pub use warpweft::{Activation, Padding, PaddingMode, PerAxis, Precision};
 
 pub use self::causal::{CausalConfig, causal_conv1d, causal_conv1d_with_state};
 pub use self::conv::{ConvConfig, conv};
 pub use self::layers::*;
+pub use self::norm::{NormConfig, batch_norm_inference, batch_norm_training, group_norm};
 pub use self::sparse::Pattern;
 
 /// Runs the examples of the manual.

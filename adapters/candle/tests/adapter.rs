@@ -31,6 +31,7 @@ on_both_devices!(
     channels_last_stays_channels_last,
     sparse_products_match_gathers,
     causal_convolution_matches_shifted_products,
+    normalisation_matches_candles_arithmetic,
     empty_tensors_are_legal,
     bad_operands_are_explained,
 );
@@ -212,6 +213,54 @@ fn causal_convolution_matches_shifted_products(device: &Device) -> Result<()> {
         [&integers(&[2, 8, 21], device)?, &integers(&[2, 8, 6], device)?, &w],
         [&with_state, &|[x, state, w]| Tensor::cat(&[plain(x, state, w, 2)?, x.narrow(2, 15, 6)?], 2)],
     )
+}
+
+fn normalisation_matches_candles_arithmetic(device: &Device) -> Result<()> {
+    let affine = |x: Tensor, w: &Tensor, b: &Tensor| x.broadcast_mul(&w.unsqueeze(1)?)?.broadcast_add(&b.unsqueeze(1)?);
+    let standardized = |x: &Tensor, axes: &[usize]| {
+        let centered = x.broadcast_sub(&x.mean_keepdim(axes)?)?;
+        centered.broadcast_div(&(centered.sqr()?.mean_keepdim(axes)? + 0.25)?.sqrt()?)
+    };
+    let (x, w) = (integers(&[3, 7, 8], device)?, integers(&[8], device)?);
+    let (residual, bias) = (integers(&[3, 8, 7], device)?, (w.sqr()? + 0.3)?);
+    let [relu, silu] = [ours::Activation::Relu, ours::Activation::Silu]
+        .map(|activation| ours::NormConfig::new().epsilon(0.25).activation(activation));
+    assert_same(
+        [&x, &w, &bias, &residual],
+        [&|[x, w, b, r]| Ok(ours::batch_norm_training(&x.t()?, w, b, Some(r), &relu)?.0), &|[x, w, b, r]| {
+            (affine(standardized(&x.t()?, &[0, 2])?, w, b)? + r)?.relu()
+        }],
+    )?;
+    assert_same(
+        [&residual, &w, &bias, &x],
+        [&|[x, w, b, r]| ours::group_norm(x, 2, w, b, Some(&r.t()?), &silu), &|[x, w, b, r]| {
+            (affine(standardized(&x.reshape((3, 2, 28))?, &[2])?.reshape(x.shape())?, w, b)? + r.t()?)?.silu()
+        }],
+    )?;
+
+    let (_, mean, variance) = ours::batch_norm_training(&residual, &w, &bias, None, &relu)?;
+    let by_channel = residual.transpose(0, 1)?.reshape((8, 21))?;
+    assert_close(&mean, &by_channel.mean(1)?);
+    assert_close(&variance, &by_channel.var(1)?);
+    let inferred = |[x, w, b]: [&Tensor; 3]| {
+        let scaled = x.broadcast_sub(&mean.unsqueeze(1)?)?.broadcast_div(&(&variance + 0.25)?.sqrt()?.unsqueeze(1)?)?;
+        affine(scaled, w, b)?.silu()? + x
+    };
+    let fused = |[x, w, b]: [&Tensor; 3]| {
+        ours::batch_norm_inference(x, [&mean, &variance], w, b, Some(x), &silu.residual_last())
+    };
+    assert_same([&residual, &w, &bias], [&fused, &inferred])?;
+
+    // In 16 bits, the saved statistics pass between the two passes as pairs of elements.
+    let gradient_in = |dtype| {
+        let x = Var::from_tensor(&residual.narrow(1, 0, 3)?.to_dtype(dtype)?)?;
+        let ones = Tensor::ones(3, dtype, device)?;
+        let gradients = ours::group_norm(&x, 3, &ones, &ones, None, &silu)?.sum_all()?.backward()?;
+        gradients.get(&x).unwrap().to_dtype(DType::F32)
+    };
+    let error = (gradient_in(DType::F16)? - gradient_in(DType::F32)?)?.abs()?.max_all()?.to_scalar::<f32>()?;
+    assert!(error < 1e-3, "{error}");
+    Ok(())
 }
 
 fn sparse_products_match_gathers(device: &Device) -> Result<()> {
