@@ -91,7 +91,9 @@ def test_any_rank_and_strides(view: Callable[..., Tensor]) -> None:
     assert KINDS["training"][1](view(x), w, b).stride()[:2] == expected.stride()[:2]
 
 
-@pytest.mark.parametrize("options", [{}, {"momentum": None}, {"affine": False}, {"track_running_stats": False}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"momentum": None}, {"affine": False}, {"track_running_stats": False}], ids=str
+)
 def test_a_module_keeps_its_running_statistics_as_pytorch_does(options: dict[str, object]) -> None:
     ours, inputs = nn.BatchNorm2d(8, **options).to(DEVICE), [random(*SHAPE, dtype=torch.float16) + 2 for _ in range(3)]
     theirs = copy.deepcopy(ours).cpu().double()

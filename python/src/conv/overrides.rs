@@ -97,8 +97,12 @@ unsafe impl Operator for Backward {
 
     fn fall_back(&self, reason: String) -> Result<[Tensor; 3]> {
         let Self { gradient, input, weight, bias_shape, geometry, .. } = self;
-        let gradients =
-            cxx::convolution_backward([gradient, input, weight], bias_shape.as_ref(), geometry, self.output_mask.wanted()?);
+        let gradients = cxx::convolution_backward(
+            [gradient, input, weight],
+            bias_shape.as_ref(),
+            geometry,
+            self.output_mask.wanted()?,
+        );
         count_fallback("backward", [input, weight], reason);
         Ok(gradients)
     }

@@ -73,7 +73,8 @@ impl<'a> Call<'a> {
         let dtypes = [dtype, parameter.map_or(Ok(dtype), Tensor::dtype)?];
         let (mut operands, strides) = (NormOperands::default(), layer.order.packed_strides(shape));
         operands.epsilon = layer.epsilon;
-        let mut call = Self { operands, norm, layer, pass, place, dtypes, strides, slices: Vec::new(), copies: Vec::new() };
+        let mut call =
+            Self { operands, norm, layer, pass, place, dtypes, strides, slices: Vec::new(), copies: Vec::new() };
 
         call.operands.input = call.read(NormOperand::Input, Some(input))?;
         call.operands.weight = call.vector("weight", weight, dtypes[1], &[shape[1]])?;
@@ -123,7 +124,8 @@ impl<'a> Call<'a> {
             self.operands.rounds_statistics = mean.is_some_and(|it| it.dtype().is_ok_and(|own| own == self.dtypes[0]));
             let (shape, dtype) = self.statistics();
             self.operands.mean = self.vector("saved mean", mean, dtype, &shape)?;
-            self.operands.inverse_deviation = self.vector("saved inverse deviation", inverse_deviation, dtype, &shape)?;
+            self.operands.inverse_deviation =
+                self.vector("saved inverse deviation", inverse_deviation, dtype, &shape)?;
         }
         Ok(())
     }
@@ -146,7 +148,8 @@ impl<'a> Call<'a> {
 
     /// The shape and the type of each saved statistic.
     fn statistics(&self) -> (Vec<usize>, DType) {
-        let (shape, is_wide) = (self.layer.input.shape(), self.dtypes[0].size() == 2 && !self.operands.rounds_statistics);
+        let (shape, is_wide) =
+            (self.layer.input.shape(), self.dtypes[0].size() == 2 && !self.operands.rounds_statistics);
         let shape = self.layer.groups.map_or_else(|| vec![shape[1]], |groups| vec![shape[0], groups as usize]);
         (shape, if is_wide { DType::F32 } else { self.dtypes[0] })
     }
@@ -166,7 +169,8 @@ impl<'a> Call<'a> {
         let Some(tensor) = tensor else { return Ok(0) };
         self.require(name, tensor, dtype, shape)?;
         let strides = &[shape[shape.len() - 1], 1][2 - shape.len()..];
-        Ok(if tensor.has_strides(strides) { tensor } else { self.copies.push_mut(tensor.with_strides(strides)?) }.address())
+        Ok(if tensor.has_strides(strides) { tensor } else { self.copies.push_mut(tensor.with_strides(strides)?) }
+            .address())
     }
 
     /// Enqueues the pass on the current stream.

@@ -133,7 +133,8 @@ impl BatchGradients<'_> {
     }
 
     fn fall_back(&self, reason: String) -> [Tensor; 3] {
-        let (&Self { gradient, input, weight, training, epsilon, wanted, .. }, [a, b, c, d]) = (self, self.statistics());
+        let (&Self { gradient, input, weight, training, epsilon, wanted, .. }, [a, b, c, d]) =
+            (self, self.statistics());
         let gradients = native::batch_backward([gradient, input], [weight, a, b, c, d], training, epsilon, wanted);
         stats::count_fallback(describe(NormPass::Backward, None, input), reason);
         gradients
