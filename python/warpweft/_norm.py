@@ -142,8 +142,8 @@ class _Norm(torch.autograd.Function):
             *gradients, of_residual = operators.norm_backward.default(
                 *layer, *ctx.options, gradient, mean, inverse_deviation, extra
             )
-        gradients.append(gradient if extra is None else of_residual)
-        wanted = [gradients[index] if ctx.needs_input_grad[index] else None for index in range(4)]
+        every = *gradients, gradient if extra is None else of_residual
+        wanted = [every[index] if ctx.needs_input_grad[index] else None for index in range(4)]
         return *wanted, *[None] * (4 + len(_Options._fields))
 
 

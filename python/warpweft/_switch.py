@@ -30,8 +30,7 @@ def enable(device: str = "cuda") -> Enabled:
 
     No other thread may be in one of those operations while the device changes.
     """
-    if device == "cuda":
-        _spend_override_warning()
+    _spend_override_warning("CUDA" if device == "cuda" else "CPU")
     return Enabled(_native.select(device))
 
 
@@ -41,9 +40,9 @@ def disable() -> None:
 
 
 @functools.cache
-def _spend_override_warning() -> None:
+def _spend_override_warning(key: str) -> None:
     """PyTorch warns of the first kernel that replaces another. Only if Python registers it can that be filtered."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # The registration ends with the library, which nothing keeps.
-        torch.library.Library("aten", "IMPL").impl("convolution_backward", torch.library.fallthrough_kernel, "CUDA")
+        torch.library.Library("aten", "IMPL").impl("native_batch_norm", torch.library.fallthrough_kernel, key)
