@@ -114,7 +114,7 @@ def _norm(
     return output
 
 
-class _Norm(torch.autograd.Function):
+class _Norm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     """`register_autograd` takes no operator that writes its arguments, as this one does the running statistics."""
 
     @staticmethod
