@@ -17,6 +17,7 @@ mod codes;
 mod conv;
 mod device;
 mod epilogue;
+mod norm;
 mod pattern;
 mod plan;
 mod ranking;

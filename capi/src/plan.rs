@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use warpweft::{
-    AttentionPlan, BiasPlan, CausalPlan, ConvPlan, Error, Result, SddmmPlan, SoftmaxPlan, SpmmPlan, Untyped,
+    AttentionPlan, BiasPlan, CausalPlan, ConvPlan, Error, NormPlan, Result, SddmmPlan, SoftmaxPlan, SpmmPlan, Untyped,
 };
 
 use crate::boundary::{c_string, require, required};
@@ -24,6 +24,7 @@ pub(crate) enum Plan {
     Conv(ConvPlan<Untyped>),
     Bias(BiasPlan<Untyped>),
     Causal(CausalPlan<Untyped>),
+    Norm(NormPlan<Untyped>),
     Sddmm(SddmmPlan<Untyped>),
     Spmm(SpmmPlan<Untyped>),
     Softmax(SoftmaxPlan<Untyped>),
@@ -40,6 +41,7 @@ impl ww_plan {
             Plan::Conv(plan) => plan.workspace_bytes(),
             Plan::Bias(plan) => plan.workspace_bytes(),
             Plan::Causal(plan) => plan.workspace_bytes(),
+            Plan::Norm(plan) => plan.workspace_bytes(),
             Plan::Sddmm(plan) => plan.workspace_bytes(),
             Plan::Spmm(plan) => plan.workspace_bytes(),
             Plan::Softmax(plan) => plan.workspace_bytes(),
@@ -60,6 +62,7 @@ impl ww_plan {
             Plan::Conv(_) => "ww_conv_run",
             Plan::Bias(_) => "ww_bias_run",
             Plan::Causal(_) => "ww_causal_run",
+            Plan::Norm(_) => "ww_norm_run",
             Plan::Sddmm(_) => "ww_sddmm_run",
             Plan::Spmm(_) => "ww_spmm_run",
             Plan::Softmax(_) => "ww_softmax_run",

@@ -3,6 +3,7 @@
 
 mod attention;
 mod causal;
+mod norm;
 mod passes;
 mod sparse;
 

@@ -7,6 +7,7 @@ from . import _native
 from ._attention import attention, softmax
 from ._causal import causal_conv1d, causal_conv1d_update
 from ._conv import conv
+from ._norm import batch_norm, group_norm
 from ._pattern import Pattern
 from ._sparse import sddmm, spmm
 from ._stats import Fallback, Layer, Stats, reset_stats, stats
@@ -20,11 +21,13 @@ __all__ = [
     "Pattern",
     "Stats",
     "attention",
+    "batch_norm",
     "causal_conv1d",
     "causal_conv1d_update",
     "conv",
     "disable",
     "enable",
+    "group_norm",
     "reset_stats",
     "sddmm",
     "softmax",

@@ -1,4 +1,4 @@
-"""Turning the override of PyTorch's convolution on and off."""
+"""Turning the override of PyTorch's convolution and normalisation on and off."""
 
 import functools
 import warnings
@@ -22,28 +22,27 @@ class Enabled:
 
 
 def enable(device: str = "cuda") -> Enabled:
-    """Runs every convolution and its gradients on warpweft, in all threads, until `disable` is called.
+    """Runs convolution and batch and group normalisation on warpweft, with gradients, in all threads, until `disable`.
 
     With "cuda", that holds for the tensors of every GPU, and changes nothing where there is none. With a name like
     "emulated:sm_90" or "emulated:rtx4090" it holds for CPU tensors instead, on an emulator of that GPU, which is slow
     and meant for tests.
 
-    No other thread may be in a convolution while the device changes.
+    No other thread may be in one of those operations while the device changes.
     """
-    if device == "cuda":
-        _spend_override_warning()
+    _spend_override_warning("CUDA" if device == "cuda" else "CPU")
     return Enabled(_native.select(device))
 
 
 def disable() -> None:
-    """Gives convolution back to PyTorch. No other thread may be in one meanwhile."""
+    """Gives those operations back to PyTorch. No other thread may be in one meanwhile."""
     _native.select(None)
 
 
 @functools.cache
-def _spend_override_warning() -> None:
+def _spend_override_warning(key: str) -> None:
     """PyTorch warns of the first kernel that replaces another. Only if Python registers it can that be filtered."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # The registration ends with the library, which nothing keeps.
-        torch.library.Library("aten", "IMPL").impl("convolution_backward", torch.library.fallthrough_kernel, "CUDA")
+        torch.library.Library("aten", "IMPL").impl("native_batch_norm", torch.library.fallthrough_kernel, key)

@@ -46,7 +46,7 @@ fn arithmetic(device: &Device) {
         operands[0] = edge;
     }
 
-    let found: Vec<[u32; 10]> = Probe::new("probe_floats", 0).reports(device, &input, THREADS);
+    let found: Vec<[u32; 12]> = Probe::new("probe_floats", 0).reports(device, &input, THREADS);
     for ([a, b, c], [exp2, log2, reciprocal, exact @ .., tf32]) in input.into_iter().zip(found) {
         let flush = |x: f32| if x.is_subnormal() { 0.0 * x } else { x };
         assert!(exp2.abs_diff(flush(f64::from(a).exp2() as f32).to_bits()) <= 2, "2 to the power {a}");
@@ -63,6 +63,8 @@ fn arithmetic(device: &Device) {
             f16::from_f32(a).to_f32().to_bits(),
             bytemuck::cast([a, b].map(f16::from_f32)),
             bytemuck::cast([a, b].map(bf16::from_f32)),
+            (a * a + 1.0).sqrt().to_bits(),
+            f64::from(b * b + 1.0).sqrt().to_bits() as u32,
         ];
         assert_eq!(exact, expected, "given {a}, {b} and {c}");
         let (truncated, rounds_away) = (a.to_bits() >> 13, a.to_bits() >> 12 & 1);
