@@ -10,13 +10,14 @@
 //! # Ok::<(), warpweft::Error>(())
 //! ```
 
+mod activation;
 mod causal;
 mod conv;
 
 pub use self::causal::CausalConvolution;
 pub use self::conv::Convolution;
 use crate::prelude::{MAX_CHAIN_TERMS, sum_type};
-use crate::{Activation, DType, Precision};
+use crate::{DType, Precision};
 
 /// The most that ‖result − reference‖ / ‖reference‖ may be, for random operands and a few hundred outputs or more.
 pub fn norm_tolerance(dtype: DType) -> f64 {
@@ -119,21 +120,6 @@ impl Expected {
     /// This plus a bias or a scaled residual.
     pub fn plus(self, term: f64) -> Self {
         Self { value: self.value + term, slack: self.slack + Limits::of(self.dtype).arithmetic * term.abs(), ..self }
-    }
-
-    /// This through an activation.
-    pub fn activated(self, activation: Activation) -> Self {
-        /// No activation is steeper anywhere.
-        const STEEPEST: f64 = 1.13;
-        let x = self.value;
-        let value = match activation {
-            Activation::Relu if x < 0.0 => 0.0,
-            Activation::Silu => x / (1.0 + (-x).exp()),
-            Activation::Gelu => 0.5 * x * libm::erfc(-x / std::f64::consts::SQRT_2),
-            Activation::Identity | Activation::Relu => return self,
-            other => unreachable!("{other:?} has no reference"),
-        };
-        Self { value, slack: self.slack * STEEPEST, ..self }
     }
 
     /// The largest error of a right result: the rounding of its type, plus the arithmetic's tolerance times the sum of

@@ -1,5 +1,6 @@
 //! What a run fuses into its output, for safe calls and for raw ones.
 
+use warpweft_kernels::gemm::epilogue::activation::Function;
 use warpweft_kernels::gemm::epilogue::fusion as kernel;
 
 use crate::prelude::*;
@@ -123,7 +124,8 @@ impl ConvOperands {
             bias: Global::new(self.bias),
             alpha: Scalar::new(self.alpha, dtype),
             beta: Scalar::new(self.beta, dtype),
-            activation: self.activation as u64,
+            activation: Function::new(self.activation, None, dtype),
+            padding: 0,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The one epilogue: `output = activation(α acc + β residual + bias)`.
 
-use super::activation::activated;
+use super::activation::Function;
 use crate::prelude::*;
 
 /// The neighbouring channels that are finished together: one 16-byte access of 16-bit elements, or two of f32.
@@ -20,8 +20,10 @@ pub struct Epilogue {
     pub alpha: Scalar,
     /// The factor of the residual.
     pub beta: Scalar,
-    /// The discriminant of an [`Activation`](super::activation::Activation).
-    pub activation: u64,
+    /// The function that is applied last.
+    pub activation: Function,
+    /// Keeps the size a multiple of 16 bytes.
+    pub padding: u64,
 }
 
 /// One element's place in the output.
@@ -46,7 +48,7 @@ impl Epilogue {
     ) -> [R; N] {
         let residual = if self.residual.is_null() { [R::ZERO; N] } else { per_element(self.residual) };
         let per_channel = |tensor: Global<u8>| if tensor.is_null() { [R::ZERO; N] } else { per_channel(tensor) };
-        activated(self.activation as u32, self.combine(acc, residual, per_channel))
+        self.activation.apply(self.combine(acc, residual, per_channel))
     }
 
     /// All arithmetic before the [activation](super::activation), for every kernel. A new operation goes here, and its

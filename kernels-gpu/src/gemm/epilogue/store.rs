@@ -13,7 +13,6 @@ mod transpose;
 mod vectors;
 
 use self::vectors::Inputs;
-use super::activation::is_short;
 use super::destination::{Column, Destination, RowOffset, Vectors};
 use super::staging;
 use super::visitor::Accumulators;
@@ -237,7 +236,7 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
     fn fuses_with_vectors(&self) -> bool {
         let Destination { epilogue, plain, .. } = self.destination;
         let has_code = !self.is_rarely_fused & (Self::FUSES_ALONG_M | !self.has_vectors_along_m());
-        has_code & self.has_vectors() & (*plain == 0) & is_short(epilogue.activation as u32)
+        has_code & self.has_vectors() & (*plain == 0) & epilogue.activation.is_short()
     }
 
     /// The warp's first row in a row block.

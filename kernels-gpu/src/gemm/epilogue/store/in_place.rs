@@ -4,7 +4,6 @@
 //! iteration takes the first columns of every row block, and rotates the accumulators.
 
 use super::{Results, Store};
-use crate::gemm::epilogue::activation::activated;
 use crate::gemm::epilogue::destination::RowOffset;
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS};
@@ -50,7 +49,7 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
                 let (bias, place) = (bias[(skip / LANES) as usize], [column + skip / LANES * LANES, skip % LANES]);
                 values.copy_from_slice(&self.combine(results.fragment(block, fragment), residual, bias, place, lane));
             }
-            let values = activated(epilogue.activation as u32, values);
+            let values = epilogue.activation.apply(values);
             for i in 0..count {
                 results.0[i] = if i + N < count { results.0[i + N] } else { values[i + N - count] };
             }

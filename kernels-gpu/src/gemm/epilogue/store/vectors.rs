@@ -8,7 +8,6 @@
 
 use super::Store;
 use super::transpose::{Pair, Transpose};
-use crate::gemm::epilogue::activation::with_short_activation;
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS};
 use crate::prelude::*;
@@ -165,7 +164,7 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
                 *values = self.combine(acc.fragment(index / Self::ACROSS, fragment), *values, bias, place, lane);
             }
             warp::sync_warp();
-            with_short_activation(self.destination.epilogue.activation as u32, bytemuck::cast(values), |values| {
+            self.destination.epilogue.activation.with_short(bytemuck::cast(values), |values| {
                 for pair in 0..at_once {
                     staged.write(first + pair, bytemuck::cast::<[f32; 32], [Pair; 4]>(values)[pair as usize]);
                 }

@@ -6,7 +6,7 @@
 
 use super::sequence::{Line, Sequence};
 use super::{Params, Place, Role, Spec, TAPS, THREADS};
-use crate::gemm::epilogue::activation::{Activation, activated, silu_derivative};
+use crate::gemm::epilogue::activation::{silu_derivative, silus};
 use crate::prelude::*;
 
 /// The sequences that offsets add to those between them.
@@ -31,7 +31,7 @@ impl<T: Element> Kernel for Fprop<T> {
         let state = sequence.state::<T>(&p, &p.final_state, p.final_slots, channel);
         for_each_position(&p, &place, sequence.length, |position| {
             let sum = signal.before_activation(position);
-            let [result] = if p.silu != 0 { activated(Activation::Silu as u32, [sum]) } else { [sum] };
+            let [result] = if p.silu != 0 { silus([sum]) } else { [sum] };
             output.at(position).store(T::narrow(result));
         });
         if !p.final_state.exists() {

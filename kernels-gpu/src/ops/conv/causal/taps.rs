@@ -1,7 +1,7 @@
 //! The arithmetic of the vector kernels. They hold [`TAPS`] taps, of which a narrower filter has the last.
 
 use super::{Params, TAPS};
-use crate::gemm::epilogue::activation::{Activation, activated, silu_derivative};
+use crate::gemm::epilogue::activation::{silu_derivative, silus};
 use crate::prelude::*;
 
 /// The positions before an output that its taps reach.
@@ -66,7 +66,7 @@ impl<const C: usize> Taps<C> {
     /// `N` outputs. Output `i` is of channel `i % C`, and `input(i, tap)` is what that tap meets.
     pub fn outputs<const N: usize>(&self, input: impl Fn(usize, usize) -> f32) -> [f32; N] {
         let sums = self.sums(|c| self.bias[c], input);
-        if self.silu { activated(Activation::Silu as u32, sums) } else { sums }
+        if self.silu { silus(sums) } else { sums }
     }
 
     /// The gradients before the activation, given those of the [outputs](Self::outputs).
