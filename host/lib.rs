@@ -57,6 +57,7 @@ pub use warpweft_kernels::tile::element::DType;
 pub use self::conv::causal::{
     CausalCandidate, CausalConv, CausalExtras, CausalOperand, CausalOperands, CausalPass, CausalPlan,
 };
+pub use self::conv::{ActivationOperands, ActivationPlan, Derivative};
 pub use self::conv::{
     BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, EpilogueKind, Layout, Operand,
     Padding, PaddingMode, Pass, PerAxis,

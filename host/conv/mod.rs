@@ -8,6 +8,7 @@ mod planner;
 mod problem;
 
 pub use self::plan::ConvPlan;
+pub use self::plan::bias::activation::{ActivationOperands, ActivationPlan, Derivative};
 pub use self::plan::bias::{BiasOperands, BiasPlan};
 pub use self::planner::ConvCandidate;
 pub use self::problem::border::PaddingMode;

@@ -143,6 +143,9 @@ fn general_and_helpers(device: &Device) {
         let (stream, conv) = (device.stream().unwrap(), Conv::new([9, 1, 37, 37], [5, 1, 1, 1]));
         let plan = conv.bias_gradient::<f32>(&device.clone().with_max_tier(tier)).unwrap();
         plan.run(&stream, &noise(&stream, plan.gradient_len()), &mut stream.zeros(5).unwrap()).unwrap();
+        let plan = conv.activation_gradient::<f32>(plan.device()).unwrap();
+        let [saved, gradient, mut result] = [(); 3].map(|()| noise(&stream, plan.gradient_len()));
+        plan.run(&stream, crate::Derivative::at_input(Activation::Silu, &saved), &gradient, &mut result, None).unwrap();
     }
     let layers = [
         Conv::new([2, 16, 23, 21], [16, 8, 3, 3]).groups(2).stride(2),

@@ -15,8 +15,9 @@ pub(in crate::conv) fn search(&Request { problem, target, .. }: &Request, search
     let (is_wgrad, mut rows) = (problem.pass == Pass::Filter, search.draft());
     for row in conv_direct::ROWS {
         let Spec { dtype, result, has_borders, .. } = row.spec;
-        if (row.spec.is_wgrad, has_borders) == (is_wgrad, problem.has_borders())
-            && (dtype, result) == (problem.dtype, problem.result_dtype)
+        // The result's type is a run-time value in all but wgrad.
+        if (row.spec.is_wgrad, has_borders, dtype) == (is_wgrad, problem.has_borders(), problem.dtype)
+            && (!is_wgrad || result == problem.result_dtype)
         {
             let us = if is_wgrad { wgrad_us(problem, target) } else { fprop_us(row, problem, target) };
             rows.offer(Cost::of_us(us), row);
@@ -26,7 +27,7 @@ pub(in crate::conv) fn search(&Request { problem, target, .. }: &Request, search
     Ok(())
 }
 
-/// The fastest of these recipes, for a problem that is not [widened](Problem::is_widened).
+/// The fastest of these recipes.
 pub(in crate::conv) fn fastest(problem: &Problem, target: &Target) -> Offer {
     let mut offers = Search::new(Effort::Quick, Constraints::default());
     let _never_declines = search(&Request::new(problem, target), &mut offers);
@@ -84,12 +85,13 @@ fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
         ([if channels_innermost { sets } else { params.pixels }, group_sets], 1)
     };
     params.radices = radices.map(WideDivisor::new);
-    let (entry, is_swapped) = (&row.entry, problem.swaps_operands());
+    let (entry, is_swapped, dtype) = (&row.entry, problem.swaps_operands(), problem.result_dtype);
     let grid = Grid::capped(params.items.div_ceil((entry.threads / item_threads).into()));
     let mut recipe = Recipe::new(Algorithm::Direct, entry.name.into(), [entry], 0, move |queue, operands| {
         let [a, b] = operands.sources(is_swapped).map(Global::new);
+        let (epilogue, plain) = (operands.epilogue(dtype), (operands.is_plain() && dtype == row.spec.dtype).into());
         // SAFETY: the parameters describe the problem, whose operands the caller vouches for.
-        unsafe { queue.launch(entry, grid, &Params { a, b, epilogue: operands.epilogue(row.spec.dtype), ..params }) }
+        unsafe { queue.launch(entry, grid, &Params { a, b, epilogue, plain, ..params }) }
     });
     recipe.is_general = true;
     recipe

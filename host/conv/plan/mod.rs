@@ -1,23 +1,26 @@
 //! A planned convolution, and the checks that stand between a caller's operands and a launch.
 
 pub(super) mod bias;
+mod epilogue;
 mod passes;
 mod tuning;
 
 use std::marker::PhantomData;
 
-use crate::conv::problem::{CHANNEL, Problem};
+use self::epilogue::{normalised, term_expectations};
+use crate::conv::problem::Problem;
+use crate::conv::problem::operands::Term;
 use crate::plan::{impl_typed, with_workspace};
 use crate::planner::candidate::Choice;
 use crate::prelude::*;
 use crate::problem::expectation::{Expectation, checked_regions};
-use crate::{ConvCandidate, ConvEpilogue, ConvOperands, Element, Pass, Untyped, View, ViewMut};
+use crate::{ConvCandidate, ConvEpilogue, ConvOperands, Element, Untyped, View, ViewMut};
 
 /// A convolution with its kernels chosen and loaded. It holds no device memory, and may run on several streams at once.
 /// It prints as its candidate does.
 ///
 /// It reads operands of `T` and writes a result of `V`. Its `input`, `filter` and `output` are the tensors that
-/// [`Pass::operands`] names. One plan on one device gives the same bits every time.
+/// [`Pass::operands`](crate::Pass::operands) names. One plan on one device gives the same bits every time.
 #[derive(Clone, Debug, derive_more::Display)]
 #[display("{candidate}")]
 pub struct ConvPlan<T, V = T> {
@@ -79,7 +82,7 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
     ///
     /// # Errors
     ///
-    /// As [`Self::run`].
+    /// As [`Self::run`], or if the epilogue has a term that this pass or type cannot have.
     pub fn run_fused<'a>(
         &self,
         stream: &Stream,
@@ -88,18 +91,66 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         output: impl Into<ViewMut<'a, V>>,
         epilogue: ConvEpilogue<'a, V>,
     ) -> Result<()> {
+        self.run_views(stream, [input.into(), filter.into()], (output.into(), None), epilogue)
+    }
+
+    /// As [`Self::run_fused`], and also stores the activation's input, which an [`ActivationPlan`](crate::ActivationPlan) may
+    /// need. `pre_activation` has the output's strides and alignment.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::run_fused`].
+    pub fn run_saving<'a>(
+        &self,
+        stream: &Stream,
+        input: impl Into<View<'a, T>>,
+        filter: impl Into<View<'a, T>>,
+        output: impl Into<ViewMut<'a, V>>,
+        pre_activation: impl Into<ViewMut<'a, V>>,
+        epilogue: ConvEpilogue<'a, V>,
+    ) -> Result<()> {
+        self.run_views(stream, [input.into(), filter.into()], (output.into(), Some(pre_activation.into())), epilogue)
+    }
+
+    fn run_views(
+        &self,
+        stream: &Stream,
+        [input, filter]: [View<'_, T>; 2],
+        (output, pre_activation): (ViewMut<'_, V>, Option<ViewMut<'_, V>>),
+        epilogue: ConvEpilogue<'_, V>,
+    ) -> Result<()> {
         stream.device().require_same(self.device(), "plan")?;
-        let [for_output, for_input, for_filter, for_bias, for_residual] = self.expected;
-        let ConvEpilogue { alpha, beta, residual, bias, activation } = epilogue;
-        let (input, filter) = (for_input.read(input.into(), stream)?, for_filter.read(filter.into(), stream)?);
-        let output = for_output.write(output.into(), stream)?;
-        let residual = residual.map_or(Ok(output), |view| for_residual.read(view, stream))?;
-        let bias = bias.map_or(Ok(0), |view| for_bias.read(view, stream))?;
+        let [for_output, for_input, for_filter, for_pre_activation, for_residual] = self.expected;
+        let ConvEpilogue { alpha, beta, residual, is_residual_last, scale, bias, is_bias_per_image, activation, slope } =
+            epilogue;
+        let (input, filter) = (for_input.read(input, stream)?, for_filter.read(filter, stream)?);
+        let output = for_output.write(output, stream)?;
+        let [for_scale, for_bias] = term_expectations(self.problem(), [None; 2], is_bias_per_image);
+        let read = |term, expected: Expectation| match term {
+            None => Ok((0, None)),
+            Some(Term::LikeOutput(view)) => expected.read(view, stream).map(|address| (address, None)),
+            Some(Term::F32(view)) => expected.read(view, stream).map(|address| (address, Some(DType::F32))),
+        };
+        let ((scale, scale_dtype), (bias, bias_dtype)) = (read(scale, for_scale)?, read(bias, for_bias)?);
+        let operands = ConvOperands {
+            residual: residual.map_or(Ok(output), |view| for_residual.read(view, stream))?,
+            pre_activation: pre_activation.map_or(Ok(0), |view| for_pre_activation.write(view, stream))?,
+            alpha,
+            beta,
+            is_residual_last,
+            scale,
+            scale_dtype,
+            bias,
+            bias_dtype,
+            is_bias_per_image,
+            activation,
+            slope,
+            ..ConvOperands::new(input, filter, output)
+        };
         with_workspace(stream, self.workspace_bytes(), |workspace| {
-            let operands = ConvOperands { input, filter, output, workspace, residual, bias, alpha, beta, activation };
-            // SAFETY: the operands are long enough and the borrows keep the output apart from the others. Each buffer
+            // SAFETY: the operands are long enough and the borrows keep the outputs apart from the others. Each buffer
             // knows of this stream, so conflicting uses and its release come after the run.
-            unsafe { self.run_raw(stream.as_raw(), &operands) }
+            unsafe { self.run_raw(stream.as_raw(), &ConvOperands { workspace, ..operands }) }
         })
     }
 }
@@ -111,32 +162,40 @@ impl<T, V> ConvPlan<T, V> {
     /// # Errors
     ///
     /// If an address that is needed is null or less aligned than planned, an operand starts at the output or within
-    /// the workspace, or the launch fails.
+    /// the workspace, the epilogue has a term that this pass or type cannot have, or the launch fails.
     ///
     /// # Safety
     ///
     /// The stream belongs to the device's primary context. Each address that is needed points to as much of the
     /// device's memory as the plan needs, until the run has ended. Until then nothing else writes any of it, or reads
-    /// the output or the workspace. Those two overlap no other operand, except that the residual may be exactly the
+    /// the outputs or the workspace. Those overlap no other operand, except that the residual may be exactly the
     /// output.
     pub unsafe fn run_raw(&self, stream: RawStream, operands: &ConvOperands) -> Result<()> {
         if self.output_len() == 0 {
             return Ok(());
         }
-        require!(
-            self.problem().pass != Pass::Filter || operands.bias == 0,
-            "a filter gradient has no bias: the bias's own gradient has a plan of its own"
-        );
-        let [output, input, filter, bias, residual] = self.expected;
+        let normalised = normalised(self.problem(), operands)?;
+        let ConvOperands { output, input, filter, pre_activation, scale, bias, residual, .. } = *operands;
+        let [for_output, for_input, for_filter, for_pre_activation, for_residual] = self.expected;
+        let [for_scale, for_bias] =
+            term_expectations(self.problem(), [operands.scale_dtype, operands.bias_dtype], operands.is_bias_per_image);
         let regions = checked_regions(
-            [output, input, filter, bias.only_if(operands.bias != 0), residual.only_if(operands.reads_residual())],
-            [operands.output, operands.input, operands.filter, operands.bias, operands.residual],
+            [
+                for_output,
+                for_input,
+                for_filter,
+                for_pre_activation.only_if(pre_activation != 0),
+                for_scale.only_if(scale != 0),
+                for_bias.only_if(bias != 0),
+                for_residual.only_if(operands.reads_residual()),
+            ],
+            [output, input, filter, pre_activation, scale, bias, residual],
             Some("residual"),
             (operands.workspace, self.workspace_bytes()),
         )?;
         let queue = &Queue::new(self.device().backend(), stream, &regions)?;
         // SAFETY: the caller's contract, and the alignments were just checked.
-        unsafe { self.candidate.0.recipe.enqueue(queue, operands) }
+        unsafe { self.candidate.0.recipe.enqueue(queue, &normalised) }
     }
 
     /// As [`ConvPlan::transform_filter`], on a caller's memory and stream.
@@ -215,7 +274,7 @@ impl<T, V> ConvPlan<T, V> {
     }
 }
 
-/// What the output, the input, the filter, a bias and a residual must be.
+/// What the output, the input, the filter, a pre-activation and a residual must be.
 fn expectations(Choice { planner, recipe, .. }: &Choice<Problem>) -> [Expectation; 5] {
     let problem = &*planner.problem;
     let [input, mut filter, output] = [0, 1, 2].map(|slot| described(problem, slot));
@@ -227,7 +286,7 @@ fn expectations(Choice { planner, recipe, .. }: &Choice<Problem>) -> [Expectatio
         Expectation { writable: true, ..output },
         input,
         filter,
-        Expectation { name: "bias", elements: problem.operands()[2].sizes[CHANNEL], alignment: output.size, ..output },
+        Expectation { name: "pre-activation", writable: true, ..output },
         Expectation { name: "residual", ..output },
     ]
 }

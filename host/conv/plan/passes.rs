@@ -2,7 +2,7 @@
 
 use crate::conv::problem::Problem;
 use crate::planner::Planner;
-use crate::{BiasPlan, Conv, ConvCandidate, ConvPlan, DType, Device, Element, Pass, Result, Untyped};
+use crate::{ActivationPlan, BiasPlan, Conv, ConvCandidate, ConvPlan, DType, Device, Element, Pass, Result, Untyped};
 
 impl Conv {
     /// Plans the forward pass with the kernel that is expected to be fastest, and loads it.
@@ -14,12 +14,30 @@ impl Conv {
         self.plan(Pass::Forward, device)
     }
 
+    /// As [`Self::forward`], with a result of `V`: the operands' type or, if that has 16 bits, f32.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn forward_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<ConvPlan<T, V>> {
+        self.plan(Pass::Forward, device)
+    }
+
     /// Plans the input's gradient, whose runs take the output's gradient and the filter.
     ///
     /// # Errors
     ///
     /// As [`Self::forward`].
     pub fn data_gradient<T: Element>(&self, device: &Device) -> Result<ConvPlan<T>> {
+        self.plan(Pass::Data, device)
+    }
+
+    /// As [`Self::data_gradient`], with types as for [`Self::forward_mixed`].
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn data_gradient_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<ConvPlan<T, V>> {
         self.plan(Pass::Data, device)
     }
 
@@ -66,6 +84,38 @@ impl Conv {
     /// As [`Self::bias_gradient`].
     pub fn bias_gradient_untyped(&self, dtype: DType, result: DType, device: &Device) -> Result<BiasPlan<Untyped>> {
         BiasPlan::new(self, [dtype, result], device)
+    }
+
+    /// Plans the backward pass of a fused activation, which yields the bias's gradient on its way.
+    ///
+    /// # Errors
+    ///
+    /// If the description is illegal, the output overlaps itself, or the driver fails.
+    pub fn activation_gradient<T: Element>(&self, device: &Device) -> Result<ActivationPlan<T>> {
+        self.activation_gradient_mixed(device)
+    }
+
+    /// As [`Self::activation_gradient`], with a bias's gradient of `V`, as for [`Self::bias_gradient_mixed`].
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::activation_gradient`].
+    pub fn activation_gradient_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<ActivationPlan<T, V>> {
+        self.activation_gradient_untyped(T::DTYPE, V::DTYPE, device)?.typed_mixed()
+    }
+
+    /// As [`Self::activation_gradient_mixed`], for types that are known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::activation_gradient`].
+    pub fn activation_gradient_untyped(
+        &self,
+        dtype: DType,
+        bias: DType,
+        device: &Device,
+    ) -> Result<ActivationPlan<Untyped>> {
+        ActivationPlan::new(self, [dtype, bias], device)
     }
 
     fn plan<T: Element, V: Element>(&self, pass: Pass, device: &Device) -> Result<ConvPlan<T, V>> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::expectations;
+use super::{expectations, term_expectations};
 use crate::conv::problem::geometry::Axis;
 use crate::conv::problem::{Problem, Tensor};
 use crate::planner::candidate::Choice;
@@ -27,8 +27,15 @@ impl Tunable for Problem {
             let Tensor { sizes, strides, span, alignment } = tensor;
             format!("Tensor {{ sizes: {sizes:?}, strides: {strides:?}, span: {span}, alignment: {alignment} }}")
         });
-        let epilogue = self.epilogue.map(|EpilogueKind { has_alpha, has_residual, has_bias, activation }| {
-            format!(" with alpha {has_alpha}, residual {has_residual}, bias {has_bias}, activation {activation:?}")
+        let epilogue = self.epilogue.map(|kind @ EpilogueKind { has_alpha, has_residual, has_bias, activation, .. }| {
+            let others = [
+                (kind.has_scale, ", a scale"),
+                (kind.is_bias_per_image, ", a bias for each image"),
+                (kind.is_residual_last, ", the residual last"),
+                (kind.has_pre_activation, ", a pre-activation"),
+            ];
+            let others: String = others.into_iter().filter_map(|(has, clause)| has.then_some(clause)).collect();
+            format!(" with alpha {has_alpha}, residual {has_residual}, bias {has_bias}, activation {activation:?}{others}")
         });
         let crop = self.is_cropped().then(|| format!(" cropped by {:?}", self.crop));
         let mode = self.borders.iter().flatten().next().map(|border| format!(" with {} padding", border.mode));
@@ -43,10 +50,18 @@ impl Tunable for Problem {
 
     /// Noise does as well as a transformed filter.
     fn tensors(choice: &Choice<Self>) -> Vec<(DType, u64)> {
-        let Self { dtype, result_dtype, epilogue, .. } = *choice.planner.problem;
-        let [output, input, filter, bias, residual] = expectations(choice).map(|expected| expected.elements);
-        let residual = if epilogue.is_some_and(|kind| kind.has_residual) { residual } else { 0 };
-        vec![(dtype, input), (dtype, filter), (result_dtype, output), (result_dtype, bias), (result_dtype, residual)]
+        let (problem, kind) = (&choice.planner.problem, choice.planner.problem.epilogue.unwrap_or_default());
+        let [output, input, filter, pre_activation, residual] = expectations(choice);
+        let [scale, bias] = term_expectations(problem, [None; 2], kind.is_bias_per_image);
+        let results = [
+            output,
+            bias,
+            residual.only_if(kind.has_residual),
+            scale.only_if(kind.has_scale),
+            pre_activation.only_if(kind.has_pre_activation),
+        ];
+        let sources = [input, filter].map(|it| (problem.dtype, it.elements));
+        sources.into_iter().chain(results.map(|it| (problem.result_dtype, it.elements))).collect()
     }
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan> {
@@ -58,7 +73,11 @@ impl Tunable for Problem {
         let operands = ConvOperands {
             workspace,
             bias: if kind.has_bias { tensors[3] } else { 0 },
+            is_bias_per_image: kind.is_bias_per_image,
             residual: tensors[4],
+            is_residual_last: kind.is_residual_last,
+            scale: if kind.has_scale { tensors[5] } else { 0 },
+            pre_activation: if kind.has_pre_activation { tensors[6] } else { 0 },
             alpha: if kind.has_alpha { 0.5 } else { 1.0 },
             beta: if kind.has_residual { 1.0 } else { 0.0 },
             activation: kind.activation,

@@ -13,7 +13,7 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search) {
     if !problem.has_empty_operand() {
         search_padded(problem, target, search);
     }
-    if !problem.is_widened() && search.admits(direct::NAME, Algorithm::Direct) {
+    if search.admits(direct::NAME, Algorithm::Direct) {
         let _never_declines = direct::search(&Request::new(problem, target), search);
     }
 }

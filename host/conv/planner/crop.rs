@@ -16,18 +16,20 @@ pub(super) fn search(
     let (mut kept, mut offset) = (Problem { crop: [[0; 2]; 3], ..problem.clone() }, 0);
     // A data gradient must also write what is cropped, which is one box on each side of each axis.
     let (is_data, mut fills, mut fills_us) = (problem.pass == Pass::Data, Vec::new(), 0.0);
+    let (dtype, element_bytes) =
+        (problem.dtype, if is_data { problem.result_dtype } else { problem.dtype }.size() as u64);
     for (i, [before, after]) in problem.crop.into_iter().enumerate().rev() {
         let (axis, size) = (WIDTH + i, kept.input.sizes[WIDTH + i]);
         for range in [0..before, size - after..size] {
             let mut cropped = kept.input;
-            let start = offset + cropped.narrow(axis, range, problem.element_bytes());
+            let start = offset + cropped.narrow(axis, range, element_bytes);
             if is_data && cropped.span > 0 {
                 let Offer { cost, recipe } = fill(problem, cropped, target);
                 fills.push((start, recipe));
                 fills_us += cost.us;
             }
         }
-        offset += kept.input.narrow(axis, before..size - after, problem.element_bytes());
+        offset += kept.input.narrow(axis, before..size - after, element_bytes);
     }
 
     uncropped(&kept, search);
@@ -36,11 +38,7 @@ pub(super) fn search(
         let (kernels, fills) = (fills.iter().flat_map(|(_, fill)| fill.kernels.clone()), fills.clone());
         Arc::new(Recipe::around(recipe.clone(), ", input cropped", kernels, 0, move |queue, operands, kept| {
             let moved = |bytes: u64| match is_data {
-                true => ConvOperands {
-                    output: operands.output + bytes,
-                    residual: operands.residual.wrapping_add(bytes),
-                    ..*operands
-                },
+                true => operands.of_part(bytes, [0, 0], dtype),
                 false => ConvOperands { input: operands.input.wrapping_add(bytes), ..*operands },
             };
             // SAFETY: each box lies within the caller's input or its gradient, with the alignment that it was planned for.

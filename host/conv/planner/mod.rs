@@ -76,8 +76,8 @@ fn search_families(problem: &Problem, target: &Target, search: &mut Search) {
     if problem.has_borders() {
         return borders::search(problem, target, search);
     }
-    let (request, is_widened) = (Request::new(problem, target), problem.is_widened());
-    for family in FAMILIES.iter().filter(|family| !(is_widened && family.algorithm == Algorithm::Direct)) {
+    let request = Request::new(problem, target);
+    for family in FAMILIES {
         if search.admits(family.name, family.algorithm)
             && let Err(reason) = (family.search)(&request, search)
         {

@@ -2,7 +2,7 @@
 
 use crate::Activation;
 
-/// The terms of `activation(α · convolution + β · residual + bias)` that a plan's runs will have, without their values.
+/// The terms of `activation(α · scale · convolution + β · residual + bias)` that a plan's runs will have, without their values.
 /// See [`Conv::epilogue`](crate::Conv::epilogue).
 ///
 /// ```
@@ -18,6 +18,10 @@ pub struct EpilogueKind {
     pub(crate) has_residual: bool,
     pub(crate) has_bias: bool,
     pub(crate) activation: Activation,
+    pub(crate) has_scale: bool,
+    pub(crate) is_bias_per_image: bool,
+    pub(crate) is_residual_last: bool,
+    pub(crate) has_pre_activation: bool,
 }
 
 impl EpilogueKind {
@@ -36,14 +40,40 @@ impl EpilogueKind {
         Self { has_residual: true, ..self }
     }
 
+    /// Runs will add such a residual after the activation.
+    pub fn residual_last(self) -> Self {
+        Self { is_residual_last: true, ..self.residual() }
+    }
+
+    /// Runs will have a scale for each channel.
+    pub fn scale(self) -> Self {
+        Self { has_scale: true, ..self }
+    }
+
     /// Runs will add a bias.
     pub fn bias(self) -> Self {
         Self { has_bias: true, ..self }
     }
 
-    /// Runs will apply this function last.
+    /// Runs will add a bias for each image and channel.
+    pub fn bias_per_image(self) -> Self {
+        Self { is_bias_per_image: true, ..self.bias() }
+    }
+
+    /// Runs will store the activation's input too.
+    pub fn pre_activation(self) -> Self {
+        Self { has_pre_activation: true, ..self }
+    }
+
+    /// Runs will apply this function to the sum.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
+    }
+
+    /// Without the terms that a filter gradient cannot have.
+    pub(crate) fn of_filter_gradient(self) -> Self {
+        let Self { has_alpha, has_residual, activation, .. } = self;
+        Self { has_alpha, has_residual, activation, ..Self::new() }
     }
 
     /// Whether it only rounds and stores.

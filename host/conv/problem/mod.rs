@@ -69,9 +69,9 @@ impl Problem {
     /// `dtypes` are those of the two operands that are read, and of the result.
     pub fn new(conv: &Conv, pass: Pass, [dtype, result_dtype]: [DType; 2]) -> Result<Self> {
         require!(
-            result_dtype == dtype || (pass == Pass::Filter && dtype.size() == 2 && result_dtype == DType::F32),
-            "the result is {result_dtype} and the operands {dtype}, but only a 16-bit filter gradient may be \
-             written as f32"
+            result_dtype == dtype || (dtype.size() == 2 && result_dtype == DType::F32),
+            "the result is {result_dtype} and the operands {dtype}, but only 16-bit operands may have a result of \
+             another type, which is f32"
         );
         let result = pass.operands()[2];
         let problem = Self::of_shapes(conv, |operand| if operand == result { result_dtype } else { dtype })?;
@@ -84,8 +84,7 @@ impl Problem {
             problem.logical(*strides)
         );
         let has_transformed_filter = conv.has_transformed_filter && pass != Pass::Filter;
-        let epilogue =
-            conv.epilogue.map(|kind| EpilogueKind { has_bias: kind.has_bias && pass != Pass::Filter, ..kind });
+        let epilogue = conv.epilogue.map(|kind| if pass == Pass::Filter { kind.of_filter_gradient() } else { kind });
         Ok(Self { pass, dtype, result_dtype, has_transformed_filter, epilogue, ..problem })
     }
 
@@ -191,12 +190,6 @@ impl Problem {
 
     pub fn has_empty_operand(&self) -> bool {
         self.operands().iter().any(|tensor| tensor.span == 0)
-    }
-
-    /// Whether it is part of a forward pass or a data gradient, with a result in f32 that a later launch rounds. The direct
-    /// kernels cannot write that.
-    pub fn is_widened(&self) -> bool {
-        self.pass != Pass::Filter && self.result_dtype != self.dtype
     }
 
     /// A tensor's sizes or strides, in the user's order and rank.

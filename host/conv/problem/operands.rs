@@ -1,12 +1,13 @@
 //! What a run fuses into its output, for safe calls and for raw ones.
 
-use warpweft_kernels::gemm::epilogue::activation::Function;
+use warpweft_kernels::gemm::epilogue::activation::{Function, default_slope};
+use warpweft_kernels::gemm::epilogue::affine::{self, Affine, Images};
 use warpweft_kernels::gemm::epilogue::fusion as kernel;
 
 use crate::prelude::*;
 use crate::{Activation, View};
 
-/// Turns a run into `output = activation(α · convolution + β · residual + bias)`, at no extra pass over memory.
+/// Turns a run into `output = activation(α · scale · convolution + β · residual + bias)`, at no extra pass over memory.
 ///
 /// ```
 /// # use warpweft::{Activation, Conv, Device, ConvEpilogue};
@@ -26,8 +27,19 @@ pub struct ConvEpilogue<'a, T> {
     pub(in crate::conv) beta: f64,
     /// None stands for the output itself.
     pub(in crate::conv) residual: Option<View<'a, T>>,
-    pub(in crate::conv) bias: Option<View<'a, T>>,
+    pub(in crate::conv) is_residual_last: bool,
+    pub(in crate::conv) scale: Option<Term<'a, T>>,
+    pub(in crate::conv) bias: Option<Term<'a, T>>,
+    pub(in crate::conv) is_bias_per_image: bool,
     pub(in crate::conv) activation: Activation,
+    pub(in crate::conv) slope: Option<f64>,
+}
+
+/// A scale or a bias.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::conv) enum Term<'a, T> {
+    LikeOutput(View<'a, T>),
+    F32(View<'a, f32>),
 }
 
 impl<T> Default for ConvEpilogue<'_, T> {
@@ -39,7 +51,17 @@ impl<T> Default for ConvEpilogue<'_, T> {
 impl<'a, T> ConvEpilogue<'a, T> {
     /// The plain convolution.
     pub fn new() -> Self {
-        Self { alpha: 1.0, beta: 0.0, residual: None, bias: None, activation: Activation::Identity }
+        Self {
+            alpha: 1.0,
+            beta: 0.0,
+            residual: None,
+            is_residual_last: false,
+            scale: None,
+            bias: None,
+            is_bias_per_image: false,
+            activation: Activation::Identity,
+            slope: None,
+        }
     }
 
     /// Scales the convolution.
@@ -57,14 +79,44 @@ impl<'a, T> ConvEpilogue<'a, T> {
         Self { beta, residual: None, ..self }
     }
 
-    /// Adds one element for each output channel. The view may start anywhere, whatever alignment the plan has.
-    pub fn bias(self, bias: impl Into<View<'a, T>>) -> Self {
-        Self { bias: Some(bias.into()), ..self }
+    /// Adds the residual after the activation: `activation(α · scale · convolution + bias) + β · residual`.
+    pub fn residual_last(self) -> Self {
+        Self { is_residual_last: true, ..self }
     }
 
-    /// Sets the function that is applied last.
+    /// Multiplies the convolution by one element for each output channel. The view may start anywhere.
+    pub fn scale(self, scale: impl Into<View<'a, T>>) -> Self {
+        Self { scale: Some(Term::LikeOutput(scale.into())), ..self }
+    }
+
+    /// As [`Self::scale`], in f32 although the output may have 16 bits.
+    pub fn scale_f32(self, scale: impl Into<View<'a, f32>>) -> Self {
+        Self { scale: Some(Term::F32(scale.into())), ..self }
+    }
+
+    /// Adds one element for each output channel. The view may start anywhere, whatever alignment the plan has.
+    pub fn bias(self, bias: impl Into<View<'a, T>>) -> Self {
+        Self { bias: Some(Term::LikeOutput(bias.into())), ..self }
+    }
+
+    /// As [`Self::bias`], in f32 although the output may have 16 bits.
+    pub fn bias_f32(self, bias: impl Into<View<'a, f32>>) -> Self {
+        Self { bias: Some(Term::F32(bias.into())), ..self }
+    }
+
+    /// Makes the bias a packed matrix of images × output channels.
+    pub fn bias_per_image(self) -> Self {
+        Self { is_bias_per_image: true, ..self }
+    }
+
+    /// Sets the function that is applied to the sum.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
+    }
+
+    /// Sets the slope just below zero of [`Activation::LeakyRelu`] or [`Activation::Elu`]. A run refuses it for any other.
+    pub fn slope(self, slope: f64) -> Self {
+        Self { slope: Some(slope), ..self }
     }
 }
 
@@ -91,15 +143,71 @@ pub struct ConvOperands {
     pub alpha: f64,
     /// The factor of the residual.
     pub beta: f64,
-    /// The function that is applied last.
+    /// The function that is applied to the sum.
     pub activation: Activation,
+    /// The slope just below zero of leaky ReLU or ELU, unless it is the default.
+    pub slope: Option<f64>,
+    /// A factor of the convolution for each output channel, or 0 for none. It needs only the alignment of its elements.
+    pub scale: u64,
+    /// The scale's type, unless it is the output's: f32, if that has 16 bits.
+    pub scale_dtype: Option<DType>,
+    /// The bias's type, likewise.
+    pub bias_dtype: Option<DType>,
+    /// Whether the bias is a packed matrix of images × output channels.
+    pub is_bias_per_image: bool,
+    /// Whether the residual is added after the activation.
+    pub is_residual_last: bool,
+    /// A second output with the output's type, strides and alignment, for the activation's input, or 0 for none.
+    pub pre_activation: u64,
+    /// How kernels find each element's image, if the bias needs that. A plan fills it in.
+    pub(crate) images: Option<ImageAxis>,
 }
 
+/// The images of a result: that of the element at an offset is `offset % period / stride`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ImageAxis {
+    pub period: u64,
+    pub stride: u64,
+    pub count: u64,
+    /// The elements from one image's bias to the next.
+    pub channels: u64,
+}
+
+/// Refuses a slope that is not finite, or that the activation has no use for.
+pub(crate) fn check_slope(activation: Activation, slope: Option<f64>) -> Result<()> {
+    let Some(slope) = slope else { return Ok(()) };
+    require!(
+        default_slope(activation).is_some(),
+        "the slope is {slope}, but the activation is {activation:?}, and only LeakyRelu and Elu have one"
+    );
+    require!(slope.is_finite(), "the slope is {slope}, but must be finite");
+    Ok(())
+}
+
+// Recipes get operands that a plan has normalised: the type of a scale or a bias is set only if it is not that of the
+// input and the filter, and the residual is last only if that makes a difference.
 impl ConvOperands {
     /// A plain convolution without workspace. Set the other fields as needed.
     pub fn new(input: u64, filter: u64, output: u64) -> Self {
-        let activation = Activation::Identity;
-        Self { input, filter, output, workspace: 0, residual: 0, bias: 0, alpha: 1.0, beta: 0.0, activation }
+        Self {
+            input,
+            filter,
+            output,
+            workspace: 0,
+            residual: 0,
+            bias: 0,
+            alpha: 1.0,
+            beta: 0.0,
+            activation: Activation::Identity,
+            slope: None,
+            scale: 0,
+            scale_dtype: None,
+            bias_dtype: None,
+            is_bias_per_image: false,
+            is_residual_last: false,
+            pre_activation: 0,
+            images: None,
+        }
     }
 
     /// The addresses of the ordinary pass's A and B, given whether the problem swaps the operands.
@@ -111,21 +219,71 @@ impl ConvOperands {
         self.beta != 0.0
     }
 
-    /// Whether the output is the convolution itself.
+    /// Whether the output is the convolution itself, and the only one.
     pub(in crate::conv) fn is_plain(&self) -> bool {
-        self.alpha == 1.0 && !self.reads_residual() && self.bias == 0 && self.activation == Activation::Identity
+        let has_tensors = self.reads_residual() || [self.bias, self.scale, self.pre_activation] != [0; 3];
+        self.alpha == 1.0 && !has_tensors && self.activation == Activation::Identity
     }
 
-    /// The epilogue as kernels take it.
+    /// Those of a part of the result that starts so many `bytes` on, at this `image` and `channel`. The input and the
+    /// filter hold `dtype`.
+    pub(in crate::conv) fn of_part(&self, bytes: u64, [image, channel]: [u64; 2], dtype: DType) -> Self {
+        let moved = |address: u64, bytes: u64| if address == 0 { 0 } else { address.wrapping_add(bytes) };
+        let size = |own: Option<DType>| own.unwrap_or(dtype).size() as u64;
+        let first_bias = channel + self.images.map_or(0, |images| image * images.channels);
+        Self {
+            output: self.output + bytes,
+            residual: moved(self.residual, bytes),
+            pre_activation: moved(self.pre_activation, bytes),
+            scale: moved(self.scale, channel * size(self.scale_dtype)),
+            bias: moved(self.bias, first_bias * size(self.bias_dtype)),
+            images: self.images.map(|images| ImageAxis { count: images.count - image, ..images }),
+            ..*self
+        }
+    }
+
+    /// Runs with one output each that together do the same, in this order.
+    pub(in crate::conv) fn one_output_at_a_time(&self) -> impl Iterator<Item = Self> {
+        let last = Self { pre_activation: 0, ..*self };
+        let (output, beta) = (self.pre_activation, if self.is_residual_last { 0.0 } else { self.beta });
+        let first = Self { output, beta, activation: Activation::Identity, is_residual_last: false, ..last };
+        (output != 0).then_some(first).into_iter().chain([last])
+    }
+
+    /// The epilogue as kernels take it, for an output of `dtype`.
     pub(in crate::conv) fn epilogue(&self, dtype: DType) -> kernel::Epilogue {
-        kernel::Epilogue {
+        let activation = Function::new(self.activation, self.slope, dtype);
+        let common = kernel::Epilogue {
             output: Global::new(self.output),
             residual: Global::new(if self.reads_residual() { self.residual } else { 0 }),
             bias: Global::new(self.bias),
             alpha: Scalar::new(self.alpha, dtype),
             beta: Scalar::new(self.beta, dtype),
-            activation: Function::new(self.activation, None, dtype),
-            padding: 0,
+            activation,
+            pre_activation: Global::new(self.pre_activation),
+            is_residual_last: self.is_residual_last.into(),
+            is_short: (activation.is_short() && self.pre_activation == 0 && !self.is_residual_last).into(),
+            dtype: dtype as u64,
+            affine: Affine::zeroed(),
+        };
+        if self.scale == 0 && (self.bias == 0 || (self.bias_dtype.is_none() && self.images.is_none())) {
+            return common;
         }
+        let term =
+            |address, own: Option<DType>| affine::Term { data: Global::new(address), is_wide: own.is_some().into() };
+        let affine = Affine {
+            is_active: 1,
+            has_images: self.images.is_some().into(),
+            alpha: common.alpha,
+            scale: term(self.scale, self.scale_dtype),
+            bias: term(self.bias, self.bias_dtype),
+            images: self.images.map_or(Images::zeroed(), |ImageAxis { period, stride, count, channels }| Images {
+                period: WideDivisor::new(period),
+                stride: WideDivisor::new(stride),
+                last: count - 1,
+                channels,
+            }),
+        };
+        kernel::Epilogue { alpha: Scalar::new(1.0, dtype), bias: Global::new(0), affine, ..common }
     }
 }

@@ -76,6 +76,11 @@ pub trait Element: Pod {
     fn narrow_natively(acc: Self::Acc) -> Self {
         Self::narrow(acc)
     }
+
+    /// The nearest values, ties to even.
+    fn narrow_each<const N: usize>(acc: [Self::Acc; N]) -> [Self; N] {
+        core::array::from_fn(|i| Self::narrow(acc[i]))
+    }
 }
 
 /// An element that the tensor cores' accumulators are stored as, in whole words.
@@ -120,6 +125,12 @@ impl Element for bf16 {
 
     fn narrow_natively(acc: f32) -> Self {
         bf16::from_bits(float::pack_bf16(acc, 0.0) as u16)
+    }
+
+    // In pairs, as `narrow` has branches on which lanes diverge.
+    fn narrow_each<const N: usize>(acc: [f32; N]) -> [Self; N] {
+        let word = |i: usize| Self::word_portably(&[acc[i & !1], acc[(i | 1).min(N - 1)]], 0);
+        core::array::from_fn(|i| Self::from_bits((word(i) >> (i % 2 * 16)) as u16))
     }
 }
 

@@ -29,7 +29,7 @@ const CHECKS: [Check; 6] = [
 ];
 
 /// A convolution with an output of this shape. It is transposed if that has an odd number of images.
-fn yielding(shape: &[usize]) -> Conv {
+pub fn yielding(shape: &[usize]) -> Conv {
     let (mut input, mut filter) = (shape.to_vec(), vec![1; shape.len()]);
     let transposed = shape[0] % 2 == 1;
     filter[usize::from(transposed)] = std::mem::replace(&mut input[1], 1);

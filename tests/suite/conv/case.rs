@@ -18,6 +18,16 @@ pub enum Residual {
     InPlace,
 }
 
+pub const ACTIVATIONS: [Activation; 11] = {
+    use Activation::*;
+    [Identity, Relu, Silu, Gelu, LeakyRelu, Elu, Relu6, Hardswish, GeluTanh, Sigmoid, Tanh]
+};
+
+/// A slope other than the default, if the activation takes one.
+pub fn slope_for(activation: Activation) -> Option<f64> {
+    matches!(activation, Activation::LeakyRelu | Activation::Elu).then_some(0.25)
+}
+
 /// What is fused into the output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fusion {
@@ -26,29 +36,105 @@ pub struct Fusion {
     pub residual: Residual,
     pub bias: bool,
     pub activation: Activation,
+    pub extras: Extras,
+}
+
+/// The parts of an epilogue that a filter's gradient cannot have, besides the bias.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Extras {
+    pub scale: bool,
+    /// Whether the scale is f32, and whether the bias is, unless the result is f64.
+    pub in_f32: [bool; 2],
+    pub bias_per_image: bool,
+    pub residual_last: bool,
+    pub pre_activation: bool,
+}
+
+impl Extras {
+    pub const NONE: Self =
+        Self { scale: false, in_f32: [false; 2], bias_per_image: false, residual_last: false, pre_activation: false };
+    pub const ALL: Self =
+        Self { scale: true, in_f32: [true, false], bias_per_image: true, residual_last: true, pre_activation: true };
 }
 
 impl Fusion {
-    pub const NONE: Self =
-        Self { alpha: 1.0, beta: 0.0, residual: Residual::None, bias: false, activation: Activation::Identity };
+    pub const NONE: Self = Self {
+        alpha: 1.0,
+        beta: 0.0,
+        residual: Residual::None,
+        bias: false,
+        activation: Activation::Identity,
+        extras: Extras::NONE,
+    };
 
     pub fn random(random: &mut fastrand::Rng) -> Self {
-        use Activation::{Gelu, Identity, Relu, Silu};
         let residual = random.choice([Residual::None, Residual::Separate, Residual::InPlace]).unwrap();
-        Self {
+        let common = Self {
             alpha: random.choice([1.0, -0.5, 0.125]).unwrap(),
             beta: if residual == Residual::None { 0.0 } else { random.choice([1.0, -2.0]).unwrap() },
             residual,
             bias: random.bool(),
-            activation: random.choice([Identity, Relu, Silu, Gelu]).unwrap(),
-        }
+            activation: random.choice(&ACTIVATIONS[..4]).copied().unwrap(),
+            extras: Extras::NONE,
+        };
+        let random = &mut aside(random);
+        let [is_common, scale, scale_f32, bias_f32, bias_per_image, residual_last, pre_activation] =
+            [(); 7].map(|()| random.bool());
+        let extras = Extras { scale, in_f32: [scale_f32, bias_f32], bias_per_image, residual_last, pre_activation };
+        let activation = random.choice([common.activation, random.clone().choice(ACTIVATIONS).unwrap()]).unwrap();
+        if is_common { common } else { Self { activation, extras, ..common } }
     }
 
     pub fn kind(&self) -> EpilogueKind {
-        let kind = EpilogueKind::new().activation(self.activation);
-        let kind = if self.alpha != 1.0 { kind.alpha() } else { kind };
-        let kind = if self.beta != 0.0 { kind.residual() } else { kind };
-        if self.bias { kind.bias() } else { kind }
+        let terms: [(bool, fn(EpilogueKind) -> EpilogueKind); _] = [
+            (self.alpha != 1.0, EpilogueKind::alpha),
+            (self.beta != 0.0, EpilogueKind::residual),
+            (self.beta != 0.0 && self.extras.residual_last, EpilogueKind::residual_last),
+            (self.bias, EpilogueKind::bias),
+            (self.bias && self.extras.bias_per_image, EpilogueKind::bias_per_image),
+            (self.extras.scale, EpilogueKind::scale),
+            (self.extras.pre_activation, EpilogueKind::pre_activation),
+        ];
+        terms
+            .into_iter()
+            .filter(|term| term.0)
+            .fold(EpilogueKind::new().activation(self.activation), |kind, term| term.1(kind))
+    }
+}
+
+/// A second generator that leaves the first as it is, since tests rely on the geometries that their seeds give.
+fn aside(random: &fastrand::Rng) -> fastrand::Rng {
+    fastrand::Rng::with_seed(!random.get_seed())
+}
+
+/// A scale or a bias, which has the result's type or f32.
+enum Term<A, B = Vec<f32>> {
+    LikeResult(A),
+    F32(B),
+}
+
+impl<V: Element> Term<Vec<V>> {
+    fn new(len: usize, in_f32: bool, fill: Fill, random: &mut fastrand::Rng) -> Self {
+        if in_f32 && size_of::<V>() <= 4 {
+            Self::F32(fill.values(len, random))
+        } else {
+            Self::LikeResult(fill.values(len, random))
+        }
+    }
+
+    /// The term of the result's plane with this number, counted over images and channels.
+    fn of_plane(&self, plane: usize) -> f64 {
+        match self {
+            Self::LikeResult(values) => values[plane % values.len()].to_f64(),
+            Self::F32(values) => values[plane % values.len()].into(),
+        }
+    }
+
+    fn place(&self, stream: &Stream, alignment: usize) -> Term<Placed<V>, Placed<f32>> {
+        match self {
+            Self::LikeResult(values) => Term::LikeResult(Placed::new(stream, values, &[values.len()], &[1], alignment)),
+            Self::F32(values) => Term::F32(Placed::new(stream, values, &[values.len()], &[1], alignment)),
+        }
     }
 }
 
@@ -64,9 +150,10 @@ pub struct Case<T, V = T> {
     exact: bool,
     operands: [Vec<T>; 2],
     residual: Vec<V>,
-    bias: Vec<V>,
-    /// For any other algorithm, and for Winograd.
-    expected: [OnceCell<Vec<Expected>>; 2],
+    bias: Term<Vec<V>>,
+    scale: Term<Vec<V>>,
+    /// The output and the pre-activation: for any other algorithm, and for Winograd.
+    expected: [OnceCell<(Vec<Expected>, Vec<Expected>)>; 2],
 }
 
 impl<T: Element, V: Element> Case<T, V> {
@@ -97,10 +184,20 @@ impl<T: Element, V: Element> Case<T, V> {
         fusion: Fusion,
         random: &mut fastrand::Rng,
     ) -> Self {
-        let fusion = Fusion { bias: fusion.bias && pass != Pass::Filter, ..fusion };
+        let fusion = if pass == Pass::Filter { Fusion { bias: false, extras: Extras::NONE, ..fusion } } else { fusion };
         let shape = conv.shape_of(pass.operands()[2]).unwrap();
         let (residual, bias) = (fill.values::<V>(shape.iter().product(), random), fill.values::<V>(shape[1], random));
-        let exact = fill == Fill::Integers && matches!(fusion.activation, Activation::Identity | Activation::Relu);
+        let (Extras { in_f32, bias_per_image, .. }, random) = (fusion.extras, &mut aside(random));
+        let bias = match in_f32[1] || bias_per_image {
+            true => Term::new(shape[1] * if bias_per_image { shape[0] } else { 1 }, in_f32[1], fill, random),
+            false => Term::LikeResult(bias),
+        };
+        let scale = Term::new(shape[1], in_f32[0], fill, random);
+        let is_piecewise_linear = matches!(
+            fusion.activation,
+            Activation::Identity | Activation::Relu | Activation::Relu6 | Activation::LeakyRelu
+        );
+        let exact = fill == Fill::Integers && is_piecewise_linear;
         Self {
             conv,
             pass,
@@ -111,19 +208,23 @@ impl<T: Element, V: Element> Case<T, V> {
             operands,
             residual,
             bias,
+            scale,
             expected: Default::default(),
         }
     }
 
-    fn expected(&self, algorithm: Algorithm) -> &[Expected] {
-        let Self { conv, pass, fusion, operands, residual, bias, .. } = self;
+    fn expected(&self, algorithm: Algorithm) -> &(Vec<Expected>, Vec<Expected>) {
+        let Self { conv, pass, fusion, operands, residual, bias, scale, .. } = self;
         self.expected[usize::from(algorithm == Algorithm::Winograd)].get_or_init(|| {
             let pixels: usize = conv.shape_of(pass.operands()[2]).unwrap()[2..].iter().product();
             let reference = Convolution::new(conv, *pass, [&operands[0], &operands[1]]).unwrap().computed_by(algorithm);
             let expected = (0..reference.len()).map(|i| {
-                let bias = if fusion.bias { bias[i / pixels % bias.len()].to_f64() } else { 0.0 };
-                let sum = reference.at(i).stored_as(V::DTYPE).scaled(fusion.alpha);
-                sum.plus(fusion.beta * residual[i].to_f64()).plus(bias).activated(fusion.activation)
+                let bias = if fusion.bias { bias.of_plane(i / pixels) } else { 0.0 };
+                let scale = if fusion.extras.scale { scale.of_plane(i / pixels) } else { 1.0 };
+                let residual = fusion.beta * residual[i].to_f64();
+                let [before, after] = if fusion.extras.residual_last { [0.0, residual] } else { [residual, 0.0] };
+                let sum = reference.at(i).stored_as(V::DTYPE).scaled(fusion.alpha * scale).plus(before).plus(bias);
+                (sum.activated_with_slope(fusion.activation, slope_for(fusion.activation)).plus(after), sum)
             });
             expected.collect()
         })
@@ -150,7 +251,7 @@ impl<T: Element, V: Element> Case<T, V> {
         Self { conv: self.conv.alignment(operand, alignment), ..self }
     }
 
-    /// Places the bias at an odd element.
+    /// Places the bias and the scale at an odd element.
     pub fn with_unaligned_bias(self) -> Self {
         Self { bias_alignment: 1, ..self }
     }
@@ -185,11 +286,15 @@ impl<T: Element, V: Element> Case<T, V> {
     /// Runs a candidate, checks every output and their norm, and returns them.
     pub fn check(&self, candidate: &ConvCandidate) -> Vec<f64> {
         let context = format!("{candidate} on {:?} of {:?}, {:?}", self.pass, self.conv, self.fusion);
-        let results = self.run(candidate).unwrap_or_else(|error| panic!("{error}\n{context}"));
+        let (results, pre_activations) = self.run_both(candidate).unwrap_or_else(|error| panic!("{error}\n{context}"));
         let rounds = size_of::<T>() == 4 && self.conv == self.conv.clone().precision(Precision::Tf32);
         let tolerance = if rounds { TF32_NORM_TOLERANCE } else { norm_tolerance(T::DTYPE) };
         let exact = self.exact && candidate.algorithm() != Algorithm::Winograd;
-        crate::judge::<V>(&results, self.expected(candidate.algorithm()), exact, tolerance, &context);
+        let expected = self.expected(candidate.algorithm());
+        crate::judge::<V>(&results, &expected.0, exact, tolerance, &context);
+        if let Some(values) = pre_activations {
+            crate::judge::<V>(&values, &expected.1, exact, tolerance, &format!("the pre-activation of {context}"));
+        }
         results
     }
 
@@ -200,18 +305,36 @@ impl<T: Element, V: Element> Case<T, V> {
 
     /// Runs a candidate, and returns its outputs unchecked.
     pub fn run(&self, candidate: &ConvCandidate) -> warpweft::Result<Vec<f64>> {
+        self.run_both(candidate).map(|(results, _)| results)
+    }
+
+    /// The same, with any pre-activation.
+    fn run_both(&self, candidate: &ConvCandidate) -> warpweft::Result<(Vec<f64>, Option<Vec<f64>>)> {
         let plan = candidate.plan()?.typed_mixed::<T, V>()?;
         let (stream, [.., result]) = (plan.device().stream()?, self.pass.operands());
-        let Fusion { alpha, beta, residual, bias, activation } = self.fusion;
+        let Fusion { alpha, beta, residual, bias, activation, extras } = self.fusion;
         let [first, second] = [0, 1].map(|i| self.place(&stream, self.pass.operands()[i], &self.operands[i]));
         let unwritten = vec![V::from_f64(f64::NAN); self.residual.len()];
         let mut output =
             self.place(&stream, result, if residual == Residual::InPlace { &self.residual } else { &unwritten });
         let separate = self.place(&stream, result, &self.residual);
-        let biases = Placed::new(&stream, &self.bias, &[self.bias.len()], &[1], self.bias_alignment);
+        let biases = bias.then(|| self.bias.place(&stream, self.bias_alignment));
+        let scales = extras.scale.then(|| self.scale.place(&stream, self.bias_alignment));
 
         let epilogue = ConvEpilogue::new().alpha(alpha).activation(activation);
-        let epilogue = if bias { epilogue.bias(biases.view()) } else { epilogue };
+        let epilogue = slope_for(activation).map_or(epilogue, |slope| epilogue.slope(slope));
+        let epilogue = match &biases {
+            Some(Term::LikeResult(biases)) => epilogue.bias(biases.view()),
+            Some(Term::F32(biases)) => epilogue.bias_f32(biases.view()),
+            None => epilogue,
+        };
+        let epilogue = match &scales {
+            Some(Term::LikeResult(scales)) => epilogue.scale(scales.view()),
+            Some(Term::F32(scales)) => epilogue.scale_f32(scales.view()),
+            None => epilogue,
+        };
+        let epilogue = if extras.bias_per_image { epilogue.bias_per_image() } else { epilogue };
+        let epilogue = if extras.residual_last { epilogue.residual_last() } else { epilogue };
         let epilogue = match residual {
             Residual::Separate => epilogue.residual(beta, separate.view()),
             Residual::InPlace | Residual::None => epilogue.accumulate(beta),
@@ -219,7 +342,13 @@ impl<T: Element, V: Element> Case<T, V> {
         let transforms = self.pass != Pass::Filter && self.conv == self.conv.clone().transformed_filter();
         let transformed = transforms.then(|| plan.transform_filter(&stream, second.view())).transpose()?;
         let second = transformed.as_ref().map_or(second.view(), Into::into);
-        plan.run_fused(&stream, first.view(), second, output.view_mut(), epilogue)?;
-        Ok(output.values(&stream))
+        let mut saved = extras.pre_activation.then(|| self.place(&stream, result, &unwritten));
+        match &mut saved {
+            Some(saved) => {
+                plan.run_saving(&stream, first.view(), second, output.view_mut(), saved.view_mut(), epilogue)
+            }
+            None => plan.run_fused(&stream, first.view(), second, output.view_mut(), epilogue),
+        }?;
+        Ok((output.values(&stream), saved.map(|saved| saved.values(&stream))))
     }
 }

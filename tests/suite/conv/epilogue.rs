@@ -53,7 +53,8 @@ fn every_form_of_a_transposed_layer_runs_an_epilogue(device: &Device) {
     let mut seen = BTreeSet::new();
     for (conv, layout) in layers.iter().flat_map(|it| [(it, Layout::ChannelsFirst), (it, Layout::ChannelsLast)]) {
         for (beta, residual) in [(0.0, Residual::None), (2.0, Residual::Separate), (-1.0, Residual::InPlace)] {
-            let fusion = Fusion { alpha: 0.5, beta, residual, bias: true, activation: Activation::Relu };
+            let fusion =
+                Fusion { alpha: 0.5, beta, residual, bias: true, activation: Activation::Relu, ..Fusion::NONE };
             let case = Case::<bf16>::random(conv.clone().transposed().layout(layout), Fill::Integers, fusion, random);
             let (case, mut checked) = (case.naming(fusion.kind()), BTreeSet::new());
             for candidate in case.ranking(device).candidates() {

@@ -13,8 +13,14 @@ use crate::{as_turing, kernel_names, narrowed};
 
 on_both_back_ends!(in_depthwise_kernels, in_halo_kernels, in_winograd_kernels, in_col2im, in_the_general_kernel);
 
-const EVERYTHING: Fusion =
-    Fusion { alpha: 0.125, beta: 1.0, residual: Residual::Separate, bias: true, activation: Activation::Relu };
+const EVERYTHING: Fusion = Fusion {
+    alpha: 0.125,
+    beta: 1.0,
+    residual: Residual::Separate,
+    bias: true,
+    activation: Activation::Relu,
+    ..Fusion::NONE
+};
 const FUSIONS: [Fusion; 8] = [
     Fusion { alpha: -0.5, ..Fusion::NONE },
     Fusion { beta: -2.0, residual: Residual::Separate, ..Fusion::NONE },

@@ -72,8 +72,14 @@ fn f64_takes_the_tensor_cores_where_they_are_faster() {
 
 fn each_row_fuses_in_vectors_and_element_by_element(device: &Device) {
     fn run<T: Element>(device: &Device) -> BTreeSet<String> {
-        let fusion =
-            Fusion { alpha: -0.5, beta: 2.0, residual: Residual::InPlace, bias: true, activation: Activation::Relu };
+        let fusion = Fusion {
+            alpha: -0.5,
+            beta: 2.0,
+            residual: Residual::InPlace,
+            bias: true,
+            activation: Activation::Relu,
+            ..Fusion::NONE
+        };
         let (mut random, mut used) = (Rng::with_seed(1), BTreeSet::new());
         // With 8 × 17 pixels and 136 channels both layouts have vectors. With one fewer of each, neither has.
         for (height, channels) in [(8, 136), (7, 135)] {

@@ -148,5 +148,5 @@ fn only_a_result_must_not_overlap_itself(device: &Device) {
     assert_eq!(stream.download(&dx).unwrap(), [1.0, 11.0, 11.0, 10.0]);
     let short = message(plan.run(&stream, &one, &filter, dx.view_mut(..3).unwrap()));
     assert_eq!(short, "the input's gradient has 3 elements, but the plan needs 4");
-    assert!(message(conv.rank(Pass::Data, DType::F16, DType::F32, device)).contains("only a 16-bit filter gradient"));
+    assert!(message(conv.rank(Pass::Data, DType::F32, DType::F64, device)).contains("only 16-bit operands"));
 }

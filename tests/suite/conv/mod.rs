@@ -1,11 +1,13 @@
 //! Convolution.
 
+mod activation_gradient;
 mod ampere;
 mod bias;
 pub mod case;
 mod causal;
 mod drift;
 mod epilogue;
+mod epilogue_extras;
 mod epilogue_parts;
 mod explicit;
 mod fma;

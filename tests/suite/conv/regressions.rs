@@ -25,8 +25,14 @@ on_both_back_ends!(
     a_split_reduction_gives_the_same_bits_every_time,
 );
 
-const FUSED: Fusion =
-    Fusion { alpha: 0.5, beta: -2.0, residual: Residual::InPlace, bias: true, activation: Activation::Relu };
+const FUSED: Fusion = Fusion {
+    alpha: 0.5,
+    beta: -2.0,
+    residual: Residual::InPlace,
+    bias: true,
+    activation: Activation::Relu,
+    ..Fusion::NONE
+};
 
 fn noise<T: Element>(conv: Conv) -> Case<T> {
     Case::random(conv, Fill::Noise, Fusion::NONE, &mut Rng::with_seed(1))

@@ -38,7 +38,7 @@ fn check<T: Element>(device: &Device, family: &str) {
             let conv = Conv::new([1, depth, pixels], [channels, depth, 1]).layout(layout);
             let conv = conv.algorithm(Algorithm::ImplicitGemm).precision(Precision::Tf32);
             let beta = if residual == Residual::None { 0.0 } else { -2.0 };
-            let fusion = Fusion { alpha: 0.125, beta, residual, bias, activation: Activation::Relu };
+            let fusion = Fusion { alpha: 0.125, beta, residual, bias, activation: Activation::Relu, ..Fusion::NONE };
             let case = Case::<T>::random(conv, Fill::Integers, fusion, random);
             let ranking = case.ranking(&narrowed(device, multiprocessors));
             let is_split = |text: String| text.starts_with(family) && text.contains(" splits");

@@ -46,8 +46,9 @@ pub(super) fn recipe(tiling: &Tiling, [thread_images, threads]: [u32; 2]) -> Rec
     let (description, first_tap) = (format!("{tiling}{images}"), gemm.tap_strides().0 * b.element_bytes);
     let (launch, output_path) =
         ((&tiling.row.entry, Grid::of(threads.div_ceil(THREADS))), OutputPath::packed(gemm, None));
+    let is_narrow = u32::from(gemm.result_dtype == gemm.dtype);
     gemm::recipe(Algorithm::Direct, &description, &tiling.gemm, output_path, launch, move |_, run| {
         let [a, filter] = [run.a, run.b + first_tap].map(Global::new);
-        Ok(Params { epilogue: run.destination.epilogue, plain: run.destination.plain, a, filter, ..params })
+        Ok(Params { epilogue: run.destination.epilogue, plain: run.destination.plain & is_narrow, a, filter, ..params })
     })
 }

@@ -149,7 +149,7 @@ fn thread_map(spec: &Spec, gemm: &Gemm, order: [usize; 3], spacing: u64, remaind
         radices: [first, second, length.div_ceil(position_spacing * spec.positions), third.size].map(Divisor::new),
         remainders_first: remainders_first.into(),
         position_spacing: Divisor::new(position_spacing),
-        position_stride: bytes(position_spacing.into(), stride.into())?,
+        position_stride: bytes(u64::from(position_spacing) * (tiled.element_bytes / size), stride.into())?,
         pixel_spacing: Divisor::new(pixel_spacing),
         pixel_stride: bytes(pixel_spacing.into(), a.strides[SPATIAL[order[0]]])?,
         tap_spacing: if meets_taps { window.taps.min(pixel_spacing / window.dilation) } else { window.taps },

@@ -6,6 +6,7 @@ use warpweft_kernels::table::interleave::ROWS;
 
 use super::fold::Unfolded;
 use crate::conv::families::prelude::*;
+use crate::conv::problem::operands::ImageAxis;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Interleave {
@@ -16,7 +17,9 @@ pub(super) struct Interleave {
     /// The size of the matrix.
     pub workspace_bytes: u64,
     dtype: DType,
-    /// Its launches in a run with the named epilogue: two with a residual.
+    /// The matrix's rows from one of the GEMM's phases to the next.
+    phase_rows: u32,
+    /// Its launches in a run with the named epilogue: one for each output, or two with a residual.
     launches: f64,
     /// How many times each sector of the result is written.
     visits: u64,
@@ -58,9 +61,10 @@ impl Interleave {
         }
         // Neighbouring lanes have pixels, so each channel of a channels-last result is a store of its own.
         let visits = if result.is_channels_last() { channels.min(CHANNELS).into() } else { 1 };
-        let launches = if gemm.epilogue.has_residual { 2.0 } else { 1.0 };
+        let launches =
+            f64::from(1 << (u8::from(gemm.epilogue.has_residual) + u8::from(gemm.epilogue.has_pre_activation)));
         let (dtype, workspace_bytes) = (gemm.result_dtype, values.saturating_mul(result.element_bytes));
-        let interleave = Self { entry, params, blocks, workspace_bytes, dtype, launches, visits };
+        let interleave = Self { entry, params, blocks, workspace_bytes, dtype, phase_rows, launches, visits };
         (blocks <= Grid::MAX_BLOCKS.into()).then_some((interleave, matrix))
     }
 
@@ -74,6 +78,13 @@ impl Interleave {
         let memory_us = (read + written) / (fit.memory_share * target.bytes_per_us);
         let us = fit.launch_us + memory_us.max(threads / fit.threads_per_cycle / target.device_cycles_per_us());
         Cost { us: self.launches * us, bytes: read.round() as u64 }
+    }
+
+    /// The operands with which the GEMM finishes a run's result in the `matrix`.
+    pub fn in_matrix(&self, matrix: u64, operands: &ConvOperands) -> ConvOperands {
+        let (period, stride) = (self.phase_rows.into(), self.params.position_rows[3].into());
+        let images = operands.images.map(|images| ImageAxis { period, stride, ..images });
+        ConvOperands { output: matrix, residual: matrix, images, ..*operands }
     }
 
     /// Copies the `matrix` into the result or, if `is_reversed`, the run's residual into the matrix.

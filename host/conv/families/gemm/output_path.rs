@@ -111,7 +111,7 @@ impl OutputPath {
         queue: &Queue<'_>,
         operands: &ConvOperands,
         workspace: u64,
-        main: impl FnOnce(Destination, Partials) -> Result<()>,
+        main: impl Fn(Destination, Partials) -> Result<()>,
     ) -> Result<()> {
         let destination = |operands: &ConvOperands| Destination {
             epilogue: operands.epilogue(self.dtype),
@@ -133,14 +133,14 @@ impl OutputPath {
                     main(Destination { epilogue, plain: 1, ..self.destination }, Partials::zeroed())?;
                     split_k.enqueue(queue, operands, workspace)
                 }
-                Then::Interleave(interleave) => {
+                // The matrix has room for one output.
+                Then::Interleave(interleave) => operands.one_output_at_a_time().try_for_each(|operands| {
                     if operands.reads_residual() {
-                        interleave.enqueue(queue, workspace, operands, true)?;
+                        interleave.enqueue(queue, workspace, &operands, true)?;
                     }
-                    let in_matrix = ConvOperands { output: workspace, residual: workspace, ..*operands };
-                    main(destination(&in_matrix), Partials::zeroed())?;
-                    interleave.enqueue(queue, workspace, operands, false)
-                }
+                    main(destination(&interleave.in_matrix(workspace, &operands)), Partials::zeroed())?;
+                    interleave.enqueue(queue, workspace, &operands, false)
+                }),
             }
         }
     }

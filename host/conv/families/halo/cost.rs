@@ -216,7 +216,7 @@ impl<'a> Demand<'a> {
             _ => idling * element,
         };
         let accumulators = f64::from(shape.rows * shape.columns);
-        let (instructions, staging_bytes) = match epilogue.is_plain() {
+        let (instructions, staging_bytes) = match epilogue.is_plain() && gemm.result_dtype == gemm.dtype {
             true if stores.pattern == StorePattern::VECTORS && shape.has_lane_vectors() => {
                 (f64::from(shape.rows / 8) * fit.register_store_instructions, 0)
             }

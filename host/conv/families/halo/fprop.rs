@@ -177,7 +177,8 @@ pub(super) fn recipe(trial @ &Trial { entry, gemm, tiling, .. }: &Trial, config:
         let filter = Global::new(filter + gemm.tap_strides().0 * gemm.b.element_bytes);
         let packing = pack::Params { filter, words: Global::new(operands.workspace), ..packing };
         (params.source.data, params.filter) = (Global::new(a), packing.words.cast());
-        (params.output.epilogue, params.output.is_plain) = (operands.epilogue(gemm.dtype), operands.is_plain().into());
+        params.output.epilogue = operands.epilogue(gemm.result_dtype);
+        params.output.is_plain = (operands.is_plain() && gemm.result_dtype == gemm.dtype).into();
         // SAFETY: the configuration meets both kernels' contracts, and the caller vouches for the rest.
         unsafe {
             queue.launch(pack, Grid::of(packing.count.div_ceil(pack.threads)), &packing)?;

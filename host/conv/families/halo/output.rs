@@ -22,7 +22,8 @@ impl Stores {
     pub fn new(tiling: &Tiling, gemm: &Gemm) -> Self {
         let (shape, result, channels) = (tiling.shape, &gemm.result, tiling.merged_channels(gemm)[1]);
         let (columns, phases) = (u64::from(shape.columns), gemm.phases_by_axis()[0]);
-        if layout::is_vectorized(result, shape, [channels, gemm.groups * gemm.columns()]) {
+        let is_wide = gemm.result_dtype != gemm.dtype;
+        if !is_wide && layout::is_vectorized(result, shape, [channels, gemm.groups * gemm.columns()]) {
             let row_lanes = columns / u64::from(shape.vector_channels());
             return Self { pattern: StorePattern::VECTORS, is_row_major: true, row_lanes };
         }
@@ -33,6 +34,7 @@ impl Stores {
         };
         let row_lanes = contiguous.min(columns);
         let pattern = match contiguous * gemm.phases() {
+            _ if is_wide => StorePattern::GENERAL,
             1 => StorePattern::ROW_PER_LANE,
             _ if 2 * row_lanes > columns => StorePattern::COLUMN_PER_LANE,
             _ => StorePattern::GENERAL,

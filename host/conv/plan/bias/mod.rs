@@ -1,10 +1,11 @@
 //! The bias gradient: the sum of each channel of the output's gradient.
 
+pub(in crate::conv) mod activation;
 mod stages;
 
 use std::marker::PhantomData;
 
-use warpweft_kernels::ops::conv::channel_sum::{Params, SHARED_BYTES};
+use warpweft_kernels::ops::conv::channel_sum::{Backward, Params, SHARED_BYTES};
 use warpweft_kernels::table::channel_sum::ROWS;
 
 use self::stages::Stage;
@@ -52,6 +53,10 @@ impl BiasOperands {
     }
 }
 
+fn kernel(has_activation: bool) -> &'static Entry {
+    entry_for(ROWS, |&spec| spec == has_activation)
+}
+
 impl BiasPlan<Untyped> {
     pub(in crate::conv) fn new(conv: &Conv, dtypes: [DType; 2], device: &Device) -> Result<Self> {
         let [dtype, result] = dtypes;
@@ -65,7 +70,7 @@ impl BiasPlan<Untyped> {
         let input = Expectation::new(Operand::Output.name(), dtype, gradient.span, gradient.alignment);
         let output = Expectation::new("bias's gradient", result, channels, result.size() as u64);
         let expected = [Expectation { name: "output's gradient", ..input }, Expectation { writable: true, ..output }];
-        let entry = &ROWS[0].entry;
+        let entry = kernel(false);
         let slots = u64::from(device.target.multiprocessors) * u64::from(entry.resident_blocks);
         let stages = if channels == 0 {
             Vec::new()
@@ -131,17 +136,31 @@ impl<T, V> BiasPlan<T, V> {
         let workspace = (operands.workspace, self.workspace_bytes());
         let regions = checked_regions(self.expected, [operands.gradient, operands.bias], None, workspace)?;
         let queue = &Queue::new(self.device.backend(), stream, &regions)?;
+        // SAFETY: the caller's contract, and the alignments were just checked.
+        unsafe { self.enqueue(queue, operands, None) }
+    }
 
-        let (mut from, mut free) = (operands.gradient, operands.workspace);
-        for &Stage { params, blocks, partial_bytes } in &self.stages {
-            let (to, factors) =
-                if partial_bytes == 0 { (operands.bias, [operands.alpha, operands.beta]) } else { (free, [1.0, 0.0]) };
+    /// Enqueues the stages. If the first runs a `backward` pass, the bias may be null, and it is then the only one.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Self::run_raw`] holds, also for the tensors of the backward pass, and the queue's regions cover them.
+    unsafe fn enqueue(&self, queue: &Queue<'_>, operands: &BiasOperands, mut backward: Option<Backward>) -> Result<()> {
+        let (mut from, mut free, has_bias) = (operands.gradient, operands.workspace, operands.bias != 0);
+        for &Stage { params, blocks, partial_bytes } in self.stages.iter().take(if has_bias { usize::MAX } else { 1 }) {
+            let (entry, backward) = (kernel(backward.is_some()), backward.take().unwrap_or(params.backward));
+            let (to, factors) = if partial_bytes == 0 || !has_bias {
+                (operands.bias, [operands.alpha, operands.beta])
+            } else {
+                (free, [1.0, 0.0])
+            };
             let [alpha, beta] = factors.map(|factor| Scalar::new(factor, self.dtypes[0]));
             let accumulates = (factors[1] != 0.0).into();
-            let params = Params { from: Global::new(from), to: Global::new(to), alpha, beta, accumulates, ..params };
+            let params =
+                Params { from: Global::new(from), to: Global::new(to), alpha, beta, accumulates, backward, ..params };
             let grid = Grid { shared_bytes: SHARED_BYTES, ..Grid::capped(blocks) };
-            // SAFETY: the caller's contract, and the alignments were just checked.
-            unsafe { queue.launch(&ROWS[0].entry, grid, &params) }?;
+            // SAFETY: the caller's contract.
+            unsafe { queue.launch(entry, grid, &params) }?;
             (from, free) = (to, free + partial_bytes);
         }
         Ok(())

@@ -39,8 +39,10 @@ pub(super) struct Cut {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slice {
     pub kind: usize,
-    /// Where it starts in a run's input, filter, output and bias, in bytes.
-    pub offsets: [u64; 4],
+    /// Where it starts in a run's input, filter and output, in bytes.
+    pub offsets: [u64; 3],
+    /// The output's first image and channel.
+    pub first: [u64; 2],
 }
 
 /// What a slice has of the ordinary input, filter and output.
@@ -177,17 +179,18 @@ impl Cut {
         let (mut cut, mut offset_bits) = (Self { kinds: Vec::new(), slices: Vec::new() }, [0; 3]);
         for range in dimension.ranges(problem, count) {
             let Piece { ranges, axes, borders, groups } = dimension.piece(problem, range)?;
-            let (mut kind, mut offsets, mut bias) = (Problem { axes, borders, groups, ..problem.clone() }, [0; 3], 0);
+            let (mut kind, mut offsets, mut first) =
+                (Problem { axes, borders, groups, ..problem.clone() }, [0; 3], [0; 2]);
             for (i, (tensor, range)) in kind.ordinary_tensors_mut().into_iter().zip(ranges).enumerate() {
                 let Some((axis, range)) = range else { continue };
-                if (i, axis) == (places[2], CHANNEL) {
-                    bias = range.start * size(i);
+                if i == places[2] && axis < WIDTH {
+                    first[axis] = range.start;
                 }
                 offsets[i] = tensor.narrow(axis, range, size(i));
                 offset_bits[i] |= offsets[i];
             }
-            let ([input, filter, output], kind) = (places.map(|i| offsets[i]), cut.count_kind(kind)?);
-            cut.slices.push(Slice { kind, offsets: [input, filter, output, bias] });
+            let kind = cut.count_kind(kind)?;
+            cut.slices.push(Slice { kind, offsets: places.map(|i| offsets[i]), first });
         }
         for (kind, _) in &mut cut.kinds {
             for (tensor, bits) in kind.ordinary_tensors_mut().into_iter().zip(offset_bits) {

@@ -7,8 +7,9 @@ mod cut;
 mod recipes;
 
 use self::cut::{Cut, Dimension, MAX_SLICES};
-use self::recipes::{RunningSum, sliced};
+use self::recipes::{RunningSum, Sum, sliced};
 use super::search_families;
+use crate::conv::families::direct;
 use crate::conv::families::gemm::{Gathering, MAX_COUNT};
 use crate::conv::families::recipe::Search;
 use crate::conv::problem::Problem;
@@ -182,7 +183,9 @@ fn offer(
     let is_summed = dimension.is_summed(problem.ordinary_pass());
     // A data gradient's last taps reach only part of the result, so their slice could not finish it.
     let is_partial = matches!(dimension, Dimension::Taps(_)) && problem.ordinary_pass() == Pass::Data;
-    if is_partial || (is_summed && problem.result_dtype != sum_type(problem.dtype)) {
+    // The last slice of a sum in the result takes that as its residual, so it has no room for another.
+    let is_residual_last = is_summed && problem.epilogue.is_some_and(|kind| kind.is_residual_last);
+    if is_partial || is_residual_last || (is_summed && problem.result_dtype != sum_type(problem.dtype)) {
         let (new, widened) = RunningSum::new(&whole, target)?;
         if new.cost.bytes > search.limit_bytes() / 2 {
             search.ask_for_slices(2.0 * new.cost.bytes as f64, new.cost.us);
@@ -209,8 +212,12 @@ fn offer(
         }
     }
     let (count, slices) = (if choices[0].0 == choices[1].0 { 1 } else { 2 }, Arc::<[_]>::from(slices));
+    let sum = is_summed.then(|| match running_sum {
+        Some(running_sum) => Sum::InWorkspace(Box::new(running_sum)),
+        None => Sum::InResult((problem.pass != Pass::Filter).then(|| direct::fastest(problem, target).recipe)),
+    });
     for (us, recipes) in choices.into_iter().take(count) {
-        search.offer_recipe(us, sliced(dimension, recipes, slices.clone(), is_summed, running_sum));
+        search.offer_recipe(us, sliced(dimension, recipes, slices.clone(), sum.clone(), problem.dtype));
     }
     wanted
 }

@@ -30,16 +30,28 @@ impl RunningSum {
     }
 }
 
-/// The recipe for `slices` along a `dimension`, given one for each kind of slice.
-///
-/// If `is_summed`, the slices all add to the same result, and the first covers all of it.
+/// Where slices add up that all have the same result. The first covers all of it.
+#[derive(Clone)]
+pub(super) enum Sum {
+    InWorkspace(Box<RunningSum>),
+    /// That leaves no room for a residual after the activation. A run with one that the description did not name takes this
+    /// recipe for the whole problem instead. A filter gradient needs none.
+    InResult(Option<Arc<Recipe>>),
+}
+
+/// The recipe for `slices` along a `dimension`, given one for each kind of slice, on operands of `dtype`.
 pub(super) fn sliced(
     dimension: Dimension,
     recipes: Vec<Arc<Recipe>>,
     slices: Arc<[Slice]>,
-    is_summed: bool,
-    running_sum: Option<RunningSum>,
+    sum: Option<Sum>,
+    dtype: DType,
 ) -> Recipe {
+    let (is_summed, running_sum, unsliced) = match sum {
+        None => (false, None, None),
+        Some(Sum::InWorkspace(running_sum)) => (true, Some(*running_sum), None),
+        Some(Sum::InResult(unsliced)) => (true, None, unsliced),
+    };
     let name = match dimension {
         Dimension::Groups => "groups",
         Dimension::InputChannels | Dimension::OutputChannels => "channels",
@@ -54,33 +66,34 @@ pub(super) fn sliced(
     // Winograd's errors have a bound of their own, so one such slice decides.
     let blurs = recipes.iter().any(|recipe| recipe.algorithm == Algorithm::Winograd);
     let algorithm = if blurs { Algorithm::Winograd } else { recipes[0].algorithm };
-    let kernels = recipes.iter().flat_map(|recipe| recipe.kernels.clone());
+    let kernels = recipes.iter().chain(&unsliced).flat_map(|recipe| recipe.kernels.clone());
     let kernels: Vec<_> = kernels.chain(running_sum.map(|it| it.store.entry)).collect();
     let running_sum_bytes = running_sum.map_or(0, |it| it.cost.bytes);
     let bytes = running_sum_bytes + recipes.iter().map(|recipe| recipe.workspace_bytes).max().unwrap_or(0);
     let is_general = recipes.iter().all(|recipe| recipe.is_general);
 
     let mut recipe = Recipe::new(algorithm, description, kernels, bytes, move |queue, operands| {
+        if let Some(unsliced) = unsliced.as_ref().filter(|_| operands.is_residual_last) {
+            // SAFETY: the caller's contract. That recipe has no workspace.
+            return unsafe { unsliced.enqueue(queue, operands) };
+        }
         let whole = match running_sum {
             Some(_) => ConvOperands::new(operands.input, operands.filter, operands.workspace),
             None => *operands,
         };
-        for (index, &Slice { kind, offsets: [input, filter, output, bias] }) in slices.iter().enumerate() {
+        for (index, &Slice { kind, offsets: [input, filter, output], first }) in slices.iter().enumerate() {
             let mut slice = ConvOperands {
                 input: whole.input + input,
                 filter: whole.filter + filter,
-                output: whole.output + output,
-                residual: whole.residual.wrapping_add(output),
-                bias: if whole.bias == 0 { 0 } else { whole.bias + bias },
                 workspace: operands.workspace + running_sum_bytes,
-                ..whole
+                ..whole.of_part(output, first, dtype)
             };
-            // The first slice of a sum adds the residual and the bias, and the last applies the activation.
+            // The first slice of a sum adds the residual and the bias, and the last applies the activation. Each is scaled.
             if is_summed && index > 0 {
                 (slice.residual, slice.beta, slice.bias) = (slice.output, 1.0, 0);
             }
             if is_summed && index + 1 < slices.len() {
-                slice.activation = Activation::Identity;
+                (slice.activation, slice.pre_activation) = (Activation::Identity, 0);
             }
             // SAFETY: the slice lies within the caller's operands, with the alignment that it was planned for.
             unsafe { recipes[kind].enqueue(queue, &slice) }?;

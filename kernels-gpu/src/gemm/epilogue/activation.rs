@@ -1,5 +1,6 @@
 //! The activation functions of the epilogue, which all pass a NaN on, and their derivatives.
 
+use super::batches::in_batches;
 use crate::prelude::*;
 
 /// A function applied to each output.
@@ -40,11 +41,21 @@ pub fn default_slope(activation: Activation) -> Option<f64> {
     }
 }
 
+/// Whether an activation's output tells its derivative, so that a backward pass does not need its input.
+pub fn follows_from_output(activation: Activation, slope: Option<f64>) -> bool {
+    match activation {
+        Activation::Silu | Activation::Gelu | Activation::GeluTanh | Activation::Hardswish => false,
+        Activation::LeakyRelu | Activation::Elu => slope.is_none_or(|slope| slope >= 0.0),
+        Activation::Identity | Activation::Relu | Activation::Relu6 | Activation::Sigmoid | Activation::Tanh => true,
+    }
+}
+
 /// An [`Activation`] with its slope, in a kernel's parameters. All zeros are the identity.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Function {
-    code: u64,
+    /// A bit for the activation, or none for the identity. Comparing numbers would compile to jump tables, which are slower.
+    bit: u64,
     slope: Scalar,
 }
 
@@ -52,17 +63,21 @@ impl Function {
     /// For a kernel over elements of `dtype`. Without a `slope`, the activation has its [default](default_slope).
     pub fn new(activation: Activation, slope: Option<f64>, dtype: DType) -> Self {
         let slope = slope.or(default_slope(activation)).unwrap_or(0.0);
-        Self { code: activation as u64, slope: Scalar::new(slope, dtype) }
+        Self { bit: bit_of(activation).into(), slope: Scalar::new(slope, dtype) }
     }
 
     /// Whether it is this `activation`.
     pub fn is(&self, activation: Activation) -> bool {
-        self.code as u32 == activation as u32
+        if activation == Activation::Identity {
+            self.bit as u32 == 0
+        } else {
+            self.bit as u32 & bit_of(activation) != 0
+        }
     }
 
     /// Whether it takes so few instructions that kernels unroll it over a whole tile.
     pub fn is_short(&self) -> bool {
-        self.is(Activation::Identity) || self.is(Activation::Relu)
+        self.bit as u32 & !bit_of(Activation::Relu) == 0
     }
 
     /// The function of each value. A new activation is a variant, and an arm here and in [`Self::backward`].
@@ -74,14 +89,14 @@ impl Function {
         if self.is_short() {
             self.with_short(values, |values| values)
         } else if self.is(Silu) || self.is(LeakyRelu) || self.is(Relu6) || self.is(Hardswish) {
-            in_batches::<R, N, 8>(values, |batch| match () {
+            in_batches::<R, N, 8>(values, opaque(1), |_, batch| match () {
                 () if self.is(Silu) => map(batch, silu),
                 () if self.is(Hardswish) => map(batch, hardswish),
                 () if self.is(Relu6) => map(batch, relu6),
                 () => map(batch, |x| leaky_relu(x, slope)),
             })
         } else {
-            in_batches::<R, N, 4>(values, |batch| match () {
+            in_batches::<R, N, 4>(values, opaque(1), |_, batch| match () {
                 () if self.is(Gelu) => map(batch, gelu),
                 () if self.is(Elu) || self.is(Tanh) => map(batch, |x| tanh_or_elu(self.is(Tanh), x, slope)),
                 () => map(batch, |x| if self.is(Sigmoid) { sigmoid(x) } else { gelu_tanh(x) }),
@@ -111,11 +126,7 @@ impl Function {
         let batch = &mut derivatives;
         match () {
             () if self.is(Identity) => return gradients,
-            () if self.is(Relu) || self.is(LeakyRelu) => {
-                let below = if self.is(Relu) { R::ZERO } else { slope };
-                map(batch, |x| if x <= R::ZERO { below } else { one });
-            }
-            () if self.is(Relu6) => map(batch, |x| if x <= R::ZERO || x >= R::of(6.0) { R::ZERO } else { one }),
+            () if self.is(Relu) || self.is(LeakyRelu) || self.is(Relu6) => self.differentiate_lines(batch),
             () if self.is(Silu) => map(batch, silu_derivative),
             () if self.is(Hardswish) => map(batch, hardswish_derivative),
             () if self.is(Gelu) => map(batch, gelu_derivative),
@@ -128,6 +139,32 @@ impl Function {
         }
         chain(derivatives, gradients)
     }
+
+    /// As [`Self::backward`], given the function's `outputs`, from which [its derivative must follow](follows_from_output).
+    pub fn backward_from_outputs<R: Real, const N: usize>(&self, outputs: [R; N], gradients: [R; N]) -> [R; N] {
+        use Activation::*;
+        let (slope, one, mut derivatives) = (R::from_scalar(self.slope), R::of(1.0), outputs);
+        let batch = &mut derivatives;
+        match () {
+            () if self.is(Identity) => return gradients,
+            () if self.is(Sigmoid) => map(batch, |y| y * (one - y)),
+            () if self.is(Tanh) => map(batch, |y| (-y).fma(y, one)),
+            () if self.is(Elu) => map(batch, |y| if y > R::ZERO { one } else { y + slope }),
+            () => self.differentiate_lines(batch),
+        }
+        chain(derivatives, gradients)
+    }
+
+    /// Replaces inputs or outputs of ReLU, leaky ReLU or ReLU6 by the derivative there.
+    fn differentiate_lines<R: Real>(&self, values: &mut [R]) {
+        let below = if self.is(Activation::LeakyRelu) { R::from_scalar(self.slope) } else { R::ZERO };
+        let is_capped = self.is(Activation::Relu6);
+        map(values, |x| if (x <= R::ZERO) | (is_capped & (x >= R::of(6.0))) { below } else { R::of(1.0) });
+    }
+}
+
+fn bit_of(activation: Activation) -> u32 {
+    1 << activation as u32 >> 1
 }
 
 /// The chain rule.
@@ -140,34 +177,13 @@ fn chain<R: Real, const N: usize>(derivatives: [R; N], mut gradients: [R; N]) ->
 
 /// SiLU of each value, for a kernel that has no other activation.
 pub fn silus<R: Real, const N: usize>(values: [R; N]) -> [R; N] {
-    in_batches::<R, N, 8>(values, |batch| map(batch, silu))
+    in_batches::<R, N, 8>(values, opaque(1), |_, batch| map(batch, silu))
 }
 
 fn map<R: Real>(values: &mut [R], function: impl Fn(R) -> R) {
     for i in 0..values.len() {
         values[i] = function(values[i]);
     }
-}
-
-/// Lets `change` change the values about `BATCH` at a time, in a rolled loop, to keep the code small.
-///
-/// Registers cannot be indexed, so each iteration takes the first few values, and rotates the array.
-fn in_batches<R: Real, const N: usize, const BATCH: usize>(mut values: [R; N], change: impl Fn(&mut [R])) -> [R; N] {
-    let at_once = const {
-        let mut divisor = if BATCH < N { BATCH } else { N };
-        while !N.is_multiple_of(divisor) {
-            divisor += 1;
-        }
-        divisor
-    };
-    for _ in 0..if at_once == N { 1 } else { opaque((N / at_once) as u32) } {
-        let mut old = values;
-        change(&mut old[..at_once]);
-        for i in 0..N {
-            values[i] = old[(i + at_once) % N];
-        }
-    }
-    values
 }
 
 fn minus_abs<R: Real>(x: R) -> R {
@@ -372,6 +388,10 @@ mod tests {
                 let ([in_f32], [in_f64]) = (single.backward([input], [2.0]), double.backward([x], [2.0]));
                 assert!((f64::from(in_f32) - gradient).abs() <= 2e-6, "{activation:?} in f32 at {x}");
                 assert!((in_f64 - gradient).abs() <= 1e-8, "{activation:?} in f64 at {x}");
+                if follows_from_output(activation, Some(SLOPE)) {
+                    let [from_output] = double.backward_from_outputs([exact(activation, x)], [2.0]);
+                    assert!((from_output - gradient).abs() <= 1e-8, "{activation:?} from its output at {x}");
+                }
             }
         }
     }

@@ -1,6 +1,8 @@
-//! The one epilogue: `output = activation(α acc + β residual + bias)`.
+//! The one epilogue: `output = activation(α acc + β residual + bias)`, after an optional [affine](super::affine) stage.
+//! The residual may also come after the activation, and the activation's input may be stored too.
 
 use super::activation::Function;
+use super::affine::Affine;
 use crate::prelude::*;
 
 /// The neighbouring channels that are finished together: one 16-byte access of 16-bit elements, or two of f32.
@@ -20,10 +22,18 @@ pub struct Epilogue {
     pub alpha: Scalar,
     /// The factor of the residual.
     pub beta: Scalar,
-    /// The function that is applied last.
+    /// The function that follows.
     pub activation: Function,
-    /// Keeps the size a multiple of 16 bytes.
-    pub padding: u64,
+    /// A second output with the same strides, for the activation's input, or null.
+    pub pre_activation: Global<u8>,
+    /// 1 if the residual, which is then not null, is added after the activation, and otherwise 0.
+    pub is_residual_last: u32,
+    /// Nonzero if all but the affine stage is [`Self::combine`] and a [short](Function::is_short) activation.
+    pub is_short: u32,
+    /// The discriminant of the [`DType`] of both outputs and the residual.
+    pub dtype: u64,
+    /// The stage before. If it is active, it has α and the bias, and those above are 1 and null.
+    pub affine: Affine,
 }
 
 /// One element's place in the output.
@@ -36,44 +46,66 @@ pub struct Place {
 }
 
 impl Epilogue {
-    /// The results of some accumulators.
+    /// The results of some accumulators, which have passed [`Affine::apply`].
     ///
-    /// The kernel knows where each belongs, so it supplies the loads: `per_element` reads a tensor with the output's
-    /// strides, and `per_channel` one with an element for each channel. Neither is called for an absent tensor.
+    /// The kernel knows where each belongs, so it supplies the accesses: `load` and `store` are for a tensor with the
+    /// output's strides. None is called for an absent tensor.
     pub fn apply<R: Real, const N: usize>(
         &self,
         acc: [R; N],
-        per_element: impl FnOnce(Global<u8>) -> [R; N],
-        per_channel: impl Fn(Global<u8>) -> [R; N],
+        load: impl Fn(Global<u8>) -> [R; N],
+        bias: impl FnOnce() -> [R; N],
+        store: impl FnOnce(Global<u8>, [R; N]),
     ) -> [R; N] {
-        let residual = if self.residual.is_null() { [R::ZERO; N] } else { per_element(self.residual) };
-        let per_channel = |tensor: Global<u8>| if tensor.is_null() { [R::ZERO; N] } else { per_channel(tensor) };
-        self.activation.apply(self.combine(acc, residual, per_channel))
-    }
-
-    /// All arithmetic before the [activation](super::activation), for every kernel. A new operation goes here, and its
-    /// operands in [`Epilogue`].
-    ///
-    /// Absent tensors count as zeros.
-    pub fn combine<R: Real, const N: usize>(
-        &self,
-        acc: [R; N],
-        residual: [R; N],
-        per_channel: impl Fn(Global<u8>) -> [R; N],
-    ) -> [R; N] {
-        let (alpha, beta, mut values) = (R::from_scalar(self.alpha), R::from_scalar(self.beta), per_channel(self.bias));
-        for i in 0..N {
-            values[i] = alpha.fma(acc[i], beta.fma(residual[i], values[i]));
+        let is_residual_first = !self.residual.is_null() & (self.is_residual_last == 0);
+        let residual = if is_residual_first { load(self.residual) } else { [R::ZERO; N] };
+        let values = self.combine(acc, residual, if self.bias.is_null() { [R::ZERO; N] } else { bias() });
+        if !self.pre_activation.is_null() {
+            store(self.pre_activation, values);
+        }
+        let mut values = self.activation.apply(values);
+        if self.is_residual_last != 0 {
+            let residual = load(self.residual);
+            for i in 0..N {
+                values[i] = R::from_scalar(self.beta).fma(residual[i], values[i]);
+            }
         }
         values
     }
 
-    /// The `per_channel` loader of a kernel that has loaded the `bias` ahead, and loads no other such tensor.
-    pub fn preloaded_bias<V>(&self, bias: impl Fn() -> V) -> impl Fn(Global<u8>) -> V {
-        move |tensor| {
-            debug_assert!(tensor == self.bias, "this kernel needs a load for the new per-channel operand");
-            bias()
+    /// The arithmetic between the affine stage and the [activation](super::activation), for every kernel. Absent tensors
+    /// count as zeros.
+    pub fn combine<R: Real, const N: usize>(&self, acc: [R; N], residual: [R; N], mut bias: [R; N]) -> [R; N] {
+        let (alpha, beta) = (R::from_scalar(self.alpha), R::from_scalar(self.beta));
+        for i in 0..N {
+            bias[i] = alpha.fma(acc[i], beta.fma(residual[i], bias[i]));
         }
+        bias
+    }
+
+    /// One of the two rounds in which a kernel with f32 accumulators can apply the epilogue, with the same code. Neither has
+    /// a residual last. The second adds that, and is needed only if there is one.
+    #[must_use]
+    pub fn round(&self, is_second: bool) -> Self {
+        let residual = if is_second || self.is_residual_last == 0 { self.residual } else { Global::new(0) };
+        if is_second {
+            Self { residual, beta: self.beta, alpha: Scalar::new(1.0, DType::F32), ..Self::zeroed() }
+        } else {
+            Self { residual, is_residual_last: 0, ..*self }
+        }
+    }
+
+    /// The same epilogue for a filter gradient, which has no affine stage, no second output and no residual last. Saying
+    /// so with constants leaves their code out.
+    #[must_use]
+    pub fn of_filter_gradient(&self) -> Self {
+        Self { pre_activation: Global::new(0), is_residual_last: 0, affine: Affine::zeroed(), ..*self }
+    }
+
+    /// Whether the outputs and the residual hold f32, although the kernel's operands are a 16-bit `T`. There is then no
+    /// bias but that of the affine stage.
+    pub fn is_wider_than<T>(&self) -> bool {
+        size_of::<T>() == 2 && self.dtype as u32 == DType::F32 as u32
     }
 
     /// Finishes and stores one element.
@@ -82,9 +114,7 @@ impl Epilogue {
     ///
     /// The operands hold `T`, `place` is in bounds, and no other thread finishes it.
     pub unsafe fn finish<T: Element>(&self, acc: T::Acc, place: Place) {
-        let at = |index: u64| move |tensor: Global<u8>| [tensor.cast::<T>().offset(index).load().widen()];
-        let [result] = self.apply([acc], at(place.offset), at(place.channel));
-        self.output.cast::<T>().offset(place.offset).store(T::narrow(result));
+        self.finish_as(T::DTYPE as u32, acc, place);
     }
 
     /// Finishes and stores one element of the type that accumulates in `R` and whose [`DType`] has this `code`.
@@ -93,7 +123,19 @@ impl Epilogue {
     ///
     /// The operands hold that type, `place` is in bounds, and no other thread finishes it.
     pub unsafe fn finish_as<R: Real>(&self, code: u32, acc: R, place: Place) {
-        with_summed_element!(R, code, T => self.finish::<T>(bytemuck::cast(acc), place));
+        let load = |tensor: Global<u8>, index: u64| -> [R; 1] {
+            with_summed_element!(R, code, T => bytemuck::cast(tensor.cast::<T>().offset(index).load().widen()))
+        };
+        let store = |tensor: Global<u8>, value: [R; 1]| {
+            with_summed_element!(R, code, T => {
+                tensor.cast::<T>().offset(place.offset).store(T::narrow(bytemuck::cast(value)));
+            });
+        };
+        let acc = self.affine.apply::<R, 1, 1>(code, [acc], |_| place);
+        store(
+            self.output,
+            self.apply(acc, |tensor| load(tensor, place.offset), || load(self.bias, place.channel), store),
+        );
     }
 }
 

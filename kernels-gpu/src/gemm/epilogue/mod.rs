@@ -6,10 +6,12 @@
 //!
 //! | Epilogue | Does |
 //! |---|---|
-//! | [`store`] | Writes a dense result through [`Epilogue::combine`](fusion::Epilogue::combine) and an [activation], or split-K partials |
+//! | [`store`] | Writes a dense result through the [affine] stage, [`Epilogue::combine`](fusion::Epilogue::combine) and an [activation], or split-K partials |
 //! | [`sample`] | Writes the entries of a sparse pattern, for SDDMM |
 
 pub mod activation;
+pub mod affine;
+pub mod batches;
 pub mod destination;
 pub mod fusion;
 pub mod sample;

@@ -1,12 +1,13 @@
 //! The epilogue that writes a dense result, in any layout (`sm_75` or, for bf16, `sm_80`).
 //!
 //! Results are rounded and transposed in the staging buffer (`transpose`), and leave in `vectors` or as `elements`. The
-//! first applies the common epilogues on the way, and otherwise they are applied beforehand (`in_place`). Split-K partials
-//! skip all that, as they keep the fragments' layout.
+//! first applies the common epilogues on the way, and otherwise they are applied beforehand (`in_place`). An `affine` stage
+//! comes before either. Split-K partials skip all that, as they keep the fragments' layout.
 //!
 //! Each of a multiprocessor's warp schedulers often has only one warp here, so every branch and dependent instruction
 //! costs its whole latency. That is why the store of vectors is straight-line code.
 
+mod affine;
 mod elements;
 mod in_place;
 mod transpose;
@@ -14,6 +15,7 @@ mod vectors;
 
 use self::vectors::Inputs;
 use super::destination::{Column, Destination, RowOffset, Vectors};
+use super::fusion::Epilogue;
 use super::staging;
 use super::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS, PADDED_COLUMNS, Partials};
@@ -42,7 +44,7 @@ pub struct Store<'a, T, A> {
     row: u32,
     column: Column,
     inputs: Inputs<T>,
-    is_rarely_fused: bool,
+    is_filter_gradient: bool,
     /// The first column of the tile's first team.
     tile_column: u32,
     accumulators: PhantomData<A>,
@@ -64,7 +66,7 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
             row,
             column,
             inputs: Inputs::zeros(),
-            is_rarely_fused: false,
+            is_filter_gradient: false,
             tile_column: column.index,
             accumulators: PhantomData,
         }
@@ -76,10 +78,11 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
         Self { column: self.column.after(columns), ..self }
     }
 
-    /// Leaves out the straight-line fused code if the kernel's results are `rarely` fused. That must be a constant.
+    /// For a kernel that computes only filter gradients, leaves out the straight-line fused code, which those rarely
+    /// need, and [what they never have](Epilogue::of_filter_gradient). `is_filter_gradient` must be a constant.
     #[must_use]
-    pub fn rarely_fused(self, rarely: bool) -> Self {
-        Self { is_rarely_fused: rarely, ..self }
+    pub fn of_filter_gradient(self, is_filter_gradient: bool) -> Self {
+        Self { is_filter_gradient, ..self }
     }
 
     /// Starts loading the residual and the bias, into the registers that the mainloop leaves and otherwise into L2. Call
@@ -110,11 +113,14 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
         if !partials.data.is_null() {
             return self.store_partials(acc, partials, split, lane);
         }
-        if self.fuses_with_vectors() {
-            return self.store_any_vectors::<true>(acc, lane);
-        }
         let mut results = Results::of(acc);
         if self.destination.plain == 0 {
+            if self.epilogue().affine.is_active != 0 {
+                self.apply_affine(&mut results, lane);
+            }
+            if self.fuses_with_vectors() {
+                return self.store_any_vectors::<true>(&results, lane);
+            }
             self.fuse_in_place(&mut results, lane);
         }
         if self.has_vectors() {
@@ -201,27 +207,10 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
         tensor.cast::<T>().offset(index).load_if(!tensor.is_null() & (column < self.columns()))
     }
 
-    /// Combines a fragment that starts `skip` columns after `column` with its `residual`. The lanes hold the `bias` of
-    /// the 32 columns from `column` on.
-    ///
-    /// # Safety
-    ///
-    /// Collective over the warp, and the destination's operands hold `T`.
-    unsafe fn combine(
-        &self,
-        acc: [f32; 4],
-        residual: [f32; 4],
-        bias: T,
-        [column, skip]: [u32; 2],
-        lane: u32,
-    ) -> [f32; 4] {
+    /// The destination's epilogue, without what the kernel has no code for.
+    fn epilogue(&self) -> Epilogue {
         let epilogue = &self.destination.epilogue;
-        epilogue.combine(acc, residual, |tensor| {
-            let own = if tensor == epilogue.bias { bias } else { self.load_channel(tensor, column + lane) };
-            let of = |i: u32| f32::from_bits(warp::shuffle(own.widen().to_bits(), skip + lane % 4 * 2 + i));
-            let pair = [of(0), of(1)];
-            [pair[0], pair[1], pair[0], pair[1]]
-        })
+        if self.is_filter_gradient { epilogue.of_filter_gradient() } else { *epilogue }
     }
 
     fn has_vectors(&self) -> bool {
@@ -235,8 +224,8 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
     /// Whether there is an epilogue, and the store of vectors applies it.
     fn fuses_with_vectors(&self) -> bool {
         let Destination { epilogue, plain, .. } = self.destination;
-        let has_code = !self.is_rarely_fused & (Self::FUSES_ALONG_M | !self.has_vectors_along_m());
-        has_code & self.has_vectors() & (*plain == 0) & epilogue.activation.is_short()
+        let has_code = !self.is_filter_gradient & (Self::FUSES_ALONG_M | !self.has_vectors_along_m());
+        has_code & self.has_vectors() & (*plain == 0) & (epilogue.is_short != 0)
     }
 
     /// The warp's first row in a row block.
@@ -269,6 +258,18 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
 /// Collective over the warp.
 unsafe fn late_lane() -> u32 {
     warp::shuffle(warp::lane_id(), warp::lane_id()) % LANES
+}
+
+/// A value for each accumulator of a fragment, given that the lanes hold those of 32 columns, and that the fragment starts
+/// `skip` columns into these.
+///
+/// # Safety
+///
+/// Collective over the warp.
+unsafe fn by_columns(own: f32, skip: u32, lane: u32) -> [f32; 4] {
+    let of = |i: u32| f32::from_bits(warp::shuffle(own.to_bits(), skip + lane % 4 * 2 + i));
+    let pair = [of(0), of(1)];
+    [pair[0], pair[1], pair[0], pair[1]]
 }
 
 /// A copy of accumulators `A` that can be changed. The copying is free, as all indices are constants.

@@ -5,6 +5,8 @@
 
 use super::FRAGMENT_ROWS;
 use crate::gemm::epilogue::destination::{Column, Destination, RowOffset, Vectors};
+use crate::gemm::epilogue::fusion::Place;
+use crate::instr::hint::opaque_copy;
 use crate::prelude::*;
 
 /// Where an item goes. Its accumulators are pairs of columns: in each fragment, one pair in each of two rows.
@@ -41,8 +43,23 @@ impl Item {
         tier: Tier,
         sum: impl Fn() -> Option<[f32; N]>,
     ) {
-        let results = if destination.plain != 0 { sum() } else { self.fused::<T, N>(destination, sum) };
-        let (Some(results), output) = (results, destination.epilogue.output) else { return };
+        let results =
+            if destination.plain != 0 { sum() } else { self.fused::<T, N>(&opaque_copy(*destination), tier, sum) };
+        if let Some(results) = results {
+            self.store::<T, N>(destination, tier, destination.epilogue.output, results);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The `output` has the destination's strides, holds `T`, and no other thread stores this item.
+    unsafe fn store<T: Packed, const N: usize>(
+        &self,
+        destination: &Destination,
+        tier: Tier,
+        output: Global<u8>,
+        results: [f32; N],
+    ) {
         if has_pairs(destination) {
             for i in 0..N / 2 {
                 let (results, (to, is_kept)) = (&results[2 * i..], self.place::<T>(destination, output, 2 * i, 1));
@@ -65,6 +82,7 @@ impl Item {
     unsafe fn fused<T: Packed, const N: usize>(
         &self,
         destination: &Destination,
+        tier: Tier,
         sum: impl Fn() -> Option<[f32; N]>,
     ) -> Option<[f32; N]> {
         let (epilogue, has_pairs) = (&destination.epilogue, has_pairs(destination));
@@ -96,7 +114,11 @@ impl Item {
             load_bias(&mut bias);
         }
 
-        let acc = sum()?;
+        let acc = epilogue.affine.apply_in_batches::<f32, N, 4>(T::DTYPE as u32, sum()?, |first, i| {
+            let column = self.column.after(2 * first + i as u32 % 2);
+            let channel = if column.index < destination.group_outputs { destination.bias_index(column) } else { 0 };
+            Place { offset: self.rows[i / 2].0, channel }
+        });
         if N > 8 && !epilogue.bias.is_null() {
             load_bias(&mut bias);
         }
@@ -106,7 +128,8 @@ impl Item {
             false => T::element(&residual[i], 0),
         };
         let bias = |i: usize| T::element(&bias[i / 4 * 2 + i % 2], 0);
-        Some(epilogue.apply(acc, |_| array::from_fn(residual), epilogue.preloaded_bias(|| array::from_fn(bias))))
+        let store = |tensor, values| self.store::<T, N>(destination, tier, tensor, values);
+        Some(epilogue.apply(acc, |_| array::from_fn(residual), || array::from_fn(bias), store))
     }
 
     /// The address of accumulator number `i` in a `tensor` with the result's strides, and whether it is kept. `stride`

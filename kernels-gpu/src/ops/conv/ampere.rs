@@ -103,7 +103,7 @@ impl<C: Config, const IS_WGRAD: bool> Kernel for Ampere<C, IS_WGRAD> {
             if index >= thread::grid_dim_x() {
                 // Working out the finished tile again frees registers during the mainloop.
                 let tile = tile_at(index - thread::grid_dim_x());
-                store(&p, &tile, thread).rarely_fused(IS_WGRAD).run(&acc, &p.partials, tile.split);
+                store(&p, &tile, thread).of_filter_gradient(IS_WGRAD).run(&acc, &p.partials, tile.split);
             }
             let Some((tile, operands)) = next else { return };
             if !IS_WGRAD {

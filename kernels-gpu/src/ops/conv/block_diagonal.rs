@@ -57,7 +57,7 @@ impl Kernel for BlockDiagonal {
         if !p.epilogue.output.is_null() {
             if is_weight {
                 let sum = p.merged.cast::<f32>().offset(index.into()).load();
-                p.epilogue.finish_as(p.dtype, sum, Place { offset, channel: 0 });
+                p.epilogue.of_filter_gradient().finish_as(p.dtype, sum, Place { offset, channel: 0 });
             }
         } else if p.dtype == DType::F32 as u32 {
             p.merged.cast().offset(index.into()).store(p.filter.cast::<u32>().offset(offset).load_if(is_weight));

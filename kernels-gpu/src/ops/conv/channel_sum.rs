@@ -6,7 +6,12 @@
 //!
 //! Types are run-time values that all threads share. So the splits' partials are just a smaller tensor for this kernel,
 //! which may keep a second axis and split again. That is why they do not go to `split_k_reduce`.
+//!
+//! A second row takes the tensor back through an activation first, and stores that too. So the activation's backward pass
+//! and the bias gradient share one pass over memory.
 
+use crate::gemm::epilogue::activation::Function;
+use crate::gemm::epilogue::batches::rotated;
 use crate::prelude::*;
 
 /// Threads in a block.
@@ -40,8 +45,10 @@ pub struct Axis {
 pub struct Params {
     /// The tensor.
     pub from: Global<u8>,
-    /// The results, split × sum, which become `alpha * sum + beta * old`.
+    /// The results, split × sum, which become `alpha * sum + beta * old`. Null drops them.
     pub to: Global<u8>,
+    /// The activation, if the kernel has one.
+    pub backward: Backward,
     /// The factor of a sum.
     pub alpha: Scalar,
     /// The factor of the old result.
@@ -82,13 +89,27 @@ pub struct Params {
     pub accumulates: u32,
 }
 
-/// The kernel.
-pub struct ChannelSum;
+/// An activation's backward pass. The summed tensor is its output's gradient, and the others have the same type and strides.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Backward {
+    /// The activation.
+    pub function: Function,
+    /// The bytes from the summed tensor to the activation's input or output. They wrap.
+    pub saved_offset: u64,
+    /// Those to the input's gradient, which is written, and summed in that tensor's place.
+    pub result_offset: u64,
+    /// Nonzero if it is the output that was saved.
+    pub has_outputs: u64,
+}
 
-impl Kernel for ChannelSum {
+/// The kernel. Its [`Kernel::Spec`] is whether it `HAS_ACTIVATION`.
+pub struct ChannelSum<const HAS_ACTIVATION: bool>;
+
+impl<const HAS_ACTIVATION: bool> Kernel for ChannelSum<HAS_ACTIVATION> {
     type Params = Params;
-    type Spec = ();
-    const SPEC: () = ();
+    type Spec = bool;
+    const SPEC: bool = HAS_ACTIVATION;
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 2;
@@ -100,13 +121,13 @@ impl Kernel for ChannelSum {
         let (split, left) = (u64::from(split), u64::from(tile) * u64::from(p.width));
         let start = Cursor::new(&p, split, left + u64::from(column), rank);
         thread::launch_dependents_and_wait();
-        let share = Share { p: &p, start, split, left, column, rank };
+        let share = Share::<HAS_ACTIVATION> { p: &p, start, split, left, column, rank };
         if p.dtype == DType::F64 as u32 { share.reduce::<f64>() } else { share.reduce::<f32>() }
     }
 }
 
 /// One thread's place in one split of a tile. Shared memory holds the tile's sums as rank × column × element.
-struct Share<'a> {
+struct Share<'a, const HAS_ACTIVATION: bool> {
     p: &'a Params,
     start: Cursor,
     split: u64,
@@ -117,7 +138,7 @@ struct Share<'a> {
     rank: u32,
 }
 
-impl Share<'_> {
+impl<const HAS_ACTIVATION: bool> Share<'_, HAS_ACTIVATION> {
     /// Computes and stores the block's sums.
     ///
     /// # Safety
@@ -130,6 +151,9 @@ impl Share<'_> {
                 1 => self.keep(self.sum::<T, 1>()),
                 _ => self.keep(self.sum::<T, { 16 / size_of::<T>() }>()),
             });
+        }
+        if HAS_ACTIVATION && p.to.is_null() {
+            return;
         }
         thread::sync_threads();
         self.add_threads::<R>();
@@ -145,21 +169,77 @@ impl Share<'_> {
         let (mut acc, mut cursor) = (TwoLevelAcc::<T::Acc, N>::ZERO, self.start);
         while cursor.terms_left > 0 {
             let terms_left = cursor.terms_left.min(u32::MAX.into()) as u32;
-            let (addresses, mut vectors) = (cursor.advance(self.p), [[T::zeroed(); N]; BATCH]);
-            for i in 0..BATCH {
-                if i as u32 * self.p.column_threads < terms_left {
-                    vectors[i] = addresses[i].cast().load();
-                }
-            }
-            let mut recent = [T::Acc::ZERO; N];
-            for i in 0..BATCH {
-                for j in 0..N {
-                    recent[j] = recent[j] + vectors[i][j].widen();
-                }
-            }
+            let recent = match HAS_ACTIVATION {
+                true => self.sum_gradients::<T, N>(cursor.advance(self.p), terms_left),
+                false => self.sum_batch::<T, N>(cursor.advance(self.p), terms_left),
+            };
             acc.add(T::Acc::of(1.0), recent);
         }
         acc.total()
+    }
+
+    /// Each element's sum over the vectors at these `addresses`, as far as the split has `terms_left`.
+    ///
+    /// # Safety
+    ///
+    /// The addresses are the cursor's, and the tensor's vectors are `N` elements of `T`.
+    unsafe fn sum_batch<T: Element, const N: usize>(
+        &self,
+        addresses: [Global<u8>; BATCH],
+        terms_left: u32,
+    ) -> [T::Acc; N] {
+        let (mut vectors, mut sums) = ([[T::zeroed(); N]; BATCH], [T::Acc::ZERO; N]);
+        for i in 0..BATCH {
+            if i as u32 * self.p.column_threads < terms_left {
+                vectors[i] = addresses[i].cast().load();
+            }
+        }
+        for i in 0..BATCH {
+            for j in 0..N {
+                sums[j] = sums[j] + vectors[i][j].widen();
+            }
+        }
+        sums
+    }
+
+    /// The same for the gradients of the activation's input, which it stores. Each takes two loads.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::sum_batch`], and no other thread has these vectors.
+    unsafe fn sum_gradients<T: Element, const N: usize>(
+        &self,
+        mut addresses: [Global<u8>; BATCH / 2],
+        terms_left: u32,
+    ) -> [T::Acc; N] {
+        let (backward, exists) = (&self.p.backward, |i: u32| i * self.p.column_threads < terms_left);
+        let (mut words, mut sums) = ([[[0u32; 4]; 2]; BATCH / 2], [T::Acc::ZERO; N]);
+        for i in 0..BATCH / 2 {
+            let [saved, gradient] = [addresses[i].offset(backward.saved_offset), addresses[i]];
+            saved.cast::<T>().load_words_if(exists(i as u32).into(), N, &mut words[i][0]);
+            gradient.cast::<T>().load_words_if(exists(i as u32).into(), N, &mut words[i][1]);
+        }
+        let widened = |words: [u32; 4]| {
+            let vector: [T; N] = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&words)[..size_of::<[T; N]>()]);
+            array::from_fn::<_, N, _>(|j| vector[j].widen())
+        };
+        // The loop stays rolled, as the derivatives are long. So each vector moves up to the first place.
+        for i in 0..opaque(BATCH as u32 / 2) {
+            let (saved, gradients) = (widened(words[0][0]), widened(words[0][1]));
+            let gradients = match backward.has_outputs {
+                0 => backward.function.backward(saved, gradients),
+                _ => backward.function.backward_from_outputs(saved, gradients),
+            };
+            if exists(i) {
+                addresses[0].offset(backward.result_offset).cast().store(T::narrow_each(gradients));
+            }
+            for j in 0..N {
+                sums[j] = sums[j] + gradients[j];
+            }
+            words = bytemuck::cast(rotated::<u32, { 4 * BATCH }>(bytemuck::cast(words), 8));
+            addresses = rotated(addresses, 1);
+        }
+        sums
     }
 
     /// Puts this thread's sums into shared memory.
@@ -252,13 +332,13 @@ impl Cursor {
         Self { address: address.offset(rest.wrapping_mul(p.outer_stride)), indices, terms_left }
     }
 
-    /// Passes `BATCH` terms, and returns where they lie.
-    fn advance(&mut self, p: &Params) -> [Global<u8>; BATCH] {
-        let (mut hops, mut carries) = ([p.hop; BATCH], [false; BATCH]);
+    /// Passes `COUNT` terms, and returns where they lie.
+    fn advance<const COUNT: usize>(&mut self, p: &Params) -> [Global<u8>; COUNT] {
+        let (mut hops, mut carries) = ([p.hop; COUNT], [false; COUNT]);
         for axis in 0..AXES - 1 {
             if (axis as u32) < p.inner_axes {
                 let (Axis { size, hop, wrap, .. }, index) = (p.axes[axis], &mut self.indices[axis]);
-                for i in 0..BATCH {
+                for i in 0..COUNT {
                     *index += hop + u64::from(carries[i]);
                     carries[i] = *index >= size.get();
                     if carries[i] {
@@ -267,11 +347,11 @@ impl Cursor {
                 }
             }
         }
-        let mut addresses = [self.address; BATCH];
-        for i in 0..BATCH {
+        let mut addresses = [self.address; COUNT];
+        for i in 0..COUNT {
             (addresses[i], self.address) = (self.address, self.address.offset(hops[i]));
         }
-        self.terms_left = self.terms_left.saturating_sub(BATCH as u64 * u64::from(p.column_threads));
+        self.terms_left = self.terms_left.saturating_sub(COUNT as u64 * u64::from(p.column_threads));
         addresses
     }
 }

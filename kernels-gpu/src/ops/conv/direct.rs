@@ -38,6 +38,8 @@ pub struct Params {
     pub b: Global<u8>,
     /// The result, and what is fused into it.
     pub epilogue: Epilogue,
+    /// Nonzero if the epilogue only rounds to the operands' type and stores.
+    pub plain: u64,
     /// Width, height and depth.
     pub axes: [Axis; 3],
     /// The input's strides along images and channels.

@@ -3,10 +3,9 @@
 //! The first launch leaves the gradient of the padded input, in the accumulators' type. A thread gathers the positions
 //! that hold one pixel, in a fixed order, and runs the epilogue. It takes several channels, which share that search.
 
-use crate::gemm::epilogue::fusion::Epilogue;
+use crate::gemm::epilogue::fusion::{Epilogue, Place};
 use crate::ops::border::{Border, for_each_copy};
 use crate::prelude::*;
-use crate::tile::element::{bf16, f16};
 
 /// The size of a thread's accumulators, which is also what it has in flight.
 pub const THREAD_BYTES: usize = 64;
@@ -48,7 +47,7 @@ pub struct Params {
 /// The kernel for a result of `T`, which is its [`Kernel::Spec`]. A thread takes a set of `N` channels.
 pub struct Unpad<T, const N: usize>(PhantomData<T>);
 
-impl<T: Rounded, const N: usize> Kernel for Unpad<T, N> {
+impl<T: Element, const N: usize> Kernel for Unpad<T, N> {
     type Params = Params;
     type Spec = DType;
     const SPEC: DType = T::DTYPE;
@@ -92,33 +91,18 @@ impl<T: Rounded, const N: usize> Kernel for Unpad<T, N> {
 
         let in_result = Set::<N> { count, stride: p.result_strides[1], is_vector: p.has_vectors[1] != 0 };
         let (in_bias, place) = (Set::<N> { count, stride: 1, is_vector: false }, offset(&p.result_strides, pixel));
-        let widened = |set: Set<N>, offset: u64| {
-            move |tensor: Global<u8>| {
-                let values = set.load(tensor.cast::<T>().offset(offset));
-                array::from_fn(|i| values[i].widen())
-            }
+        let widened = |set: Set<N>, tensor: Global<u8>, offset: u64| {
+            let values = set.load(tensor.cast::<T>().offset(offset));
+            array::from_fn(|i| values[i].widen())
         };
-        let results = p.epilogue.apply(sums, widened(in_result, place), widened(in_bias, channel.into()));
-        in_result.store(p.epilogue.output.cast::<T>().offset(place), T::rounded(results));
-    }
-}
-
-/// A result's type.
-pub trait Rounded: Element {
-    /// The nearest values, by instructions that every GPU has.
-    fn rounded<const N: usize>(acc: [Self::Acc; N]) -> [Self; N] {
-        array::from_fn(|i| Self::narrow(acc[i]))
-    }
-}
-
-impl Rounded for f16 {}
-impl Rounded for f32 {}
-impl Rounded for f64 {}
-
-impl Rounded for bf16 {
-    // In pairs, as `narrow` has branches on which lanes diverge.
-    fn rounded<const N: usize>(acc: [f32; N]) -> [Self; N] {
-        array::from_fn(|i| Self::from_bits((Self::word_portably(&acc, i / 2) >> (i % 2 * 16)) as u16))
+        let store =
+            |tensor: Global<u8>, values| in_result.store(tensor.cast::<T>().offset(place), T::narrow_each(values));
+        let (epilogue, load) = (&p.epilogue, |tensor| widened(in_result, tensor, place));
+        let sums = epilogue.affine.apply_in_batches::<_, N, 4>(T::DTYPE as u32, sums, |first, i| Place {
+            offset: place,
+            channel: (channel + first + i as u32).min(p.channels - 1).into(),
+        });
+        store(epilogue.output, epilogue.apply(sums, load, || widened(in_bias, epilogue.bias, channel.into()), store));
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::{Layout, Spec, THREADS};
 use crate::gemm::epilogue::destination::Channels;
-use crate::gemm::epilogue::fusion::Epilogue;
+use crate::gemm::epilogue::fusion::{Epilogue, Place};
 use crate::gemm::split_k::reduce::Splits;
 use crate::prelude::*;
 
@@ -65,13 +65,16 @@ impl<T: Element> Kernel for ReducePacked<T> {
         let load = |tensor: Global<u8>, index: u64| {
             tensor.cast::<T>().offset(index).load_if(exists & (first == 0) & !tensor.is_null())
         };
-        let (residual, bias) =
-            (load(p.epilogue.residual, offset), load(p.epilogue.bias, p.channels.of(channel).into()));
+        let channel = if exists { p.channels.of(channel).into() } else { 0 };
+        let (residual, bias) = (load(p.epilogue.residual, offset), load(p.epilogue.bias, channel));
         let partial = |split: u32| p.partials.cast().offset((split * p.elements + element).into()).load();
         let acc = splits.long_sum::<T::Acc, BATCH>(partial);
         if let Some(acc) = splits.sum_across_threads([acc], p.block_elements.get()) {
-            let [result] = p.epilogue.apply(acc, |_| [residual.widen()], p.epilogue.preloaded_bias(|| [bias.widen()]));
-            p.epilogue.output.cast::<T>().offset(offset).store_if(exists, T::narrow(result));
+            let store = |tensor: Global<u8>, [value]: [T::Acc; 1]| {
+                tensor.cast::<T>().offset(offset).store_if(exists, T::narrow(value));
+            };
+            let acc = p.epilogue.affine.apply::<_, 1, 1>(T::DTYPE as u32, acc, |_| Place { offset, channel });
+            store(p.epilogue.output, p.epilogue.apply(acc, |_| [residual.widen()], || [bias.widen()], store));
         }
     }
 }

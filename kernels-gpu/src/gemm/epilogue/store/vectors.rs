@@ -6,8 +6,8 @@
 //! Accesses are predicated. After a divergent branch, ptxas would doubt that the warp converges again, and keep the whole
 //! mainloop's state out of the uniform registers.
 
-use super::Store;
 use super::transpose::{Pair, Transpose};
+use super::{Store, by_columns};
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS};
 use crate::prelude::*;
@@ -143,8 +143,11 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
         for i in 0..4 {
             staged.vector(i).store(self.inputs.residual[(index % Self::IN_FLIGHT) as usize][i as usize]);
         }
-        // Registers are scarcest in the first subtile, as no accumulator has left yet.
-        let (has_later, is_tight) = (index + Self::IN_FLIGHT < Self::SUBTILES, index == 0 && Self::IN_FLIGHT == 1);
+        // Registers are scarcest in the first subtile, as no accumulator has left yet. One of f32 frees so few that the
+        // second is tight too, where three row blocks share the registers of three consumers.
+        let tight_subtiles = if size_of::<T>() == 4 && A::ROW_BLOCKS == 3 { 2 } else { 1 };
+        let (has_later, is_tight) =
+            (index + Self::IN_FLIGHT < Self::SUBTILES, index < tight_subtiles && Self::IN_FLIGHT == 1);
         if has_later && !is_tight {
             self.load_residual::<ALONG_M>(index + Self::IN_FLIGHT, lane);
         }
@@ -159,9 +162,9 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
                 let (fragment, values) =
                     (Self::first_fragment(index, first) + i, &mut values[i as usize / 2][i as usize % 2]);
                 let column = fragment * FRAGMENT_COLUMNS;
-                let (bias, place) =
-                    (self.inputs.bias[(column / LANES) as usize], [column / LANES * LANES, column % LANES]);
-                *values = self.combine(acc.fragment(index / Self::ACROSS, fragment), *values, bias, place, lane);
+                let bias = by_columns(self.inputs.bias[(column / LANES) as usize].widen(), column % LANES, lane);
+                *values =
+                    self.destination.epilogue.combine(acc.fragment(index / Self::ACROSS, fragment), *values, bias);
             }
             warp::sync_warp();
             self.destination.epilogue.activation.with_short(bytemuck::cast(values), |values| {

@@ -4,6 +4,7 @@ use super::thread_map::ThreadMap;
 use super::vectors::VectorArray;
 use super::{Spec, THREADS};
 use crate::gemm::epilogue::fusion::{Epilogue, Place, load_unaligned, store_vector_on};
+use crate::instr::hint::opaque_copy;
 use crate::ops::conv::tap_range::{Axis, TapRange};
 use crate::prelude::*;
 
@@ -23,7 +24,7 @@ pub struct Params {
     pub a_strides: [u64; 3],
     /// The filter's strides in bytes: along groups, a group's result channels, and its channels of A.
     pub filter_strides: [u32; 3],
-    /// Nonzero if the epilogue only rounds and stores.
+    /// Nonzero if the epilogue only rounds to the operands' type and stores.
     pub plain: u32,
     /// The result's strides in elements: along images and channels.
     pub result_strides: [u64; 2],
@@ -215,25 +216,72 @@ impl<T: Packed, const V: usize, const SIZE: usize, const TAPS: usize, const TWO_
     ///
     /// The contract of [`Params`] holds. The tile starts at `first`, and no other thread has it.
     unsafe fn epilogue(p: &Params, mut acc: [f32; SIZE], first: Place, positions: u32) {
-        let (start, stride) = (|tensor: Global<u8>| tensor.cast::<T>().offset(first.offset), p.map.position_stride);
+        let epilogue = &p.epilogue;
         if p.plain == 0 {
+            // Hidden, or LLVM would count through the images for each type, in plain runs too.
+            let first = Place { offset: opaque_copy(first.offset), channel: opaque_copy(first.channel) };
+            let (is_wide, tile) = (epilogue.is_wider_than::<T>(), (first.offset, positions));
             // The input tile's registers are free now, so all of the residual's loads can be in flight together.
-            let per_element = |tensor| {
-                // Given the same comparisons as the stores, ptxas would save their results, in plain runs too.
-                let (mut vectors, mask) =
-                    (VectorArray::<T, V>::ZEROS, (1 << positions.min(Self::POSITIONS as u32)) - 1);
-                vectors.load(Self::POSITIONS, start(tensor), stride, |i| mask & 1 << i);
-                Self::each(|i, c| vectors.get(i, c))
+            let load = |from| if is_wide { Self::load::<f32>(p, from, tile) } else { Self::load::<T>(p, from, tile) };
+            let store = |to, values| match is_wide {
+                true => Self::store::<f32>(p, to, tile, values),
+                false => Self::store::<T>(p, to, tile, values),
             };
-            let per_channel = |tensor: Global<u8>| {
-                let vector = load_unaligned::<T, V>(tensor.cast::<T>().offset(first.channel));
+            let bias = || {
+                let vector = load_unaligned::<T, V>(epilogue.bias.cast::<T>().offset(first.channel));
                 Self::each(|_, c| vector[c])
             };
-            acc = p.epilogue.apply(acc, per_element, per_channel);
+            acc = Self::affine(p, acc, first, positions);
+            for round in 0..opaque(1 + epilogue.is_residual_last) {
+                acc = epilogue.round(opaque(round) != 0).apply(acc, load, bias, store);
+            }
+            if is_wide {
+                return store(epilogue.output, acc);
+            }
         }
+        Self::store::<T>(p, epilogue.output, (first.offset, positions), acc);
+    }
+
+    /// The affine stage of the thread tile that starts at `first`, as far as it has `positions`.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds.
+    unsafe fn affine(p: &Params, acc: [f32; SIZE], first: Place, positions: u32) -> [f32; SIZE] {
+        let (affine, dtype) = (&p.epilogue.affine, T::DTYPE as u32);
+        let place =
+            |position: u64, c: usize| Place { offset: first.offset + position, channel: first.channel + c as u64 };
+        let size = if p.epilogue.is_wider_than::<T>() { size_of::<f32>() } else { size_of::<T>() };
+        let stride = u64::from(p.map.position_stride as u32 / size as u32);
+        // Where images count as the depth, or their pixels as one line, a tile may run through several.
+        let last = || place(u64::from(positions.min(Self::POSITIONS as u32) - 1) * stride, 0);
+        if affine.has_images == 0 || affine.images.of(first.offset) == affine.images.of(last().offset) {
+            return affine.apply::<f32, SIZE, V>(dtype, acc, |c| place(0, c));
+        }
+        affine.apply_in_batches::<f32, SIZE, V>(dtype, acc, |first, c| place(u64::from(first / V as u32) * stride, c))
+    }
+
+    /// Reads the thread tile of a `tensor` with the result's strides, given its offset and its positions.
+    ///
+    /// # Safety
+    ///
+    /// The tensor holds `E`, and no other thread is writing the tile.
+    unsafe fn load<E: Packed>(p: &Params, tensor: Global<u8>, (offset, positions): (u64, u32)) -> [f32; SIZE] {
+        // Given the same comparisons as the stores, ptxas would save their results, in plain runs too.
+        let (mut vectors, mask) = (VectorArray::<E, V>::ZEROS, (1 << positions.min(Self::POSITIONS as u32)) - 1);
+        vectors.load(Self::POSITIONS, tensor.cast().offset(offset), p.map.position_stride, |i| mask & 1 << i);
+        Self::each(|i, c| vectors.get(i, c))
+    }
+
+    /// Rounds and stores such a tile.
+    ///
+    /// # Safety
+    ///
+    /// The tensor holds `E`, and no other thread has the tile.
+    unsafe fn store<E: Packed>(p: &Params, tensor: Global<u8>, (offset, positions): (u64, u32), values: [f32; SIZE]) {
         for i in 0..Self::POSITIONS {
-            let (to, wanted) = (start(p.epilogue.output).strided(i as i32, stride), (i as u32) < positions);
-            store_vector_on::<T, V>(Self::TIER, to, wanted, &acc[i * V..]);
+            let to = tensor.cast::<E>().offset(offset).strided(i as i32, p.map.position_stride);
+            store_vector_on::<E, V>(Self::TIER, to, (i as u32) < positions, &values[i * V..]);
         }
     }
 

@@ -228,7 +228,7 @@ impl<T: Packed, const V: usize, const POSITIONS: usize, const TAPS: usize, const
             for i in 0..5 {
                 offset += u64::from(at[i]) * p.result_strides[i];
             }
-            return p.epilogue.finish::<T>(total, Place { offset, channel: at[0].into() });
+            return p.epilogue.of_filter_gradient().finish::<T>(total, Place { offset, channel: at[0].into() });
         }
         for i in (0..3).rev() {
             index = index * p.map.axes[i].window.taps + at[1 + i];

@@ -4,6 +4,7 @@
 //! adds up the gradients of all the positions that hold it.
 
 use super::{Axis, Params, Spec};
+use crate::gemm::epilogue::batches::rotated;
 use crate::gemm::epilogue::fusion::Place;
 use crate::ops::border::{Border, for_each_copy};
 use crate::prelude::*;
@@ -62,9 +63,11 @@ impl<T: Element, const CHANNELS: usize, const BORDERS: bool> Fprop<T, CHANNELS, 
             filters[i] = filters[i].offset((set * CHANNELS as u64 + i.min(count - 1) as u64) * p.filter_strides[0]);
         }
         let offset = |channel| offset + image * p.output_strides[0] + channel * p.output_strides[1];
+        let is_wide = p.epilogue.is_wider_than::<T>();
         if !p.epilogue.residual.is_null() {
             for i in 0..CHANNELS {
-                p.epilogue.residual.cast::<T>().offset(offset(channel + i.min(count - 1) as u64)).prefetch();
+                let offset = offset(channel + i.min(count - 1) as u64);
+                p.epilogue.residual.cast::<T>().offset(offset << u32::from(is_wide)).prefetch();
             }
         }
         let input = p.a.cast::<T>().offset(first_input);
@@ -74,12 +77,18 @@ impl<T: Element, const CHANNELS: usize, const BORDERS: bool> Fprop<T, CHANNELS, 
             Self::accumulate(p, input, filters, corner)
         };
 
-        // Shifting the accumulators down keeps them in registers, with one copy of the epilogue's code.
-        for channel in channel..channel + count as u64 {
-            p.epilogue.finish::<T>(acc[0], Place { offset: offset(channel), channel });
-            for i in 1..CHANNELS {
-                acc[i - 1] = acc[i];
+        if p.plain != 0 {
+            let results = T::narrow_each(acc);
+            for i in 0..CHANNELS {
+                p.epilogue.output.cast::<T>().offset(offset(channel + i as u64)).store_if(i < count, results[i]);
             }
+            return;
+        }
+        // Rotating the accumulators keeps them in registers, with one copy of the epilogue's code.
+        let dtype = if is_wide { DType::F32 } else { T::DTYPE };
+        for channel in channel..channel + if CHANNELS == 1 { 1 } else { opaque(count as u32).into() } {
+            p.epilogue.finish_as(dtype as u32, acc[0], Place { offset: offset(channel), channel });
+            acc = rotated(acc, 1);
         }
     }
 

@@ -31,7 +31,7 @@ impl<T: Element, V: Element<Acc = T::Acc>, const BORDERS: bool> Kernel for Wgrad
                 acc = acc + acc.shuffle_xor(1 << bit);
             }
             if warp::lane_id() == 0 {
-                p.epilogue.finish::<V>(acc, Place { offset, channel });
+                p.epilogue.of_filter_gradient().finish::<V>(acc, Place { offset, channel });
             }
             weight += u64::from(thread::grid_dim_x()) * warps;
         }

@@ -5,10 +5,12 @@
 //! buffer, and then each thread finishes as many *batches* of elements as a vector has. A batch is one access if the
 //! destination has vectors. Otherwise its elements lie apart, so that those of neighbouring lanes are contiguous.
 //!
-//! Shared memory holds a table of the rows' offsets, one of the columns' offsets and biases, and the staging buffer.
+//! Shared memory holds a table of the rows' offsets, one of the columns' offsets and biases, and the staging buffer. An
+//! affine stage loads its own bias, and finds the column's channel in that place.
 
 use super::Params;
 use crate::gemm::epilogue::destination::{RowOffset, Vectors};
+use crate::gemm::epilogue::fusion::Place;
 use crate::gemm::mainloop::fma::{Acc, Config, Shape, ThreadTile};
 use crate::gemm::scheduler::Tile;
 use crate::ops::conv::gather::dot;
@@ -58,8 +60,12 @@ pub(super) unsafe fn store<C: Config>(acc: &ThreadTile<C>, p: &Params, tile: &Ti
             (Shared::base() + column_entry(&shape, index), destination.epilogue.bias.cast::<C::Element>());
         let place = destination.place(RowOffset(0), tile.column.after(thread));
         entry.store(place.map_or(RowOffset::DROPPED.0, |place| place.offset));
-        let own = bias.offset(place.map_or(0, |place| place.channel));
-        (entry + OFFSET_BYTES).store(own.load_if(place.is_some() & !bias.is_null()).widen());
+        let channel = place.map_or(0, |place| place.channel);
+        if destination.epilogue.affine.is_active != 0 {
+            (entry + OFFSET_BYTES).store(channel);
+        } else {
+            (entry + OFFSET_BYTES).store(bias.offset(channel).load_if(place.is_some() & !bias.is_null()).widen());
+        }
     }
 
     let [row, column] = shape.thread_origin();
@@ -154,8 +160,19 @@ impl<'a, C: Config> Subtile<'a, C> {
         for batch in 0..opaque(Self::BATCH as u32) {
             let mut values = Self::read(self.values, batch);
             if p.destination.plain == 0 {
-                let bias = || Self::read(Strided { first: self.columns.first + OFFSET_BYTES, ..self.columns }, batch);
-                values = epilogue.apply(values, |_| residuals[0], epilogue.preloaded_bias(bias));
+                let biases = Strided { first: self.columns.first + OFFSET_BYTES, ..self.columns };
+                values = epilogue.affine.apply_in_batches::<_, MAX_BATCH, 2>(
+                    C::Element::DTYPE as u32,
+                    values,
+                    |first, i| {
+                        let i = (first as usize + i) % Self::BATCH;
+                        Place { offset: self.rows.at(batch, i).load(), channel: biases.at(batch, i).load() }
+                    },
+                );
+                let store = |tensor: Global<u8>, values: [_; MAX_BATCH]| {
+                    self.store_batch(tensor.cast(), batch, values.map(C::Element::narrow));
+                };
+                values = epilogue.apply(values, |_| residuals[0], || Self::read(biases, batch), store);
                 residuals = [residuals[1], residuals[2], residuals[3], residuals[3]];
             }
             let output = epilogue.output.cast::<Acc<C>>().offset((split * p.split_stride).into());

@@ -48,7 +48,7 @@ pub struct Output {
     pub merged_channels: u32,
     /// The columns of a channel tile, in whole warp tiles.
     pub columns: u32,
-    /// Nonzero if the run is plain.
+    /// Nonzero if the run is plain, and its result has the operands' type. A wider one needs the general pattern.
     pub is_plain: u32,
     /// Which lane stores what.
     pub pattern: StorePattern,
@@ -174,7 +174,8 @@ impl Output {
         });
     }
 
-    /// Replaces each channel that this thread left in the table of biases with its bias, if there is one.
+    /// Replaces each channel that this thread left in the table of biases with its bias, if there is one. An affine
+    /// stage has a bias of its own, and so finds the channels there.
     ///
     /// # Safety
     ///
@@ -191,7 +192,7 @@ impl Output {
     ///
     /// # Safety
     ///
-    /// Any residual holds `T`. The tables of rows and columns are complete, and no warp is storing the tile before.
+    /// Any residual holds `T`, or is wider. The tables of rows and columns are complete, and no warp is storing the tile before.
     pub(super) unsafe fn start_tile<T: Packed>(&self, origin: [u32; 4], first_merged_group: u32) {
         let (grid, mut index, has_residual) =
             (&self.prefetch, thread::thread_idx_x(), !self.epilogue.residual.is_null());
@@ -206,14 +207,15 @@ impl Output {
         if index == 0 {
             self.tile_offset().store(offset);
         }
-        let first = self.epilogue.residual.cast::<T>().offset(offset);
+        let size = if self.epilogue.is_wider_than::<T>() { size_of::<f32>() } else { size_of::<T>() };
+        let first = self.epilogue.residual.offset(offset * size as u64);
         let entry =
             |axis: usize, at: u32| (Shared::base() + grid.tables[axis] + at * grid.pitches[axis]).load::<Entry>();
         while has_residual && index < grid.count {
             let (outer, inner) = grid.width.div_rem(index);
             let point = entry(0, inner).plus(entry(1, outer));
             if point.is_in_bounds() {
-                point.address(first).prefetch();
+                first.strided(point.offset as i32, size as i32).prefetch();
             }
             index += THREADS;
         }

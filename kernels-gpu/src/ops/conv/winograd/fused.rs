@@ -10,7 +10,7 @@
 
 use super::Spec;
 use super::tiles::{Tile, Tiles};
-use crate::gemm::epilogue::fusion::Epilogue;
+use crate::gemm::epilogue::fusion::{Epilogue, Place};
 use crate::gemm::mainloop::fma::outer_product;
 use crate::instr::float::fma_f32;
 use crate::prelude::*;
@@ -294,18 +294,22 @@ impl Accumulators {
             let first = address(0, index % 2 * K_TILE + own_column, own_tile);
             let mut pixels =
                 output_transform(|point| (first + point * Self::SUBTILE_COLUMNS * Self::COLUMN_PITCH).load());
+            let store = |tensor, pixels: [f32; 4]| {
+                for i in 0..4 {
+                    let (to, exists) = results.pixel::<T>(p, tensor, index, i);
+                    to.store_if(exists, T::narrow(pixels[i]));
+                }
+            };
             if p.plain == 0 {
                 let [a, b, c, d, bias] = addends[0];
                 let residual = |_| [a.widen(), b.widen(), c.widen(), d.widen()];
-                pixels = p.epilogue.apply(pixels, residual, p.epilogue.preloaded_bias(|| [bias.widen(); 4]));
+                pixels = p.epilogue.affine.apply::<f32, 4, 1>(T::DTYPE as u32, pixels, |_| results.place(p, index));
+                pixels = p.epilogue.apply(pixels, residual, || [bias.widen(); 4], store);
                 for later in 1..THREAD_COLUMNS {
                     addends[later - 1] = addends[later];
                 }
             }
-            for i in 0..4 {
-                let (to, exists) = results.pixel::<T>(p, p.epilogue.output, index, i);
-                to.store_if(exists, T::narrow(pixels[i]));
-            }
+            store(p.epilogue.output, pixels);
         }
     }
 }
@@ -333,6 +337,12 @@ impl Results {
         let row = tensor.cast::<T>().offset(offset).strided(tiles.axes[1].pixel_bytes, y as i32);
         let exists = (self.tile.row_mask(y) >> x & 1 != 0) & (self.column + index * K_TILE < tiles.channels);
         (row.strided(tiles.axes[0].pixel_bytes, x as i32), exists)
+    }
+
+    /// A place with the image and the channel of the thread's column number `index`, or else of the group's last.
+    fn place(&self, p: &Params, index: u32) -> Place {
+        let (column, channels) = (self.column + index * K_TILE, p.tiles[1].channels);
+        Place { offset: self.tile.offset, channel: (self.group * channels + column.min(channels - 1)).into() }
     }
 
     /// Starts loading each column's four residuals and its bias.

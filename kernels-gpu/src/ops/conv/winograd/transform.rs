@@ -5,7 +5,7 @@
 
 use super::tiles::{Tile, Tiles};
 use super::{Points, Spec};
-use crate::gemm::epilogue::fusion::Epilogue;
+use crate::gemm::epilogue::fusion::{Epilogue, Place};
 use crate::prelude::*;
 
 /// The most points along an axis.
@@ -166,16 +166,20 @@ impl<R: Real, const N: usize> Kernel for OutputTransform<R, N> {
         let values = array::from_fn(|y| array::from_fn(|x| item.point(&p, y * N + x).load()));
         let mut pixels = transform::<R, N, MAX_EXTENT>(|pixel, point| p.matrix[point][pixel], &values);
         if p.plain == 0 {
-            let per_element = |tensor| bytemuck::cast(item.load_results(&p, tensor, N));
-            let per_channel = |tensor: Global<u8>| {
+            let (epilogue, channel) = (&p.epilogue, u64::from(item.channel));
+            let load = |tensor| bytemuck::cast(item.load_results(&p, tensor, N));
+            let bias = || {
                 let value = with_summed_element!(R, p.dtype, T => {
-                    bytemuck::cast(tensor.cast::<T>().offset(item.channel.into()).load().widen())
+                    bytemuck::cast(epilogue.bias.cast::<T>().offset(channel).load().widen())
                 });
                 [value; MAX_EXTENT * MAX_EXTENT]
             };
-            pixels = bytemuck::cast(p.epilogue.apply::<R, _>(bytemuck::cast(pixels), per_element, per_channel));
+            let store = |tensor, values| item.store_results(&p, tensor, bytemuck::cast(values), N);
+            let place = |_| Place { offset: item.tile.offset, channel };
+            let acc = epilogue.affine.apply::<R, _, 1>(p.dtype, bytemuck::cast(pixels), place);
+            pixels = bytemuck::cast(epilogue.apply(acc, load, bias, store));
         }
-        item.store_results(&p, pixels, N);
+        item.store_results(&p, p.epilogue.output, pixels, N);
     }
 }
 
@@ -202,18 +206,18 @@ impl<R: Real> Item<R> {
     ///
     /// # Safety
     ///
-    /// The contract of [`Params`] holds, and no other thread has this item.
-    unsafe fn store_results(&self, p: &Params, pixels: [[R; MAX_EXTENT]; MAX_EXTENT], side: usize) {
+    /// `tensor` has the result's type, sizes, strides and alignment, and no other thread has this item.
+    unsafe fn store_results(&self, p: &Params, tensor: Global<u8>, pixels: [[R; MAX_EXTENT]; MAX_EXTENT], side: usize) {
         if size_of::<R>() == 4 && p.has_vectors != 0 {
             for y in 0..side - 2 {
-                let (to, is_inside) = self.pixel::<R>(p, p.epilogue.output, y, 0);
+                let (to, is_inside) = self.pixel::<R>(p, tensor, y, 0);
                 to.store_words_if(is_inside, side - 2, bytemuck::cast(pixels[y]));
             }
             return;
         }
         let extent = (side - 2).max(3);
         with_summed_element!(R, p.dtype, T => for i in 0..extent * extent {
-            let (to, is_inside) = self.pixel::<T>(p, p.epilogue.output, i / extent, i % extent);
+            let (to, is_inside) = self.pixel::<T>(p, tensor, i / extent, i % extent);
             to.store_if(is_inside, T::narrow(bytemuck::cast(pixels[i / extent][i % extent])));
         });
     }

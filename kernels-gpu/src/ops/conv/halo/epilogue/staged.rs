@@ -5,7 +5,7 @@
 
 use super::super::{FRAGMENT_COLUMNS, FRAGMENT_ROWS, Shape, VECTOR_BYTES};
 use super::{ENTRY_BYTES, Entry, Output, WarpTile};
-use crate::gemm::epilogue::fusion::store_vector_if;
+use crate::gemm::epilogue::fusion::{Place, store_vector_if};
 use crate::gemm::mainloop::mma::accumulators::Accumulators;
 use crate::prelude::*;
 
@@ -267,12 +267,33 @@ impl<const V: usize, const N: usize> Pattern<V, N> {
     ///
     /// The table of biases is complete.
     unsafe fn bias(&self, subtile: Subtile, batch: &Batch) -> [f32; N] {
-        let first = Shared::base() + subtile.output.bias_table + (subtile.warp_tile.origin[1] + batch.first[1]) * 4;
+        let first = Self::in_bias_table(subtile, batch);
         if self.is_one_pixel {
             load_strided::<N, N>(first, 0)
         } else {
             load_strided::<V, N>(first, self.access_stride()[1] * 4)
         }
+    }
+
+    /// The entry of a batch's first column in the table of biases.
+    fn in_bias_table(subtile: Subtile, batch: &Batch) -> Shared {
+        Shared::base() + subtile.output.bias_table + (subtile.warp_tile.origin[1] + batch.first[1]) * 4
+    }
+
+    /// A place with the image and the channel of a batch's element `i`.
+    ///
+    /// # Safety
+    ///
+    /// The table of biases is complete, and holds channels.
+    unsafe fn place(&self, subtile: Subtile, batch: &Batch, i: u32) -> Place {
+        let (access, in_access) = if self.is_one_pixel { (0, i) } else { (i / V as u32, i % V as u32) };
+        let mut offset = batch.entries[0].offset;
+        for other in 1..if self.is_one_pixel { 1 } else { Self::ACCESSES } {
+            offset = if access == other as u32 { batch.entries[other].offset } else { offset };
+        }
+        let channel: u32 =
+            (Self::in_bias_table(subtile, batch) + (access * self.access_stride()[1] + in_access) * 4).load();
+        Place { offset: subtile.warp_tile.tile_offset + u64::from(offset), channel: channel.into() }
     }
 
     /// Reads a batch of a `tensor` with the result's strides, into words as its elements would lie in memory.
@@ -293,14 +314,14 @@ impl<const V: usize, const N: usize> Pattern<V, N> {
         words
     }
 
-    /// Rounds and stores a batch's `results`.
+    /// Rounds a batch's `results`, and stores them in a `tensor` with the result's strides.
     ///
     /// # Safety
     ///
-    /// The result holds `T`, and no other thread has the batch.
-    unsafe fn store_batch<T: Packed>(&self, subtile: Subtile, batch: &Batch, results: [f32; N]) {
+    /// The tensor holds `T`, and no other thread has the batch.
+    unsafe fn store_batch<T: Packed>(&self, subtile: Subtile, batch: &Batch, tensor: Global<u8>, results: [f32; N]) {
         for i in 0..Self::ACCESSES {
-            let (to, is_in_bounds) = self.access::<T>(subtile, batch, i, subtile.output.epilogue.output);
+            let (to, is_in_bounds) = self.access::<T>(subtile, batch, i, tensor);
             store_vector_if::<T, V>(to, is_in_bounds, &results[i * V..]);
         }
     }
@@ -315,7 +336,7 @@ impl<const V: usize, const N: usize> Pattern<V, N> {
         // Hiding the count keeps the loop rolled. A row per lane is the commonest pattern, and worth unrolling.
         for _ in 0..if self.is_one_pixel { self.batches } else { opaque(self.batches) } {
             let batch = self.next_batch(subtile, &mut cursor);
-            self.store_batch::<T>(subtile, &batch, self.accumulators(subtile, &batch));
+            self.store_batch::<T>(subtile, &batch, subtile.output.epilogue.output, self.accumulators(subtile, &batch));
         }
     }
 
@@ -323,7 +344,8 @@ impl<const V: usize, const N: usize> Pattern<V, N> {
     ///
     /// # Safety
     ///
-    /// The operands hold `T` and allow this pattern. The tables are complete, and the warp has staged the subtile.
+    /// The operands allow this pattern, and hold `T` unless it is the general one and they are wider. The tables are
+    /// complete, and the warp has staged the subtile.
     unsafe fn store<T: Packed>(&self, subtile: Subtile) {
         if subtile.output.is_plain != 0 {
             return self.store_plain::<T>(subtile);
@@ -336,17 +358,29 @@ impl<const V: usize, const N: usize> Pattern<V, N> {
                 residuals[i] = self.load_batch::<T>(subtile, &self.next_batch(subtile, &mut cursor), epilogue.residual);
             }
         }
-        let mut cursor = [subtile.first_row, 0];
+        let (mut cursor, is_wide) = ([subtile.first_row, 0], Self::IS_GENERAL && epilogue.is_wider_than::<T>());
         // The loop stays rolled, as the activations are long. So each batch's residual moves up to the first place.
         for _ in 0..opaque(self.batches) {
             let batch = self.next_batch(subtile, &mut cursor);
             let residual = |tensor| {
+                if is_wide {
+                    let words = self.load_batch::<f32>(subtile, &batch, tensor);
+                    return core::array::from_fn(|i| f32::from_bits(words[i]));
+                }
                 let words = if Self::IS_GENERAL { self.load_batch::<T>(subtile, &batch, tensor) } else { residuals[0] };
                 core::array::from_fn(|i| T::element(&words, i))
             };
-            let bias = epilogue.preloaded_bias(|| self.bias(subtile, &batch));
-            let results = epilogue.apply(self.accumulators(subtile, &batch), residual, bias);
-            self.store_batch::<T>(subtile, &batch, results);
+            let store = |tensor, values| match is_wide {
+                true => self.store_batch::<f32>(subtile, &batch, tensor, values),
+                false => self.store_batch::<T>(subtile, &batch, tensor, values),
+            };
+            let place = |first: u32, i: usize| self.place(subtile, &batch, first + i as u32);
+            let acc = epilogue.affine.apply_in_batches::<f32, N, 4>(
+                T::DTYPE as u32,
+                self.accumulators(subtile, &batch),
+                place,
+            );
+            store(epilogue.output, epilogue.apply(acc, residual, || self.bias(subtile, &batch), store));
             for i in BATCH..if Self::IS_GENERAL { 0 } else { self.batches as usize * BATCH } {
                 // Hidden, or LLVM would peel the loop until the places stop changing.
                 residuals[i / BATCH - 1][i % BATCH] = opaque(residuals[i / BATCH][i % BATCH]);
