@@ -27,6 +27,13 @@ class Activation(IntEnum):
     RELU = 1
     SILU = 2
     GELU = 3
+    LEAKY_RELU = 4
+    ELU = 5
+    RELU6 = 6
+    HARDSWISH = 7
+    GELU_TANH = 8
+    SIGMOID = 9
+    TANH = 10
 
 
 class Algorithm(IntEnum):
@@ -87,6 +94,10 @@ class Terms(IntFlag):
     ALPHA = 1
     RESIDUAL = 2
     BIAS = 4
+    SCALE = 8
+    BIAS_PER_IMAGE = 16
+    RESIDUAL_LAST = 32
+    PRE_ACTIVATION = 64
 
 
 class WarpweftError(Exception):
@@ -116,6 +127,13 @@ class RawEpilogue(ctypes.Structure):
         ("beta", c_double),
         ("residual", c_void_p),
         ("bias", c_void_p),
+        ("scale", c_void_p),
+        ("pre_activation", c_void_p),
+        ("slope", c_void_p),
+        ("bias_dtype", c_int32),
+        ("scale_dtype", c_int32),
+        ("is_bias_per_image", c_uint32),
+        ("is_residual_last", c_uint32),
     )
 
 

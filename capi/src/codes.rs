@@ -120,6 +120,20 @@ pub const WW_ACTIVATION_RELU: ww_activation = 1;
 pub const WW_ACTIVATION_SILU: ww_activation = 2;
 /// x times the normal distribution function of x: the exact form, not the one with tanh.
 pub const WW_ACTIVATION_GELU: ww_activation = 3;
+/// x if that is positive, and otherwise slope * x. The slope is 0.01 unless it is set.
+pub const WW_ACTIVATION_LEAKY_RELU: ww_activation = 4;
+/// x if that is positive, and otherwise slope * (exp(x) - 1). The slope is 1 unless it is set.
+pub const WW_ACTIVATION_ELU: ww_activation = 5;
+/// min(max(x, 0), 6).
+pub const WW_ACTIVATION_RELU6: ww_activation = 6;
+/// x * relu6(x + 3) / 6.
+pub const WW_ACTIVATION_HARDSWISH: ww_activation = 7;
+/// The approximation of GELU with tanh.
+pub const WW_ACTIVATION_GELU_TANH: ww_activation = 8;
+/// 1 / (1 + exp(-x)).
+pub const WW_ACTIVATION_SIGMOID: ww_activation = 9;
+/// tanh(x).
+pub const WW_ACTIVATION_TANH: ww_activation = 10;
 
 /// The terms that an epilogue has besides its activation: 0, or any of these flags joined by `|`.
 pub type ww_epilogue_terms = u32;
@@ -129,6 +143,14 @@ pub const WW_EPILOGUE_ALPHA: ww_epilogue_terms = 1;
 pub const WW_EPILOGUE_RESIDUAL: ww_epilogue_terms = 2;
 /// A bias.
 pub const WW_EPILOGUE_BIAS: ww_epilogue_terms = 4;
+/// A scale for each channel.
+pub const WW_EPILOGUE_SCALE: ww_epilogue_terms = 8;
+/// A bias for each image and channel.
+pub const WW_EPILOGUE_BIAS_PER_IMAGE: ww_epilogue_terms = 16;
+/// A residual after the activation.
+pub const WW_EPILOGUE_RESIDUAL_LAST: ww_epilogue_terms = 32;
+/// A second output, for the activation's input.
+pub const WW_EPILOGUE_PRE_ACTIVATION: ww_epilogue_terms = 64;
 
 /// A set of hardware features that kernels are written for.
 pub type ww_tier = i32;
@@ -231,6 +253,13 @@ impl Coded for Activation {
         (WW_ACTIVATION_RELU, Self::Relu),
         (WW_ACTIVATION_SILU, Self::Silu),
         (WW_ACTIVATION_GELU, Self::Gelu),
+        (WW_ACTIVATION_LEAKY_RELU, Self::LeakyRelu),
+        (WW_ACTIVATION_ELU, Self::Elu),
+        (WW_ACTIVATION_RELU6, Self::Relu6),
+        (WW_ACTIVATION_HARDSWISH, Self::Hardswish),
+        (WW_ACTIVATION_GELU_TANH, Self::GeluTanh),
+        (WW_ACTIVATION_SIGMOID, Self::Sigmoid),
+        (WW_ACTIVATION_TANH, Self::Tanh),
     ];
 }
 

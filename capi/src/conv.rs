@@ -214,7 +214,7 @@ pub extern "C" fn ww_conv_set_transformed_filter(conv: Option<&mut ww_conv>) -> 
 /// Names the epilogue that runs will have, so that kernels are chosen, estimated and tuned with it. By default they are
 /// chosen for plain runs. Either way a plan runs every `ww_epilogue` correctly: only its speed depends on this.
 ///
-/// It holds for each pass that is planned from this description. A filter's gradient ignores the bias.
+/// It holds for each pass that is planned from this description. A filter's gradient ignores the terms that it cannot have.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_set_epilogue(
     conv: Option<&mut ww_conv>,
@@ -248,7 +248,7 @@ pub unsafe extern "C" fn ww_conv_get_shape(
 
 /// Plans a pass on operands of `dtype` with the kernels that are expected to be fastest, and loads them.
 ///
-/// `result_dtype` is `dtype`, except that the filter's gradient of 16-bit operands may also be f32.
+/// `result_dtype` is `dtype`, or f32 if that has 16 bits.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_plan(
     conv: Option<&ww_conv>,
@@ -333,14 +333,15 @@ fn conv_plan(plan: &ww_plan) -> Result<&ConvPlan<Untyped>> {
 /// In a gradient's pass, `output` receives the gradient, and the output's gradient takes the place of the operand whose
 /// gradient it is: `input` for `WW_PASS_DATA`, and `filter` for `WW_PASS_FILTER`.
 ///
-/// `epilogue` is null for a plain convolution, and has no bias for `WW_PASS_FILTER`. The workspace is aligned to 16
-/// bytes and may hold garbage. It may be null if the plan needs none.
+/// `epilogue` is null for a plain convolution, and for `WW_PASS_FILTER` has only alpha, a residual before the
+/// activation, and that. The workspace is aligned to 16 bytes
+/// and may hold garbage. It may be null if the plan needs none.
 ///
 /// # Safety
 ///
 /// The stream belongs to the device's primary context. Each tensor is as large as the description says, and stays
 /// allocated until the run has ended, as does the workspace. Until then nothing else writes any of them, or reads the
-/// output or the workspace. Those two overlap nothing, except that the residual may be exactly the output.
+/// outputs or the workspace. Those overlap nothing, except that the residual may be exactly the output.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ww_conv_run(
     plan: Option<&ww_plan>,

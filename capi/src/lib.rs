@@ -9,6 +9,7 @@
 //! - Whatever can fail returns a status, leaves a message on the thread, and lets no panic out.
 #![allow(non_camel_case_types, reason = "types have the names that C sees")]
 
+mod activation;
 mod bias;
 mod boundary;
 mod causal;

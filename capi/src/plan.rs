@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::OnceLock;
 
-use warpweft::{BiasPlan, CausalPlan, ConvPlan, Error, Result, SddmmPlan, SpmmPlan, Untyped};
+use warpweft::{ActivationPlan, BiasPlan, CausalPlan, ConvPlan, Error, Result, SddmmPlan, SpmmPlan, Untyped};
 
 use crate::boundary::{c_string, require, required};
 use crate::status::{guard, ww_status};
@@ -21,6 +21,7 @@ pub struct ww_plan {
 pub(crate) enum Plan {
     Conv(ConvPlan<Untyped>),
     Bias(BiasPlan<Untyped>),
+    Activation(ActivationPlan<Untyped>),
     Causal(CausalPlan<Untyped>),
     Sddmm(SddmmPlan<Untyped>),
     Spmm(SpmmPlan<Untyped>),
@@ -35,6 +36,7 @@ impl ww_plan {
         match &self.plan {
             Plan::Conv(plan) => plan.workspace_bytes(),
             Plan::Bias(plan) => plan.workspace_bytes(),
+            Plan::Activation(plan) => plan.workspace_bytes(),
             Plan::Causal(plan) => plan.workspace_bytes(),
             Plan::Sddmm(plan) => plan.workspace_bytes(),
             Plan::Spmm(plan) => plan.workspace_bytes(),
@@ -53,6 +55,7 @@ impl ww_plan {
         let function = match self.plan {
             Plan::Conv(_) => "ww_conv_run",
             Plan::Bias(_) => "ww_bias_run",
+            Plan::Activation(_) => "ww_activation_gradient_run",
             Plan::Causal(_) => "ww_causal_run",
             Plan::Sddmm(_) => "ww_sddmm_run",
             Plan::Spmm(_) => "ww_spmm_run",

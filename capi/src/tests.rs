@@ -20,6 +20,13 @@ const PLAIN: ww_epilogue = ww_epilogue {
     beta: 0.0,
     residual: ptr::null(),
     bias: ptr::null(),
+    scale: ptr::null(),
+    pre_activation: ptr::null_mut(),
+    slope: ptr::null(),
+    bias_dtype: 0,
+    scale_dtype: 0,
+    is_bias_per_image: 0,
+    is_residual_last: 0,
 };
 
 /// A struct as a later header might declare it.
@@ -198,6 +205,44 @@ fn an_epilogue_is_applied() {
 }
 
 #[test]
+fn a_scaled_layer_with_its_residual_last_is_trained_through() {
+    use crate::activation::*;
+    let (scale, bias, residual, slope, mut saved) = ([2f32], [-10f32], [100f32; 3], 0.5, [f32::NAN; 3]);
+    let epilogue = ww_epilogue {
+        activation: WW_ACTIVATION_LEAKY_RELU,
+        slope: &raw const slope,
+        scale: scale.as_ptr().cast(),
+        bias: bias.as_ptr().cast(),
+        bias_dtype: WW_DTYPE_F32,
+        beta: 1.0,
+        residual: residual.as_ptr().cast(),
+        is_residual_last: 1,
+        pre_activation: saved.as_mut_ptr().cast(),
+        ..PLAIN
+    };
+    assert_eq!(sum_neighbours(&raw const epilogue), (WW_OK, [98.0, 100.0, 104.0]));
+    assert_eq!(saved, [-4.0, 0.0, 4.0]);
+    // A program that was compiled before the struct grew has none of these.
+    let first = ww_epilogue { struct_size: 40, activation: WW_ACTIVATION_RELU, ..epilogue };
+    assert_eq!(sum_neighbours(&raw const first), (WW_OK, [93.0, 95.0, 97.0]));
+
+    let conv = ww_conv(warpweft::Conv::new([1, 1, 4], [1, 1, 2]).alignment(warpweft::Operand::Output, 4));
+    let plan = made(|out| ww_activation_gradient_plan(Some(&conv), WW_DTYPE_F32, WW_DTYPE_F32, Some(&emulated()), out));
+    let (mut gradient, mut of_bias, null) = ([2f32, 20.0, 200.0], [f32::NAN], ptr::null_mut());
+    let (in_place, sum, input) = (gradient.as_mut_ptr().cast(), of_bias.as_mut_ptr().cast(), saved.as_ptr().cast());
+    let run = |output| {
+        let ww_epilogue { activation, slope, .. } = epilogue;
+        let derivative = ww_derivative { struct_size: 32, activation, slope, input, output };
+        unsafe {
+            ww_activation_gradient_run(Some(&plan), &raw const derivative, in_place, in_place, sum, null, 0, null)
+        }
+    };
+    invalid(run(input), "must have only one");
+    ok(run(ptr::null()));
+    assert_eq!((gradient, of_bias), ([1.0, 10.0, 200.0], [211.0]));
+}
+
+#[test]
 fn a_description_names_its_epilogue() {
     let plain = warpweft::Conv::new([1, 1, 4], [1, 1, 2]);
     let (mut conv, none) = (ww_conv(plain.clone()), warpweft::EpilogueKind::new());
@@ -207,8 +252,8 @@ fn a_description_names_its_epilogue() {
         ok(ww_conv_set_epilogue(Some(&mut conv), terms, WW_ACTIVATION_GELU));
         assert_eq!(conv.0, plain.clone().epilogue(kind.activation(warpweft::Activation::Gelu)));
     }
-    invalid(ww_conv_set_epilogue(Some(&mut conv), 8, WW_ACTIVATION_RELU), "8 is not a ww_epilogue_terms");
-    invalid(ww_conv_set_epilogue(Some(&mut conv), 0, 9), "9 is not a ww_activation");
+    invalid(ww_conv_set_epilogue(Some(&mut conv), 128, WW_ACTIVATION_RELU), "128 is not a ww_epilogue_terms");
+    invalid(ww_conv_set_epilogue(Some(&mut conv), 0, 99), "99 is not a ww_activation");
 }
 
 #[test]
@@ -216,7 +261,7 @@ fn a_bad_epilogue_leaves_the_output_as_it_was() {
     for (epilogue, cause) in [
         (ww_epilogue { struct_size: 0, ..PLAIN }, "`epilogue->struct_size` is 0"),
         (ww_epilogue { struct_size: u32::MAX, ..PLAIN }, "`epilogue->struct_size` is 4294967295"),
-        (ww_epilogue { activation: 9, ..PLAIN }, "9 is not a ww_activation"),
+        (ww_epilogue { activation: 99, ..PLAIN }, "99 is not a ww_activation"),
         (ww_epilogue { beta: 1.0, ..PLAIN }, "the residual is null"),
     ] {
         let (status, output) = sum_neighbours(&raw const epilogue);

@@ -83,7 +83,7 @@ fn a_bad_pass_or_result_type_is_named() {
     let rank = |pass, result| refused(|out| ww_conv_rank(Some(&conv), pass, WW_DTYPE_BF16, result, Some(&device), out));
     invalid(rank(3, WW_DTYPE_BF16), "3 is not a ww_pass");
     invalid(rank(WW_PASS_FILTER, 0), "0 is not a ww_dtype");
-    invalid(rank(WW_PASS_DATA, WW_DTYPE_F32), "only a 16-bit filter gradient");
+    invalid(rank(WW_PASS_DATA, WW_DTYPE_F64), "only 16-bit operands");
 }
 
 #[test]
