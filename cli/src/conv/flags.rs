@@ -34,14 +34,21 @@ pub struct Flags {
     /// The output's gradient, for the passes that read it [default: seeded random numbers]
     #[arg(long, value_name = "OPERAND")]
     pub grad: Option<Source>,
-    /// One value for each output channel, added before the activation
+    /// One value for each output channel, by which the convolution is multiplied
+    #[arg(long, value_name = "OPERAND")]
+    pub scale: Option<Source>,
+    /// One value for each output channel, or images × output channels, added before the activation
     #[arg(long, value_name = "OPERAND")]
     pub bias: Option<Source>,
     /// A tensor of the output's shape, added before the activation
     #[arg(long, value_name = "OPERAND")]
     pub residual: Option<Source>,
-    /// The function that is applied last
-    #[arg(long, value_enum, ignore_case = true)]
+    /// Adds the residual after the activation instead
+    #[arg(long, requires = "residual")]
+    pub residual_last: bool,
+    /// The function that is applied to the sum. leaky-relu and elu take a slope, as in leaky-relu:0.1 [possible values: relu,
+    /// silu, gelu, leaky-relu, elu, relu6, hardswish, gelu-tanh, sigmoid, tanh]
+    #[arg(long)]
     pub activation: Option<Activation>,
     /// One number, or one for each spatial axis (2x1)
     #[arg(long, value_name = "N", default_value = "1")]
@@ -78,6 +85,7 @@ impl Flags {
     pub fn refuse_unsupported(&self) -> Result<()> {
         self.options.refuse_contradictions()?;
         let epilogue = [
+            ("--scale", self.scale.is_some()),
             ("--bias", self.bias.is_some()),
             ("--residual", self.residual.is_some()),
             ("--activation", self.activation.is_some()),
@@ -105,6 +113,7 @@ impl Flags {
         }
     }
 
+    /// Whether the bias is for each image follows only from its shape: see `Operands::has_bias_per_image`.
     pub fn layer(&self, input: &Shape, filter: &Shape) -> Layer {
         Layer {
             input: input.clone(),
@@ -116,8 +125,11 @@ impl Flags {
             groups: self.groups,
             transposed: self.transposed,
             output_padding: self.output_padding.clone(),
+            scale: self.scale.is_some(),
             bias: self.bias.is_some(),
+            bias_per_image: false,
             residual: self.residual.is_some(),
+            residual_last: self.residual_last,
             activation: self.activation,
         }
     }

@@ -86,13 +86,19 @@ impl<T: Element> Job<T> {
                 let (plan, layer) = (ranking.best()?.plan()?.typed::<T>()?, &problem.layer);
                 let [first, second, result] = pass.operands();
                 let given = [first, second].map(|operand| tensors.given(operand));
+                let scale = tensors.scale.as_ref().filter(|_| layer.scale);
                 let bias = tensors.bias.as_ref().filter(|_| layer.bias);
                 let residual = tensors.residual.as_ref().filter(|_| layer.residual);
 
                 let (first, second) = (upload(given[0], first)?, upload(given[1], second)?);
+                let scale_buffer = scale.map(|scale| stream.upload(&scale.values)).transpose()?;
                 let bias_buffer = bias.map(|bias| stream.upload(&bias.values)).transpose()?;
                 let residual_buffer = residual.map(|residual| upload(residual, result)).transpose()?;
                 let epilogue = ConvEpilogue::new().activation(layer.activation());
+                let epilogue = layer.slope().map_or(epilogue, |slope| epilogue.slope(slope));
+                let epilogue = if layer.bias_per_image { epilogue.bias_per_image() } else { epilogue };
+                let epilogue = if layer.residual_last { epilogue.residual_last() } else { epilogue };
+                let epilogue = scale_buffer.as_ref().map_or(epilogue, |scale| epilogue.scale(scale));
                 let epilogue = bias_buffer.as_ref().map_or(epilogue, |bias| epilogue.bias(bias));
                 let epilogue = residual_buffer.as_ref().map_or(epilogue, |residual| epilogue.residual(1.0, residual));
                 let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &first, &second, output, epilogue);
@@ -101,9 +107,15 @@ impl<T: Element> Job<T> {
                 let sums = Convolution::new(&problem.conv, pass, given.map(|tensor| &*tensor.values))?;
                 let sums = sums.computed_by(algorithm);
                 let reference = |index: usize| {
-                    let bias = bias.map_or(0.0, |bias| bias.values[problem.channel_of(index)].to_f64());
+                    let of_plane = |term: &Tensor<T>| term.values[problem.plane_of(index) % term.values.len()].to_f64();
                     let residual = residual.map_or(0.0, |residual| residual.values[index].to_f64());
-                    sums.at(index).plus(residual).plus(bias).activated(layer.activation())
+                    let [before, after] = if layer.residual_last { [0.0, residual] } else { [residual, 0.0] };
+                    let sum = sums
+                        .at(index)
+                        .scaled(scale.map_or(1.0, of_plane))
+                        .plus(before)
+                        .plus(bias.map_or(0.0, of_plane));
+                    sum.activated_with_slope(layer.activation(), layer.slope()).plus(after)
                 };
                 // Winograd's bound looks at nine times as many elements.
                 let cost =

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 use warpweft::{Conv, EpilogueKind, Operand};
@@ -23,8 +23,11 @@ pub struct Layer {
     pub groups: usize,
     pub transposed: bool,
     pub output_padding: Shape,
+    pub scale: bool,
     pub bias: bool,
+    pub bias_per_image: bool,
     pub residual: bool,
+    pub residual_last: bool,
     pub activation: Option<Activation>,
 }
 
@@ -50,8 +53,11 @@ impl Layer {
         let conv = conv.groups(self.groups).output_padding(&*self.output_padding);
         let conv = if self.transposed { conv.transposed() } else { conv };
         let kind = EpilogueKind::new().activation(self.activation());
+        let kind = if self.scale { kind.scale() } else { kind };
         let kind = if self.bias { kind.bias() } else { kind };
+        let kind = if self.bias_per_image { kind.bias_per_image() } else { kind };
         let kind = if self.residual { kind.residual() } else { kind };
+        let kind = if self.residual_last { kind.residual_last() } else { kind };
         // A plain run stays unnamed, so that it shares its tuning results with the library's default.
         if kind == EpilogueKind::new() { conv } else { conv.epilogue(kind) }
     }
@@ -72,7 +78,15 @@ impl Layer {
     }
 
     pub fn without_epilogue(&self) -> Self {
-        Self { bias: false, residual: false, activation: None, ..self.clone() }
+        Self {
+            scale: false,
+            bias: false,
+            bias_per_image: false,
+            residual: false,
+            residual_last: false,
+            activation: None,
+            ..self.clone()
+        }
     }
 
     pub fn activation(&self) -> warpweft::Activation {
@@ -81,7 +95,24 @@ impl Layer {
             Some(Activation::Relu) => warpweft::Activation::Relu,
             Some(Activation::Silu) => warpweft::Activation::Silu,
             Some(Activation::Gelu) => warpweft::Activation::Gelu,
+            Some(Activation::LeakyRelu(_)) => warpweft::Activation::LeakyRelu,
+            Some(Activation::Elu(_)) => warpweft::Activation::Elu,
+            Some(Activation::Relu6) => warpweft::Activation::Relu6,
+            Some(Activation::Hardswish) => warpweft::Activation::Hardswish,
+            Some(Activation::GeluTanh) => warpweft::Activation::GeluTanh,
+            Some(Activation::Sigmoid) => warpweft::Activation::Sigmoid,
+            Some(Activation::Tanh) => warpweft::Activation::Tanh,
         }
+    }
+
+    /// The activation's slope, if it is given.
+    pub fn slope(&self) -> Option<f64> {
+        self.activation.and_then(Activation::slope)
+    }
+
+    /// The elements of the bias, given the output's shape.
+    pub fn bias_len(&self, output: &Shape) -> usize {
+        output[1].saturating_mul(if self.bias_per_image { output[0] } else { 1 })
     }
 
     /// The name of the padding's mode, unless that is the default.
@@ -91,17 +122,82 @@ impl Layer {
 
     /// The names of the epilogue's parts, in their order.
     pub fn epilogue(&self) -> Vec<String> {
-        let terms = [(self.bias, "bias"), (self.residual, "residual")].into_iter().filter(|&(is_there, _)| is_there);
-        terms.map(|(_, name)| name.into()).chain(self.activation.map(spelling)).collect()
+        let parts = [
+            self.scale.then(|| "scale".into()),
+            self.bias.then(|| if self.bias_per_image { "bias for each image" } else { "bias" }.into()),
+            (self.residual && !self.residual_last).then(|| "residual".into()),
+            self.activation.map(|activation| activation.to_string()),
+            self.residual_last.then(|| "residual".into()),
+        ];
+        parts.into_iter().flatten().collect()
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
+/// It is spelt as its name or, with a slope, as `name:slope`. A slope is held as the bits of an f64, so that it has a hash.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Activation {
     Relu,
     Silu,
     Gelu,
+    LeakyRelu(Option<u64>),
+    Elu(Option<u64>),
+    Relu6,
+    Hardswish,
+    GeluTanh,
+    Sigmoid,
+    Tanh,
+}
+
+impl Activation {
+    /// Each name, with its activation given that slope.
+    fn all(slope: Option<f64>) -> [(&'static str, Self); 10] {
+        [
+            ("relu", Self::Relu),
+            ("silu", Self::Silu),
+            ("gelu", Self::Gelu),
+            ("leaky-relu", Self::LeakyRelu(slope.map(f64::to_bits))),
+            ("elu", Self::Elu(slope.map(f64::to_bits))),
+            ("relu6", Self::Relu6),
+            ("hardswish", Self::Hardswish),
+            ("gelu-tanh", Self::GeluTanh),
+            ("sigmoid", Self::Sigmoid),
+            ("tanh", Self::Tanh),
+        ]
+    }
+
+    fn slope(self) -> Option<f64> {
+        if let Self::LeakyRelu(bits) | Self::Elu(bits) = self { bits.map(f64::from_bits) } else { None }
+    }
+}
+
+impl FromStr for Activation {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, slope) = text.split_once(':').map_or((text, None), |(name, slope)| (name, Some(slope)));
+        let number = |text: &str| text.trim().parse().ok().filter(|slope: &f64| slope.is_finite());
+        let slope = slope.map(|it| number(it).with_context(|| format!("the slope `{it}` is not a finite number")));
+        let slope = slope.transpose()?;
+        let all = Self::all(slope);
+        let unknown = || anyhow!("`{name}` is not one of {}", all.map(|(name, _)| name).join(", "));
+        let &(_, activation) = all.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).ok_or_else(unknown)?;
+        ensure!(activation.slope() == slope, "{name} takes no slope: only leaky-relu and elu do");
+        Ok(activation)
+    }
+}
+
+impl fmt::Display for Activation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, _) = Self::all(self.slope()).into_iter().find(|(_, known)| known == self).ok_or(fmt::Error)?;
+        f.write_str(name)?;
+        self.slope().map_or(Ok(()), |slope| write!(f, ":{slope}"))
+    }
+}
+
+impl Serialize for Activation {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, Serialize)]

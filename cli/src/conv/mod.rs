@@ -33,9 +33,10 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let out = OutFile::requested(options, &["npy"])?;
     let (input, filter) = (Operand::open("input", &flags.input)?, Operand::open("filter", &flags.filter)?);
     let layer = flags.layer(&input.shape, &filter.shape);
+    let operands = Operands::open(flags, [input, filter], &layer.output()?)?;
+    let layer = layer::Layer { bias_per_image: operands.has_bias_per_image(), ..layer };
     let problems = method.pass.each().iter().map(|&pass| Problem::new(&layer, pass, method, options, T::DTYPE));
     let problems = problems.collect::<Result<Vec<_>>>()?;
-    let operands = Operands::open(flags, [input, filter], &problems[0].output)?;
     let theirs = flags.expect.as_ref().map(|file| Theirs::open(file, &problems[0].result())).transpose()?;
 
     let device = options.open_device()?;

@@ -14,6 +14,7 @@ pub struct Operands {
     input: Operand,
     filter: Operand,
     gradient: Operand,
+    scale: Option<Operand>,
     bias: Option<Operand>,
     residual: Option<Operand>,
 }
@@ -22,6 +23,7 @@ pub struct Tensors<T> {
     input: Option<Tensor<T>>,
     filter: Option<Tensor<T>>,
     gradient: Option<Tensor<T>>,
+    pub scale: Option<Tensor<T>>,
     pub bias: Option<Tensor<T>>,
     pub residual: Option<Tensor<T>>,
 }
@@ -39,17 +41,31 @@ impl Operands {
             like_output("--grad", "gradient", flags.grad.as_ref().unwrap_or(&Source::Random(output.clone())))?;
         let residual =
             flags.residual.as_ref().map(|source| like_output("--residual", "residual", source)).transpose()?;
-        let bias = flags.bias.as_ref().map(|source| Operand::open("bias", source)).transpose()?;
-        if let Some(Operand { shape, .. }) = &bias {
+        let term = |role, source: &Source, may_have_images: bool| {
+            let operand = Operand::open(role, source)?;
+            let (shape, [images, channels]) = (&operand.shape, [output[0], output[1]]);
             // Axes of size 1 are let through, as a bias is often saved in the shape that broadcasts.
-            let is_vector = shape.iter().filter(|&&size| size != 1).count() <= 1;
+            let sizes = |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&size| size != 1));
+            let is_matrix = may_have_images && sizes(shape) == sizes(&[images, channels]);
             require!(
-                is_vector && shape.elements() == output[1],
-                "the bias has the shape {shape}, but must be a vector of {}, one for each output channel",
-                output[1]
+                is_matrix || sizes(shape) == sizes(&[channels]),
+                "the {role} has the shape {shape}, but must be a vector of {channels}, one for each output channel{}",
+                if may_have_images && images > 1 {
+                    format!(", or {images}x{channels} for each image")
+                } else {
+                    String::new()
+                }
             );
-        }
-        Ok(Self { input, filter, gradient, bias, residual })
+            Ok(operand)
+        };
+        let scale = flags.scale.as_ref().map(|source| term("scale", source, false)).transpose()?;
+        let bias = flags.bias.as_ref().map(|source| term("bias", source, true)).transpose()?;
+        Ok(Self { input, filter, gradient, scale, bias, residual })
+    }
+
+    /// Whether each image has a bias of its own.
+    pub fn has_bias_per_image(&self) -> bool {
+        self.bias.as_ref().is_some_and(|bias| bias.shape.elements() != self.gradient.shape[1])
     }
 
     /// Random numbers for all of a problem's tensors.
@@ -59,7 +75,8 @@ impl Operands {
             input: random("input", &layer.input)?,
             filter: random("filter", &layer.filter)?,
             gradient: random("gradient", output)?,
-            bias: layer.bias.then(|| random("bias", &output[1..2])).transpose()?,
+            scale: layer.scale.then(|| random("scale", &output[1..2])).transpose()?,
+            bias: layer.bias.then(|| random("bias", &[layer.bias_len(output)])).transpose()?,
             residual: layer.residual.then(|| random("residual", output)).transpose()?,
         })
     }
@@ -73,6 +90,7 @@ impl Operands {
             input: load(Some(self.input), &[Pass::Forward, Pass::Filter])?,
             filter: load(Some(self.filter), &[Pass::Forward, Pass::Data])?,
             gradient: load(Some(self.gradient), &[Pass::Data, Pass::Filter, Pass::Bias])?,
+            scale: load(self.scale, &[Pass::Forward])?,
             bias: load(self.bias, &[Pass::Forward])?,
             residual: load(self.residual, &[Pass::Forward])?,
         })

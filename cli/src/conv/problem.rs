@@ -73,7 +73,8 @@ impl Problem {
             (!is_bias, layer.filter.elements()),
             (true, self.output.elements()),
             (layer.residual, self.output.elements()),
-            (layer.bias || is_bias, self.output[1]),
+            (layer.scale, self.output[1]),
+            (layer.bias || is_bias, layer.bias_len(&self.output)),
         ];
         let elements = tensors.into_iter().filter_map(|(is_used, elements)| is_used.then_some(elements));
         elements.fold(0, usize::saturating_add).saturating_mul(self.element_bytes)
@@ -117,9 +118,9 @@ impl Problem {
         located[2..].iter().copied().fold(terms_at_each, usize::saturating_mul)
     }
 
-    /// The channel of the output with this logical index.
-    pub fn channel_of(&self, index: usize) -> usize {
-        index / self.output[2..].iter().product::<usize>() % self.output[1]
+    /// The plane of the output with this logical index, counted over images and channels.
+    pub fn plane_of(&self, index: usize) -> usize {
+        index / self.output[2..].iter().product::<usize>()
     }
 }
 

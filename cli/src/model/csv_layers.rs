@@ -142,7 +142,10 @@ impl Row<'_> {
             groups,
             transposed,
             output_padding: axes("output_padding", "0")?,
+            scale: false,
             bias: flag("bias")?,
+            bias_per_image: false,
+            residual_last: false,
             residual: flag("residual")?,
             activation: self.parse("activation", "none", parse_activation)?,
         };
@@ -170,8 +173,7 @@ fn parse_flag(text: &str) -> Result<bool> {
 }
 
 fn parse_activation(text: &str) -> Result<Option<Activation>> {
-    let named = || Activation::from_str(text, true).map_err(|_| anyhow!("`{text}` is not relu, silu, gelu or none"));
-    (!text.eq_ignore_ascii_case("none")).then(named).transpose()
+    (!text.eq_ignore_ascii_case("none")).then(|| text.parse()).transpose()
 }
 
 #[cfg(test)]

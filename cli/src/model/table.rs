@@ -172,7 +172,7 @@ fn cells(row: &Row, measured: bool) -> Vec<(&'static str, String)> {
         ("output_padding", layer.output_padding.to_string()),
         ("bias", flag(layer.bias)),
         ("residual", flag(layer.residual)),
-        ("activation", layer.activation.map_or("none".into(), spelling)),
+        ("activation", layer.activation.map_or("none".into(), |it| it.to_string())),
         ("count", row.uses.count.to_string()),
         ("pass", spelling(row.problem.pass)),
         ("kernel", plan.map(|plan| plan.kernel.clone()).unwrap_or_default()),

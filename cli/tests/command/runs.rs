@@ -23,10 +23,12 @@ fn sums_worked_by_hand_come_out_in_either_layout(bench: &Bench) {
     bench.write("x.npy", npy_f32("1, 2, 1, 3", &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]));
     bench.write("w.npy", npy_f32("2, 2, 1, 2", &[1000.0, 100.0, 10.0, 1.0, 1.0, 0.0, 0.0, -1.0]));
     bench.write("b.npy", npy_f32("1, 2, 1, 1", &[-1300.0, 5.0]));
+    bench.write("s.npy", npy_f32("2,", &[2.0, 2.0]));
     for layout in ["nchw", "nhwc"] {
         let result = |flags| bench.result(&format!("--input x.npy --filter w.npy --layout {layout} {flags}"));
         assert_eq!(result(""), (vec![1, 2, 1, 2], vec![1245.0, 2356.0, -4.0, -4.0]));
         assert_eq!(result("--bias b.npy --activation relu").1, [0.0, 1056.0, 1.0, 1.0]);
+        assert_eq!(result("--scale s.npy --bias b.npy --activation leaky-relu:0.5").1, [1190.0, 3412.0, -1.5, -1.5]);
         assert_eq!(result("--padding 0x1:0 --stride 1x2").1, [104.0, 2356.0, -4.0, -4.0]);
         assert_eq!(result("--padding same").1, [1245.0, 2356.0, 3060.0, -4.0, -4.0, 3.0]);
         assert_eq!(result("--dilation 2"), (vec![1, 2, 1, 1], vec![1346.0, -5.0]));
@@ -37,6 +39,10 @@ fn every_type_layout_and_rank_passes_its_check(bench: &Bench) {
     let problems = [
         ("--input 2x6x50 --filter 8x3x5 --groups 2 --dilation 2 --bias 8 --activation silu", json!([2, 8, 42])),
         ("--input 1x16x9x9 --filter 24x16x3x3 --padding 1 --bias 24 --activation gelu", json!([1, 24, 9, 9])),
+        (
+            "--input 2x4x40 --filter 6x4x3 --scale 6 --bias 2x6 --residual 2x6x38 --residual-last --activation elu",
+            json!([2, 6, 38]),
+        ),
         ("--input 1x3x5x9x9 --filter 8x3x2x3x3 --stride 1x2x2 --padding 0:1x1x1", json!([1, 8, 5, 5, 5])),
     ];
     for (problem, output) in problems {

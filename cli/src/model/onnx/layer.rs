@@ -51,7 +51,10 @@ pub fn describe(node: Node, inputs: &[Option<Rc<Tensor>>]) -> Result<(Layer, Sha
         transposed,
         output_padding: Shape(output_padding),
         bias: matches!(bias, [Some(_)]),
+        scale: false,
+        bias_per_image: false,
         residual: false,
+        residual_last: false,
         activation: None,
     };
     let output = Shape(layer.conv().shape_of(warpweft::Operand::Output)?);

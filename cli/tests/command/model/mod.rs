@@ -85,7 +85,7 @@ fn a_bad_file_or_flag_is_refused_with_its_cause() {
         ("9x9", "9xq", "line 2: the column input: `q` is not a whole number"),
         ("9x9", "9,9", "line 2: it has 15 cells"),
         ("1,2,yes", "1,3,yes", "line 4: 3 groups do not divide 4 channels"),
-        ("relu", "tanh", "`tanh` is not relu, silu, gelu or none"),
+        ("relu", "mish", "`mish` is not one of relu, silu, gelu"),
         ("5x5,3x3", "5x5,9x9", "line 3:"),
         (&LAYERS[LAYERS.find("stem").unwrap()..], "", "has no convolution"),
     ] {
