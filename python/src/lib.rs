@@ -28,6 +28,7 @@ mod _native {
     use pyo3::prelude::*;
     use warpweft::Card;
 
+    use crate::conv::activation::ActivationGradient;
     use crate::conv::{fused::FusedConv, gradient::ConvGradient, overrides};
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import};
@@ -51,6 +52,7 @@ mod _native {
     /// The definitions last as long as the process, so their libraries are never dropped.
     fn define_operators() -> Result<()> {
         let namespace = Namespace::new(c"warpweft")?.add::<FusedConv>()?.add::<ConvGradient>()?;
+        let namespace = namespace.add::<ActivationGradient>()?;
         let namespace = namespace.add::<causal::Forward>()?.add::<causal::Backward>()?.add::<causal::Update>()?;
         mem::forget(namespace.add::<Import>()?.add::<Sddmm>()?.add::<Spmm>()?);
         Ok(())

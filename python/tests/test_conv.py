@@ -10,7 +10,11 @@ from torch import Tensor
 from torch.autograd import gradcheck, gradgradcheck
 from torch.nn import functional
 
-ACTIVATIONS = {None: lambda x: x, "relu": functional.relu, "silu": functional.silu, "gelu": functional.gelu}
+NAMESAKES = ["relu", "silu", "gelu", "leaky_relu", "elu", "relu6", "hardswish", "sigmoid", "tanh"]
+ACTIVATIONS = {name: getattr(functional, name) for name in NAMESAKES} | {
+    None: lambda x: x,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+}
 every_activation = pytest.mark.parametrize("activation", ACTIVATIONS)
 
 
@@ -57,9 +61,45 @@ def test_numerical_gradients(activation: str | None) -> None:
 @pytest.mark.parametrize(("activation", "is_last"), [(0, False), (1, True), (2, False), (3, True)])
 def test_opcheck(activation: int, is_last: bool) -> None:
     x, w, bias, residual = (operand.requires_grad_() for operand in operands())
-    tensors = (x, w, bias, residual) if activation else (x, w, None, None)
-    arguments = *tensors, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [], 0, 0.5, 2.0, activation, is_last
+    tensors = (x, w, bias, residual, random(8).requires_grad_()) if activation else (x, w, None, None, None)
+    epilogue = 0.5, 2.0, activation, None, activation == 2, activation > 1, False
+    arguments = *tensors, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [], 0, *epilogue, is_last
     assert set(torch.library.opcheck(torch.ops.warpweft.conv.default, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_opcheck_of_the_activations_gradient(has_bias: bool) -> None:
+    arguments = random(2, 8, 5).half(), random(2, 8, 5).half(), 4, 0.5, True, has_bias, True, has_bias
+    assert set(torch.library.opcheck(torch.ops.warpweft.activation_gradient.default, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("activation", "slope"), [("leaky_relu", 0.25), ("elu", -0.5)])
+def test_a_scale_a_bias_for_each_image_and_the_residual_last(transposed: bool, activation: str, slope: float) -> None:
+    def ours(x: Tensor, w: Tensor, scale: Tensor, bias: Tensor, residual: Tensor) -> Tensor:
+        terms = {"alpha": 0.5, "scale": scale, "residual": residual, "beta": 2, "residual_last": True}
+        return warpweft.conv(x, w, bias, 1, 1, 1, 2, transposed=transposed, activation=activation, slope=slope, **terms)
+
+    def theirs(x: Tensor, w: Tensor, scale: Tensor, bias: Tensor, residual: Tensor) -> Tensor:
+        convolved = (functional.conv_transpose1d if transposed else functional.conv1d)(x, w, padding=1, groups=2)
+        return ACTIVATIONS[activation](0.5 * scale[:, None] * convolved + bias[..., None], slope) + 2 * residual
+
+    shapes = [(2, 4, 5), (4, 3, 3) if transposed else (6, 2, 3), (6,), (2, 6), (2, 6, 5)]
+    check(ours, *(random(*shape) for shape in shapes), reference=theirs)
+    assert gradgradcheck(ours, [random(*shape).double().requires_grad_() for shape in shapes], fast_mode=True)
+
+
+@pytest.mark.parametrize("out_dtype", [None, torch.float32])
+def test_16_bit_operands_take_terms_and_give_results_in_f32(out_dtype: torch.dtype | None) -> None:
+    # The sums are exact, and the terms need more bits than the operands have.
+    x, w = (torch.ones(*shape, dtype=torch.bfloat16, device=DEVICE) for shape in [(1, 1, 259), (1, 1, 3)])
+    scale, bias = (torch.tensor([value], device=DEVICE, requires_grad=True) for value in (257.0, -770.0))
+    y = warpweft.conv(x, w, bias, scale=scale, activation="relu", out_dtype=out_dtype)
+    assert y.dtype == (out_dtype or torch.bfloat16)
+    assert y.eq(1).all()
+    y.sum().backward()
+    assert (bias.grad.dtype, bias.grad.item()) == (torch.float32, 257)
+    assert scale.grad.item() == pytest.approx(771, rel=2**-7)
 
 
 def test_it_compiles_without_a_break() -> None:
@@ -76,7 +116,11 @@ def test_autocast() -> None:
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"activation": "tanh"}, ValueError, "the activation is 'tanh'"),
+        ({"activation": "mish"}, ValueError, "the activation is 'mish'"),
+        ({"activation": "relu", "slope": 0.5}, ValueError, "the slope is 0.5"),
+        ({"out_dtype": torch.float64}, ValueError, "out_dtype is torch.float64"),
+        ({"scale": random(7)}, RuntimeError, r"the scale is \[7\], but must be \[8\]"),
+        ({"bias": random(3, 8)}, RuntimeError, r"the bias is \[3, 8\], but must be \[2, 8\]"),
         ({"output_padding": 1}, ValueError, "only a transposed convolution"),
         ({"padding_mode": "edge"}, ValueError, "the padding mode is 'edge'"),
         ({"padding": [(1, 2, 3)]}, ValueError, "one number or a pair"),

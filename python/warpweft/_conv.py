@@ -1,20 +1,21 @@
 """Convolution with a fused epilogue: the function, and its operators' shapes and gradients."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from . import _activations
 from ._operators import Context, autocast, operators
 
-# The operators take indices into these.
-_ACTIVATIONS = (None, "relu", "silu", "gelu")
+# The operators take indices into this.
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class _Options(NamedTuple):
-    """The operator's arguments after its four tensors."""
+    """The operator's arguments after its five tensors."""
 
     stride: list[int]
     padding: list[int]
@@ -28,6 +29,11 @@ class _Options(NamedTuple):
     alpha: float
     beta: float
     activation: int
+    slope: float | None
+    is_residual_last: bool
+    # Whether the operator's second result is the activation's input. Otherwise it is empty.
+    saves_pre_activation: bool
+    is_output_f32: bool
     channels_last: bool
 
     @property
@@ -54,21 +60,31 @@ def conv(
     transposed: bool = False,
     output_padding: int | Sequence[int] = 0,
     alpha: float = 1.0,
+    scale: Tensor | None = None,
     residual: Tensor | None = None,
     beta: float = 1.0,
-    activation: Literal["relu", "silu", "gelu"] | None = None,
+    residual_last: bool = False,
+    activation: _activations.Name | None = None,
+    slope: float | None = None,
+    out_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """Computes `activation(alpha * convolution + beta * residual + bias)`, with no extra pass over memory.
+    """Computes `activation(alpha * scale * convolution + beta * residual + bias)`, with no extra pass over memory.
 
     The input has a batch, channels and one to three spatial axes, and the other positional arguments are those of
     `torch.nn.functional.conv2d`. The residual has the result's shape. The result is channels-last if the input or the
     weight is. Gradients are calls of PyTorch's operators, so they run on warpweft while it is enabled.
 
+    The scale has a value for each output channel, and the bias those or a row of them for each image. Either may be
+    float32 with 16-bit operands, and so may `out_dtype`. With `residual_last`, the residual is added after the
+    activation. `slope` is leaky ReLU's negative slope or ELU's alpha, and defaults to PyTorch's.
+
     An axis's padding may be a pair `(before, after)`, and a negative amount crops the input. The modes are those of
     `torch.nn.Conv2d`. PyTorch's operators have no such padding, so its gradients always run on warpweft.
     """
-    if activation not in _ACTIVATIONS:
-        raise ValueError(f"the activation is {activation!r}, but must be one of {_ACTIVATIONS}")
+    if activation not in _activations.NAMES:
+        raise ValueError(f"the activation is {activation!r}, but must be one of {_activations.NAMES}")
+    if slope is not None and activation not in _activations.DEFAULT_SLOPES:
+        raise ValueError(f"the slope is {slope}, but the activation is {activation!r}, which has none")
     if padding_mode not in _PADDING_MODES:
         raise ValueError(f"the padding mode is {padding_mode!r}, but must be one of {_PADDING_MODES}")
     rank = input.dim() - 2
@@ -78,7 +94,16 @@ def conv(
     paddings, sides = _paddings_and_sides(padding, padding_mode, rank)
     if not transposed and any(output_paddings):
         raise ValueError(f"the output padding is {output_padding}, but only a transposed convolution has any")
-    tensors = [None if tensor is None else autocast(tensor) for tensor in (input, weight, bias, residual)]
+    input, weight = autocast(input), autocast(weight)
+    is_output_f32 = out_dtype == torch.float32 and input.dtype.itemsize == 2
+    if out_dtype not in (None, input.dtype) and not is_output_f32:
+        raise ValueError(f"out_dtype is {out_dtype}, but must be the input's {input.dtype} or, for 16 bits, float32")
+    convert = Tensor.float if is_output_f32 else autocast
+    bias, residual = (None if tensor is None else convert(tensor) for tensor in (bias, residual))
+    tensors = input, weight, bias, residual, scale if scale is None or scale.dtype == torch.float32 else convert(scale)
+    is_residual_last = residual_last and residual is not None and activation is not None
+    is_trained = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    saves = is_trained and (is_residual_last or not _activations.follows_from_output(activation, slope))
     geometry = (
         strides,
         paddings,
@@ -90,9 +115,8 @@ def conv(
         _PADDING_MODES.index(padding_mode),
     )
     channels_last = _is_channels_last(input) or _is_channels_last(weight)
-    output: Tensor = operators.conv.default(
-        *tensors, *geometry, alpha, beta, _ACTIVATIONS.index(activation), channels_last
-    )
+    epilogue = alpha, beta, _activations.NAMES.index(activation), slope, is_residual_last, saves, is_output_f32
+    output: Tensor = operators.conv.default(*tensors, *geometry, *epilogue, channels_last)[0]
     return output
 
 
@@ -116,15 +140,17 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.dim() > 2 and tensor.stride(1) == 1 and tensor.size(1) > 1 and not tensor.is_contiguous()
 
 
-def _fake(input: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, *arguments: object) -> Tensor:
-    options = _Options._make(arguments)
+def _fake(input: Tensor, weight: Tensor, *arguments: object) -> tuple[Tensor, Tensor]:
+    options = _Options._make(arguments[3:])
     added = [before + after for before, after in zip(options.sides[::2], options.sides[1::2], strict=True)]
     if added and not options.transposed:
         input = input.new_empty(_resized(input.shape, added))
-    shape = list(torch.convolution(input, weight, bias, *options.geometry).shape)
+    shape = list(torch.convolution(input, weight, None, *options.geometry).shape)
     if added and options.transposed:
         shape = _resized(shape, [-amount for amount in added])
-    return _empty(input, shape, options.channels_last)
+    nothing = input.new_empty(0, dtype=torch.float32 if options.is_output_f32 else None)
+    output = _empty(nothing, shape, options.channels_last)
+    return output, _empty(nothing, shape, options.channels_last) if options.saves_pre_activation else nothing
 
 
 def _resized(shape: Sequence[int], changes: Sequence[int]) -> list[int]:
@@ -137,56 +163,99 @@ def _empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
     return like.new_empty([outer, *spatial, channels]).movedim(-1, 1) if channels_last else like.new_empty(shape)
 
 
-def _save(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
-    input, weight, bias, residual, *arguments = inputs
-    ctx.options = _Options._make(arguments)
-    # ReLU's derivative follows from its output. The other activations need their input, which is computed again.
-    activation = _ACTIVATIONS[ctx.options.activation]
-    extra = () if activation is None else (output,) if activation == "relu" else (bias, residual)
-    ctx.save_for_backward(input, weight, *extra)
+def _save(ctx: Context, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
+    input, weight, bias, _, scale, *arguments = inputs
+    ctx.options = options = _Options._make(arguments)
+    ctx.bias_dtype, ctx.is_bias_per_image = (None, False) if bias is None else (bias.dtype, bias.dim() == 2)
+    ctx.set_materialize_grads(False)
+    if not options.saves_pre_activation:
+        ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(input, weight, scale, output[options.saves_pre_activation] if options.activation else None)
 
 
-def _before_activation(gradient: Tensor, saved: Sequence[Tensor], options: _Options) -> Tensor:
-    """The gradient of the activation's input, given that of its output."""
-    activation = _ACTIVATIONS[options.activation]
-    result: Tensor = gradient
-    if activation == "relu":
-        result = torch.ops.aten.threshold_backward(gradient, saved[2], 0)
-    elif activation is not None:
-        linear = operators.conv.default(*saved, *options._replace(activation=0))
-        if activation == "gelu":
-            result = torch.ops.aten.gelu_backward(gradient, linear)
-        elif torch.is_grad_enabled():
-            # `silu_backward` has no derivative of its own.
-            sigmoid = linear.sigmoid()
-            result = gradient * sigmoid * (1 + linear * (1 - sigmoid))
-        else:
-            result = torch.ops.aten.silu_backward(gradient, linear)
-    return result
+def _through_activation(ctx: Context, gradient: Tensor, wants_sums: bool) -> tuple[Tensor, Tensor | None]:
+    """The gradient of the activation's input, given that of its output, and its channels' sums if they come free."""
+    options, saved = ctx.options, ctx.saved_tensors[3]
+    name, is_output = _activations.NAMES[options.activation], not options.saves_pre_activation
+    if name is None:
+        return gradient, None
+    if torch.is_grad_enabled():
+        return _activations.differentiable_backward(gradient, saved, name, options.slope, is_output), None
+    sums = wants_sums, ctx.bias_dtype == torch.float32
+    result, of_bias = operators.activation_gradient.default(
+        gradient, saved, options.activation, options.slope, is_output, *sums, options.channels_last
+    )
+    return result, of_bias if wants_sums else None
 
 
-def _backward(ctx: Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    options, saved = ctx.options, ctx.saved_tensors
-    gradient = _before_activation(gradient, saved, options)
-    *wanted, wants_residual = ctx.needs_input_grad[:4]
-    of_input = of_weight = of_bias = None
-    if options.sides:
-        of_input, of_weight = (
-            operators.conv_gradient.default(gradient, *saved[:2], *options.layer, is_of_weight) if is_wanted else None
-            for is_wanted, is_of_weight in zip(wanted[:2], (False, True), strict=True)
-        )
-        of_bias = gradient.sum([0, *range(2, gradient.dim())]) if wanted[2] else None
-    elif any(wanted):
-        of_input, of_weight, of_bias = torch.ops.aten.convolution_backward(
-            gradient, saved[0], saved[1], [gradient.size(1)], *options.geometry, wanted
-        )
+def _backward(ctx: Context, of_output: Tensor | None, of_saved: Tensor | None) -> tuple[Tensor | None, ...]:
+    """The saved input of the activation has a gradient only on the way to a second derivative."""
+    options, (input, weight, scale, _) = ctx.options, ctx.saved_tensors
+    wants_input, wants_weight, wants_bias, wants_residual, wants_scale = ctx.needs_input_grad[:5]
+    gradient, of_bias = of_saved if options.saves_pre_activation else None, None
+    if of_output is not None:
+        wants_sums = wants_bias and not ctx.is_bias_per_image and gradient is None
+        own, of_bias = _through_activation(ctx, of_output, wants_sums)
+        gradient = own if gradient is None else own + gradient
+    if gradient is None:
+        return (None,) * len(ctx.needs_input_grad)
+    is_ordinary_bias = ctx.bias_dtype == input.dtype and not ctx.is_bias_per_image and not options.sides
+    if wants_bias and of_bias is None and not is_ordinary_bias:
+        pixels = range(2, gradient.dim())
+        of_bias = gradient.sum([*pixels] if ctx.is_bias_per_image else [0, *pixels], dtype=ctx.bias_dtype)
+
+    # A scale goes into the weight, and its gradient follows from the weight's, so neither costs a pass over the output.
+    factors = None if scale is None else _along_output_channels(scale * options.alpha, weight, options)
+    wanted = [wants_input, wants_weight or wants_scale, wants_bias and of_bias is None]
+    of_input, of_weight, of_ordinary_bias = _convolution_backward(
+        gradient.to(input.dtype), input, _times(weight, factors) if wants_input else weight, options, wanted
+    )
+    of_scale = None
+    if wants_scale and factors is not None and of_weight is not None:
+        products = (of_weight.to(scale.dtype) * weight).unflatten(0, (options.groups, -1))
+        of_scale = products.sum_to_size(factors.shape).flatten() * options.alpha
+    alpha = options.alpha if factors is None else 1
     return (
-        _scaled(of_input, options.alpha) if wanted[0] else None,
-        _scaled(of_weight, options.alpha) if wanted[1] else None,
-        of_bias if wanted[2] else None,
-        _scaled(gradient, options.beta) if wants_residual else None,
+        _scaled(of_input, alpha) if wants_input else None,
+        _scaled(_times(of_weight, factors), alpha) if wants_weight and of_weight is not None else None,
+        of_ordinary_bias if wanted[2] else of_bias,
+        _scaled(of_output if options.is_residual_last else gradient, options.beta) if wants_residual else None,
+        of_scale,
         *[None] * len(options),
     )
+
+
+def _convolution_backward(
+    gradient: Tensor, input: Tensor, weight: Tensor, options: _Options, wanted: Sequence[bool]
+) -> Sequence[Tensor | None]:
+    """The gradients of the input, the weight and the bias. With `sides`, the last must not be wanted."""
+    results: Sequence[Tensor | None] = [None] * 3
+    if options.sides:
+        of = partial(operators.conv_gradient.default, gradient, input, weight, *options.layer)
+        results = [of(False) if wanted[0] else None, of(True) if wanted[1] else None, None]
+    elif any(wanted):
+        sizes = [gradient.size(1)]
+        results = torch.ops.aten.convolution_backward(gradient, input, weight, sizes, *options.geometry, wanted)
+    return results
+
+
+def _along_output_channels(values: Tensor, weight: Tensor, options: _Options) -> Tensor:
+    """A value for each output channel, in the shape that broadcasts over a weight whose groups have an axis."""
+    channels = [1, -1] if options.transposed else [-1, 1]
+    return values.reshape(options.groups, *channels, *[1] * (weight.dim() - 2))
+
+
+def _times(weight: Tensor, factors: Tensor | None) -> Tensor:
+    """A weight or its gradient, times any factors that `_along_output_channels` has shaped."""
+    if factors is None:
+        return weight
+    return (weight.unflatten(0, (factors.size(0), -1)) * factors).flatten(0, 1).to(weight.dtype)
+
+
+def _fake_activation_gradient(gradient: Tensor, saved: Tensor, *arguments: object) -> tuple[Tensor, Tensor]:
+    *_, has_bias, is_bias_f32, channels_last = arguments
+    of_bias = saved.new_empty(saved.size(1) if has_bias else 0, dtype=torch.float32 if is_bias_f32 else None)
+    return _empty(saved, saved.shape, bool(channels_last)), of_bias
 
 
 def _scaled(tensor: Tensor | None, factor: float) -> Tensor | None:
@@ -211,7 +280,8 @@ def _backward_of_gradient(ctx: Context, outer: Tensor) -> tuple[Tensor | None, .
     *geometry, channels_last = ctx.layer
     results: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
     if ctx.needs_input_grad[0]:
-        results[0] = operators.conv.default(*operands, None, None, *geometry, 1.0, 0.0, 0, channels_last)
+        plain = 1.0, 0.0, 0, None, False, False, False
+        results[0] = operators.conv.default(*operands, None, None, None, *geometry, *plain, channels_last)[0]
     if ctx.needs_input_grad[1 + other]:
         results[1 + other] = operators.conv_gradient.default(gradient, *operands, *ctx.layer, not ctx.is_of_weight)
     return tuple(results)
@@ -219,5 +289,6 @@ def _backward_of_gradient(ctx: Context, outer: Tensor) -> tuple[Tensor | None, .
 
 torch.library.register_fake("warpweft::conv_gradient", _fake_gradient)
 torch.library.register_autograd("warpweft::conv_gradient", _backward_of_gradient, setup_context=_save_for_gradient)
+torch.library.register_fake("warpweft::activation_gradient", _fake_activation_gradient)
 torch.library.register_fake("warpweft::conv", _fake)
 torch.library.register_autograd("warpweft::conv", _backward, setup_context=_save)

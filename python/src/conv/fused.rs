@@ -2,63 +2,73 @@
 
 use std::ffi::CStr;
 
-use warpweft::{Activation, Layout};
+use warpweft::{DType, Layout};
 
+use super::activation::Function;
 use super::layer::{Layer, Padding};
 use super::plan::{Epilogue, Planned};
 use super::problem::Source;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::stats;
 use crate::torch::cxx::{Flags, Geometry};
 use crate::torch::library::{CustomOperator, Operator};
 use crate::torch::stack::arguments;
 use crate::torch::tensor::Tensor;
 
-/// The activations, by the numbers that `_conv.py` gives them.
-const ACTIVATIONS: [Activation; 4] = [Activation::Identity, Activation::Relu, Activation::Silu, Activation::Gelu];
-
 arguments! {
+    /// Its second result is the activation's input or, unless it saves that, empty.
     pub struct FusedConv {
         input: Tensor,
         weight: Tensor,
         bias: Option<Tensor>,
         residual: Option<Tensor>,
+        scale: Option<Tensor>,
         geometry: Geometry,
         padding: Padding,
         alpha: f64,
         beta: f64,
-        activation: i64,
+        function: Function,
+        is_residual_last: bool,
+        saves_pre_activation: bool,
+        is_output_f32: bool,
         channels_last: bool,
     }
 }
 
 // SAFETY: the schema lists the fields, in order.
 unsafe impl CustomOperator for FusedConv {
-    const SCHEMA: &CStr = c"conv(Tensor input, Tensor weight, Tensor? bias, Tensor? residual, int[] stride, \
-        int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, int[] sides, \
-        int padding_mode, float alpha, float beta, int activation, bool channels_last) -> Tensor";
+    const SCHEMA: &CStr = c"conv(Tensor input, Tensor weight, Tensor? bias, Tensor? residual, Tensor? scale, \
+        int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, int[] sides, \
+        int padding_mode, float alpha, float beta, int activation, float? slope, bool is_residual_last, \
+        bool saves_pre_activation, bool is_output_f32, bool channels_last) -> (Tensor, Tensor)";
 }
 
 // SAFETY: the schema above has these types.
 unsafe impl Operator for FusedConv {
     const NAME: &CStr = c"conv";
-    type Results = Tensor;
+    type Results = [Tensor; 2];
 
-    fn run(&self) -> Result<Tensor> {
-        let &Self { ref input, ref weight, alpha, beta, activation, channels_last, .. } = self;
-        let layout = if channels_last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
-        let layer = Layer::new(input, weight, &self.geometry, |_| layout)?.padded(&self.padding)?;
-        let unknown = || Error::Declined(format!("there is no activation {activation}"));
+    fn run(&self) -> Result<[Tensor; 2]> {
+        let &Self { ref input, ref weight, alpha, beta, is_residual_last, saves_pre_activation, .. } = self;
+        let layout = if self.channels_last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
+        let mut layer = Layer::new(input, weight, &self.geometry, |_| layout)?.padded(&self.padding)?;
+        layer.result_dtype = if self.is_output_f32 { DType::F32 } else { layer.dtype };
         let epilogue = Epilogue {
             alpha,
             beta: if self.residual.is_some() { beta } else { 0.0 },
             residual: self.residual.as_ref(),
+            is_residual_last,
+            scale: self.scale.as_ref(),
             bias: self.bias.as_ref(),
-            activation: *ACTIVATIONS.get(activation as usize).ok_or_else(unknown)?,
+            activation: self.function.activation()?,
+            slope: self.function.slope,
+            saves_pre_activation,
         };
         let sources = [input, weight].map(Source::new);
-        let output = Planned::new(&layer, epilogue.task(), sources.each_ref(), Flags::current())?.run(&epilogue)?;
+        let planned = Planned::new(&layer, epilogue.task(), sources.each_ref(), Flags::current())?;
+        let (output, saved) = planned.run_saving(&epilogue)?;
+        let saved = saved.map_or_else(|| Tensor::empty(&[0], &[1], layer.result_dtype, layer.place.location()), Ok)?;
         stats::count_call();
-        Ok(output)
+        Ok([output, saved])
     }
 }

@@ -35,6 +35,8 @@ arguments! {
 pub struct Layer {
     pub place: Place,
     pub dtype: DType,
+    /// The type of a pass's result, and of what a forward pass adds to it.
+    pub result_dtype: DType,
     /// That of the results, and of any copies of operands.
     pub layout: Layout,
     input: Axes,
@@ -80,6 +82,7 @@ impl Layer {
         Ok(Self {
             place: Place::of(location)?,
             dtype,
+            result_dtype: dtype,
             layout: layout(dtype),
             input: shape.iter().copied().collect(),
             filter: filter.iter().copied().collect(),
@@ -160,7 +163,12 @@ impl Layer {
 
     /// Checks that a tensor, which messages call `name`, has this `shape` and the layer's type and location.
     pub fn require(&self, name: &str, tensor: &Tensor, shape: &[usize]) -> Result<()> {
-        tensor.require_like(name, self.dtype, self.place.location())?;
+        self.require_as(name, tensor, self.dtype, shape)
+    }
+
+    /// The same, for another type.
+    pub fn require_as(&self, name: &str, tensor: &Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
+        tensor.require_like(name, dtype, self.place.location())?;
         require!(tensor.shape() == shape, "the {name} is {:?}, but must be {shape:?}", tensor.shape());
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! A call's arguments become a [`layer::Layer`]. With a pass and its operands' strides, that is a [`problem::Problem`],
 //! the key under which [`plan`] keeps what to launch.
 
+pub mod activation;
 pub mod fused;
 pub mod gradient;
 mod layer;

@@ -42,6 +42,8 @@ unsafe impl Operator for Forward {
         let Self { input, weight, bias, geometry, flags } = self;
         let layer = layer([input, weight], geometry, *flags)?;
         let epilogue = Epilogue { bias: bias.as_ref().filter(|bias| bias.is_defined()), ..Epilogue::PLAIN };
+        // PyTorch's operator takes no other kind of bias.
+        epilogue.bias.map(|bias| layer.require("bias", bias, &[layer.output_channels()])).transpose()?;
         let sources = [input, weight].map(Source::new);
         let output = plan(&layer, epilogue.task(), sources.each_ref(), *flags)?.run(&epilogue)?;
         stats::count_call();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use hashlink::LruCache;
-use warpweft::{Activation, BiasOperands, BiasPlan, ConvOperands, ConvPlan, Operand, Pass, Untyped};
+use warpweft::{Activation, BiasOperands, BiasPlan, ConvOperands, ConvPlan, DType, Operand, Pass, Untyped};
 
 use super::layer::Layer;
 use super::layout::Axes;
@@ -40,25 +40,47 @@ pub struct Plan {
     tally: Arc<Tally>,
 }
 
-/// The terms of `activation(alpha · convolution + beta · residual + bias)`.
+/// The terms of `activation(alpha · scale · convolution + beta · residual + bias)`.
 pub struct Epilogue<'a> {
     pub alpha: f64,
     pub beta: f64,
     pub residual: Option<&'a Tensor>,
+    pub is_residual_last: bool,
+    pub scale: Option<&'a Tensor>,
+    /// A vector, or a matrix with a row for each image.
     pub bias: Option<&'a Tensor>,
     pub activation: Activation,
+    pub slope: Option<f64>,
+    pub saves_pre_activation: bool,
 }
 
 impl Epilogue<'_> {
-    pub const PLAIN: Self =
-        Self { alpha: 1.0, beta: 0.0, residual: None, bias: None, activation: Activation::Identity };
+    pub const PLAIN: Self = Self {
+        alpha: 1.0,
+        beta: 0.0,
+        residual: None,
+        is_residual_last: false,
+        scale: None,
+        bias: None,
+        activation: Activation::Identity,
+        slope: None,
+        saves_pre_activation: false,
+    };
 
     /// The forward pass with these terms.
     pub fn task(&self) -> Task {
         let mut kind = warpweft::EpilogueKind::new().activation(self.activation);
         kind = if self.alpha == 1.0 { kind } else { kind.alpha() };
         kind = if self.residual.is_some() { kind.residual() } else { kind };
+        kind = if self.residual.is_some() && self.is_residual_last { kind.residual_last() } else { kind };
+        kind = if self.scale.is_some() { kind.scale() } else { kind };
+        kind = if self.is_bias_per_image() { kind.bias_per_image() } else { kind };
+        kind = if self.saves_pre_activation { kind.pre_activation() } else { kind };
         Task::Pass(Pass::Forward, if self.bias.is_some() { kind.bias() } else { kind })
+    }
+
+    fn is_bias_per_image(&self) -> bool {
+        self.bias.is_some_and(|bias| bias.shape().len() == 2)
     }
 }
 
@@ -93,27 +115,46 @@ impl<'a> Planned<'a> {
 
     /// Enqueues the task on the current stream, and returns its result. Only a forward pass takes an `epilogue`.
     pub fn run(&self, epilogue: &Epilogue<'_>) -> Result<Tensor> {
-        let Plan { kernels, layer, copies, shapes: [.., shape], tally, .. } = &*self.plan;
-        let &Epilogue { alpha, beta, residual, bias, activation } = epilogue;
-        bias.map(|bias| layer.require("bias", bias, &[layer.output_channels()])).transpose()?;
-        residual.map(|residual| layer.require("residual", residual, shape)).transpose()?;
+        self.run_saving(epilogue).map(|(result, _)| result)
+    }
 
-        let (bias, residual) = (bias.map(Source::new), residual.map(Source::new));
-        let bias = bias.as_ref().map_or(Ok(0), |it| it.address(layer, !it.given.has_strides(&[1])))?;
+    /// The same, and the activation's input if the epilogue saves that.
+    pub fn run_saving(&self, epilogue: &Epilogue<'_>) -> Result<(Tensor, Option<Tensor>)> {
+        let Plan { kernels, layer, copies, shapes: [.., shape], tally, .. } = &*self.plan;
+        let &Epilogue { alpha, beta, residual, scale, bias, activation, .. } = epilogue;
+        let (sizes, is_bias_per_image) = ([shape[0], layer.output_channels()], epilogue.is_bias_per_image());
+        let (scale, bias) = (scale.map(Source::new), bias.map(Source::new));
+        let term = |name, source: Option<&Source<'_>>, shape: &[usize]| -> Result<_> {
+            let Some(source @ &Source { given, .. }) = source else { return Ok((0, None)) };
+            let is_wider = layer.result_dtype.size() == 2 && given.dtype()? == DType::F32;
+            layer.require_as(name, given, if is_wider { DType::F32 } else { layer.result_dtype }, shape)?;
+            let is_copied = !given.has_strides(&layer.packed_strides(shape));
+            Ok((source.address(layer, is_copied)?, is_wider.then_some(DType::F32)))
+        };
+        let scale = term("scale", scale.as_ref(), &sizes[1..])?;
+        let bias = term("bias", bias.as_ref(), &sizes[usize::from(!is_bias_per_image)..])?;
+        residual.map(|residual| layer.require_as("residual", residual, layer.result_dtype, shape)).transpose()?;
+
+        let residual = residual.map(Source::new);
         let residual = residual.as_ref().map_or(Ok(0), |it| it.address(layer, !layer.is_packed(it.given)))?;
         let (first, second) = (self.sources[0].address(layer, copies[0])?, self.sources[1].address(layer, copies[1])?);
 
         let (location, stream) = (layer.place.location(), layer.place.current_stream()?);
-        let result = Tensor::empty(shape, &layer.packed_strides(shape), layer.dtype, location)?;
+        let empty = || Tensor::empty(shape, &layer.packed_strides(shape), layer.result_dtype, location);
+        let (result, saved) = (empty()?, epilogue.saves_pre_activation.then(empty).transpose()?);
         let scratch = Tensor::workspace(kernels.workspace_bytes(), location)?;
         let workspace = scratch.as_ref().map_or(0, Tensor::address);
-        // SAFETY: every tensor is on the plan's device, with the planned type, shape and strides. The result and the
+        // SAFETY: every tensor is on the plan's device, with the planned type, shape and strides. The results and the
         // workspace are new. PyTorch reuses memory in the order of the current stream, so all of it outlasts the run.
         unsafe {
             match kernels {
                 Kernels::Pass(plan) => {
                     let mut operands = ConvOperands::new(first, second, result.address());
-                    (operands.workspace, operands.bias, operands.residual) = (workspace, bias, residual);
+                    (operands.workspace, operands.slope) = (workspace, epilogue.slope);
+                    (operands.residual, operands.is_residual_last) = (residual, epilogue.is_residual_last);
+                    (operands.scale, operands.scale_dtype) = scale;
+                    ((operands.bias, operands.bias_dtype), operands.is_bias_per_image) = (bias, is_bias_per_image);
+                    operands.pre_activation = saved.as_ref().map_or(0, Tensor::address);
                     (operands.alpha, operands.beta, operands.activation) = (alpha, beta, activation);
                     plan.run_raw(stream, &operands)
                 }
@@ -125,7 +166,7 @@ impl<'a> Planned<'a> {
             }
         }?;
         tally.count_run();
-        Ok(result)
+        Ok((result, saved))
     }
 }
 
@@ -156,7 +197,7 @@ impl Plan {
         let shape_of = |operand: Operand| shapes[operand as usize].clone();
         let (kernels, result, warning) = match task {
             Task::Pass(pass, _) => {
-                let mut plan = conv.plan_untyped(pass, dtype, dtype, &device)?;
+                let mut plan = conv.plan_untyped(pass, dtype, layer.result_dtype, &device)?;
                 let warning = plan.warning();
                 if problem.is_tuned && warning.is_none() {
                     plan = tuning::tune(&conv, pass, layer)?;

@@ -13,8 +13,8 @@ use crate::error::Result;
 const BUDGET: Duration = Duration::from_millis(30);
 
 /// The plan of the fastest candidate. While a graph is being captured nothing can be timed, only recalled.
-pub fn tune(conv: &Conv, pass: Pass, &Layer { place, dtype, .. }: &Layer) -> Result<ConvPlan<Untyped>> {
-    let mut ranking = conv.rank(pass, dtype, dtype, &place.device()?)?;
+pub fn tune(conv: &Conv, pass: Pass, &Layer { place, dtype, result_dtype, .. }: &Layer) -> Result<ConvPlan<Untyped>> {
+    let mut ranking = conv.rank(pass, dtype, result_dtype, &place.device()?)?;
     let budget = if place.is_capturing()? {
         Duration::ZERO
     } else {
