@@ -86,7 +86,8 @@ impl Fusion {
     }
 
     pub fn kind(&self) -> EpilogueKind {
-        let terms: [(bool, fn(EpilogueKind) -> EpilogueKind); _] = [
+        type Setter = fn(EpilogueKind) -> EpilogueKind;
+        let terms: [(bool, Setter); _] = [
             (self.alpha != 1.0, EpilogueKind::alpha),
             (self.beta != 0.0, EpilogueKind::residual),
             (self.beta != 0.0 && self.extras.residual_last, EpilogueKind::residual_last),
