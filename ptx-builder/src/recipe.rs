@@ -26,9 +26,8 @@ pub(crate) fn family_flags(family: &str) -> &'static [&'static str] {
     // Two passes of LLVM move all that they can out of a loop, however many registers that holds. Kernels with none to
     // spare leave that to ptxas, which counts them.
     match family {
-        "conv_ampere" | "conv_depthwise" | "conv_fma" | "conv_halo" | "conv_hopper" | "conv_turing" | "winograd" => {
-            &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"]
-        }
+        "conv_ampere" | "conv_depthwise" | "conv_direct" | "conv_fma" | "conv_halo" | "conv_hopper" | "conv_turing"
+        | "winograd" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
         // Strength reduction would also keep a 64-bit address for each tap of each tensor.
         "conv_causal" => {
             &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm", "-Cllvm-args=-disable-lsr"]
