@@ -6,7 +6,8 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use warpweft::{
-    AttentionPlan, BiasPlan, CausalPlan, ConvPlan, Error, NormPlan, Result, SddmmPlan, SoftmaxPlan, SpmmPlan, Untyped,
+    ActivationPlan, AttentionPlan, BiasPlan, CausalPlan, ConvPlan, Error, NormPlan, Result, SddmmPlan, SoftmaxPlan,
+    SpmmPlan, Untyped,
 };
 
 use crate::boundary::{c_string, require, required};
@@ -23,6 +24,7 @@ pub struct ww_plan {
 pub(crate) enum Plan {
     Conv(ConvPlan<Untyped>),
     Bias(BiasPlan<Untyped>),
+    Activation(ActivationPlan<Untyped>),
     Causal(CausalPlan<Untyped>),
     Norm(NormPlan<Untyped>),
     Sddmm(SddmmPlan<Untyped>),
@@ -40,6 +42,7 @@ impl ww_plan {
         match &self.plan {
             Plan::Conv(plan) => plan.workspace_bytes(),
             Plan::Bias(plan) => plan.workspace_bytes(),
+            Plan::Activation(plan) => plan.workspace_bytes(),
             Plan::Causal(plan) => plan.workspace_bytes(),
             Plan::Norm(plan) => plan.workspace_bytes(),
             Plan::Sddmm(plan) => plan.workspace_bytes(),
@@ -61,6 +64,7 @@ impl ww_plan {
         let function = match self.plan {
             Plan::Conv(_) => "ww_conv_run",
             Plan::Bias(_) => "ww_bias_run",
+            Plan::Activation(_) => "ww_activation_gradient_run",
             Plan::Causal(_) => "ww_causal_run",
             Plan::Norm(_) => "ww_norm_run",
             Plan::Sddmm(_) => "ww_sddmm_run",

@@ -30,6 +30,7 @@ mod _native {
     use pyo3::prelude::*;
     use warpweft::Card;
 
+    use crate::conv::activation::ActivationGradient;
     use crate::conv::{fused::FusedConv, gradient::ConvGradient, overrides};
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import};
@@ -54,6 +55,7 @@ mod _native {
     /// The definitions last as long as the process, so their libraries are never dropped.
     fn define_operators() -> Result<()> {
         let namespace = Namespace::new(c"warpweft")?.add::<FusedConv>()?.add::<ConvGradient>()?;
+        let namespace = namespace.add::<ActivationGradient>()?;
         let namespace = namespace.add::<causal::Forward>()?.add::<causal::Backward>()?.add::<causal::Update>()?;
         let namespace = namespace.add::<norm::fused::Forward>()?.add::<norm::fused::Backward>()?;
         let namespace = namespace.add::<softmax::Softmax>()?.add::<softmax::SoftmaxBackward>()?;

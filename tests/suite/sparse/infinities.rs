@@ -5,7 +5,11 @@ use warpweft::{DType, Device, Precision, Sddmm, SddmmEpilogue, Spmm, Tier, f16};
 use super::case::Positions;
 use crate::testing::on_both_back_ends;
 
-on_both_back_ends!(an_infinite_operand_gives_an_infinite_result, rounding_to_tf32_keeps_the_largest_operands_finite, an_alpha_of_zero_ignores_the_product);
+on_both_back_ends!(
+    an_infinite_operand_gives_an_infinite_result,
+    rounding_to_tf32_keeps_the_largest_operands_finite,
+    an_alpha_of_zero_ignores_the_product
+);
 
 fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
     const DEPTH: usize = 40;
