@@ -2,6 +2,7 @@
 //!
 //! The functions of this module only register those kernels and report on them. `warpweft/_native.pyi` has their types.
 
+mod activation;
 mod calibration;
 mod causal;
 mod conv;

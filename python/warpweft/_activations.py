@@ -1,9 +1,12 @@
 """The activations that an epilogue fuses, and their backward passes."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, TypeAlias, get_args
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Name: TypeAlias = Literal[
     "relu", "silu", "gelu", "leaky_relu", "elu", "relu6", "hardswish", "gelu_tanh", "sigmoid", "tanh"
@@ -11,6 +14,29 @@ Name: TypeAlias = Literal[
 # The operators take indices into this.
 NAMES: tuple[str | None, ...] = (None, *get_args(Name))
 DEFAULT_SLOPES = {"leaky_relu": 0.01, "elu": 1.0}
+# PyTorch's own form of each. A second argument is the slope.
+FUNCTIONS: dict[str | None, Callable[..., Tensor]] = {
+    None: torch.clone,
+    "relu": functional.relu,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "leaky_relu": functional.leaky_relu,
+    "elu": functional.elu,
+    "relu6": functional.relu6,
+    "hardswish": functional.hardswish,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+}
+
+
+def index(name: str | None, slope: float | None) -> int:
+    """The number by which the operators know an activation, if it exists and takes any such slope."""
+    if name not in NAMES:
+        raise ValueError(f"the activation is {name!r}, but must be one of {NAMES}")
+    if slope is not None and name not in DEFAULT_SLOPES:
+        raise ValueError(f"the slope is {slope}, but the activation is {name!r}, which has none")
+    return NAMES.index(name)
 
 
 def follows_from_output(name: str | None, slope: float | None) -> bool:

@@ -81,10 +81,7 @@ def conv(
     An axis's padding may be a pair `(before, after)`, and a negative amount crops the input. The modes are those of
     `torch.nn.Conv2d`. PyTorch's operators have no such padding, so its gradients always run on warpweft.
     """
-    if activation not in _activations.NAMES:
-        raise ValueError(f"the activation is {activation!r}, but must be one of {_activations.NAMES}")
-    if slope is not None and activation not in _activations.DEFAULT_SLOPES:
-        raise ValueError(f"the slope is {slope}, but the activation is {activation!r}, which has none")
+    function = _activations.index(activation, slope)
     if padding_mode not in _PADDING_MODES:
         raise ValueError(f"the padding mode is {padding_mode!r}, but must be one of {_PADDING_MODES}")
     rank = input.dim() - 2
@@ -115,7 +112,7 @@ def conv(
         _PADDING_MODES.index(padding_mode),
     )
     channels_last = _is_channels_last(input) or _is_channels_last(weight)
-    epilogue = alpha, beta, _activations.NAMES.index(activation), slope, is_residual_last, saves, is_output_f32
+    epilogue = alpha, beta, function, slope, is_residual_last, saves, is_output_f32
     output: Tensor = operators.conv.default(*tensors, *geometry, *epilogue, channels_last)[0]
     return output
 

@@ -1,35 +1,13 @@
 """Batch and group normalisation with an activation and a residual: the functions, and their shapes and gradients."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from . import _activations
 from ._conv import _empty, _is_channels_last
 from ._operators import Context, operators
-
-Activation: TypeAlias = Literal[
-    "relu", "silu", "gelu", "leaky_relu", "elu", "relu6", "hardswish", "gelu_tanh", "sigmoid", "tanh"
-]
-
-# PyTorch's own form of each. A second argument is the slope. The operators take an index into these.
-_FUNCTIONS: dict[str | None, Callable[..., Tensor]] = {
-    None: torch.clone,
-    "relu": functional.relu,
-    "silu": functional.silu,
-    "gelu": functional.gelu,
-    "leaky_relu": functional.leaky_relu,
-    "elu": functional.elu,
-    "relu6": functional.relu6,
-    "hardswish": functional.hardswish,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-}
-_ACTIVATIONS = tuple(_FUNCTIONS)
 
 
 class _Options(NamedTuple):
@@ -53,7 +31,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     *,
-    activation: Activation | None = None,
+    activation: _activations.Name | None = None,
     slope: float | None = None,
     residual: Tensor | None = None,
     residual_last: bool = False,
@@ -64,7 +42,8 @@ def batch_norm(
     after the activation. `slope` is that of leaky ReLU or ELU. The result has the input's type, and is channels-last if
     the input is.
     """
-    options = _Options(None, training, eps, _index(activation), slope, _is_channels_last(input))
+    function = _activations.index(activation, slope)
+    options = _Options(None, training, eps, function, slope, _is_channels_last(input))
     return _norm(input, weight, bias, residual, running_mean, running_var, options, momentum, residual_last)
 
 
@@ -75,7 +54,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
     *,
-    activation: Activation | None = None,
+    activation: _activations.Name | None = None,
     slope: float | None = None,
     residual: Tensor | None = None,
     residual_last: bool = False,
@@ -85,14 +64,9 @@ def group_norm(
     The positional arguments are those of `torch.nn.functional.group_norm`, and the others those of `batch_norm`.
     Unlike PyTorch's on a GPU, the result stays channels-last, and keeps the input's type under autocast.
     """
-    options = _Options(num_groups, True, eps, _index(activation), slope, _is_channels_last(input))
+    function = _activations.index(activation, slope)
+    options = _Options(num_groups, True, eps, function, slope, _is_channels_last(input))
     return _norm(input, weight, bias, residual, None, None, options, 0.0, residual_last)
-
-
-def _index(activation: str | None) -> int:
-    if activation not in _ACTIVATIONS:
-        raise ValueError(f"the activation is {activation!r}, but must be one of {_ACTIVATIONS}")
-    return _ACTIVATIONS.index(activation)
 
 
 def _norm(
@@ -125,7 +99,7 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         output, *saved = operators.norm.default(
             input, weight, bias, running_mean, running_var, *options, momentum, residual, residual_last
         )
-        activation = _ACTIVATIONS[options.activation]
+        activation = _activations.NAMES[options.activation]
         # ReLU's derivative follows from its output, which the next layer keeps anyway.
         is_activated = residual is not None and not residual_last and activation is not None
         extra = None if not is_activated else output if activation == "relu" else residual
@@ -159,12 +133,12 @@ def _differentiable_gradients(
         normalized = torch.batch_norm(operands[0], weight, bias, *running, options.training, 0.0, options.eps, True)
     else:
         normalized = torch.group_norm(operands[0], options.groups, weight, bias, options.eps)
-    activation, gradient = _ACTIVATIONS[options.activation], gradient.to(dtype)
+    activation, gradient = _activations.NAMES[options.activation], gradient.to(dtype)
     if activation == "relu" and extra is not None:
         gradient = gradient.where(extra > 0, 0.0)
     else:
         argument = normalized if extra is None else normalized + extra
-        output = _FUNCTIONS[activation](argument, *([] if options.slope is None else [options.slope]))
+        output = _activations.FUNCTIONS[activation](argument, *([] if options.slope is None else [options.slope]))
         (gradient,) = torch.autograd.grad(output, argument, gradient, create_graph=True)
     gradients = iter(torch.autograd.grad(normalized, operands, gradient, create_graph=True))
     return [*(None if it is None else next(gradients) for it in (input, weight, bias)), gradient]

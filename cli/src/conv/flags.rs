@@ -6,7 +6,8 @@ use clap::builder::PossibleValue;
 use serde::Serialize;
 use warpweft::Conv;
 
-use super::layer::{Activation, Layer, Padding, PaddingMode};
+use super::layer::{Layer, Padding, PaddingMode};
+use crate::activation::Activation;
 use crate::operand::Source;
 use crate::options::{Options, spelling};
 use crate::require;

@@ -12,7 +12,8 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::network::{Network, printable};
-use crate::conv::layer::{Activation, Layer, Padding, PaddingMode};
+use crate::activation::Activation;
+use crate::conv::layer::{Layer, Padding, PaddingMode};
 use crate::formats::delimiter::Delimiter;
 use crate::formats::input::{Kind, identify};
 use crate::tensor::{Shape, parse_size};

@@ -2,35 +2,15 @@
 
 use std::ffi::CStr;
 
-use warpweft::{Activation, ActivationOperands, Conv, DType, Layout};
+use warpweft::{ActivationOperands, Conv, DType, Layout};
 
 use super::layout::packed_strides;
-use crate::error::{Error, Result, require};
+use crate::activation::Function;
+use crate::error::{Result, require};
 use crate::place::Place;
 use crate::torch::library::{CustomOperator, Operator};
 use crate::torch::stack::arguments;
 use crate::torch::tensor::{Tensor, VECTOR_BYTES};
-
-/// The activations, by the numbers that `_activations.py` gives them.
-const ACTIVATIONS: [Activation; 11] = {
-    use Activation::*;
-    [Identity, Relu, Silu, Gelu, LeakyRelu, Elu, Relu6, Hardswish, GeluTanh, Sigmoid, Tanh]
-};
-
-arguments! {
-    /// An activation and its slope.
-    pub struct Function {
-        number: i64,
-        pub slope: Option<f64>,
-    }
-}
-
-impl Function {
-    pub fn activation(&self) -> Result<Activation> {
-        let unknown = || Error::Declined(format!("there is no activation {}", self.number));
-        ACTIVATIONS.get(self.number as usize).copied().ok_or_else(unknown)
-    }
-}
 
 arguments! {
     /// Its results are the gradients of the activation's input and of the bias, which is empty if there is none.

@@ -4,10 +4,10 @@ use std::ffi::CStr;
 
 use warpweft::{DType, Layout};
 
-use super::activation::Function;
 use super::layer::{Layer, Padding};
 use super::plan::{Epilogue, Planned};
 use super::problem::Source;
+use crate::activation::Function;
 use crate::error::Result;
 use crate::stats;
 use crate::torch::cxx::{Flags, Geometry};

@@ -4,20 +4,15 @@
 
 use std::ffi::CStr;
 
-use warpweft::{Activation, NormOperand, NormPass};
+use warpweft::{NormOperand, NormPass};
 
 use super::call::{Call, Layer};
 use super::layout::Order;
-use crate::error::{Error, Result};
+use crate::activation::Function;
+use crate::error::Result;
 use crate::torch::library::{CustomOperator, Operator};
 use crate::torch::stack::arguments;
 use crate::torch::tensor::Tensor;
-
-/// The activations, by the numbers that `_norm.py` gives them.
-const ACTIVATIONS: [Activation; 11] = {
-    use Activation::*;
-    [Identity, Relu, Silu, Gelu, LeakyRelu, Elu, Relu6, Hardswish, GeluTanh, Sigmoid, Tanh]
-};
 
 arguments! {
     /// The arguments that both operators start with.
@@ -30,23 +25,21 @@ arguments! {
         groups: Option<i64>,
         training: bool,
         epsilon: f64,
-        activation: i64,
-        slope: Option<f64>,
+        function: Function,
         channels_last: bool,
     }
 }
 
 impl Shared {
     fn call(&self, pass: NormPass) -> Result<Call<'_>> {
-        let &Self { ref input, groups, training, epsilon, activation, .. } = self;
+        let &Self { ref input, groups, training, epsilon, ref function, .. } = self;
         let [weight, bias, running @ ..] =
             [&self.weight, &self.bias, &self.running_mean, &self.running_variance].map(Option::as_ref);
         let order = if self.channels_last { Order::channels_last } else { Order::channels_first }(input.shape().len());
         let is_training = training || groups.is_some();
         let mut call = Call::new(Layer { input, weight, bias, running, groups, is_training, epsilon, order }, pass)?;
-        let unknown = || Error::Declined(format!("there is no activation {activation}"));
-        call.norm = call.norm.activation(*ACTIVATIONS.get(activation as usize).ok_or_else(unknown)?);
-        call.operands.slope = self.slope;
+        call.norm = call.norm.activation(function.activation()?);
+        call.operands.slope = function.slope;
         Ok(call)
     }
 }

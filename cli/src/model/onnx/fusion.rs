@@ -9,7 +9,8 @@ use rten_onnx::onnx::GraphProto;
 
 use super::node::Node;
 use super::{Values, pad};
-use crate::conv::layer::{Activation, Layer};
+use crate::activation::Activation;
+use crate::conv::layer::Layer;
 
 pub struct Consumers<'a> {
     /// The nodes that read each tensor. None stands for the graph's output.
