@@ -103,6 +103,12 @@ impl Fusion {
     }
 }
 
+/// Whether a result's strides that are larger than the images' are multiples of the least of them.
+fn allows_bias_per_image(shape: &[usize], strides: &[usize]) -> bool {
+    let larger = || (1..shape.len()).filter(|&i| shape[i] > 1 && strides[i] > strides[0]).map(|i| strides[i]);
+    larger().min().is_none_or(|least| larger().all(|stride| stride.is_multiple_of(least)))
+}
+
 /// A second generator that leaves the first as it is, since tests rely on the geometries that their seeds give.
 fn aside(random: &fastrand::Rng) -> fastrand::Rng {
     fastrand::Rng::with_seed(!random.get_seed())
@@ -187,8 +193,11 @@ impl<T: Element, V: Element> Case<T, V> {
     ) -> Self {
         let fusion = if pass == Pass::Filter { Fusion { bias: false, extras: Extras::NONE, ..fusion } } else { fusion };
         let shape = conv.shape_of(pass.operands()[2]).unwrap();
+        let bias_per_image = fusion.extras.bias_per_image
+            && allows_bias_per_image(&shape, &conv.strides_of(pass.operands()[2]).unwrap());
+        let fusion = Fusion { extras: Extras { bias_per_image, ..fusion.extras }, ..fusion };
         let (residual, bias) = (fill.values::<V>(shape.iter().product(), random), fill.values::<V>(shape[1], random));
-        let (Extras { in_f32, bias_per_image, .. }, random) = (fusion.extras, &mut aside(random));
+        let (in_f32, random) = (fusion.extras.in_f32, &mut aside(random));
         let bias = match in_f32[1] || bias_per_image {
             true => Term::new(shape[1] * if bias_per_image { shape[0] } else { 1 }, in_f32[1], fill, random),
             false => Term::LikeResult(bias),
