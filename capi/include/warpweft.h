@@ -12,7 +12,10 @@
 #include <stdint.h>
 
 // A `ww_epilogue` that changes nothing.
-#define WW_EPILOGUE_INIT {sizeof(ww_epilogue), WW_ACTIVATION_IDENTITY, 1.0, 0.0, NULL, NULL}
+#define WW_EPILOGUE_INIT {sizeof(ww_epilogue), WW_ACTIVATION_IDENTITY, 1.0, 0.0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0}
+
+// A `ww_derivative` without any tensor.
+#define WW_DERIVATIVE_INIT {sizeof(ww_derivative), WW_ACTIVATION_IDENTITY, NULL, NULL, NULL}
 
 // A `ww_causal_operands` without any tensor.
 #define WW_CAUSAL_OPERANDS_INIT \
@@ -21,6 +24,10 @@
 // A `ww_attention_operands` without any tensor.
 #define WW_ATTENTION_OPERANDS_INIT \
     {sizeof(ww_attention_operands), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+
+// A `ww_norm_operands` with PyTorch's epsilon and momentum, and without any tensor.
+#define WW_NORM_OPERANDS_INIT \
+    {sizeof(ww_norm_operands), 0, 0.0, 1e-5, 0.1, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 
 // A `ww_candidate` that is ready to be filled in.
 #define WW_CANDIDATE_INIT {sizeof(ww_candidate), 0, NULL, 0, 0.0, 0.0}
@@ -79,6 +86,26 @@ typedef struct ww_spmm ww_spmm;
 // The outcome of a call. Later versions may add failures, so compare it with `WW_OK`.
 typedef int32_t ww_status;
 
+// The type of a tensor's elements.
+typedef int32_t ww_dtype;
+
+// A function applied to each output.
+typedef int32_t ww_activation;
+
+// An activation, with one tensor of the forward pass from which its derivative follows. Start from `WW_DERIVATIVE_INIT`.
+typedef struct ww_derivative {
+    // The size of this struct.
+    uint32_t struct_size;
+    // The function.
+    ww_activation activation;
+    // The slope just below zero of leaky ReLU or ELU, or null for the default. It points to the host's memory.
+    const double *slope;
+    // The activation's input, which a `ww_epilogue` stores as its `pre_activation`, or null.
+    const void *input;
+    // Its output instead. That will not do for SiLU, either form of GELU, hardswish, or a negative slope.
+    const void *output;
+} ww_derivative;
+
 // A method of computing an operation. Later versions may report more.
 typedef int32_t ww_algorithm;
 
@@ -87,9 +114,6 @@ typedef int32_t ww_attention_operand;
 
 // What a convolution's plan computes. A gradient has the shape, strides and alignment of its tensor.
 typedef int32_t ww_pass;
-
-// The type of a tensor's elements.
-typedef int32_t ww_dtype;
 
 // The tensors of a run of attention, in the device's memory. Start from `WW_ATTENTION_OPERANDS_INIT`, and leave null
 // those that the run does not have.
@@ -125,9 +149,6 @@ typedef struct ww_attention_operands {
     // Optional, for the backward pass. It has the bias's type, and an element for every head and entry.
     void *bias_gradient;
 } ww_attention_operands;
-
-// A function applied to each output.
-typedef int32_t ww_activation;
 
 // The order of a packed tensor's axes in memory.
 typedef int32_t ww_layout;
@@ -186,11 +207,12 @@ typedef int32_t ww_precision;
 // The terms that an epilogue has besides its activation: 0, or any of these flags joined by `|`.
 typedef uint32_t ww_epilogue_terms;
 
-// Turns a run into output = activation(alpha * convolution + beta * residual + bias). Start from `WW_EPILOGUE_INIT`.
+// Turns a run into output = activation(alpha * scale * convolution + beta * residual + bias). Start from
+// `WW_EPILOGUE_INIT`.
 typedef struct ww_epilogue {
     // The size of this struct.
     uint32_t struct_size;
-    // The function that is applied last.
+    // The function that is applied to the sum.
     ww_activation activation;
     // The factor of the convolution.
     double alpha;
@@ -198,8 +220,22 @@ typedef struct ww_epilogue {
     double beta;
     // A tensor with the output's type and strides, which may be the output itself.
     const void *residual;
-    // One element of the output's type for each output channel, or null. It needs only the alignment of its elements.
+    // One element for each output channel, or null. It needs only the alignment of its elements.
     const void *bias;
+    // A factor of the convolution for each output channel, or null. It needs only the alignment of its elements.
+    const void *scale;
+    // A second output with the output's type, strides and alignment, for the activation's input, or null.
+    void *pre_activation;
+    // The slope just below zero of leaky ReLU or ELU, or null for the default. It points to the host's memory.
+    const double *slope;
+    // The bias's type: 0 for the output's or, if that has 16 bits, f32.
+    ww_dtype bias_dtype;
+    // The scale's type, likewise.
+    ww_dtype scale_dtype;
+    // Nonzero if the bias is a packed matrix of images x output channels.
+    uint32_t is_bias_per_image;
+    // Nonzero if the residual is added after the activation.
+    uint32_t is_residual_last;
 } ww_epilogue;
 
 // A set of hardware features that kernels are written for.
@@ -377,7 +413,7 @@ typedef struct ww_candidate {
 // The filter's gradient, from the input and the output's gradient.
 #define WW_PASS_FILTER 2
 
-// All gradients of a causal convolution, or of attention.
+// All gradients of a causal convolution, a normalisation or attention.
 #define WW_PASS_BACKWARD 3
 
 // `int32_t`.
@@ -436,6 +472,27 @@ typedef struct ww_candidate {
 // x times the normal distribution function of x: the exact form, not the one with tanh.
 #define WW_ACTIVATION_GELU 3
 
+// x if that is positive, and otherwise slope * x. The slope is 0.01 unless it is set.
+#define WW_ACTIVATION_LEAKY_RELU 4
+
+// x if that is positive, and otherwise slope * (exp(x) - 1). The slope is 1 unless it is set.
+#define WW_ACTIVATION_ELU 5
+
+// min(max(x, 0), 6).
+#define WW_ACTIVATION_RELU6 6
+
+// x * relu6(x + 3) / 6.
+#define WW_ACTIVATION_HARDSWISH 7
+
+// The approximation of GELU with tanh.
+#define WW_ACTIVATION_GELU_TANH 8
+
+// 1 / (1 + exp(-x)).
+#define WW_ACTIVATION_SIGMOID 9
+
+// tanh(x).
+#define WW_ACTIVATION_TANH 10
+
 // An alpha other than 1.
 #define WW_EPILOGUE_ALPHA 1
 
@@ -444,6 +501,18 @@ typedef struct ww_candidate {
 
 // A bias.
 #define WW_EPILOGUE_BIAS 4
+
+// A scale for each channel.
+#define WW_EPILOGUE_SCALE 8
+
+// A bias for each image and channel.
+#define WW_EPILOGUE_BIAS_PER_IMAGE 16
+
+// A residual after the activation.
+#define WW_EPILOGUE_RESIDUAL_LAST 32
+
+// A second output, for the activation's input.
+#define WW_EPILOGUE_PRE_ACTIVATION 64
 
 // FMA units only: Volta and everything later.
 #define WW_TIER_SM70 70
@@ -487,6 +556,33 @@ extern "C" {
 
 // The library's version, as in "1.2.3". The string is static.
 const char *ww_version(void);
+
+// Plans the backward pass of a fused activation, which yields the bias's gradient in the same pass over memory. All its
+// other tensors have the output's strides and alignment.
+//
+// `bias_dtype` is `dtype` or, if that has 16 bits, may be f32.
+ww_status ww_activation_gradient_plan(const struct ww_conv *conv,
+                                      ww_dtype dtype,
+                                      ww_dtype bias_dtype,
+                                      const struct ww_device *device,
+                                      struct ww_plan **plan);
+
+// Enqueues `result` = `gradient` * derivative, as `ww_conv_run` enqueues its pass. Unless `bias` is null, that receives the
+// sum of each channel of the result.
+//
+// # Safety
+//
+// The stream belongs to the device's primary context. The derivative is as large as it says, and each tensor as the
+// description does. They and the workspace stay allocated until the run has ended. Until then nothing else writes any of
+// them, or reads those that the run writes. Those overlap nothing, except that `result` may be exactly `gradient`.
+ww_status ww_activation_gradient_run(const struct ww_plan *plan,
+                                     const struct ww_derivative *derivative,
+                                     const void *gradient,
+                                     void *result,
+                                     void *bias,
+                                     void *workspace,
+                                     size_t workspace_bytes,
+                                     void *stream);
 
 // Describes attention with queries, keys and values of `depth` elements, from 1 to 256.
 ww_status ww_attention_create(const struct ww_pattern *pattern, size_t depth, struct ww_attention **attention);
@@ -730,10 +826,12 @@ ww_status ww_conv_set_workspace_limit(struct ww_conv *conv, size_t bytes);
 ww_status ww_conv_set_transformed_filter(struct ww_conv *conv);
 
 // Names the epilogue that runs will have, so that kernels are chosen, estimated and tuned with it. By default they are
-// chosen for plain runs. Either way a plan runs every `ww_epilogue` correctly: only its speed depends on this.
+// chosen for plain runs. Either way a plan takes the same `ww_epilogue`s: only its speed depends on this.
 //
-// It holds for each pass that is planned from this description. A filter's gradient ignores the bias.
-ww_status ww_conv_set_epilogue(struct ww_conv *conv, ww_epilogue_terms terms, ww_activation activation);
+// It holds for each pass that is planned from this description. A filter's gradient ignores the terms that it cannot have.
+ww_status ww_conv_set_epilogue(struct ww_conv *conv,
+                               ww_epilogue_terms terms,
+                               ww_activation activation);
 
 // Writes an operand's shape.
 //
@@ -744,7 +842,7 @@ ww_status ww_conv_get_shape(const struct ww_conv *conv, ww_operand operand, size
 
 // Plans a pass on operands of `dtype` with the kernels that are expected to be fastest, and loads them.
 //
-// `result_dtype` is `dtype`, except that the filter's gradient of 16-bit operands may also be f32.
+// `result_dtype` is `dtype`, or f32 if that has 16 bits.
 ww_status ww_conv_plan(const struct ww_conv *conv,
                        ww_pass pass,
                        ww_dtype dtype,
@@ -782,14 +880,14 @@ ww_status ww_conv_transform_filter(const struct ww_plan *plan, const void *filte
 // In a gradient's pass, `output` receives the gradient, and the output's gradient takes the place of the operand whose
 // gradient it is: `input` for `WW_PASS_DATA`, and `filter` for `WW_PASS_FILTER`.
 //
-// `epilogue` is null for a plain convolution, and has no bias for `WW_PASS_FILTER`. The workspace is aligned to 16
-// bytes and may hold garbage. It may be null if the plan needs none.
+// `epilogue` is null for a plain convolution. For `WW_PASS_FILTER` it has at most alpha, a residual and then an activation.
+// The workspace is aligned to 16 bytes and may hold garbage. It may be null if the plan needs none.
 //
 // # Safety
 //
 // The stream belongs to the device's primary context. Each tensor is as large as the description says, and stays
 // allocated until the run has ended, as does the workspace. Until then nothing else writes any of them, or reads the
-// output or the workspace. Those two overlap nothing, except that the residual may be exactly the output.
+// outputs or the workspace. Those overlap nothing, except that the residual may be exactly the output.
 ww_status ww_conv_run(const struct ww_plan *plan,
                       const void *input,
                       const void *filter,

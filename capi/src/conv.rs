@@ -212,7 +212,7 @@ pub extern "C" fn ww_conv_set_transformed_filter(conv: Option<&mut ww_conv>) -> 
 }
 
 /// Names the epilogue that runs will have, so that kernels are chosen, estimated and tuned with it. By default they are
-/// chosen for plain runs. Either way a plan runs every `ww_epilogue` correctly: only its speed depends on this.
+/// chosen for plain runs. Either way a plan takes the same `ww_epilogue`s: only its speed depends on this.
 ///
 /// It holds for each pass that is planned from this description. A filter's gradient ignores the terms that it cannot have.
 #[unsafe(no_mangle)]
@@ -333,9 +333,8 @@ fn conv_plan(plan: &ww_plan) -> Result<&ConvPlan<Untyped>> {
 /// In a gradient's pass, `output` receives the gradient, and the output's gradient takes the place of the operand whose
 /// gradient it is: `input` for `WW_PASS_DATA`, and `filter` for `WW_PASS_FILTER`.
 ///
-/// `epilogue` is null for a plain convolution, and for `WW_PASS_FILTER` has only alpha, a residual before the
-/// activation, and that. The workspace is aligned to 16 bytes
-/// and may hold garbage. It may be null if the plan needs none.
+/// `epilogue` is null for a plain convolution. For `WW_PASS_FILTER` it has at most alpha, a residual and then an activation.
+/// The workspace is aligned to 16 bytes and may hold garbage. It may be null if the plan needs none.
 ///
 /// # Safety
 ///

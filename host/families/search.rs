@@ -198,11 +198,6 @@ impl<T> Search<T> {
         }
     }
 
-    /// Whether nothing has been kept.
-    pub fn is_empty(&self) -> bool {
-        self.fitting.offers.is_empty() && self.oversize.offers.is_empty()
-    }
-
     /// The fastest offer within the limit.
     pub fn best(&self) -> Option<&Offer<T>> {
         self.fitting.offers.iter().min_by(|a, b| a.cost.us.total_cmp(&b.cost.us))

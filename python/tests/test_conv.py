@@ -143,3 +143,10 @@ def test_errors_name_their_cause(changes: dict[str, object], error: type[Excepti
 def test_cpu_tensors_need_the_emulator() -> None:
     with warpweft.enable(), pytest.raises(RuntimeError, match="CPU tensors need the emulator"):
         warpweft.conv(torch.ones(1, 1, 3), torch.ones(1, 1, 2))
+
+
+def test_a_scale_past_f16s_range_gives_a_finite_gradient() -> None:
+    x = torch.full((1, 1, 4), 1e-3, dtype=torch.float16, device=DEVICE, requires_grad=True)
+    weight, scale = x.new_ones(1, 1, 1), torch.tensor([1e5], device=DEVICE)
+    warpweft.conv(x, weight, scale=scale).backward(x.detach())
+    torch.testing.assert_close(x.grad, torch.full_like(x, 100), rtol=2e-3, atol=0)

@@ -203,10 +203,15 @@ def _backward(ctx: Context, of_output: Tensor | None, of_saved: Tensor | None) -
 
     # A scale goes into the weight, and its gradient follows from the weight's, so neither costs a pass over the output.
     factors = None if scale is None else _along_output_channels(scale * options.alpha, weight, options)
-    wanted = [wants_input, wants_weight or wants_scale, wants_bias and of_bias is None]
+    # But f16 lacks the range for a scaled weight, so there the output's gradient is scaled instead.
+    scales_gradient = wants_input and scale is not None and input.dtype == torch.float16
+    wanted = [wants_input and not scales_gradient, wants_weight or wants_scale, wants_bias and of_bias is None]
     of_input, of_weight, of_ordinary_bias = _convolution_backward(
-        gradient.to(input.dtype), input, _times(weight, factors) if wants_input else weight, options, wanted
+        gradient.to(input.dtype), input, _times(weight, factors) if wanted[0] else weight, options, wanted
     )
+    if scales_gradient:
+        scaled = gradient * (scale * options.alpha).reshape(-1, *[1] * (gradient.dim() - 2))
+        of_input = _convolution_backward(scaled.to(input.dtype), input, weight, options, [True, False, False])[0]
     of_scale = None
     if wants_scale and factors is not None and of_weight is not None:
         products = (of_weight.to(scale.dtype) * weight).unflatten(0, (options.groups, -1))

@@ -27,15 +27,27 @@ impl Tunable for Problem {
             let Tensor { sizes, strides, span, alignment } = tensor;
             format!("Tensor {{ sizes: {sizes:?}, strides: {strides:?}, span: {span}, alignment: {alignment} }}")
         });
-        let epilogue = self.epilogue.map(|kind @ EpilogueKind { has_alpha, has_residual, has_bias, activation, .. }| {
+        let epilogue = self.epilogue.map(|kind| {
+            let EpilogueKind {
+                has_alpha,
+                has_residual,
+                has_bias,
+                activation,
+                has_scale,
+                is_bias_per_image,
+                is_residual_last,
+                has_pre_activation,
+            } = kind;
             let others = [
-                (kind.has_scale, ", a scale"),
-                (kind.is_bias_per_image, ", a bias for each image"),
-                (kind.is_residual_last, ", the residual last"),
-                (kind.has_pre_activation, ", a pre-activation"),
+                (has_scale, ", a scale"),
+                (is_bias_per_image, ", a bias for each image"),
+                (is_residual_last, ", the residual last"),
+                (has_pre_activation, ", a pre-activation"),
             ];
             let others: String = others.into_iter().filter_map(|(has, clause)| has.then_some(clause)).collect();
-            format!(" with alpha {has_alpha}, residual {has_residual}, bias {has_bias}, activation {activation:?}{others}")
+            format!(
+                " with alpha {has_alpha}, residual {has_residual}, bias {has_bias}, activation {activation:?}{others}"
+            )
         });
         let crop = self.is_cropped().then(|| format!(" cropped by {:?}", self.crop));
         let mode = self.borders.iter().flatten().next().map(|border| format!(" with {} padding", border.mode));

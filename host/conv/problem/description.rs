@@ -229,7 +229,8 @@ impl Conv {
     }
 
     /// Names the epilogue that runs will have, so that kernels are chosen, estimated and tuned with it. By default they
-    /// are chosen for plain runs. Either way a plan runs every epilogue correctly: only its speed depends on this.
+    /// are chosen for plain runs. Either way a plan takes the same epilogues: only its speed depends on this. Do name a
+    /// residual that comes last: a plan that sums slices in its result would run it on the general kernel.
     ///
     /// It holds for each pass that is planned from this description. A filter's gradient ignores the bias.
     pub fn epilogue(self, kind: EpilogueKind) -> Self {

@@ -4,7 +4,7 @@
 
 use std::ffi::CStr;
 
-use warpweft::{NormOperand, NormPass};
+use warpweft::{Activation, NormOperand, NormPass};
 
 use super::call::{Call, Layer};
 use super::layout::Order;
@@ -111,7 +111,7 @@ unsafe impl Operator for Backward {
         let of_residual = extra.map(|_| call.result()).transpose()?;
         if let Some(of_residual) = &of_residual {
             (call.norm, call.operands.residual_gradient) = (call.norm.residual(), of_residual.address());
-            match ACTIVATIONS[shared.activation as usize] {
+            match shared.function.activation()? {
                 Activation::Relu => call.operands.output = call.read(NormOperand::Output, extra)?,
                 _ => call.operands.residual = call.read(NormOperand::Residual, extra)?,
             }

@@ -121,14 +121,16 @@ impl Lowering {
         self.mn_major[1] && self.gemm.b.element_bytes > 2
     }
 
-    /// The producer's warps that prepare k-tiles. Transposing leaves two for loading, where a second has work.
+    /// The producer's warps that prepare k-tiles. In wgrad through TMA, they leave a power of two.
     pub fn preparing_warps(&self, spec: &Spec) -> u32 {
-        match (spec.arithmetic, self.transposes_b()) {
-            (Arithmetic::Tf32x3, _) => SPLITTING_WARPS,
-            (_, true) => {
-                WARPGROUP_WARPS - if self.is_gathered() || self.is_wgrad() || spec.columns <= 64 { 2 } else { 1 }
-            }
-            (Arithmetic::Half, _) if self.is_gathered() => 1,
+        /// A k-tile of so few columns is multiplied sooner than one warp can issue the next.
+        const NARROW_COLUMNS: u32 = 64;
+        let needs_two_loaders = self.is_gathered() || self.is_wgrad() || spec.columns <= NARROW_COLUMNS;
+        match spec.arithmetic {
+            Arithmetic::Tf32x3 => SPLITTING_WARPS,
+            _ if self.transposes_b() => WARPGROUP_WARPS - if needs_two_loaders { 2 } else { 1 },
+            // It only runs the fence.
+            Arithmetic::Half if self.is_gathered() => 1,
             _ => 0,
         }
     }
