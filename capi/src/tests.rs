@@ -283,7 +283,8 @@ fn structs_from_a_later_header_work_unless_they_ask_for_more() {
     let size = size_of::<Longer<ww_candidate>>();
     let mut candidate = Longer(blank_candidate(size), u64::MAX);
     ok(unsafe { ww_ranking_get_candidate(Some(&ranking), 0, (&raw mut candidate).cast()) });
-    assert_eq!((candidate.0.struct_size as usize, candidate.0.algorithm, candidate.1), (size, WW_ALGORITHM_DIRECT, 0));
+    let algorithm = candidates(&ranking)[0].algorithm;
+    assert_eq!((candidate.0.struct_size as usize, candidate.0.algorithm, candidate.1), (size, algorithm, 0));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anyhow::{Result, bail};
+use rayon::prelude::*;
 use serde::Serialize;
 use warpweft::Element;
 use warpweft::reference::Expected;
@@ -10,7 +11,7 @@ use warpweft::reference::Expected;
 use crate::progress::Progress;
 use crate::tensor::{Shape, Tensor};
 
-/// The products that the reference may sum, which takes it about a second.
+/// The products that the reference may sum, which takes one core about a second.
 const BUDGET: usize = 1 << 28;
 /// The bounds on a sample's size, whatever an element costs.
 const SAMPLE: (usize, usize) = (1 << 9, 1 << 20);
@@ -41,15 +42,16 @@ struct Mismatch {
 /// Judges every element, or a sample if that would take long.
 ///
 /// `reference` takes a logical index, and costs as much as summing `cost` products.
-pub fn judge<T: Element>(result: &Tensor<T>, cost: usize, reference: impl Fn(usize) -> Expected) -> Verdict {
+pub fn judge<T: Element>(result: &Tensor<T>, cost: usize, reference: impl Fn(usize) -> Expected + Sync) -> Verdict {
     let (elements, affordable) = (result.values.len(), (BUDGET / cost.max(1)).clamp(SAMPLE.0, SAMPLE.1));
     let indices = if elements <= affordable { (0..elements).collect() } else { sample(result, affordable) };
 
     let progress = Progress::bar("Checking", indices.len());
+    let expected: Vec<_> = indices.par_iter().map(|&index| reference(index)).inspect(|_| progress.advance(1)).collect();
     let mut verdict = Verdict { elements, checked: indices.len(), ..Verdict::default() };
     let (mut error_norm, mut reference_norm) = (0.0f64, 0.0f64);
-    for index in indices {
-        let (actual, expected) = (result.values[index].to_f64(), reference(index));
+    for (index, expected) in indices.into_iter().zip(expected) {
+        let actual = result.values[index].to_f64();
         let (value, bound) = (expected.value(), expected.bound());
         if !expected.admits(actual) {
             verdict.wrong += 1;
@@ -64,7 +66,6 @@ pub fn judge<T: Element>(result: &Tensor<T>, cost: usize, reference: impl Fn(usi
             (error_norm, reference_norm) = (error_norm.hypot(error), reference_norm.hypot(value));
             verdict.worst_of_bound = verdict.worst_of_bound.max(error / bound);
         }
-        progress.advance(1);
     }
     let norm_error = if error_norm == 0.0 { 0.0 } else { error_norm / reference_norm };
     Verdict { passed: verdict.wrong == 0, norm_error, ..verdict }

@@ -19,7 +19,7 @@ pub struct Output<'a, T> {
     pub buffer: Buffer<T>,
     shape: Shape,
     strides: Vec<usize>,
-    reference: Box<dyn Fn(usize) -> Expected + 'a>,
+    reference: Box<dyn Fn(usize) -> Expected + Sync + 'a>,
     reference_cost: usize,
 }
 
@@ -32,7 +32,7 @@ impl<'a, T: Element> Output<'a, T> {
         shape: &Shape,
         strides: &[usize],
         reference_cost: usize,
-        reference: impl Fn(usize) -> Expected + 'a,
+        reference: impl Fn(usize) -> Expected + Sync + 'a,
     ) -> Result<Self> {
         let buffer = transfer::poisoned(stream, shape.elements())?;
         Ok(Self {

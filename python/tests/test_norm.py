@@ -86,9 +86,11 @@ def test_any_rank_and_strides(view: Callable[..., Tensor]) -> None:
     for ours, theirs in KINDS.values():
         check(lambda x, *rest, it=theirs: it(view(x), *rest), x, w, b)
         check(lambda x, *rest, it=ours: it(view(x), *rest), x, w, b, reference=lambda x, *r, it=theirs: it(view(x), *r))
+    normalise = KINDS["training"][1]
     with pytorch():
-        expected = torch.empty_like(view(x))
-    assert KINDS["training"][1](view(x), w, b).stride()[:2] == expected.stride()[:2]
+        # The emulator stands in for CUDA's native kernels, which keep the input's order where those of the CPU do not.
+        expected = normalise(view(x), w, b) if x.is_cuda else torch.empty_like(view(x))
+    assert normalise(view(x), w, b).stride()[:2] == expected.stride()[:2]
 
 
 @pytest.mark.parametrize(
@@ -225,7 +227,7 @@ def test_bad_arguments_are_explained() -> None:
         (lambda: warpweft.group_norm(x, 2, w, b.double()), RuntimeError, "the bias is not f32"),
         (lambda: warpweft.group_norm(x, 2, residual=x[:1]), RuntimeError, r"the residual is \[1, 8, 5, 4\]"),
         (lambda: warpweft.group_norm(x, 2, activation="mish"), ValueError, "the activation is 'mish'"),
-        (lambda: warpweft.group_norm(x, 2, activation="relu", slope=0.1), RuntimeError, "Relu has none"),
+        (lambda: warpweft.group_norm(x, 2, activation="relu", slope=0.1), ValueError, "'relu', which has none"),
         (lambda: warpweft.group_norm(w, 2), ValueError, r"the input is \[8\]"),
         (lambda: warpweft.batch_norm(x, None, None), RuntimeError, "the running mean is null"),
     ):

@@ -183,7 +183,7 @@ impl<T: Element> Job<'_, T> {
         Trial { stream: self.stream, work: self.problem.work(self.plan) }
     }
 
-    fn tensor<'r>(&self, reference: impl Fn(usize) -> Expected + 'r) -> Result<Output<'r, T>> {
+    fn tensor<'r>(&self, reference: impl Fn(usize) -> Expected + Sync + 'r) -> Result<Output<'r, T>> {
         Output::new(self.stream, &self.problem.input, &self.strides, ELEMENT_COST, reference)
     }
 
@@ -192,7 +192,7 @@ impl<T: Element> Job<'_, T> {
         &self,
         name: &'static str,
         len: usize,
-        reference: impl Fn(usize) -> Expected + 'r,
+        reference: impl Fn(usize) -> Expected + Sync + 'r,
     ) -> Result<Named<'r, T::Sum>> {
         let cost = ELEMENT_COST.saturating_mul(self.input.len() / len.max(1));
         Ok(Named(name, Output::new(self.stream, &Shape(vec![len]), &[1], cost, reference)?))

@@ -53,7 +53,7 @@ impl<T: Element> Gradient<'_, T> {
     }
 
     /// The right result at each logical index, and what that costs in products.
-    fn reference(&self) -> (impl Fn(usize) -> Expected, usize) {
+    fn reference(&self) -> (impl Fn(usize) -> Expected + Sync, usize) {
         let Job { flags, problem, matrix, .. } = *self.job;
         let (rows, own, others) = match flags.pass {
             Pass::A => (matrix.rows, &matrix.row_indices, &matrix.column_indices),

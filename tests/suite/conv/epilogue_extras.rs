@@ -134,7 +134,7 @@ fn in_padded_and_cropped_gradients(device: &Device) {
 fn in_slices(device: &Device) {
     let layers = [
         (Conv::new([2, 256, 4, 4], [12, 64, 3, 3]).groups(4).workspace_limit(8192), "groups in"),
-        (Conv::new([6, 32, 12, 12], [16, 32, 3, 3]).workspace_limit(1 << 15), "batch in"),
+        (Conv::new([6, 64, 13, 13], [64, 64, 1, 3]).workspace_limit(1 << 17), "batch in"),
         (Conv::new([2, 512, 4, 4], [8, 512, 3, 3]).workspace_limit(1 << 15), "channels in"),
     ];
     for (conv, clause) in layers {

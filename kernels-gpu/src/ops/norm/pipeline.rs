@@ -58,7 +58,8 @@ impl<'a, T: Element, P: Pass<T>, const V: usize, const SM: u32> Pipeline<'a, T, 
             input if input < P::REDUCED_INPUTS => tile.rows.saturating_sub(cached_rows),
             _ => tile.rows,
         });
-        let own_slot = thread::thread_idx_x() * size_of::<[T; V]>() as u32;
+        // Opaque, or the addresses of the second sweep would hold registers throughout the first.
+        let own_slot = opaque(thread::thread_idx_x()) * size_of::<[T; V]>() as u32;
         let ring = Shared::base() + Scratch::<T, P, V>::bytes(p.reduces != 0) + own_slot;
         let row = if sweep == Sweep::Down { 0 } else { tile.rows.saturating_sub(1) };
         let first = Place { row, slots: p.ring_rows.div_rem(row).1 * p.used_inputs * pitch::<T, V>() };

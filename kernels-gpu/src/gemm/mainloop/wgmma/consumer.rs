@@ -32,10 +32,10 @@ pub struct TileAccumulators<M, W: Width, const ROW_BLOCKS: usize, const CONSUMER
     PhantomData<M>,
 );
 
-impl<M, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> TileAccumulators<M, W, ROW_BLOCKS, CONSUMERS> {
+impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> TileAccumulators<M, W, ROW_BLOCKS, CONSUMERS> {
     /// The registers left for the epilogue's inputs, after the accumulators and about 60 for the bias, addresses and
     /// loops. If this underflows, the tile has too many accumulators for so many consumers.
-    const FREE_REGISTERS: u32 = consumer_registers(CONSUMERS) - ROW_BLOCKS as u32 * W::COLUMNS / 2 - 60;
+    const FREE_REGISTERS: u32 = consumer_registers::<M, W>(CONSUMERS) - ROW_BLOCKS as u32 * W::COLUMNS / 2 - 60;
 
     /// All zeros.
     pub fn zeros() -> Self {

@@ -60,11 +60,14 @@ pub const fn row_elements<M: Math>() -> u32 {
 }
 
 /// The registers of each consumer's threads, once the producer has given up those that it does not need.
-const fn consumer_registers(consumers: u32) -> u32 {
-    if consumers == 2 { TWO_CONSUMERS_REGISTERS } else { THREE_CONSUMERS_REGISTERS }
+const fn consumer_registers<M: Math, W: Width>(consumers: u32) -> u32 {
+    match (consumers, M::ARITHMETIC, W::COLUMNS) {
+        (2, ..) => 232,
+        // These have only 64 accumulators, and their producer spills with 32 registers.
+        (_, Arithmetic::Tf32, 128) => 152,
+        _ => 160,
+    }
 }
-const TWO_CONSUMERS_REGISTERS: u32 = 232;
-const THREE_CONSUMERS_REGISTERS: u32 = 160;
 
 /// Whether each product is three.
 pub const fn is_tf32x3<M: Math>() -> bool {
@@ -134,18 +137,19 @@ pub unsafe fn run<M: Math, W: Width, const CONSUMERS: u32>(
 
     // A new index leaves the last one's register free.
     let warp = warp::warp_id();
+    let registers = const { consumer_registers::<M, W>(CONSUMERS) };
     if warp < first_producer {
-        if CONSUMERS == 2 {
-            thread::grow_registers::<TWO_CONSUMERS_REGISTERS>()
-        } else {
-            thread::grow_registers::<THREE_CONSUMERS_REGISTERS>()
+        match registers {
+            232 => thread::grow_registers::<232>(),
+            160 => thread::grow_registers::<160>(),
+            _ => thread::grow_registers::<152>(),
         }
         return consume(warp);
     }
-    if CONSUMERS == 2 {
-        thread::shrink_registers::<40>()
-    } else {
-        thread::shrink_registers::<32>()
+    match registers {
+        232 => thread::shrink_registers::<40>(),
+        160 => thread::shrink_registers::<32>(),
+        _ => thread::shrink_registers::<56>(),
     }
     let (warp, cursor) = (warp - first_producer, layout.cursor(0, 0));
     if warp < loading_warps {
