@@ -73,14 +73,16 @@ impl<T: Element> Job<T> {
     pub fn run(self, tensors: &Tensors<T>, theirs: Option<&Theirs>) -> Result<(Report<Problem>, Tensor<T>)> {
         let (problem, stream) = (self.problem().clone(), self.device.stream()?);
         let upload = |tensor, operand| transfer::upload(&stream, tensor, &problem.conv.strides_of(operand)?);
-        let conclude =
-            |run: &dyn Fn(&mut Buffer<T>) -> _, strides: &[usize], reference: &dyn Fn(usize) -> _, reference_cost| {
-                let output = Output::new(&stream, &problem.result(), strides, reference_cost, reference)?;
-                let trial = Trial { stream: &stream, work: problem.work() };
-                let Outcome { result, verdict, speed, .. } = trial.run(output, (), |output, ()| run(output))?;
-                let expect = theirs.map(|theirs| theirs.compare(&result, reference));
-                Ok((Report { check: Some(verdict), expect, speed, ..self.report }, result))
-            };
+        let conclude = |run: &dyn Fn(&mut Buffer<T>) -> _,
+                        strides: &[usize],
+                        reference: &(dyn Fn(usize) -> _ + Sync),
+                        reference_cost| {
+            let output = Output::new(&stream, &problem.result(), strides, reference_cost, reference)?;
+            let trial = Trial { stream: &stream, work: problem.work() };
+            let Outcome { result, verdict, speed, .. } = trial.run(output, (), |output, ()| run(output))?;
+            let expect = theirs.map(|theirs| theirs.compare(&result, reference));
+            Ok((Report { check: Some(verdict), expect, speed, ..self.report }, result))
+        };
         match self.choice {
             Choice::Convolution(pass, ranking) => {
                 let (plan, layer) = (ranking.best()?.plan()?.typed::<T>()?, &problem.layer);

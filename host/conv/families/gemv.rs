@@ -12,7 +12,8 @@ const MAX_PRODUCTS: f64 = (1 << 24) as f64;
 const MAX_CHAIN: u64 = 1024;
 
 pub(super) fn search(request @ &Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
-    decline_unless!(problem.products() <= MAX_PRODUCTS, "there are over {MAX_PRODUCTS} products");
+    let is_small = problem.products() <= MAX_PRODUCTS;
+    decline_unless!(is_small, "there are over {MAX_PRODUCTS} products");
     let gemm = request.gemm()?;
     let matrices = Matrices::of(gemm).ok_or("the layer is not one product of two matrices under 2 GiB")?;
     let mut options = search.draft();
