@@ -53,6 +53,8 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Accumulat
     const INPUT_REGISTERS: u32 = if Self::FREE_REGISTERS > 16 { Self::FREE_REGISTERS } else { 16 };
     /// TF32 may hold fragments of A for two row blocks, and 3xTF32 has a second set of accumulators.
     const PREFETCH_REGISTERS: u32 = match M::ARITHMETIC {
+        // The widest tile spills under the oldest ptxas with any more.
+        Arithmetic::Half if W::COLUMNS == 256 => 16,
         Arithmetic::Half if Self::FREE_REGISTERS >= 16 => Self::FREE_REGISTERS,
         Arithmetic::Tf32 if Self::FREE_REGISTERS >= 48 => Self::FREE_REGISTERS - 32,
         _ => 0,

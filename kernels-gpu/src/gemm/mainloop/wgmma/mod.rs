@@ -63,8 +63,8 @@ pub const fn row_elements<M: Math>() -> u32 {
 const fn consumer_registers<M: Math, W: Width>(consumers: u32) -> u32 {
     match (consumers, M::ARITHMETIC, W::COLUMNS) {
         (2, ..) => 232,
-        // These have only 64 accumulators, and their producer spills with 32 registers.
-        (_, Arithmetic::Tf32, 128) => 152,
+        // These consumers can spare some, and with only 32 the producer spills while it transposes so many columns.
+        (_, Arithmetic::Tf32, 128) | (_, Arithmetic::Tf32x3, 96) => 152,
         _ => 160,
     }
 }
