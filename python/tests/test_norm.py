@@ -88,8 +88,9 @@ def test_any_rank_and_strides(view: Callable[..., Tensor]) -> None:
         check(lambda x, *rest, it=ours: it(view(x), *rest), x, w, b, reference=lambda x, *r, it=theirs: it(view(x), *r))
     normalise = KINDS["training"][1]
     with pytorch():
-        # The emulator stands in for CUDA's native kernels, which keep the input's order where those of the CPU do not.
-        expected = normalise(view(x), w, b) if x.is_cuda else torch.empty_like(view(x))
+        # cuDNN takes up to five axes. Otherwise CUDA's native kernels are the model, and they keep the input's order.
+        has_cudnn = x.is_cuda and view(x).dim() <= 5
+        expected = normalise(view(x), w, b) if has_cudnn else torch.empty_like(view(x))
     assert normalise(view(x), w, b).stride()[:2] == expected.stride()[:2]
 
 
