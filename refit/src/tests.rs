@@ -36,7 +36,7 @@ fn the_fit_recovers_a_perturbed_table() {
     let (arch, mut random) = (Arch::Sm80, fastrand::Rng::with_seed(2));
     let present = Calibration::of(arch);
     let truth = table::map(present, |_, value| value * (0.6 * random.f64() - 0.3).exp());
-    let timings = synthetic(all_cases().take(600), arch, &truth);
+    let timings = synthetic(all_cases().take(1200), arch, &truth);
     let fitted = fit::fit(&timings, present, &[], 2, &|_| ());
 
     let [before, after] = [present, &fitted].map(|table| Score::new(&timings, table, true).unwrap());

@@ -1,7 +1,7 @@
 //! Fused attention on any pattern and any GPU: `softmax(scale · QKᵀ + bias) · V`, gathered through the caches.
 //!
 //! A subwarp takes a [segment](super::segments) of a row in one head, and its lanes share the depth. It keeps that row
-//! of one operand in registers and [gathers](entries) the rows of two others for each entry, several entries at a time.
+//! of one operand in registers and gathers the rows of two others for each entry, several entries at a time.
 //! No score is stored: the [`forward`] pass is an online softmax, and the [`backward`] pass computes the scores again.
 //!
 //! Where a pattern has dense [`tiles`], other kernels may take those on the tensor cores.
