@@ -85,7 +85,8 @@ class Emulated(WithoutGpu):
     def test_the_package_passes_the_checks(self) -> None:
         self.enterContext(mock.patch.object(steps, "STEPS_IN_A_TIMING", 1))
         [outcome] = race("tiny", ["eager"], ours=replace(OURS, emulates="emulated:sm_90"))
-        self.assertEqual([(row["ran"], row["fell_back"]) for row in outcome.rows], [("6", "0")], self.log.getvalue())
+        # Three convolutions and a batch normalisation, forward and backward.
+        self.assertEqual([(row["ran"], row["fell_back"]) for row in outcome.rows], [("8", "0")], self.log.getvalue())
 
 
 class Judging(unittest.TestCase):
