@@ -1,7 +1,7 @@
 //! With the `cuda` feature, embeds the PTX of every kernel, compressed, for `host/backend/cuda/images.rs`.
 //!
-//! It comes from `ptx/`. In a checkout whose kernels have changed since, the stale families are recompiled into
-//! `OUT_DIR`. A packaged crate has no `kernels-gpu/`, so it never compiles kernels.
+//! It comes from `ptx/` and `ptx-hopper/`. In a checkout whose kernels have changed since, the stale families are
+//! recompiled into `OUT_DIR`. A packaged crate has no `kernels-gpu/`, so it never compiles kernels.
 //!
 //! If `WARPWEFT_ASSEMBLE` lists architectures, as in `sm_80,sm_90`, it also embeds machine code for those.
 
@@ -86,10 +86,13 @@ mod embed {
 
     /// The up-to-date module of every kernel.
     fn modules(root: &Path, out_dir: &Path) -> Result<Vec<Module>> {
-        println!("cargo::rerun-if-changed=ptx");
-        let committed = Store::new(root.join("ptx"));
+        let is_packaged = !root.join("kernels-gpu/Cargo.toml").exists();
+        // Cargo does not compile that crate's folder in again when a checkout moves.
+        let committed =
+            if is_packaged { Store::new(root.join("ptx"), warpweft_ptx_hopper::FOLDER) } else { Store::under(root) };
+        committed.dirs().iter().for_each(|dir| println!("cargo::rerun-if-changed={}", dir.display()));
         let mut modules = Vec::new();
-        if !root.join("kernels-gpu/Cargo.toml").exists() {
+        if is_packaged {
             for family in committed.families()? {
                 modules.extend(committed.read(&family)?);
             }
@@ -99,7 +102,7 @@ mod embed {
         println!("cargo::rerun-if-changed=kernels-gpu/Cargo.toml");
         println!("cargo::rerun-if-changed=kernels-gpu/src");
         let sources = Sources::open(&root.join("kernels-gpu"))?;
-        let recompiled = Store::new(out_dir.join("ptx"));
+        let recompiled = Store::under(out_dir);
         for family in sources.families() {
             if committed.is_fresh(family, &sources)? {
                 modules.extend(committed.read(family)?);
@@ -109,7 +112,7 @@ mod embed {
                 let compiler = Compiler::new(&sources, &out_dir.join("target"));
                 compiler.and_then(|compiler| compiler.compile_into(family, &recompiled)).with_context(|| {
                     format!(
-                        "the kernels of {family} have changed since ptx/ was generated, so the `cuda` feature must \
+                        "the kernels of {family} have changed since their PTX was generated, so the `cuda` feature must \
                          compile them. `cargo test-emulator` tests them without that"
                     )
                 })?;

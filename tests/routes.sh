@@ -10,6 +10,9 @@ trap 'rm -rf "$scratch"' EXIT
 export RUST_SRC=$scratch/no-rust-src
 unset CUDA_LIBRARY_PATH CUDA_PATH CUDA_HOME
 
+# Cargo takes what it has built from one of its own git checkouts to be fresh for any other.
+rm -rf "$CARGO_TARGET_DIR"/debug/.fingerprint/warpweft*
+
 "$root/tests/snapshot.sh" "$scratch/repository"
 cd "$scratch/repository"
 
@@ -33,12 +36,12 @@ dependent by-git "warpweft = { git = \"file://$scratch/repository\" }"
 echo "-- a packaged dependency"
 cd "$scratch/repository"
 rm -rf "$CARGO_TARGET_DIR/package"
-cargo package --quiet --no-verify --package=warpweft{,-kernels,-emulator,-ptx-builder,-fit,-cli}
+cargo package --quiet --no-verify --package=warpweft{,-kernels,-emulator,-ptx-builder,-ptx-hopper,-fit,-cli}
 patches=
 for package in "$CARGO_TARGET_DIR"/package/*.crate; do
     name=$(basename "$package" .crate) bytes=$(stat --format=%s "$package")
     echo "$name: $bytes bytes"
-    ((bytes < 10000000))
+    ((bytes < 10000000)) || { echo "that is over the 10 MB that a published crate may have" >&2 && exit 1; }
     tar -C "$scratch" --extract --touch --file "$package"
     patches+="${name%-*} = { path = \"$scratch/$name\" }"$'\n'
 done

@@ -23,29 +23,42 @@ pub struct Stamp {
 #[derive(Debug)]
 pub struct Store {
     dir: PathBuf,
+    /// Where the families named `*_hopper` lie. Those are published in a crate of their own.
+    hopper_dir: PathBuf,
 }
 
 impl Store {
-    /// The store in `dir`.
-    pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into() }
+    /// The store in `dir`, but for Hopper's families, which are in `hopper_dir`.
+    pub fn new(dir: impl Into<PathBuf>, hopper_dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), hopper_dir: hopper_dir.into() }
+    }
+
+    /// The store that has a checkout's layout under `root`.
+    pub fn under(root: &Path) -> Self {
+        Self::new(root.join("ptx"), root.join("ptx-hopper"))
+    }
+
+    /// The folders that it lies in.
+    pub fn dirs(&self) -> [&Path; 2] {
+        [&self.dir, &self.hopper_dir]
     }
 
     /// The families that it holds, in order of name.
     pub fn families(&self) -> Result<Vec<String>> {
-        let mut names = file_names(&self.dir)?;
-        names.retain(|name| self.dir.join(name).is_dir());
+        let mut names = [file_names(&self.dir)?, file_names(&self.hopper_dir)?].concat();
+        names.retain(|name| self.dir_of(name).is_dir());
+        names.sort();
         Ok(names)
     }
 
     /// The file of one kernel's module.
     pub fn path(&self, family: &str, kernel: &str) -> PathBuf {
-        self.dir.join(family).join(format!("{kernel}.ptx"))
+        self.dir_of(family).join(format!("{kernel}.ptx"))
     }
 
     /// A family's stamp, unless it is missing or damaged, as by a merge conflict.
     pub fn stamp(&self, family: &str) -> Result<Option<Stamp>> {
-        let text = match fs::read_to_string(self.dir.join(family).join(STAMP_FILE)) {
+        let text = match fs::read_to_string(self.dir_of(family).join(STAMP_FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             text => text?,
         };
@@ -65,7 +78,7 @@ impl Store {
 
     /// A family's modules, in order of name.
     pub fn read(&self, family: &str) -> Result<Vec<Module>> {
-        let names = file_names(&self.dir.join(family))?;
+        let names = file_names(&self.dir_of(family))?;
         let read = |kernel: &str| {
             let ptx = fs::read_to_string(self.path(family, kernel))?.replace("\r\n", "\n");
             Ok(Module { kernel: kernel.to_owned(), ptx })
@@ -76,7 +89,7 @@ impl Store {
     /// Replaces all that it holds of `family`. The stamp comes last, so an interrupted write leaves the family stale.
     pub fn write(&self, family: &str, stamp: &Stamp, modules: &[Module]) -> Result<()> {
         self.remove(family)?;
-        let dir = self.dir.join(family);
+        let dir = self.dir_of(family);
         fs::create_dir_all(&dir)?;
         for module in modules {
             fs::write(self.path(family, &module.kernel), &module.ptx)?;
@@ -86,10 +99,14 @@ impl Store {
 
     /// Removes a family, if it is there.
     pub fn remove(&self, family: &str) -> Result<()> {
-        match fs::remove_dir_all(self.dir.join(family)) {
+        match fs::remove_dir_all(self.dir_of(family)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => Ok(result?),
         }
+    }
+
+    fn dir_of(&self, family: &str) -> PathBuf {
+        if family.ends_with("_hopper") { &self.hopper_dir } else { &self.dir }.join(family)
     }
 }
 

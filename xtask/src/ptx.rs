@@ -1,4 +1,4 @@
-//! `cargo xtask ptx`: keeps `ptx/` in step with the kernels' source.
+//! `cargo xtask ptx`: keeps `ptx/` and `ptx-hopper/` in step with the kernels' source.
 
 use anyhow::{Result, bail, ensure};
 use warpweft_ptx_builder::{Compiler, Sources, Store, toolchain};
@@ -32,7 +32,7 @@ pub fn run(options: &Options) -> Result<()> {
         return compiler.clippy();
     }
 
-    let tree = Tree { sources: &sources, compiler, store: Store::new(root().join("ptx")) };
+    let tree = Tree { sources: &sources, compiler, store: Store::under(root()) };
     let families = if options.check { tree.check(&options.families)? } else { tree.update(&options.families)? };
     if families.is_empty() {
         eprintln!("The PTX is fresh. Name a family to recompile it anyway.");
@@ -90,7 +90,7 @@ impl Tree<'_> {
                 eprintln!("Recompiling the family {family} to compare");
                 ensure!(
                     self.compiler.compile(family)? == self.store.read(family)?,
-                    "ptx/{family} is not what its source compiles to: run `cargo xtask ptx {family}`"
+                    "the PTX of {family} is not what its source compiles to: run `cargo xtask ptx {family}`"
                 );
             } else {
                 eprintln!("Checked only the fingerprint of {family}, as rustc {release} did not generate it");
