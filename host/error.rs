@@ -38,7 +38,8 @@ pub enum Error {
         /// The driver's description of that code.
         message: String,
     },
-    /// The emulator caught a kernel misbehaving: a bug in this crate, or an unsafe call that broke its contract.
+    /// The emulator caught a kernel misbehaving: a bug in this crate or in a user's kernel, or an unsafe call that broke
+    /// its contract.
     #[error("{0}")]
     KernelFault(String),
 }

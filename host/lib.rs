@@ -20,6 +20,8 @@
 //! # Ok::<(), warpweft::Error>(())
 //! ```
 //!
+//! A [`Module`] launches [kernels of your own](warpweft_std) on the same streams and buffers.
+//!
 //! # Features
 //!
 //! - `cuda` (default) runs kernels on NVIDIA GPUs. The driver is loaded at run time, so a program needs nothing of
@@ -39,6 +41,7 @@ mod conv;
 mod device;
 mod error;
 mod families;
+mod kernel;
 mod norm;
 mod plan;
 mod planner;
@@ -67,6 +70,7 @@ pub use self::device::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
 pub use self::device::{Device, arch::Arch, card::Card, stream::RawStream, stream::Stream};
 pub use self::error::{Error, Result};
 pub use self::families::search::Refusal;
+pub use self::kernel::{Argument, Arguments, Function, LaunchConfig, Module, TensorMap};
 pub use self::norm::{Norm, NormCandidate, NormExtras, NormOperand, NormOperands, NormPass, NormPlan};
 pub use self::planner::cache::{Tuned, TuningCache};
 pub use self::planner::{candidate::Candidate, ranking::Ranking};

@@ -92,8 +92,12 @@ export MOCK_CUDA_EMULATES=1
 echo "-- The manual's examples, where Device::best() is a GPU"
 cargo test --quiet "${packages[@]}" --doc
 
+echo "-- A user's kernels"
+cargo test --quiet "${packages[@]}" --package warpweft-own-kernels --test stack -- --ignored
+
 echo "-- cust"
-cargo test --quiet "${packages[@]}" --features warpweft/cust --test cust -- --ignored
+cargo test --quiet "${packages[@]}" --package warpweft-own-kernels --features warpweft-own-kernels/cust,warpweft/cust \
+    --test cust -- --ignored
 cargo build --quiet "${packages[@]}" --features warpweft/cust --example cust --test cust
 "$built/examples/cust" |
     expect "cust's buffer holds \[3.0, 5.0, 7.0, 9.0]" "warpweft's buffer holds \[0.0, 3.0, 5.0, 7.0, 9.0, 0.0]"

@@ -20,6 +20,8 @@ pub enum FaultKind {
     MissingWait,
     /// A use that no fence has been run for.
     MissingFence,
+    /// Two threads of a block access the same byte, one of them to write it, with no barrier in between.
+    Race,
     /// Threads wait, and nothing can wake them.
     Deadlock,
     /// Threads that must run an instruction together do not.
@@ -37,14 +39,20 @@ pub struct Fault {
     pub kind: FaultKind,
     /// The kernel's name.
     pub kernel: String,
-    /// The block's index in the grid and the thread's in the block, unless the launch itself was refused.
+    /// The block's index in the grid and the thread's in the block, unless the launch itself was refused. Both count
+    /// along x, then y, then z.
     pub place: Option<(u32, u32)>,
+    /// The file, line and column that the thread had reached, if it had run an instruction.
+    pub source: Option<String>,
     /// What happened, in words.
     pub cause: String,
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(source) = &self.source {
+            write!(f, "{source}: ")?;
+        }
         write!(f, "kernel {}", self.kernel)?;
         if let Some((block, thread)) = self.place {
             write!(f, ", block {block}, thread {thread}")?;

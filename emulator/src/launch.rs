@@ -21,27 +21,37 @@ static WORKERS: LazyLock<ThreadPool> = LazyLock::new(|| {
         .expect("the emulator could not start its threads")
 });
 
-/// A kernel, its argument and its one-dimensional grid.
+/// A kernel, its argument and its grid.
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
     /// What faults call the kernel.
     pub name: &'a str,
+    /// The number in its PTX target, which limits its instructions as the GPU's capability does.
+    pub target: u32,
     /// One thread's work, given a copy of `params` that is aligned to 64 bytes.
     pub kernel: unsafe fn(&[u8]),
     /// The bytes of the argument.
     pub params: &'a [u8],
-    /// Blocks in the grid.
-    pub blocks: u32,
-    /// Threads in a block.
-    pub threads: u32,
-    /// Blocks in a cluster: 1 for a launch without clusters.
+    /// Blocks in the grid, along x, y and z.
+    pub blocks: [u32; 3],
+    /// Threads in a block, along x, y and z.
+    pub threads: [u32; 3],
+    /// Blocks in a cluster, along x: 1 for a launch without clusters.
     pub cluster: u32,
-    /// Shared memory in a block.
+    /// Dynamic shared memory in a block.
     pub shared_bytes: u32,
     /// Whether the kernel may start before the one before it has ended (programmatic dependent launch).
     pub pdl: bool,
     /// All the global memory that the kernel may touch. Regions may overlap.
     pub regions: &'a [Region],
+    /// Whether to look for races too, and for lanes at different lines of one collective, which is slow, and for the line of a
+    /// panic, which takes a panic hook.
+    pub is_thorough: bool,
+}
+
+/// How many a grid or a block has of these sizes, up to `u32::MAX`.
+pub(crate) fn count(sizes: [u32; 3]) -> u32 {
+    sizes.into_iter().fold(1, u32::saturating_mul)
 }
 
 /// Host memory that stands for one operand in global memory.
@@ -81,9 +91,9 @@ impl Gpu {
     /// kernel reaches memory only through [`isa`](crate::isa), and its clusters do not race with each other.
     pub unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), Fault> {
         if let Some((kind, cause)) = self.refusal(launch) {
-            return Err(Fault { kind, kernel: launch.name.to_owned(), place: None, cause });
+            return Err(Fault { kind, kernel: launch.name.to_owned(), place: None, source: None, cause });
         }
-        let clusters = launch.blocks / launch.cluster;
+        let clusters = count(launch.blocks) / launch.cluster;
         let first = fastrand::Rng::with_seed(self.seed).u32(..clusters);
         // SAFETY: the caller's contract.
         let run = |turn| unsafe { machine::run_cluster(self, launch, (first + turn) % clusters) }.err();
@@ -93,7 +103,8 @@ impl Gpu {
     /// Why the driver would refuse this launch, if it would.
     fn refusal(&self, launch: &Launch<'_>) -> Option<(FaultKind, String)> {
         use FaultKind::{InvalidLaunch, Unsupported};
-        let &Launch { blocks, threads, cluster, shared_bytes, pdl, .. } = launch;
+        let &Launch { blocks: [width, ..], cluster, shared_bytes, pdl, .. } = launch;
+        let (blocks, threads) = (count(launch.blocks), count(launch.threads));
         let &Self { capability, shared_bytes_per_block: most_shared, .. } = self;
         let params_bytes = launch.params.len();
         Some(if !(1..=MAX_BLOCKS).contains(&blocks) {
@@ -102,8 +113,8 @@ impl Gpu {
             (InvalidLaunch, format!("a block has {threads} threads, but must have 1 to {MAX_THREADS}"))
         } else if !(1..=MAX_CLUSTER).contains(&cluster) {
             (InvalidLaunch, format!("a cluster has {cluster} blocks, but must have 1 to {MAX_CLUSTER}"))
-        } else if !blocks.is_multiple_of(cluster) {
-            (InvalidLaunch, format!("{blocks} blocks do not make whole clusters of {cluster}"))
+        } else if !width.is_multiple_of(cluster) {
+            (InvalidLaunch, format!("{width} blocks do not make whole clusters of {cluster}"))
         } else if params_bytes > MAX_PARAMS_BYTES {
             (InvalidLaunch, format!("the argument has {params_bytes} bytes, but may have {MAX_PARAMS_BYTES}"))
         } else if shared_bytes > most_shared {

@@ -11,6 +11,7 @@ mod fault;
 pub mod isa;
 mod launch;
 mod machine;
+mod source;
 pub mod tensor_map;
 
 pub use fault::{Fault, FaultKind};

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use warpweft_emulator as emulator;
 use warpweft_kernels::instr::tma::TensorMap;
+use warpweft_kernels::kernel::target_number;
 use warpweft_kernels::table::Entry;
 
 use super::{Backend, Entered, Identity};
-use crate::backend::launch::{Launch, MapCopy, MapLayout, Region};
+use crate::backend::launch::{Launch, Loaded, MapCopy, MapLayout, Region};
 use crate::device::arch::Target;
 use crate::device::capabilities::Capabilities;
 use crate::device::memory::{self, Ledger};
@@ -156,6 +157,10 @@ impl Backend for Emulated {
         Ok(())
     }
 
+    fn load_ptx(&self, _: &Loaded, _: &str) -> Result<usize> {
+        Ok(0)
+    }
+
     fn enter(&self) -> Result<Entered> {
         Ok(Entered::default())
     }
@@ -174,20 +179,23 @@ impl Backend for Emulated {
     }
 
     unsafe fn launch(&self, launch: &Launch<'_>, _: RawStream) -> Result<()> {
-        let &Launch { entry, params, grid, regions } = launch;
+        let &Launch { entry, loaded, params, blocks, threads, cluster, shared_bytes, regions, .. } = launch;
         let regions: Vec<_> = (regions.iter())
             .map(|&Region { name, address, bytes, writable }| emulator::Region { name, address, bytes, writable })
             .collect();
         let launch = emulator::Launch {
             name: entry.name,
             kernel: entry.emulate,
+            target: target_number(entry.tier),
             params,
-            blocks: grid.blocks,
-            threads: entry.threads,
-            cluster: grid.cluster,
-            shared_bytes: grid.shared_bytes,
+            blocks,
+            threads,
+            cluster,
+            shared_bytes,
             pdl: entry.pdl && self.identity.target.capabilities.contains(Capabilities::PDL),
             regions: &regions,
+            // Those that use PDL are ours, with a user's epilogue.
+            is_thorough: loaded.is_some() && !entry.pdl,
         };
         // SAFETY: the trait's contract.
         unsafe { self.gpu.launch(&launch) }.map_err(|fault| Error::KernelFault(fault.to_string()))

@@ -52,12 +52,34 @@ pub(crate) struct Region {
     pub writable: bool,
 }
 
+/// A user's kernel that a back end has loaded.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Loaded {
+    pub entry: Entry,
+    /// The most dynamic shared memory that its static arrays leave.
+    pub max_shared_bytes: u32,
+    /// What [`Backend::load_ptx`] returned.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub function: usize,
+}
+
 /// One kernel launch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Launch<'a> {
-    pub entry: &'static Entry,
+    pub entry: &'a Entry,
+    /// None for one of our own kernels.
+    pub loaded: Option<&'a Loaded>,
+    /// The parameters, [packed](warpweft_kernels::instr::entry::packed_offset), and where each starts.
     pub params: &'a [u8],
-    pub grid: Grid,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub offsets: &'a [usize],
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    /// These three are as in [`Grid`].
+    pub cluster: u32,
+    pub shared_bytes: u32,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub allows_pdl: bool,
     #[cfg_attr(not(feature = "emulator"), allow(dead_code))]
     pub regions: &'a [Region],
 }
@@ -90,12 +112,19 @@ pub(crate) struct Queue<'a> {
     backend: &'a dyn Backend,
     stream: RawStream,
     regions: &'a [Region],
+    /// One of our kernels, and the user's that is launched in its place.
+    replacement: Option<(&'static Entry, &'a Loaded)>,
     _entered: Entered,
 }
 
 impl<'a> Queue<'a> {
     pub fn new(backend: &'a dyn Backend, stream: RawStream, regions: &'a [Region]) -> Result<Self> {
-        Ok(Self { backend, stream, regions, _entered: backend.enter()? })
+        Ok(Self { backend, stream, regions, replacement: None, _entered: backend.enter()? })
+    }
+
+    /// The same queue, which launches `theirs` in place of `ours`.
+    pub fn replacing(self, ours: &'static Entry, theirs: &'a Loaded) -> Self {
+        Self { replacement: Some((ours, theirs)), ..self }
     }
 
     /// Enqueues a kernel.
@@ -104,10 +133,36 @@ impl<'a> Queue<'a> {
     ///
     /// `params` and `grid` meet the kernel's contract, and the regions stay valid until it has run.
     pub unsafe fn launch<P: Pod>(&self, entry: &'static Entry, grid: Grid, params: &P) -> Result<()> {
-        assert_eq!(size_of::<P>(), entry.params_bytes, "{} takes another argument", entry.name);
         #[cfg(test)]
         crate::testing::tour::note(entry);
-        let launch = Launch { entry, params: bytemuck::bytes_of(params), grid, regions: self.regions };
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.replacement {
+                Some((ours, theirs)) if ours.name == entry.name => self.launch_loaded(theirs, grid, params),
+                _ => self.launch_bytes(entry, None, grid, bytemuck::bytes_of(params)),
+            }
+        }
+    }
+
+    /// Enqueues one of our kernels that a user's crate has compiled.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::launch`].
+    pub unsafe fn launch_loaded<P: Pod>(&self, kernel: &Loaded, grid: Grid, params: &P) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.launch_bytes(&kernel.entry, Some(kernel), grid, bytemuck::bytes_of(params)) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`Self::launch`].
+    unsafe fn launch_bytes(&self, entry: &Entry, loaded: Option<&Loaded>, grid: Grid, params: &[u8]) -> Result<()> {
+        assert_eq!(params.len(), entry.params_bytes, "{} takes another argument", entry.name);
+        let (Grid { blocks, cluster, shared_bytes, allows_pdl }, regions) = (grid, self.regions);
+        let (blocks, threads, offsets) = ([blocks, 1, 1], [entry.threads, 1, 1], &[0]);
+        let launch =
+            Launch { entry, loaded, params, offsets, blocks, threads, cluster, shared_bytes, allows_pdl, regions };
         // SAFETY: the caller's contract, and the device is entered.
         unsafe { self.backend.launch(&launch, self.stream) }
     }

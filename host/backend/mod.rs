@@ -12,7 +12,7 @@ use std::{fmt::Debug, marker::PhantomData, ptr::NonNull, sync::Arc, time::Durati
 use warpweft_kernels::instr::tma::TensorMap;
 use warpweft_kernels::table::Entry;
 
-use crate::backend::launch::{Launch, MapLayout};
+use crate::backend::launch::{Launch, Loaded, MapLayout};
 use crate::device::arch::Target;
 use crate::device::memory::Ledger;
 use crate::{RawStream, Result};
@@ -108,6 +108,8 @@ pub(crate) trait Backend: Debug + Send + Sync {
 
     /// Makes kernels ready, so that launching them allocates nothing and waits for nothing.
     fn load(&self, entries: &[&'static Entry]) -> Result<()>;
+    /// Likewise for a user's `kernel`, given a module of `ptx` that has it. Returns its handle, which lasts until a reset.
+    fn load_ptx(&self, kernel: &Loaded, ptx: &str) -> Result<usize>;
     /// Makes the device current, once a run, for the two methods below. The others enter it themselves.
     fn enter(&self) -> Result<Entered>;
     fn tensor_map(&self, layout: &MapLayout, address: u64) -> Result<TensorMap>;

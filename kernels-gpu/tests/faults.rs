@@ -50,8 +50,20 @@ fn arguments(bytes: &[u8]) -> Arguments<'_, Params> {
 }
 
 const fn launch(name: &str, kernel: unsafe fn(&[u8]), blocks: u32, threads: u32, shared_bytes: u32) -> Launch<'_> {
-    let (cluster, pdl) = (1, false);
-    Launch { name, kernel, params: &[], blocks, threads, cluster, shared_bytes, pdl, regions: &[] }
+    let (target, blocks, threads, cluster, pdl) = (90, [blocks, 1, 1], [threads, 1, 1], 1, false);
+    Launch {
+        name,
+        target,
+        kernel,
+        params: &[],
+        blocks,
+        threads,
+        cluster,
+        shared_bytes,
+        pdl,
+        regions: &[],
+        is_thorough: false,
+    }
 }
 
 /// Small integers, so that sums of their products are exact.
@@ -451,11 +463,11 @@ fn an_architecture_refuses_what_it_lacks() {
 #[test]
 fn impossible_launches_are_refused() {
     for (launch, words) in [
-        (Launch { blocks: 0, ..COPY }, "the grid has 0 blocks"),
-        (Launch { blocks: 1 << 31, ..COPY }, "the grid has 2147483648 blocks"),
-        (Launch { threads: 1025, ..COPY }, "a block has 1025 threads"),
+        (Launch { blocks: [0, 1, 1], ..COPY }, "the grid has 0 blocks"),
+        (Launch { blocks: [1 << 31, 1, 1], ..COPY }, "the grid has 2147483648 blocks"),
+        (Launch { threads: [1025, 1, 1], ..COPY }, "a block has 1025 threads"),
         (Launch { cluster: 16, ..COPY }, "a cluster has 16 blocks"),
-        (Launch { blocks: 3, ..SHARE }, "3 blocks do not make whole clusters of 2"),
+        (Launch { blocks: [3, 1, 1], ..SHARE }, "3 blocks do not make whole clusters of 2"),
     ] {
         assert_reports(run(HOPPER, launch, None), FaultKind::InvalidLaunch, words);
     }

@@ -7,6 +7,8 @@ use std::sync::Mutex;
 use std::{env, slice};
 
 use warpweft_emulator::{Gpu, Launch, Region};
+use warpweft_kernels::instr::entry::packed_offset;
+use warpweft_kernels::kernel::target_number;
 use warpweft_kernels::table::{self, Entry};
 
 use crate::contexts::current;
@@ -23,8 +25,20 @@ const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 /// More than a thread of Windows has by default.
 const COMPILER_STACK_BYTES: usize = 2 << 20;
 
-/// The kernel of each function, whose handle is its module's.
-static KERNELS: Mutex<BTreeMap<usize, &Entry>> = Mutex::new(BTreeMap::new());
+/// The kernels of each module, with the sizes of their parameters.
+static MODULES: Mutex<BTreeMap<usize, BTreeMap<String, Vec<usize>>>> = Mutex::new(BTreeMap::new());
+/// The kernel of each function, likewise.
+static FUNCTIONS: Mutex<BTreeMap<usize, (Entry, Vec<usize>)>> = Mutex::new(BTreeMap::new());
+
+/// The name of the kernel that a line of PTX declares, if it does, and the sizes of its parameters.
+fn declaration(line: &str) -> Option<(String, Vec<usize>)> {
+    let (name, parameters) = line.strip_prefix(".visible .entry ")?.strip_suffix(')')?.split_once('(')?;
+    let size = |parameter: &str| match parameter.split_once('[') {
+        Some((_, count)) => count.trim_end_matches(']').parse().ok(),
+        None => parameter.split(' ').nth(1)?[".u".len()..].parse().ok().map(|bits: usize| bits / 8),
+    };
+    Some((name.into(), parameters.split_terminator(',').map(size).collect::<Option<_>>()?))
+}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "system" fn cuModuleLoadData(module: &mut usize, ptx: *const c_char) -> u32 {
@@ -43,8 +57,28 @@ pub unsafe extern "system" fn cuModuleLoadData(module: &mut usize, ptx: *const c
         let (target, (capability, _)) = (directive(".target sm_")?, current_gpu()?);
         let number: u32 = target.trim_end_matches('a').parse().map_err(|_| INVALID_PTX)?;
         ensure(if target.ends_with('a') { number == capability } else { number <= capability }, INVALID_PTX)?;
-        create(module)
+        create(module)?;
+        MODULES.lock().unwrap().insert(*module, ptx.lines().filter_map(declaration).collect());
+        Ok(())
     })
+}
+
+/// It ignores the options.
+#[unsafe(no_mangle)]
+pub unsafe extern "system" fn cuModuleLoadDataEx(
+    module: &mut usize,
+    ptx: *const c_char,
+    _: u32,
+    _: usize,
+    _: usize,
+) -> u32 {
+    cuModuleLoadData(module, ptx)
+}
+
+/// The module stays until its context ends.
+#[unsafe(no_mangle)]
+pub extern "system" fn cuModuleUnload(module: usize) -> u32 {
+    status(|| check(&[module]))
 }
 
 #[unsafe(no_mangle)]
@@ -52,9 +86,11 @@ pub unsafe extern "system" fn cuModuleGetFunction(function: &mut usize, module: 
     let name = CStr::from_ptr(name).to_string_lossy();
     status(|| {
         check(&[module])?;
-        let (_, entry) = table::entries().find(|(_, entry)| entry.name == name).ok_or(NOT_FOUND)?;
-        KERNELS.lock().unwrap().insert(module, entry);
-        *function = module;
+        let sizes = MODULES.lock().unwrap()[&module].get(&*name).cloned().ok_or(NOT_FOUND)?;
+        let mut entries = table::entries().map(|(_, entry)| *entry).chain(warpweft_test_kernels::entries());
+        let entry = entries.find(|entry| entry.name == name).ok_or(NOT_FOUND)?;
+        create(function)?;
+        FUNCTIONS.lock().unwrap().insert(*function, (entry, sizes));
         Ok(())
     })
 }
@@ -88,12 +124,16 @@ pub struct LaunchConfig {
 }
 
 /// Checks a launch and, if the mock emulates, runs it. The kernel may touch all of its context's memory.
-unsafe fn launch(config: &LaunchConfig, function: usize, params: &*const u8) -> Result<(), u32> {
+unsafe fn launch(config: &LaunchConfig, function: usize, params: *const *const u8) -> Result<(), u32> {
     check_launch(&[function, config.stream], config.shared_bytes)?;
     if env::var_os("MOCK_CUDA_EMULATES").is_none() {
         return Ok(());
     }
-    let entry = KERNELS.lock().unwrap()[&function];
+    let ((entry, sizes), mut packed) = (FUNCTIONS.lock().unwrap()[&function].clone(), Vec::new());
+    for (index, size) in sizes.into_iter().enumerate() {
+        packed.resize(packed_offset(packed.len(), size), 0);
+        packed.extend(slice::from_raw_parts(*params.add(index), size));
+    }
     let attributes = slice::from_raw_parts(config.attributes, config.attribute_count as usize);
     let regions: Vec<_> = (allocations(current()?).into_iter())
         .map(|it| Region { name: "allocation", address: it.start as u64, bytes: it.len() as u64, writable: true })
@@ -101,13 +141,15 @@ unsafe fn launch(config: &LaunchConfig, function: usize, params: &*const u8) -> 
     let launch = Launch {
         name: entry.name,
         kernel: entry.emulate,
-        params: slice::from_raw_parts(*params, entry.params_bytes),
-        blocks: config.grid[0],
-        threads: config.block[0],
+        target: target_number(entry.tier),
+        params: &packed,
+        blocks: config.grid,
+        threads: config.block,
         cluster: attributes.iter().find(|it| it.id == CLUSTER_DIMENSIONS).map_or(1, |it| it.value[0]),
         shared_bytes: config.shared_bytes,
         pdl: attributes.iter().any(|it| it.id == PROGRAMMATIC_STREAM_SERIALIZATION && it.value[0] != 0),
         regions: &regions,
+        is_thorough: false,
     };
     let (capability, shared_bytes_per_block) = current_gpu()?;
     Gpu { capability, shared_bytes_per_block, seed: 0 }.launch(&launch).unwrap_or_else(|fault| panic!("{fault}"));
@@ -125,7 +167,7 @@ pub unsafe extern "system" fn cuLaunchKernel(
     block_z: u32,
     shared_bytes: u32,
     stream: usize,
-    params: &*const u8,
+    params: *const *const u8,
     _extra: *mut *mut u8,
 ) -> u32 {
     let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
@@ -137,7 +179,7 @@ pub unsafe extern "system" fn cuLaunchKernel(
 pub unsafe extern "system" fn cuLaunchKernelEx(
     config: &LaunchConfig,
     function: usize,
-    params: &*const u8,
+    params: *const *const u8,
     _extra: *mut *mut u8,
 ) -> u32 {
     status(|| launch(config, function, params))

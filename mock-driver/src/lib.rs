@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `MOCK_CUDA_VERSION` | The version that it reports, as in `11040`. The default is `13020` |
 //! | `MOCK_CUDA_FAILS` | `cuInit` or `cuMemPoolCreate`, and the code that it returns, as in `cuInit:803` |
-//! | `MOCK_CUDA_EMULATES` | If set, launches run on warpweft's emulator. Otherwise they compute nothing |
+//! | `MOCK_CUDA_EMULATES` | If set, launches of warpweft's kernels, and of those in `tests/own-kernels/`, run on the emulator. Otherwise they compute nothing |
 //!
 //! Each function has the contract of its namesake in `cuda.h`.
 #![allow(non_snake_case, missing_docs, unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, reason = "see cuda.h")]

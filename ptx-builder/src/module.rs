@@ -1,10 +1,9 @@
 //! Splits LLVM's assembly into one compact, self-contained PTX module per kernel.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use regex_lite::{Captures, Regex};
+use regex_lite::Captures;
 
 const NOTICE: &str = "// Generated from kernels-gpu/ by `cargo xtask ptx`. Do not edit.";
 const ENTRY: &str = ".visible .entry ";
@@ -19,10 +18,13 @@ const SCRATCH_PREFIXES: [(&str, &str); 4] = [("pred", "q"), ("b16", "s"), ("b32"
 /// A regular expression that is compiled once.
 macro_rules! regex {
     ($pattern:literal) => {{
+        use regex_lite::Regex;
+        use std::sync::LazyLock;
         static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid"));
         &*REGEX
     }};
 }
+pub(crate) use regex;
 
 /// A PTX module that holds one kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,90 +46,110 @@ impl Module {
 ///
 /// Fails, naming every culprit, if a kernel lacks its marker or needs anything but registers and dynamic shared memory.
 pub fn split(assembly: &str) -> Result<Vec<Module>> {
-    let mut chunks = assembly.split(ENTRY);
-    let mut outside = strip_comments(chunks.next().unwrap_or_default());
-    let (mut entries, mut faults) = (Vec::new(), Vec::new());
-    for chunk in chunks {
-        let (entry, rest) = Entry::parse(chunk)?;
-        outside += &rest;
-        entries.push(entry);
-    }
+    let Assembly { version, outside, entries } = Assembly::parse(assembly)?;
     ensure!(!entries.is_empty(), "there is no kernel: is the family listed in `table/mod.rs`?");
+    let is_dynamic_smem =
+        |line: &&str| line.starts_with(".extern .shared ") && line.ends_with(&format!(" {DYNAMIC_SMEM}[];"));
+    let (dynamic_smem, strays): (Vec<_>, Vec<_>) =
+        outside.lines().filter(|line| line.starts_with('.')).partition(is_dynamic_smem);
 
-    let (preamble, strays) = Preamble::parse(&outside)?;
-    let mut modules = Vec::new();
-    for entry in entries {
-        match entry.render(&preamble) {
-            Ok(ptx) => modules.push(Module { kernel: entry.name, ptx }),
+    let module = |entry: &Entry| {
+        let (text, (target, least)) = (entry.render()?, target_of(entry.marker.target)?);
+        for statement in text.lines() {
+            let opcode = statement.split(' ').find(|word| !word.starts_with('@')).unwrap_or_default();
+            ensure!(opcode != ".local", "it uses local memory, as for an array indexed at run time: {statement}");
+            ensure!(opcode.split('.').next() != Some("call"), "it calls a function, not inlined: {statement:.160}");
+        }
+        let mut ptx = format!("{NOTICE}\n{}", header(target, least.max(version)));
+        if text.contains(DYNAMIC_SMEM) {
+            ptx += dynamic_smem.first().with_context(|| format!("it uses {DYNAMIC_SMEM}, which is not declared"))?;
+            ptx += "\n";
+        }
+        Ok(Module { kernel: entry.name.clone(), ptx: ptx + &text })
+    };
+    let (mut modules, mut faults) = (Vec::new(), Vec::new());
+    for entry in &entries {
+        match module(entry) {
+            Ok(module) => modules.push(module),
             Err(fault) => faults.push(format!("{}: {fault}", entry.name)),
         }
     }
     faults.extend(strays.iter().map(|stray| format!("a function or data lies outside the kernels: {stray:.160}")));
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
-    modules.sort_by(|a, b| a.kernel.cmp(&b.kernel));
     Ok(modules)
 }
 
 /// A PTX ISA version: major, minor.
 type Version = (u32, u32);
 
-/// What the kernels need of the text around them.
-struct Preamble<'a> {
-    /// The version that LLVM's own instructions need.
-    version: Version,
-    /// The declaration of dynamic shared memory.
-    dynamic_smem: Option<&'a str>,
+/// The `.target` with this `number`, and the oldest PTX version with all of its instructions, so that old drivers load it.
+pub(crate) fn target_of(number: u32) -> Result<(&'static str, Version)> {
+    Ok(match number {
+        70 => ("sm_70", (6, 0)),
+        75 => ("sm_75", (6, 5)),
+        80 => ("sm_80", (7, 0)),
+        90 => ("sm_90a", (8, 0)),
+        other => bail!("its target is {other}, which is not 70, 75, 80 or 90"),
+    })
 }
 
-impl<'a> Preamble<'a> {
-    /// Also returns the first line of every other declaration.
-    fn parse(text: &'a str) -> Result<(Self, Vec<&'a str>)> {
-        let version = regex!(r"\.version (\d+)\.(\d+)").captures(text).context("there is no .version directive")?;
-        let mut preamble = Self { version: (version[1].parse()?, version[2].parse()?), dynamic_smem: None };
-        let mut strays = Vec::new();
-        for line in text.lines().filter(|line| line.starts_with('.')).map(str::trim_end) {
-            if line.starts_with(".extern .shared ") && line.ends_with(&format!(" {DYNAMIC_SMEM}[];")) {
-                preamble.dynamic_smem = Some(line);
-            } else if !regex!(r"^\.(version|target|address_size) ").is_match(line) {
-                strays.push(line);
-            }
+pub(crate) fn header(target: &str, (major, minor): Version) -> String {
+    format!(".version {major}.{minor}\n.target {target}\n.address_size 64\n")
+}
+
+/// LLVM's assembly of a crate.
+pub(crate) struct Assembly {
+    /// The version that LLVM's own instructions need.
+    pub version: Version,
+    /// The lines of all that is neither the header nor a kernel.
+    pub outside: String,
+    /// The kernels, in order of name.
+    pub entries: Vec<Entry>,
+}
+
+impl Assembly {
+    pub fn parse(assembly: &str) -> Result<Self> {
+        // The instruction layer's `collective!` leaves these, only to keep LLVM from copying what follows them.
+        let assembly = regex!(r"bar\.warp\.sync\s+0;").replace_all(assembly, "");
+        let mut chunks = assembly.split(ENTRY);
+        let (mut outside, mut entries) = (strip_comments(chunks.next().unwrap_or_default()), Vec::new());
+        for chunk in chunks {
+            let (entry, rest) = Entry::parse(chunk)?;
+            outside += &rest;
+            entries.extend((entry.marker.threads > 0).then_some(entry));
         }
-        Ok((preamble, strays))
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        let version = regex!(r"\.version (\d+)\.(\d+)").captures(&outside).context("there is no .version directive")?;
+        let lines = outside.lines().map(str::trim_end);
+        let lines =
+            lines.filter(|line| !line.is_empty() && !regex!(r"^\.(version|target|address_size) ").is_match(line));
+        let outside = lines.flat_map(|line| [line, "\n"]).collect();
+        Ok(Self { version: (version[1].parse()?, version[2].parse()?), outside, entries })
     }
 }
 
-/// The launch bounds and target that `entry_point!` leaves in a comment.
-struct Marker {
-    target: u32,
+/// What `entry_point!` leaves in a comment.
+pub(crate) struct Marker {
+    pub target: u32,
     threads: u32,
     resident_blocks: u32,
+    pub signature: u32,
 }
 
 impl Marker {
     fn find(text: &str) -> Option<Self> {
         let marker = text[text.find("// warpweft:")?..].lines().next()?;
-        let fields = regex!(r"target=(\d+) threads=(\d+) resident_blocks=(\d+)").captures(marker)?;
+        let fields = regex!(r"target=(\d+) threads=(\d+) resident_blocks=(\d+) signature=(\d+)").captures(marker)?;
         let number = |index: usize| fields[index].parse().ok();
-        Some(Self { target: number(1)?, threads: number(2)?, resident_blocks: number(3)? })
-    }
-
-    /// The `.target`, and the oldest PTX version with all of the tier's instructions, so that old drivers load it.
-    fn tier(&self) -> Result<(&'static str, Version)> {
-        Ok(match self.target {
-            70 => ("sm_70", (6, 0)),
-            75 => ("sm_75", (6, 5)),
-            80 => ("sm_80", (7, 0)),
-            90 => ("sm_90a", (8, 0)),
-            other => bail!("its target is {other}, which is not 70, 75, 80 or 90"),
-        })
+        Some(Self { target: number(1)?, threads: number(2)?, resident_blocks: number(3)?, signature: number(4)? })
     }
 }
 
 /// One kernel's part of the assembly.
-struct Entry {
-    name: String,
-    marker: Option<Marker>,
-    parameter: String,
+pub(crate) struct Entry {
+    pub name: String,
+    pub marker: Marker,
+    parameters: Vec<String>,
     body: String,
 }
 
@@ -135,51 +157,42 @@ impl Entry {
     /// Parses the text that follows `.visible .entry`, and also returns what follows the kernel's closing brace.
     fn parse(chunk: &str) -> Result<(Self, String)> {
         let text = strip_comments(chunk);
-        let head = regex!(r"^(\w+)\(([^,)]+)\)\s*\{")
+        let head = regex!(r"^([\w$]+)\(([^)]*)\)\s*\{")
             .captures(&text)
-            .with_context(|| format!("expected a kernel with one parameter and no directives, found {text:.160}"))?;
+            .with_context(|| format!("expected a kernel without directives, found {text:.160}"))?;
         let name = head[1].to_owned();
+        let marker =
+            Marker::find(chunk).with_context(|| format!("{name} was declared by neither #[kernel] nor `rows!`"))?;
         let (body, rest) = split_at_closing_brace(&text[head[0].len()..])
             .with_context(|| format!("{name}: its braces do not pair"))?;
-        let rename = |text: &str| text.replace(&format!("{name}_param_0"), "params");
-        // The instruction layer's `collective!` leaves these, only to keep LLVM from copying what follows them.
-        let body = regex!(r"bar\.warp\.sync\s+0;").replace_all(body, "");
-        let (parameter, body) = (compact(&rename(&head[2])), rename(&body));
-        Ok((Self { name, marker: Marker::find(chunk), parameter, body }, rest.to_owned()))
+        let rename = |text: &str| {
+            text.replace(&format!("{name}_param_0"), "params").replace(&format!("{name}_param_"), "params")
+        };
+        let (parameters, body) = (rename(&head[2]).split(',').map(compact).collect(), rename(body));
+        Ok((Self { name, marker, parameters, body }, rest.to_owned()))
     }
 
-    fn render(&self, preamble: &Preamble) -> Result<String> {
-        let marker = self.marker.as_ref().context("it has no `// warpweft:` marker; declare it with `rows!`")?;
-        let (target, version) = marker.tier()?;
-        let (major, minor) = version.max(preamble.version);
-
-        let statements = statements(&self.body)?;
-        for statement in &statements {
-            let opcode = statement.split(' ').find(|word| !word.starts_with('@')).unwrap_or_default();
-            ensure!(opcode != ".local", "it uses local memory, as for an array indexed at run time: {statement}");
-            ensure!(opcode.split('.').next() != Some("call"), "it calls a function, not inlined: {statement:.160}");
-        }
-        let mut body = shorten_registers(&flatten_scratch_scopes(&renumber_labels(&statements.join("\n"))));
-        if marker.target < 90 {
+    /// Its definition, with its launch bounds.
+    pub fn render(&self) -> Result<String> {
+        let statements = statements(&self.body)?.join("\n");
+        let mut body = shorten_registers(&flatten_scratch_scopes(&renumber_labels(&statements)));
+        if self.marker.target < 90 {
             // Older GPUs lack the instruction. For newer ones, the library's loader removes the mark.
             body = body.replace("griddepcontrol.", "//pdl griddepcontrol.");
         }
 
-        let mut parameter = self.parameter.clone();
-        if body.contains("cvta.param") {
-            let alignment = regex!(r"\.align \d+");
-            ensure!(alignment.is_match(&parameter), "it reads a tensor map, but `{parameter}` has no .align to raise");
-            parameter = alignment.replace(&parameter, format!(".align {TENSOR_MAP_ALIGNMENT}")).into_owned();
+        let mut parameters = self.parameters.clone();
+        for map in regex!(r"params(\d*);\ncvta\.param").captures_iter(&body) {
+            let (parameter, alignment) = (&mut parameters[map[1].parse().unwrap_or(0)], regex!(r"\.align \d+"));
+            ensure!(alignment.is_match(parameter), "it reads a tensor map, but `{parameter}` has no .align to raise");
+            *parameter = alignment.replace(parameter, format!(".align {TENSOR_MAP_ALIGNMENT}")).into_owned();
         }
 
-        let mut ptx = format!("{NOTICE}\n.version {major}.{minor}\n.target {target}\n.address_size 64\n");
-        if body.contains(DYNAMIC_SMEM) {
-            ptx += preamble.dynamic_smem.with_context(|| format!("it uses {DYNAMIC_SMEM}, which is not declared"))?;
-            ptx += "\n";
-        }
-        let (name, Marker { threads, resident_blocks, .. }) = (&self.name, marker);
-        ptx += &format!("{ENTRY}{name}({parameter})\n.maxntid {threads}\n.minnctapersm {resident_blocks}\n");
-        Ok(ptx + "{\n" + &body + "\n}\n")
+        let (name, parameters, Marker { threads, resident_blocks, .. }) =
+            (&self.name, parameters.join(","), &self.marker);
+        Ok(format!(
+            "{ENTRY}{name}({parameters})\n.maxntid {threads}\n.minnctapersm {resident_blocks}\n{{\n{body}\n}}\n"
+        ))
     }
 }
 

@@ -21,22 +21,36 @@ pub(crate) const RUSTFLAGS: &[&str] = &[
     "-Cpanic=immediate-abort",
 ];
 
+/// Two passes of LLVM move all that they can out of a loop, however many registers that holds. Kernels with none to spare
+/// leave that to ptxas, which counts them.
+const NO_LICM: [&str; 2] = ["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"];
+
 /// Further flags for the kernel crate, when it is compiled for one family.
 pub(crate) fn family_flags(family: &str) -> &'static [&'static str] {
-    // Two passes of LLVM move all that they can out of a loop, however many registers that holds. Kernels with none to
-    // spare leave that to ptxas, which counts them.
     match family {
         "conv_ampere" | "conv_depthwise" | "conv_direct" | "conv_fma" | "conv_halo" | "conv_hopper" | "conv_turing"
-        | "winograd" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
+        | "norm" | "winograd" => &NO_LICM,
         // Strength reduction would also keep a 64-bit address for each tap of each tensor.
-        "conv_causal" => {
-            &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm", "-Cllvm-args=-disable-lsr"]
-        }
-        "norm" => &["-Cllvm-args=-opt-disable=licm", "-Cllvm-args=-disable-machine-licm"],
-        "sddmm_gather" => &["-Cllvm-args=-disable-machine-licm"],
+        "conv_causal" => &[NO_LICM[0], NO_LICM[1], "-Cllvm-args=-disable-lsr"],
+        "sddmm_gather" => &[NO_LICM[1]],
         _ => &[],
     }
 }
+
+/// The families that a user's epilogue is compiled into.
+pub const CUSTOMIZABLE_FAMILIES: [&str; 3] = ["conv_ampere", "conv_hopper", "conv_turing"];
+
+/// Further flags for every crate of a user's build. They leave our own kernels out.
+pub const USER_RUSTFLAGS: &[&str] = &["--cfg=one_family", "--cfg=custom_epilogues"];
+
+/// Further flags for a user's own crate: it has no `std` whether it says so or not, may use `asm!`, and has the flags of the families above.
+pub const USER_CRATE_FLAGS: &[&str] = &[
+    "-Zcrate-attr=no_std",
+    "-Aunused_attributes",
+    "-Zcrate-attr=feature(asm_experimental_arch)",
+    NO_LICM[0],
+    NO_LICM[1],
+];
 
 /// The Cargo profile, in full, so that the workspace's release profile has no say.
 pub(crate) const PROFILE: &[&str] = &[

@@ -37,23 +37,17 @@ impl Sources {
     ///
     /// It depends neither on line endings nor on where the checkout lies.
     pub fn fingerprint(&self, family: &str) -> Result<String> {
-        let mut hasher = Xxh3::new();
-        let mut add = |text: &str| {
-            hasher.update(text.replace("\r\n", "\n").as_bytes());
-            hasher.update(&[0]);
-        };
-        for setting in [&[TARGET, POST_PROCESSING], RUSTFLAGS, family_flags(family), PROFILE].concat() {
-            add(setting);
-        }
-        add(&fs::read_to_string(self.manifest())?);
+        let settings = [&[TARGET, POST_PROCESSING], RUSTFLAGS, family_flags(family), PROFILE].concat();
+        let mut texts: Vec<_> = settings.into_iter().map(str::to_owned).collect();
+        texts.push(fs::read_to_string(self.manifest())?);
         let src = self.dir.join("src");
         for file in rust_files(&src)? {
             if self.owner(&file).is_none_or(|owner| owner == family) {
-                add(&file);
-                add(&fs::read_to_string(src.join(&file))?);
+                let text = fs::read_to_string(src.join(&file))?;
+                texts.extend([file, text]);
             }
         }
-        Ok(format!("{:032x}", hasher.digest128()))
+        Ok(fingerprint(texts))
     }
 
     pub(crate) fn manifest(&self) -> PathBuf {
@@ -69,6 +63,16 @@ impl Sources {
         let names = [outer, inner, &format!("{outer}_{inner}")];
         self.families.iter().map(String::as_str).find(|family| names.contains(family))
     }
+}
+
+/// A hash of some files' contents, whatever their line endings.
+pub fn fingerprint(texts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
+    let mut hasher = Xxh3::new();
+    for text in texts {
+        text.as_ref().split(|&byte| byte == b'\r').for_each(|piece| hasher.update(piece));
+        hasher.update(&[0]);
+    }
+    format!("{:032x}", hasher.digest128())
 }
 
 /// The Rust files under `dir`, sorted, relative to it, and with `/` as the separator on every system.

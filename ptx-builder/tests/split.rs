@@ -4,7 +4,7 @@ use warpweft_ptx_builder::split;
 
 /// The statements of the module that is made of a kernel with this body, joined by spaces.
 fn processed(body: &str) -> String {
-    let marker = "// warpweft: target=80 threads=128 resident_blocks=1";
+    let marker = "// warpweft: target=80 threads=128 resident_blocks=1 signature=0";
     let assembly = format!(".version 7.0\n.visible .entry k(.param .b8 k_param_0[8])\n{{\n{marker}\n{body}\n}}\n");
     let modules = split(&assembly).expect("the kernel is well formed");
     let body = modules[0].ptx.split_once("\n{\n").and_then(|(_, body)| body.strip_suffix("\n}\n"));

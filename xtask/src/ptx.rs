@@ -1,11 +1,15 @@
 //! `cargo xtask ptx`: keeps `ptx/` and `ptx-hopper/` in step with the kernels' source.
 
 use anyhow::{Result, bail, ensure};
-use warpweft_ptx_builder::{Compiler, Sources, Store, toolchain};
+use fs_err as fs;
+use warpweft_ptx_builder::{Compiler, Sources, Store, fingerprint, recipe, toolchain};
 
 use crate::ptxas::{self, Assembler};
 use crate::root;
 use crate::setup::OLDEST_HOPPER_RELEASE;
+
+/// Holds a hash of the kernels that users compile their epilogues into. PTX that was compiled under another is refused.
+const GEMM_FINGERPRINT: &str = "std/src/gemm.fingerprint";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -74,6 +78,9 @@ impl Tree<'_> {
             eprintln!("Compiling the family {family}");
             self.compiler.compile_into(family, &self.store)?;
         }
+        if !self.is_gemm_fingerprint_fresh()? {
+            fs::write(root().join(GEMM_FINGERPRINT), self.gemm_fingerprint()? + "\n")?;
+        }
         Ok(families)
     }
 
@@ -82,6 +89,7 @@ impl Tree<'_> {
         let families = if named.is_empty() { self.sources.families() } else { named };
         let stale = [self.stale(families)?, self.orphans()?].concat();
         ensure!(stale.is_empty(), "the PTX of {} is stale: run `cargo xtask ptx`", stale.join(", "));
+        ensure!(self.is_gemm_fingerprint_fresh()?, "{GEMM_FINGERPRINT} is stale: run `cargo xtask ptx`");
 
         // The fingerprint cannot see an edited PTX file, or a new version of a dependency.
         let release = toolchain::rustc_release()?;
@@ -97,6 +105,19 @@ impl Tree<'_> {
             }
         }
         Ok(families.to_vec())
+    }
+
+    /// It covers their PTX, which a mere comment leaves alone, and the source of the one kernel that we do not compile.
+    fn gemm_fingerprint(&self) -> Result<String> {
+        let mut texts = vec![fs::read_to_string(root().join("kernels-gpu/src/ops/conv/pointwise.rs"))?];
+        for family in recipe::CUSTOMIZABLE_FAMILIES {
+            texts.extend(self.store.read(family)?.into_iter().map(|module| module.ptx));
+        }
+        Ok(fingerprint(texts))
+    }
+
+    fn is_gemm_fingerprint_fresh(&self) -> Result<bool> {
+        Ok(fs::read_to_string(root().join(GEMM_FINGERPRINT))?.trim() == self.gemm_fingerprint()?)
     }
 
     fn stale(&self, families: &[String]) -> Result<Vec<String>> {

@@ -76,6 +76,21 @@ pub fn reciprocal_approx(x: f32) -> f32 {
     flushed(flushed(x).recip())
 }
 
+/// `rsqrt.approx.ftz.f32`. The last bits may differ from the hardware's.
+pub fn rsqrt_approx(x: f32) -> f32 {
+    flushed(x).sqrt().recip()
+}
+
+/// `sin.approx.ftz.f32`. The hardware's is far less accurate.
+pub fn sin_approx(x: f32) -> f32 {
+    flushed(x).sin()
+}
+
+/// `cos.approx.ftz.f32`. The hardware's is far less accurate.
+pub fn cos_approx(x: f32) -> f32 {
+    flushed(x).cos()
+}
+
 /// `cvt.rn.f16x2.f32`.
 pub fn pack_f16(low: f32, high: f32) -> u32 {
     require_capability("cvt.f16x2", 80);

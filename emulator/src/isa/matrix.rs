@@ -24,8 +24,8 @@ fn load_fragments(address: u32, count: usize, transpose: bool) -> [u32; 4] {
         let mut rows = [[0u16; 8]; LANES];
         for (lane, row) in rows.iter_mut().enumerate().take(8 * count) {
             *row = machine.as_lane(lane, |machine| {
-                let shared = &mut machine.block().shared;
-                pod_read_unaligned(shared.read(shared.offset(addresses[lane], CHUNK_BYTES, CHUNK_BYTES), CHUNK_BYTES))
+                let offset = machine.block().shared.offset(addresses[lane], CHUNK_BYTES, CHUNK_BYTES);
+                pod_read_unaligned(machine.read_shared(machine.rank, offset, CHUNK_BYTES))
             });
         }
         array::from_fn(|lane| -> [u16; 8] {
@@ -50,7 +50,7 @@ pub fn store_matrices(address: u32, words: [u32; 4], transpose: bool) {
             let data: [u16; 8] = array::from_fn(|i| if transpose { element(i, row) } else { element(row, i) });
             machine.as_lane(lane, |machine| {
                 let offset = machine.block().shared.offset(operands[lane][4], CHUNK_BYTES, CHUNK_BYTES);
-                machine.write_shared(machine.rank, offset, bytes_of(&data));
+                machine.write_shared(offset, bytes_of(&data));
             });
         })
     })

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
 use crate::{
-    fault::require,
-    machine::{Access, require_capability, with},
+    fault::{fault, require},
+    machine::{Access, Space, require_capability, with},
 };
 
 /// The size of a `T`, which fails to compile unless one instruction can move it.
@@ -86,6 +86,60 @@ pub fn shared_base() -> u32 {
     with(|machine| machine.block().shared.base())
 }
 
+/// `%dynamic_smem_size`.
+pub fn dynamic_shared_bytes() -> u32 {
+    with(|machine| machine.block().shared.dynamic_bytes())
+}
+
+/// The address of a `.shared` array, which is the same one for the same `key` and size.
+pub fn shared_array(key: u64, bytes: u32) -> u32 {
+    with(|machine| machine.block().shared.array(key, bytes))
+}
+
+/// `cvta.shared`.
+pub fn shared_to_generic(address: u32) -> *mut u8 {
+    with(|machine| {
+        let shared = &mut machine.block().shared;
+        shared.pointer(address.wrapping_sub(shared.base()))
+    })
+}
+
+/// `cvta.to.shared`.
+pub fn generic_to_shared(pointer: *const u8) -> u32 {
+    with(|machine| {
+        let shared = &mut machine.block().shared;
+        let offset = shared.offset_of(pointer);
+        shared.base() + offset.unwrap_or_else(|| fault!(InvalidOperand, "takes a pointer for one to shared memory"))
+    })
+}
+
+/// What a kernel does with a pointer to shared memory or to an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// It reads there.
+    Read,
+    /// It writes there.
+    Write,
+    /// It keeps the pointer, for accesses that the emulator cannot see. The memory then counts as written.
+    Escape,
+}
+
+/// Checks what a kernel is about to do with so many `bytes` at a generic `pointer`, which are in bounds.
+pub fn use_generic(pointer: *const u8, bytes: usize, what: Use) {
+    let (bytes, access) = (bytes as u32, if what == Use::Read { Access::Read } else { Access::Write });
+    with(|machine| {
+        let offset = machine.block().shared.offset_of(pointer).filter(|_| bytes > 0);
+        if what != Use::Escape {
+            let (space, address) =
+                offset.map_or((Space::Global, pointer.addr() as u64), |it| (Space::Shared, it.into()));
+            machine.check_for_race(space, address, bytes, access);
+        }
+        if let Some(offset) = offset {
+            machine.check_shared(offset, bytes, access);
+        }
+    });
+}
+
 /// `ld.shared`.
 #[inline]
 pub fn load_shared<T: Pod>(address: u32) -> T {
@@ -112,22 +166,27 @@ pub fn store_shared<T: Pod>(address: u32, value: T) {
 
 /// `atom.shared.add`. No other thread of the block can run between its read and its write.
 pub fn atomic_add_shared(address: u32, value: u32) -> u32 {
-    let old: u32 = load_shared(address);
-    store_shared(address, old.wrapping_add(value));
-    old
+    with(|machine| {
+        let offset = machine.block().shared.offset(address, 4, 4);
+        machine.check_shared(offset, 4, Access::Read);
+        machine.check_shared(offset, 4, Access::Write);
+        // SAFETY: the word is in bounds and aligned.
+        unsafe { AtomicU32::from_ptr(machine.block().shared.pointer(offset).cast()) }
+            .fetch_add(value, Ordering::Relaxed)
+    })
 }
 
 fn read_shared(address: u32, bytes: u32, data: &mut [u8]) {
     with(|machine| {
-        let shared = &mut machine.block().shared;
-        data.copy_from_slice(shared.read(shared.offset(address, bytes, bytes), bytes));
+        let offset = machine.block().shared.offset(address, bytes, bytes);
+        data.copy_from_slice(machine.read_shared(machine.rank, offset, bytes));
     });
 }
 
 fn write_shared(address: u32, bytes: u32, data: &[u8]) {
     with(|machine| {
         let offset = machine.block().shared.offset(address, bytes, bytes);
-        machine.write_shared(machine.rank, offset, data);
+        machine.write_shared(offset, data);
     });
 }
 

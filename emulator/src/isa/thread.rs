@@ -1,23 +1,47 @@
 //! A thread's place, barriers, the order of kernels, and the register pool.
 
+use std::panic::Location;
+
 use crate::{
     fault::require,
     machine::{Wait, linger, require_capability, uniform, wait_until, with},
+    source,
 };
 
-/// `%tid.x`.
-pub fn thread_idx() -> u32 {
-    with(|machine| machine.thread_idx())
+/// Notes that the running thread has reached the caller's line, which a fault then names.
+#[inline]
+#[track_caller]
+pub fn reach() {
+    source::move_to(Some(Location::caller()));
 }
 
-/// `%ctaid.x`.
-pub fn block_idx() -> u32 {
-    with(|machine| machine.block_idx())
+/// `%tid`, along the x (0), y (1) or z (2) `axis`.
+pub fn thread_idx(axis: usize) -> u32 {
+    with(|machine| coordinate(machine.thread_in_block(), machine.block_dim, axis))
 }
 
-/// `%nctaid.x`.
-pub fn grid_dim() -> u32 {
-    with(|machine| machine.grid_blocks)
+/// `%ctaid`.
+pub fn block_idx(axis: usize) -> u32 {
+    with(|machine| coordinate(machine.block_in_grid(), machine.grid_dim, axis))
+}
+
+/// `%ntid`.
+pub fn block_dim(axis: usize) -> u32 {
+    with(|machine| machine.block_dim[axis])
+}
+
+/// `%nctaid`.
+pub fn grid_dim(axis: usize) -> u32 {
+    with(|machine| machine.grid_dim[axis])
+}
+
+fn coordinate(index: u32, [width, height, _]: [u32; 3], axis: usize) -> u32 {
+    match axis {
+        0 if index < width => index,
+        0 => index % width,
+        1 => index / width % height,
+        _ => index / width / height,
+    }
 }
 
 /// `%cluster_ctarank`.

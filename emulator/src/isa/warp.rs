@@ -9,7 +9,7 @@ use crate::{
 
 /// `bar.warp.sync`.
 pub fn sync_warp() {
-    uniform("bar.warp.sync", (), |_| ());
+    uniform("bar.warp.sync", (), |machine| machine.warp().syncs += 1);
 }
 
 /// `shfl.sync.idx`.

@@ -76,7 +76,7 @@ pub fn wgmma(format: Format, acc: &mut [f32], a: Matrix, b: Matrix, keep: bool) 
     let operands = [a.descriptor, b.descriptor, format as u64, columns as u64, keep.into()];
     let ticket = uniform("wgmma.mma_async", operands, |machine| {
         let mut held = Vec::with_capacity((ROWS + columns) * Format::DEPTH_BYTES / CHUNK);
-        let first_row = machine.thread_idx() as usize / LANES % WARPGROUP * ROWS;
+        let first_row = machine.thread_in_block() as usize / LANES % WARPGROUP * ROWS;
         let a = a.read(machine, format, first_row, ROWS, &mut held);
         issue(machine, format, (a, held), b, columns)
     });

@@ -49,6 +49,7 @@ impl Machine {
     pub(super) fn release_barrier(&mut self, id: u32) {
         let block = self.block();
         if block.barriers[id as usize].open(block.live_warps) {
+            self.order_accesses(self.rank);
             self.wake(self.rank, Wait::Barrier(id));
         }
     }
@@ -67,7 +68,10 @@ impl Machine {
 
     pub(super) fn release_cluster_barrier(&mut self) {
         if self.cluster_barrier.open(self.blocks.iter().map(|block| block.live_warps).sum()) {
-            (0..self.blocks.len()).for_each(|rank| self.wake(rank, Wait::ClusterBarrier));
+            for rank in 0..self.blocks.len() {
+                self.order_accesses(rank);
+                self.wake(rank, Wait::ClusterBarrier);
+            }
         }
     }
 }

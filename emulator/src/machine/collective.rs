@@ -5,12 +5,14 @@ use std::{array, mem};
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::{LANES, Machine, Wait, threads::suspend, with};
-use crate::fault::require;
+use crate::fault::{fault, require};
+use crate::source::{self, Line};
 
 /// Where lanes leave their operands and find their results.
 #[derive(Default)]
 pub(super) struct Exchange {
     instruction: &'static str,
+    line: Line,
     /// Lanes that wait at the instruction.
     gathered: u32,
     /// Whether all have come, and the first to resume has yet to run it.
@@ -37,14 +39,13 @@ pub(crate) fn collective<I: Pod, O: Pod>(
     run: impl FnOnce(&mut Machine, [I; LANES]) -> [O; LANES],
 ) -> O {
     with(|machine| {
-        let lane = machine.lane();
+        let (lane, is_thorough, own_line) = (machine.lane(), machine.is_thorough(), source::line());
         let exchange = &mut machine.warp().exchange;
-        let other = mem::replace(&mut exchange.instruction, instruction);
-        require!(
-            exchange.gathered == 0 || other == instruction,
-            Divergence,
-            "runs {instruction} while other lanes of its warp run {other}"
-        );
+        let (other, line) =
+            (mem::replace(&mut exchange.instruction, instruction), mem::replace(&mut exchange.line, own_line));
+        if exchange.gathered != 0 && (other != instruction || (is_thorough && line != own_line)) {
+            fault!(Divergence, "runs {instruction} while other lanes of its warp run {other}{}", source::at(line));
+        }
         exchange.set(lane, &operand);
         exchange.gathered |= 1 << lane;
         machine.park(Some(Wait::Lanes(instruction)));
@@ -101,8 +102,9 @@ impl Machine {
     pub fn warpgroup_step(&mut self, instruction: &str) {
         let capability = self.capability;
         require!(capability == 90, Unsupported, "{instruction} needs sm_90a, but this is sm_{capability}");
+        self.require_target(instruction, 90);
         self.require_whole_warp(instruction);
-        let group = self.thread_idx() as usize / LANES / super::WARPGROUP;
+        let group = self.thread_in_block() as usize / LANES / super::WARPGROUP;
         let whole = group < self.warps_per_block / super::WARPGROUP;
         require!(whole, Divergence, "runs {instruction} in a warpgroup of fewer than four warps");
         self.warp().warpgroup_steps += 1;

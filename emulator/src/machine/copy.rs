@@ -3,7 +3,7 @@
 use std::{ops::Range, ptr};
 
 use super::shared::Writer;
-use super::{CHUNK_BYTES, Machine, swizzled};
+use super::{Access, CHUNK_BYTES, Machine, Space, swizzled};
 use crate::fault::require;
 
 /// The innermost axis of a box.
@@ -100,7 +100,8 @@ impl Machine {
     }
 
     pub fn end_small_copy(&mut self, copy: &SmallCopy) {
-        self.land_small_copy(copy, self.rank, Writer::Thread(self.current as u32, self.clock));
+        self.check_for_race(Space::Shared, copy.offset.into(), copy.size, Access::Write);
+        self.land_small_copy(copy, self.rank, self.as_writer());
     }
 
     fn land_small_copy(&mut self, copy: &SmallCopy, rank: usize, writer: Writer) {

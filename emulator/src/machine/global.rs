@@ -10,7 +10,7 @@ use crate::{
     tensor_map::Map,
 };
 
-/// What an instruction does to global memory.
+/// What an instruction does to memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
@@ -81,7 +81,7 @@ impl GlobalMemory {
 
     /// Places an address by the nearest region.
     #[cold]
-    fn describe(&self, address: u64) -> String {
+    pub(super) fn describe(&self, address: u64) -> String {
         let distance = |region: &&Region| {
             let last = region.address + region.bytes.saturating_sub(1);
             address.abs_diff(address.clamp(region.address, last))

@@ -89,6 +89,7 @@ impl Machine {
             if std::mem::take(&mut barrier.awaited) {
                 self.wake(rank, Wait::Mbarrier(offset));
             }
+            self.order_accesses(rank);
         }
     }
 

@@ -6,6 +6,7 @@ mod copy;
 mod global;
 mod groups;
 mod mbarrier;
+mod races;
 mod schedule;
 mod shared;
 mod threads;
@@ -19,11 +20,13 @@ pub(crate) use self::{
     collective::{collective, uniform},
     copy::{BoxCopy, BoxRow, SmallCopy},
     global::Access,
+    races::Space,
     schedule::{Wait, linger, wait_until},
     shared::{CHUNK_BYTES, SharedMemory, swizzled},
     threads::run_cluster,
 };
-use crate::{Gpu, Launch, adder::Factors, fault::require};
+use crate::source::{self, Line};
+use crate::{Gpu, Launch, adder::Factors, fault::require, launch::count};
 
 /// Threads in a warp.
 pub(crate) const LANES: usize = 32;
@@ -42,11 +45,12 @@ pub(crate) fn with<R>(action: impl FnOnce(&mut Machine) -> R) -> R {
     MACHINE.with_borrow_mut(|machine| action(machine.as_mut().expect("a GPU instruction ran outside a kernel")))
 }
 
-/// Faults if a kernel is running on a GPU older than `capability`. Host code may use arithmetic instructions freely.
+/// Faults if a running kernel's GPU or target is older than `capability`. Host code may use arithmetic instructions freely.
 pub(crate) fn require_capability(instruction: &str, capability: u32) {
     MACHINE.with_borrow(|machine| {
-        if let Some(Machine { capability: found, .. }) = *machine {
-            require!(found >= capability, Unsupported, "{instruction} needs sm_{capability}, but this is sm_{found}");
+        if let Some(machine @ Machine { capability: found, .. }) = machine {
+            require!(*found >= capability, Unsupported, "{instruction} needs sm_{capability}, but this is sm_{found}");
+            machine.require_target(instruction, capability);
         }
     });
 }
@@ -54,7 +58,9 @@ pub(crate) fn require_capability(instruction: &str, capability: u32) {
 /// A cluster. Its warps and threads are numbered through all of its blocks, each warp taking 32 numbers.
 pub(crate) struct Machine {
     pub capability: u32,
-    pub grid_blocks: u32,
+    target: u32,
+    pub grid_dim: [u32; 3],
+    pub block_dim: [u32; 3],
     pub global: GlobalMemory,
     pub blocks: Vec<Block>,
     pub warps: Vec<Warp>,
@@ -83,6 +89,8 @@ pub(crate) struct Block {
     barriers: [Barrier; 16],
     mbarriers: Vec<Mbarrier>,
     live_warps: u32,
+    /// None unless the launch looks for races.
+    accesses: Option<races::Accesses>,
 }
 
 /// Masks have one bit a lane.
@@ -95,6 +103,8 @@ pub(crate) struct Warp {
     pub wgmma: WgmmaState,
     /// How many warpgroup instructions it has run.
     pub warpgroup_steps: u64,
+    /// How often it has passed its own barrier.
+    pub syncs: u64,
     /// Lanes that can run.
     ready: u32,
     /// Lanes that wait for their own asynchronous work.
@@ -123,12 +133,15 @@ pub(crate) struct Thread {
     /// The clock after its last proxy fence.
     fenced_at: u64,
     wait: Option<Wait>,
+    /// Where it stands, while another thread runs.
+    line: Line,
     yielder: *const Yielder<(), ()>,
 }
 
 impl Machine {
     fn new(gpu: &Gpu, launch: &Launch<'_>, cluster: u32) -> Self {
-        let warps_per_block = launch.threads.div_ceil(LANES as u32);
+        let threads = count(launch.threads);
+        let warps_per_block = threads.div_ceil(LANES as u32);
         // The most that ptxas can give a kernel with this many threads.
         let registers = (REGISTERS / (warps_per_block * LANES as u32) / 8 * 8).min(256);
         let block = |rank| Block {
@@ -137,9 +150,10 @@ impl Machine {
             barriers: Default::default(),
             mbarriers: Vec::new(),
             live_warps: warps_per_block,
+            accesses: launch.is_thorough.then(races::Accesses::new),
         };
         let warp = |index: u32| {
-            let lanes = (launch.threads - index % warps_per_block * LANES as u32).min(LANES as u32);
+            let lanes = (threads - index % warps_per_block * LANES as u32).min(LANES as u32);
             let live = u32::MAX >> (LANES as u32 - lanes);
             Warp { live, ready: live, registers, ..Warp::default() }
         };
@@ -148,13 +162,16 @@ impl Machine {
             copies: Groups::default(),
             fenced_at: 0,
             wait: None,
+            line: None,
             yielder: ptr::null(),
         };
         let warps = launch.cluster * warps_per_block;
         let mut random = fastrand::Rng::with_seed(gpu.seed ^ u64::from(cluster) << 32);
         Self {
             capability: gpu.capability,
-            grid_blocks: launch.blocks,
+            target: launch.target,
+            grid_dim: launch.blocks,
+            block_dim: launch.threads,
             global: GlobalMemory::new(launch),
             blocks: (0..launch.cluster).map(block).collect(),
             warps: (0..warps).map(warp).collect(),
@@ -188,14 +205,24 @@ impl Machine {
         self.current % LANES
     }
 
-    /// The running block's index in the grid.
-    pub fn block_idx(&self) -> u32 {
+    /// The running block's index in the grid, counted along x, then y, then z.
+    pub fn block_in_grid(&self) -> u32 {
         self.first_block + self.rank as u32
     }
 
-    /// The running thread's index in its block.
-    pub fn thread_idx(&self) -> u32 {
+    /// The running thread's index in its block, counted along x, then y, then z.
+    pub fn thread_in_block(&self) -> u32 {
         (self.current - self.rank * self.warps_per_block * LANES) as u32
+    }
+
+    /// Faults unless the kernel is compiled for this `capability` or a later one, as the driver would refuse its PTX.
+    pub fn require_target(&self, instruction: &str, capability: u32) {
+        let (target, suffix) = (self.target, if capability == 90 { "a" } else { "" });
+        require!(
+            target >= capability,
+            Unsupported,
+            "runs {instruction} in a kernel for sm_{target}: declare it with `arch = \"sm_{capability}{suffix}\"`"
+        );
     }
 
     /// Checks that block `rank` of the cluster is there to be reached.
@@ -208,6 +235,8 @@ impl Machine {
 
     /// Makes `thread` the running one, and so the one that a fault names.
     pub fn switch_to(&mut self, thread: usize) {
+        self.thread().line = source::line();
+        source::move_to(self.threads[thread].line);
         self.current = thread;
         self.rank = thread / LANES / self.warps_per_block;
     }

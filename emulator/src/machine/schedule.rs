@@ -3,7 +3,7 @@
 use std::{fmt, mem, ops::Range};
 
 use super::{LANES, Machine, WARPGROUP, threads::suspend, with};
-use crate::fault::fault;
+use crate::{fault::fault, source};
 
 /// What a thread waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,24 +111,25 @@ impl Machine {
         candidates.filter(|&index| eligible(self, index)).nth(choice)
     }
 
-    /// Faults if a thread still waits, listing each run of threads that wait for the same thing.
+    /// Faults if a thread still waits, listing each run of threads that wait for the same thing at the same line.
     fn check_for_deadlock(&mut self) {
         let Some(first) = self.threads.iter().position(|thread| thread.wait.is_some()) else { return };
+        self.switch_to(first);
         let mut waits = Vec::new();
         for rank in 0..self.blocks.len() {
             let (block, mut start) = (self.first_block as usize + rank, 0);
-            for run in self.threads[self.threads_of(rank)].chunk_by(|a, b| a.wait == b.wait) {
+            for run in self.threads[self.threads_of(rank)].chunk_by(|a, b| (a.wait, a.line) == (b.wait, b.line)) {
                 if let Some(wait) = run[0].wait {
                     let state = match wait {
                         Wait::Mbarrier(offset) => format!(" ({})", self.mbarrier(rank, offset)),
                         _ => String::new(),
                     };
-                    waits.push(format!("block {block}, threads {start}..{} for {wait}{state}", start + run.len()));
+                    let (end, line) = (start + run.len(), source::at(run[0].line));
+                    waits.push(format!("block {block}, threads {start}..{end} for {wait}{state}{line}"));
                 }
                 start += run.len();
             }
         }
-        self.switch_to(first);
         fault!(Deadlock, "deadlock, as every thread waits: {}", waits.join("; "))
     }
 

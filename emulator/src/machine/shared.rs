@@ -1,9 +1,12 @@
 //! A block's shared memory, and what is known about each byte of it.
 //!
 //! Instructions take *addresses*, which start at [`SharedMemory::base`]. [`SharedMemory::offset`] checks one and turns
-//! it into an *offset* from that start, which the rest of the emulator uses. No access straddles two chunks.
+//! it into an *offset* from that start, which the rest of the emulator uses. No instruction's access straddles two chunks.
+//! Dynamic shared memory comes first, and each static array follows when a thread first names it.
 
-use super::Machine;
+use std::slice;
+
+use super::{Access, Machine, Space};
 use crate::fault::require;
 
 /// The unit that swizzles move, and the widest access.
@@ -14,10 +17,23 @@ pub(crate) fn swizzled(offset: u32, span: u32) -> u32 {
     offset ^ (offset >> 3 & span.saturating_sub(CHUNK_BYTES))
 }
 
-/// Masks have one bit a byte.
+/// The most bytes that a kernel's static arrays may have.
+const STATIC_BYTES: u32 = 48 << 10;
+/// The alignment that the PTX builder gives each.
+const STATIC_ALIGNMENT: u32 = 128;
+
+/// The parts of so many `bytes` at `address` that lie in one chunk each: their starts, and their masks in the chunks.
+pub(super) fn pieces(address: u64, bytes: u32) -> impl Iterator<Item = (u64, u16)> {
+    let (size, end) = (u64::from(CHUNK_BYTES), address + u64::from(bytes));
+    (address / size..end.div_ceil(size)).map(move |chunk| {
+        let (start, end) = (address.max(chunk * size), end.min((chunk + 1) * size));
+        (start, (((1u32 << (end - start)) - 1) << (start % size)) as u16)
+    })
+}
+
+/// What is known of a chunk. Masks have one bit a byte.
 #[derive(Clone, Copy, Default)]
 struct Chunk {
-    data: [u8; CHUNK_BYTES as usize],
     written: u16,
     /// Bytes that an asynchronous copy is on its way to.
     incoming: u16,
@@ -45,17 +61,34 @@ impl Chunk {
         require!(landed, MissingWait, "{verb} shared byte {offset} while an asynchronous copy to it is in flight");
     }
 
+    fn require_readable(&self, offset: u32, mask: u16) {
+        self.require_landed(offset, mask, "reads");
+        let is_written = self.written & mask == mask;
+        require!(is_written, Unwritten, "reads shared byte {offset}, which nothing has written: is a barrier missing?");
+    }
+
     fn require_writable(&self, offset: u32, mask: u16) {
         self.require_landed(offset, mask, "writes");
         require!(self.readers == 0, MissingWait, "writes shared byte {offset} while a wgmma or tensor store reads it");
         require!(self.reserved & mask == 0, InvalidOperand, "writes shared byte {offset}, over an mbarrier");
+    }
+
+    fn write(&mut self, offset: u32, mask: u16, writer: Writer) {
+        self.require_writable(offset, mask);
+        self.written |= mask;
+        self.writer = writer;
     }
 }
 
 pub(crate) struct SharedMemory {
     base: u32,
     bytes: u32,
+    dynamic_bytes: u32,
+    /// The key and the size of each static array, and its offset.
+    arrays: Vec<((u64, u32), u32)>,
     chunks: Vec<Chunk>,
+    /// The chunks' bytes. Kernels hold pointers into it, so it has room for static arrays from the start.
+    data: Vec<u128>,
     /// The clock at the last proxy fence of any thread.
     fenced_at: u64,
 }
@@ -65,8 +98,52 @@ impl SharedMemory {
     pub const RESERVED_BYTES: u32 = 1024;
 
     pub(super) fn new(rank: u32, bytes: u32) -> Self {
-        let chunks = vec![Chunk::default(); bytes.div_ceil(CHUNK_BYTES) as usize];
-        Self { base: rank << 24 | Self::RESERVED_BYTES, bytes, chunks, fenced_at: 0 }
+        let (base, room) = (rank << 24 | Self::RESERVED_BYTES, bytes.next_multiple_of(1024) + STATIC_BYTES);
+        let (arrays, chunks, data) = (Vec::new(), Vec::new(), Vec::with_capacity((room / CHUNK_BYTES) as usize));
+        let mut memory = Self { base, bytes: 0, dynamic_bytes: bytes, arrays, chunks, data, fenced_at: 0 };
+        memory.grow(bytes);
+        memory
+    }
+
+    /// Grows to so many `bytes`. All ones is a NaN in every type, so a read through a raw pointer gives itself away.
+    fn grow(&mut self, bytes: u32) {
+        let chunks = bytes.div_ceil(CHUNK_BYTES) as usize;
+        require!(chunks <= self.data.capacity(), Unsupported, "its static shared arrays pass {STATIC_BYTES} bytes");
+        self.chunks.resize(chunks, Chunk::default());
+        self.data.resize(chunks, u128::MAX);
+        self.bytes = bytes;
+    }
+
+    /// The size of the dynamic part.
+    pub fn dynamic_bytes(&self) -> u32 {
+        self.dynamic_bytes
+    }
+
+    /// The address of the static array that has this `key` and size.
+    pub fn array(&mut self, key: u64, bytes: u32) -> u32 {
+        if let Some((_, offset)) = self.arrays.iter().find(|array| array.0 == (key, bytes)) {
+            return self.base + offset;
+        }
+        let offset = self.bytes.next_multiple_of(STATIC_ALIGNMENT);
+        self.grow(offset.saturating_add(bytes));
+        self.arrays.push(((key, bytes), offset));
+        self.base + offset
+    }
+
+    /// The host's pointer to the byte at `offset`.
+    pub fn pointer(&mut self, offset: u32) -> *mut u8 {
+        self.data.as_mut_ptr().cast::<u8>().wrapping_add(offset as usize)
+    }
+
+    /// The offset that a host's `pointer` has, if it points here or just past the end.
+    pub fn offset_of(&mut self, pointer: *const u8) -> Option<u32> {
+        u32::try_from(pointer.addr().wrapping_sub(self.pointer(0).addr())).ok().filter(|&offset| offset <= self.bytes)
+    }
+
+    /// Bytes of one chunk, which [`Self::locate`] has found.
+    fn data(&mut self, offset: u32, bytes: usize) -> &mut [u8] {
+        // SAFETY: the chunk exists. No reference to the other chunks is made, so kernels' pointers stay valid.
+        unsafe { slice::from_raw_parts_mut(self.pointer(offset), bytes) }
     }
 
     /// The address of the first byte. As on Hopper, its top byte is the block's rank.
@@ -90,17 +167,14 @@ impl SharedMemory {
 
     pub fn read(&mut self, offset: u32, bytes: u32) -> &[u8] {
         let (chunk, mask) = self.locate(offset, bytes);
-        chunk.require_landed(offset, mask, "reads");
-        require!(chunk.written & mask == mask, Unwritten, "reads shared byte {offset}, which nothing has written");
-        &chunk.data[(offset % CHUNK_BYTES) as usize..][..bytes as usize]
+        chunk.require_readable(offset, mask);
+        self.data(offset, bytes as usize)
     }
 
     fn write(&mut self, offset: u32, data: &[u8], writer: Writer) {
         let (chunk, mask) = self.locate(offset, data.len() as u32);
-        chunk.require_writable(offset, mask);
-        chunk.data[(offset % CHUNK_BYTES) as usize..][..data.len()].copy_from_slice(data);
-        chunk.written |= mask;
-        chunk.writer = writer;
+        chunk.write(offset, mask, writer);
+        self.data(offset, data.len()).copy_from_slice(data);
     }
 
     /// Sets bytes aside for an `mbarrier`.
@@ -138,15 +212,37 @@ impl SharedMemory {
 }
 
 impl Machine {
-    /// Reads the shared memory of block `rank`.
+    /// Reads the shared memory of block `rank`, as the running thread.
     pub fn read_shared(&mut self, rank: usize, offset: u32, bytes: u32) -> &[u8] {
+        if rank == self.rank {
+            self.check_for_race(Space::Shared, offset.into(), bytes, Access::Read);
+        }
         self.blocks[rank].shared.read(offset, bytes)
     }
 
-    /// Writes the shared memory of block `rank`, as the running thread.
-    pub fn write_shared(&mut self, rank: usize, offset: u32, data: &[u8]) {
-        let writer = Writer::Thread(self.current as u32, self.clock);
-        self.blocks[rank].shared.write(offset, data, writer);
+    /// Writes the running block's shared memory, as the running thread.
+    pub fn write_shared(&mut self, offset: u32, data: &[u8]) {
+        self.check_for_race(Space::Shared, offset.into(), data.len() as u32, Access::Write);
+        let writer = self.as_writer();
+        self.block().shared.write(offset, data, writer);
+    }
+
+    /// Checks an access of any size that the running thread makes through a pointer, but not for races.
+    pub fn check_shared(&mut self, offset: u32, bytes: u32, access: Access) {
+        let (writer, shared) = (self.as_writer(), &mut self.block().shared);
+        shared.check_bounds(offset, bytes);
+        for (start, mask) in pieces(offset.into(), bytes) {
+            let chunk = &mut shared.chunks[start as usize / CHUNK_BYTES as usize];
+            match access {
+                Access::Read => chunk.require_readable(start as u32, mask),
+                Access::Write => chunk.write(start as u32, mask, writer),
+            }
+        }
+    }
+
+    /// The running thread, as what writes a chunk now.
+    pub(super) fn as_writer(&self) -> Writer {
+        Writer::Thread(self.current as u32, self.clock)
     }
 
     /// Shows the asynchronous proxy what the running thread has written, or has seen written.
@@ -176,6 +272,7 @@ impl Machine {
             "reads shared byte {offset} asynchronously, with no proxy fence since its write"
         );
         chunk.readers += 1;
-        (chunk.data, chunk.written)
+        let written = chunk.written;
+        (bytemuck::pod_read_unaligned(shared.data(offset, CHUNK_BYTES as usize)), written)
     }
 }

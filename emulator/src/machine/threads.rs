@@ -13,6 +13,7 @@ use super::{MACHINE, Machine, with};
 use crate::{
     Fault, FaultKind, Gpu, Launch,
     fault::{Violation, fault},
+    source,
 };
 
 /// Room for a panic to print its backtrace. Only the pages that a thread touches cost memory.
@@ -31,9 +32,10 @@ thread_local! {
 /// through [`isa`](crate::isa), and does not race with other clusters.
 pub(crate) unsafe fn run_cluster(gpu: &Gpu, launch: &Launch<'_>, cluster: u32) -> Result<(), Fault> {
     MACHINE.set(Some(Machine::new(gpu, launch, cluster)));
+    source::move_to(None);
     let mut coroutines = Vec::new();
     coroutines.resize_with(with(|machine| machine.threads.len()), || None);
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
+    let run_threads = AssertUnwindSafe(|| {
         while let Some(thread) = with(Machine::next_thread) {
             // SAFETY: the caller's contract, and the coroutines are dropped before the machine.
             let coroutine = coroutines[thread].get_or_insert_with(|| unsafe { start(launch.kernel) });
@@ -43,13 +45,16 @@ pub(crate) unsafe fn run_cluster(gpu: &Gpu, launch: &Launch<'_>, cluster: u32) -
                 with(Machine::exit_thread);
             }
         }
-    }));
-    let place = Some(with(|machine| (machine.block_idx(), machine.thread_idx())));
+    });
+    let run = || catch_unwind(run_threads);
+    let (outcome, panic_source) = if launch.is_thorough { source::locating_panics(run) } else { (run(), None) };
+    let (place, line) = (Some(with(|machine| (machine.block_in_grid(), machine.thread_in_block()))), source::line());
     drop(coroutines);
     MACHINE.set(None);
     outcome.map_err(|payload| {
         let Violation { kind, cause } = violation(payload);
-        Fault { kind, kernel: launch.name.to_owned(), place, cause }
+        let source = if kind == FaultKind::Panic { panic_source } else { line.map(ToString::to_string) };
+        Fault { kind, kernel: launch.name.to_owned(), place, source, cause }
     })
 }
 

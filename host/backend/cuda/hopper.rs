@@ -105,22 +105,28 @@ impl Hopper {
     /// # Safety
     ///
     /// The launch meets its kernel's contract, and its regions stay valid until it has run. `function` is that kernel,
-    /// loaded with its PDL instructions if `pdl`. The stream is live, and the function's context is current.
-    pub unsafe fn launch(&self, function: CUfunction, launch: &Launch<'_>, pdl: bool, stream: CUstream) -> Result<()> {
-        let grid = launch.grid;
+    /// loaded with its PDL instructions if `pdl`. `params` point to its parameters. The stream is live, and the function's
+    /// context is current.
+    pub unsafe fn launch(
+        &self,
+        function: CUfunction,
+        launch: &Launch<'_>,
+        params: &mut [*mut c_void],
+        pdl: bool,
+        stream: CUstream,
+    ) -> Result<()> {
         let attributes = [
             LaunchAttribute::new(LaunchAttribute::PROGRAMMATIC_STREAM_SERIALIZATION, &[pdl.into()]),
-            LaunchAttribute::new(LaunchAttribute::CLUSTER_DIMENSIONS, &[grid.cluster, 1, 1]),
+            LaunchAttribute::new(LaunchAttribute::CLUSTER_DIMENSIONS, &[launch.cluster, 1, 1]),
         ];
         let config = LaunchConfig {
-            grid: [grid.blocks, 1, 1],
-            block: [launch.entry.threads, 1, 1],
-            shared_bytes: grid.shared_bytes,
+            grid: launch.blocks,
+            block: launch.threads,
+            shared_bytes: launch.shared_bytes,
             stream,
             attributes: attributes.as_ptr(),
-            attribute_count: if grid.cluster > 1 { 2 } else { 1 },
+            attribute_count: if launch.cluster > 1 { 2 } else { 1 },
         };
-        let mut params = [launch.params.as_ptr().cast_mut().cast()];
         // SAFETY: the caller's contract. The driver copies the argument before it returns.
         unsafe { self.api.cuLaunchKernelEx(&config, function, params.as_mut_ptr(), ptr::null_mut()) }
     }

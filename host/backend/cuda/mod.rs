@@ -15,6 +15,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use warpweft_kernels::instr::tma::TensorMap;
 use warpweft_kernels::table::Entry;
 
@@ -27,10 +28,13 @@ use self::pool::Pool;
 use self::properties::Properties;
 pub(crate) use self::registry::open;
 use super::{Backend, Entered, Identity};
-use crate::backend::launch::{Launch, MapLayout};
+use crate::backend::launch::{Launch, Loaded, MapLayout};
 use crate::device::arch::Target;
 use crate::device::memory::Ledger;
 use crate::{Error, RawStream, Result};
+
+/// The most PTX parameters of a kernel: two for each of a user's 16.
+const MAX_PARAMS: usize = 32;
 
 /// One GPU, from when it is opened until it is reset.
 #[derive(Debug)]
@@ -270,6 +274,11 @@ impl Backend for Cuda {
         self.modules.load(entries, &self.context)
     }
 
+    fn load_ptx(&self, kernel: &Loaded, ptx: &str) -> Result<usize> {
+        let _entered = self.context.enter()?;
+        self.modules.load_ptx(kernel, ptx, &self.context).map(|function| function.expose_provenance())
+    }
+
     fn enter(&self) -> Result<Entered> {
         self.context.enter()
     }
@@ -279,21 +288,26 @@ impl Backend for Cuda {
     }
 
     unsafe fn launch(&self, launch: &Launch<'_>, stream: RawStream) -> Result<()> {
-        let (function, grid) = (self.modules.function(launch.entry, &self.context)?, launch.grid);
-        let pdl = grid.allows_pdl && self.modules.uses_pdl(launch.entry);
-        if grid.cluster > 1 || pdl {
-            return self.hopper()?.launch(function, launch, pdl, stream.as_ptr());
+        let function = match launch.loaded {
+            Some(loaded) => ptr::with_exposed_provenance_mut(loaded.function),
+            None => self.modules.function(launch.entry, &self.context)?,
+        };
+        let mut params: ArrayVec<_, MAX_PARAMS> =
+            launch.offsets.iter().map(|&offset| launch.params[offset..].as_ptr().cast_mut().cast()).collect();
+        let pdl = launch.allows_pdl && self.modules.uses_pdl(launch.entry);
+        if launch.cluster > 1 || pdl {
+            return self.hopper()?.launch(function, launch, &mut params, pdl, stream.as_ptr());
         }
-        let mut params = [launch.params.as_ptr().cast_mut().cast()];
+        let Launch { blocks, threads, shared_bytes, .. } = *launch;
         self.api.cuLaunchKernel(
             function,
-            grid.blocks,
-            1,
-            1,
-            launch.entry.threads,
-            1,
-            1,
-            grid.shared_bytes,
+            blocks[0],
+            blocks[1],
+            blocks[2],
+            threads[0],
+            threads[1],
+            threads[2],
+            shared_bytes,
             stream.as_ptr(),
             params.as_mut_ptr(),
             ptr::null_mut(),

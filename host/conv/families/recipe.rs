@@ -24,6 +24,8 @@ pub(crate) struct Recipe {
     pub is_general: bool,
     /// The launch that makes what its runs take in place of the filter, if they take anything but a copy.
     pub filter_transform: Option<Transform>,
+    /// The kernel that alone applies the epilogue, if one does, to all channels at once and with no reduction of splits.
+    pub finisher: Option<&'static Entry>,
     launches: Box<Launches>,
 }
 
@@ -39,8 +41,18 @@ impl Recipe {
         launches: impl Fn(&Queue<'_>, &ConvOperands) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let (kernels, launches) = (kernels.into_iter().collect(), Box::new(launches));
-        let (is_sliced, is_general, filter_transform) = Default::default();
-        Self { algorithm, description, kernels, workspace_bytes, is_sliced, is_general, filter_transform, launches }
+        let (is_sliced, is_general, filter_transform, finisher) = Default::default();
+        Self {
+            algorithm,
+            description,
+            kernels,
+            workspace_bytes,
+            is_sliced,
+            is_general,
+            filter_transform,
+            finisher,
+            launches,
+        }
     }
 
     /// A recipe that runs an `inner` one, and adds a `clause` to its description, `kernels`, and `bytes` of workspace.
@@ -62,8 +74,15 @@ impl Recipe {
             is_sliced,
             is_general,
             filter_transform,
+            finisher: None,
             launches: Box::new(move |queue, operands| launches(queue, operands, &inner)),
         }
+    }
+
+    /// Names its [finisher](Self::finisher).
+    #[must_use]
+    pub fn finished_by(self, finisher: Option<&'static Entry>) -> Self {
+        Self { finisher, ..self }
     }
 
     /// Enqueues the launches.

@@ -49,6 +49,7 @@ pub(super) fn wrap(
 ) -> Recipe {
     let kernels: Vec<_> = transfers.iter().map(|transfer| transfer.entry).chain(gemm.kernels.clone()).collect();
     let bytes = transfers.iter().map(|transfer| transfer.cost.bytes).sum::<u64>() + gemm.workspace_bytes;
+    let finisher = gemm.finisher.filter(|_| transfers.iter().all(|transfer| transfer.operand != RESULT));
     Recipe::new(Algorithm::ImplicitGemm, name, kernels, bytes, move |queue, operands| {
         let mut addresses = [operands.input, operands.filter, operands.output];
         let (mut workspace, mut last) = (operands.workspace, None);
@@ -69,4 +70,5 @@ pub(super) fn wrap(
         unsafe { gemm.enqueue(queue, &ConvOperands { input, filter, workspace, ..around }) }?;
         last.map_or(Ok(()), |last| (last.launch)(queue, [0, output], operands.epilogue(dtype)))
     })
+    .finished_by(finisher)
 }

@@ -1,12 +1,14 @@
 //! A planned convolution, and the checks that stand between a caller's operands and a launch.
 
 pub(super) mod bias;
+mod custom;
 mod epilogue;
 mod passes;
 mod tuning;
 
 use std::marker::PhantomData;
 
+use self::custom::{Custom, expected_parameters};
 use self::epilogue::{normalised, term_expectations};
 use crate::conv::problem::Problem;
 use crate::conv::problem::operands::Term;
@@ -21,17 +23,26 @@ use crate::{ConvCandidate, ConvEpilogue, ConvOperands, Element, Untyped, View, V
 ///
 /// It reads operands of `T` and writes a result of `V`. Its `input`, `filter` and `output` are the tensors that
 /// [`Pass::operands`](crate::Pass::operands) names. One plan on one device gives the same bits every time.
-#[derive(Clone, Debug, derive_more::Display)]
-#[display("{candidate}")]
+#[derive(Clone, Debug)]
 pub struct ConvPlan<T, V = T> {
     candidate: ConvCandidate,
     /// The candidate's [`expectations`].
     expected: [Expectation; 5],
+    custom: Option<Arc<Custom>>,
     dtypes: [DType; 2],
     types: PhantomData<(T, V)>,
 }
 
-impl_typed!(ConvPlan { candidate, expected }, ["is for", "writes"]);
+impl<T, V> fmt::Display for ConvPlan<T, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.custom {
+            Some(custom) => f.pad(&format!("{}{custom}", self.candidate)),
+            None => self.candidate.fmt(f),
+        }
+    }
+}
+
+impl_typed!(ConvPlan { candidate, expected, custom }, ["is for", "writes"]);
 
 impl ConvCandidate {
     /// Loads its kernels, and makes a plan of it. [`ConvPlan::typed`] gives that plan its safe calls.
@@ -40,10 +51,16 @@ impl ConvCandidate {
     ///
     /// If the driver fails.
     pub fn plan(&self) -> Result<ConvPlan<Untyped>> {
+        self.plan_with(None)
+    }
+
+    fn plan_with(&self, custom: Option<Custom>) -> Result<ConvPlan<Untyped>> {
         let Choice { planner, recipe, .. } = &self.0;
-        planner.device.backend().load(&recipe.kernels)?;
+        let is_launched = |entry: &&Entry| custom.as_ref().is_none_or(|custom| !custom.replaces(entry));
+        planner.device.backend().load(&recipe.kernels.iter().copied().filter(is_launched).collect::<Vec<_>>())?;
+        let (expected, custom) = (expectations(&self.0), custom.map(Arc::new));
         let dtypes = [planner.problem.dtype, planner.problem.result_dtype];
-        Ok(ConvPlan { candidate: self.clone(), expected: expectations(&self.0), dtypes, types: PhantomData })
+        Ok(ConvPlan { candidate: self.clone(), expected, custom, dtypes, types: PhantomData })
     }
 }
 
@@ -121,8 +138,18 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
     ) -> Result<()> {
         stream.device().require_same(self.device(), "plan")?;
         let [for_output, for_input, for_filter, for_pre_activation, for_residual] = self.expected;
-        let ConvEpilogue { alpha, beta, residual, is_residual_last, scale, bias, is_bias_per_image, activation, slope } =
-            epilogue;
+        let ConvEpilogue {
+            alpha,
+            beta,
+            residual,
+            is_residual_last,
+            scale,
+            bias,
+            is_bias_per_image,
+            activation,
+            slope,
+            parameters,
+        } = epilogue;
         let (input, filter) = (for_input.read(input, stream)?, for_filter.read(filter, stream)?);
         let output = for_output.write(output, stream)?;
         let [for_scale, for_bias] = term_expectations(self.problem(), [None; 2], is_bias_per_image);
@@ -132,7 +159,9 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
             Some(Term::F32(view)) => expected.read(view, stream).map(|address| (address, Some(DType::F32))),
         };
         let ((scale, scale_dtype), (bias, bias_dtype)) = (read(scale, for_scale)?, read(bias, for_bias)?);
+        let for_parameters = expected_parameters(self.custom.as_deref(), self.problem());
         let operands = ConvOperands {
+            parameters: parameters.map_or(Ok(0), |view| for_parameters.read(view, stream))?,
             residual: residual.map_or(Ok(output), |view| for_residual.read(view, stream))?,
             pre_activation: pre_activation.map_or(Ok(0), |view| for_pre_activation.write(view, stream))?,
             alpha,
@@ -174,8 +203,16 @@ impl<T, V> ConvPlan<T, V> {
         if self.output_len() == 0 {
             return Ok(());
         }
-        let normalised = normalised(self.problem(), operands)?;
-        let ConvOperands { output, input, filter, pre_activation, scale, bias, residual, .. } = *operands;
+        let ConvOperands { output, input, filter, pre_activation, scale, bias, residual, parameters, .. } = *operands;
+        let custom = self.custom.as_deref();
+        require!(
+            parameters == 0 || custom.is_some(),
+            "there are parameters, but only a plan from `forward_with` has a use for them"
+        );
+        let normalised = match custom {
+            Some(custom) => normalised(self.problem(), &custom.standing_in(operands)?),
+            None => normalised(self.problem(), operands),
+        }?;
         let [for_output, for_input, for_filter, for_pre_activation, for_residual] = self.expected;
         let [for_scale, for_bias] =
             term_expectations(self.problem(), [operands.scale_dtype, operands.bias_dtype], operands.is_bias_per_image);
@@ -187,15 +224,21 @@ impl<T, V> ConvPlan<T, V> {
                 for_pre_activation.only_if(pre_activation != 0),
                 for_scale.only_if(scale != 0),
                 for_bias.only_if(bias != 0),
+                expected_parameters(custom, self.problem()),
                 for_residual.only_if(operands.reads_residual()),
             ],
-            [output, input, filter, pre_activation, scale, bias, residual],
+            [output, input, filter, pre_activation, scale, bias, parameters, residual],
             Some("residual"),
             (operands.workspace, self.workspace_bytes()),
         )?;
-        let queue = &Queue::new(self.device().backend(), stream, &regions)?;
+        let (queue, recipe) = (Queue::new(self.device().backend(), stream, &regions)?, &self.candidate.0.recipe);
         // SAFETY: the caller's contract, and the alignments were just checked.
-        unsafe { self.candidate.0.recipe.enqueue(queue, &normalised) }
+        unsafe {
+            match custom {
+                Some(custom) => custom.enqueue(queue, recipe, self.problem(), &normalised),
+                None => recipe.enqueue(&queue, &normalised),
+            }
+        }
     }
 
     /// As [`ConvPlan::transform_filter`], on a caller's memory and stream.

@@ -33,6 +33,7 @@ pub struct ConvEpilogue<'a, T> {
     pub(in crate::conv) is_bias_per_image: bool,
     pub(in crate::conv) activation: Activation,
     pub(in crate::conv) slope: Option<f64>,
+    pub(in crate::conv) parameters: Option<View<'a, f32>>,
 }
 
 /// A scale or a bias.
@@ -61,6 +62,7 @@ impl<'a, T> ConvEpilogue<'a, T> {
             is_bias_per_image: false,
             activation: Activation::Identity,
             slope: None,
+            parameters: None,
         }
     }
 
@@ -118,6 +120,11 @@ impl<'a, T> ConvEpilogue<'a, T> {
     pub fn slope(self, slope: f64) -> Self {
         Self { slope: Some(slope), ..self }
     }
+
+    /// Sets the parameters of [a user's function](crate::Conv::forward_with): a packed matrix of output channels × parameters.
+    pub fn parameters(self, parameters: impl Into<View<'a, f32>>) -> Self {
+        Self { parameters: Some(parameters.into()), ..self }
+    }
 }
 
 /// The device addresses and factors of one run, for [`ConvPlan::run_raw`](crate::ConvPlan::run_raw).
@@ -159,6 +166,8 @@ pub struct ConvOperands {
     pub is_residual_last: bool,
     /// A second output with the output's type, strides and alignment, for the activation's input, or 0 for none.
     pub pre_activation: u64,
+    /// The f32 parameters of a user's function, as for [`ConvEpilogue::parameters`], or 0 for none.
+    pub parameters: u64,
     /// How kernels find each element's image, if the bias needs that. A plan fills it in.
     pub(crate) images: Option<ImageAxis>,
 }
@@ -206,6 +215,7 @@ impl ConvOperands {
             is_bias_per_image: false,
             is_residual_last: false,
             pre_activation: 0,
+            parameters: 0,
             images: None,
         }
     }
@@ -253,6 +263,8 @@ impl ConvOperands {
     /// The epilogue as kernels take it, for an output of `dtype`.
     pub(in crate::conv) fn epilogue(&self, dtype: DType) -> kernel::Epilogue {
         let activation = Function::new(self.activation, self.slope, dtype);
+        let activation =
+            if self.parameters == 0 { activation } else { activation.with_parameters(Global::new(self.parameters)) };
         let common = kernel::Epilogue {
             output: Global::new(self.output),
             residual: Global::new(if self.reads_residual() { self.residual } else { 0 }),

@@ -12,6 +12,7 @@ use super::shared::Shared;
 ///
 /// Called from a running kernel.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn block_rank() -> u32 {
     instruction! {
         gpu: asm_value!(reg32: u32, "mov.u32 {out}, %cluster_ctarank;", options(pure, nomem)),
@@ -25,6 +26,7 @@ pub unsafe fn block_rank() -> u32 {
 ///
 /// Collective over the cluster.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn sync_cluster() {
     collective! {
         gpu: asm!("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"),
@@ -38,6 +40,7 @@ pub unsafe fn sync_cluster() {
 ///
 /// Collective over the cluster.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn sync_cluster_relaxed() {
     collective! {
         gpu: asm!("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;"),
@@ -52,6 +55,7 @@ pub unsafe fn sync_cluster_relaxed() {
 /// That block does not exit until the value has arrived. The address is in bounds and a multiple of `T`'s size, and a
 /// [`sync_cluster`] orders a write to it before this read.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn load_from_block<T: Pod>(rank: u32, at: Shared) -> T {
     instruction! {
         gpu: {

@@ -14,6 +14,7 @@ use super::{global::Global, mbarrier::Mbarrier, shared::Shared};
 /// launch. The destination is in bounds, and nothing accesses it until a [`wait`] of this thread, or a barrier that
 /// it has [held](hold), covers the copy.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn copy<T: Pod>(to: Shared, from: Global<T>, bytes: u32) {
     const { assert!(matches!(size_of::<T>(), 4 | 8 | 16), "one copy moves 4, 8 or 16 bytes") };
     instruction! {
@@ -34,6 +35,7 @@ pub unsafe fn copy<T: Pod>(to: Shared, from: Global<T>, bytes: u32) {
 ///
 /// Called from a running kernel.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn commit() {
     instruction! { gpu: asm!("cp.async.commit_group;"), emulator: isa::cp_async_commit() }
 }
@@ -44,6 +46,7 @@ pub unsafe fn commit() {
 ///
 /// The barrier is initialised, and its current phase lacks an arrival until this has returned.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn hold(barrier: Mbarrier) {
     instruction! {
         gpu: asm!("cp.async.mbarrier.arrive.shared::cta.b64 [{}];", in(reg32) barrier.0.0),
@@ -57,6 +60,7 @@ pub unsafe fn hold(barrier: Mbarrier) {
 ///
 /// Called from a running kernel.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn wait<const PENDING: u32>() {
     instruction! { gpu: asm!("cp.async.wait_group {};", const PENDING), emulator: isa::cp_async_wait(PENDING) }
 }

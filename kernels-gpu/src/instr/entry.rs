@@ -2,6 +2,8 @@
 
 use core::ops::Deref;
 
+use bytemuck::Pod;
+
 use super::tma::TensorMapRef;
 
 #[cfg(target_arch = "nvptx64")]
@@ -41,44 +43,90 @@ impl<P> Deref for Arguments<'_, P> {
     }
 }
 
-/// Runs one emulated thread of `K`.
-///
-/// # Safety
-///
-/// The emulator calls this in every thread of a launch that meets the contract of `K::Params`, with their bytes.
-#[cfg(feature = "emulator")]
-pub unsafe fn emulate<K: crate::kernel::Kernel>(params: &[u8]) {
-    K::run(Arguments::new(bytemuck::from_bytes(params), params.as_ptr().expose_provenance() as u64));
+/// Where the emulator keeps a parameter of so many `bytes`, if the one before has this `end`.
+pub fn packed_offset(end: usize, bytes: usize) -> usize {
+    end.next_multiple_of(bytes.next_power_of_two().min(64))
 }
 
-/// Stamps the PTX entry point `$name` for a [`Kernel`](crate::kernel::Kernel).
+/// Reads the emulator's parameter after the one that has this `end`, and moves that on. Also returns its address.
+pub fn unpack<P: Pod>(packed: &[u8], end: &mut usize) -> (P, u64) {
+    let start = packed_offset(*end, size_of::<P>());
+    *end = start + size_of::<P>();
+    (bytemuck::pod_read_unaligned(&packed[start..*end]), packed[start..].as_ptr().expose_provenance() as u64)
+}
+
+/// Stamps a kernel's PTX entry point and its emulated one, and yields its [`Entry`](crate::table::Entry).
+///
+/// Each `$parameter` comes with a name for its generic address and with its index. The `$body` is one thread's work.
 ///
 /// Rust has no attribute for launch bounds, and rustc crashes on an argument aligned above 16 bytes. So the entry
 /// holds a comment, from which the PTX builder writes the module's header and the entry's directives.
+#[doc(hidden)]
+#[macro_export]
+#[cfg_attr(target_arch = "nvptx64", allow_internal_unstable(abi_ptx, asm_experimental_arch))]
 macro_rules! entry_point {
-    ($name:expr, $kernel:ty) => {
-        #[cfg(target_arch = "nvptx64")]
-        #[unsafe(export_name = $name)]
+    ($name:expr, $bounds:expr, |$($parameter:ident @ $address:ident[$index:literal]: $ty:ty),*| $body:expr) => {{
+        const BOUNDS: $crate::table::Bounds = $bounds;
+
         /// # Safety
         ///
-        /// The launch has `Kernel::THREADS` threads a block, and meets the contract of `Kernel::Params`.
-        unsafe extern "ptx-kernel" fn entry(params: <$kernel as $crate::kernel::Kernel>::Params) {
-            use $crate::kernel::Kernel;
-            core::arch::asm!(
-                "// warpweft: target={target} threads={threads} resident_blocks={blocks}",
-                target = const $crate::kernel::target_number(<$kernel>::TIER),
-                threads = const <$kernel>::THREADS,
-                blocks = const <$kernel>::RESIDENT_BLOCKS,
-            );
-            // `pure`, so that it vanishes from kernels without tensor maps, whose PTX version lacks `cvta.param`.
-            let address: u64;
-            core::arch::asm!(
-                concat!("mov.b64 {0}, ", $name, "_param_0; cvta.param.u64 {0}, {0};"),
-                out(reg64) address,
-                options(pure, nomem),
-            );
-            <$kernel>::run($crate::instr::entry::Arguments::new(&params, address));
+        /// The launch meets the kernel's contract.
+        #[cfg(target_arch = "nvptx64")]
+        #[unsafe(export_name = $name)]
+        #[allow(improper_ctypes_definitions, unused_variables, unused_unsafe)]
+        unsafe extern "ptx-kernel" fn entry($($parameter: $ty),*) {
+            // SAFETY: a comment, addresses, and the caller's contract.
+            unsafe {
+                core::arch::asm!(
+                    "// warpweft: target={target} threads={threads} resident_blocks={blocks} signature={signature}",
+                    target = const $crate::kernel::target_number(BOUNDS.tier),
+                    threads = const BOUNDS.threads,
+                    blocks = const BOUNDS.resident_blocks,
+                    signature = const BOUNDS.signature,
+                );
+                $(
+                    // `pure`, so that it vanishes from kernels without tensor maps, whose PTX version lacks `cvta.param`.
+                    let $address: u64;
+                    core::arch::asm!(
+                        concat!("mov.b64 {0}, ", $name, "_param_", $index, "; cvta.param.u64 {0}, {0};"),
+                        out(reg64) $address,
+                        options(pure, nomem),
+                    );
+                )*
+                $body
+            }
         }
+
+        $crate::table::Entry::new($name, BOUNDS, 0 $(+ size_of::<$ty>())*, $crate::emulated!(|$($parameter @ $address: $ty),*| $body))
+    }};
+}
+
+/// The function that runs an [`entry_point!`]'s body on the emulator, given the packed parameters.
+#[cfg(feature = "emulator")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! emulated {
+    (|$($parameter:ident @ $address:ident: $ty:ty),*| $body:expr) => {{
+        /// # Safety
+        ///
+        /// The emulator calls this in every thread of a launch that meets the kernel's contract.
+        #[allow(unused_variables, unused_unsafe, clippy::macro_metavars_in_unsafe)]
+        unsafe fn emulate(packed: &[u8]) {
+            let end = &mut 0;
+            $(let ($parameter, $address): ($ty, u64) = $crate::instr::entry::unpack(packed, end);)*
+            // SAFETY: the caller's contract.
+            unsafe { $body }
+        }
+        emulate
+    }};
+}
+
+/// Without the emulator, the host compiles no kernel's body.
+#[cfg(not(feature = "emulator"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! emulated {
+    ($($ignored:tt)*) => {
+        |_| ()
     };
 }
-pub(crate) use entry_point;

@@ -36,6 +36,24 @@ pub fn reciprocal_approx(x: f32) -> f32 {
     pure! { gpu: reg32, "rcp.approx.ftz.f32 {out}, {x};", x = in(reg32) x; emulator: isa::reciprocal_approx(x) }
 }
 
+/// 1 / √x, with a relative error under 2⁻²². Subnormal inputs are zero.
+#[inline(always)]
+pub fn rsqrt_approx(x: f32) -> f32 {
+    pure! { gpu: reg32, "rsqrt.approx.ftz.f32 {out}, {x};", x = in(reg32) x; emulator: isa::rsqrt_approx(x) }
+}
+
+/// sin x, within 2⁻²⁰ for |x| up to π. Beyond that the error grows with |x|.
+#[inline(always)]
+pub fn sin_approx(x: f32) -> f32 {
+    pure! { gpu: reg32, "sin.approx.ftz.f32 {out}, {x};", x = in(reg32) x; emulator: isa::sin_approx(x) }
+}
+
+/// cos x, within 2⁻²⁰ for |x| up to π. Beyond that the error grows with |x|.
+#[inline(always)]
+pub fn cos_approx(x: f32) -> f32 {
+    pure! { gpu: reg32, "cos.approx.ftz.f32 {out}, {x};", x = in(reg32) x; emulator: isa::cos_approx(x) }
+}
+
 /// The nearest value to the square root.
 #[inline(always)]
 pub fn sqrt_f32(x: f32) -> f32 {

@@ -84,6 +84,7 @@ impl<T: Pod> Global<T> {
     }
 
     /// Whether this is address zero, which stands for an absent operand.
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn is_null(self) -> bool {
         self.address == 0
@@ -100,6 +101,7 @@ impl<T: Pod> Global<T> {
     ///
     /// ptxas makes it one instruction, which it does not of `mad.wide`. Written with operators, each multiple of a
     /// stride would be held in two registers.
+    #[doc(hidden)]
     #[inline(always)]
     #[must_use]
     pub fn strided(self, count: i32, bytes: i32) -> Self {
@@ -125,6 +127,7 @@ impl<T: Pod> Global<T> {
     ///
     /// The address lies in an operand of the launch and is a multiple of `T`'s size. No other thread is writing it.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load(self) -> T {
         instruction! { gpu: load_by_size!(T, "ld.global", reg64, self.address), emulator: isa::load_global(self.address) }
     }
@@ -135,7 +138,9 @@ impl<T: Pod> Global<T> {
     ///
     /// The address lies in an operand of the launch and is a multiple of `T`'s size. Nothing writes the value while the
     /// kernel runs, and the kernel does not use PDL.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load_constant(self) -> T {
         instruction! {
             gpu: load_by_size!(T, "ld.global.nc", reg64, self.address, pure, readonly),
@@ -148,7 +153,9 @@ impl<T: Pod> Global<T> {
     /// # Safety
     ///
     /// If `wanted`, the address lies in an operand and is a multiple of `T`'s size, and no other thread is writing it.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load_if(self, wanted: bool) -> T {
         const { assert!(matches!(size_of::<T>(), 2 | 4 | 8), "a predicated load moves 2, 4 or 8 bytes") };
         instruction! {
@@ -176,7 +183,9 @@ impl<T: Pod> Global<T> {
     ///
     /// Together they have 2, 4, 8 or 16 bytes. If `wanted`, they lie in an operand at a multiple of that size, and no
     /// other thread is writing them.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load_words_if(self, wanted: u32, count: usize, words: &mut [u32; 4]) {
         macro_rules! load {
             ($ty:ty, $instruction:literal, $($i:literal),+) => {
@@ -204,6 +213,7 @@ impl<T: Pod> Global<T> {
     ///
     /// The address lies in an output of the launch and is a multiple of `T`'s size. No other thread is accessing it.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn store(self, value: T) {
         instruction! {
             gpu: store_by_size!(T, "st.global", reg64, self.address, value),
@@ -216,7 +226,9 @@ impl<T: Pod> Global<T> {
     /// # Safety
     ///
     /// If `wanted`, the address lies in an output and is a multiple of `T`'s size, and no other thread is accessing it.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn store_if(self, wanted: bool, value: T) {
         const { assert!(matches!(size_of::<T>(), 2 | 4 | 8), "a predicated store moves 2, 4 or 8 bytes") };
         instruction! {
@@ -240,7 +252,9 @@ impl<T: Pod> Global<T> {
     ///
     /// Together they have 4, 8 or 16 bytes. If `wanted`, they lie in an output at a multiple of that size, and no other
     /// thread is accessing them.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn store_words_if(self, wanted: bool, count: usize, words: [u32; 4]) {
         macro_rules! store {
             ($width:literal, $values:literal, $($i:literal),+) => {
@@ -263,7 +277,9 @@ impl<T: Pod> Global<T> {
     /// # Safety
     ///
     /// The address lies in an operand of the launch.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn prefetch(self) {
         instruction! {
             gpu: asm!("prefetch.global.L2 [{}];", in(reg64) self.address),
@@ -276,7 +292,9 @@ impl<T: Pod> Global<T> {
     /// # Safety
     ///
     /// If `wanted`, the address lies in an operand of the launch.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn prefetch_if(self, wanted: bool) {
         instruction! {
             gpu: asm!("{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p prefetch.global.L2 [{}]; }}", in(reg32) u32::from(wanted),

@@ -16,6 +16,7 @@ impl Mbarrier {
     ///
     /// The address is in bounds, aligned and used for nothing else. [`fence_init`] and a barrier come before any use.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn init(self, arrivals: u32) {
         instruction! {
             gpu: asm!("mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) self.0.0, in(reg32) arrivals),
@@ -29,6 +30,7 @@ impl Mbarrier {
     ///
     /// The barrier is initialised, and its current phase still lacks an arrival.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn arrive(self) {
         instruction! {
             gpu: asm!("mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) self.0.0),
@@ -41,7 +43,9 @@ impl Mbarrier {
     /// # Safety
     ///
     /// That block has not exited. Its barrier is initialised, and still lacks an arrival before its parity flips.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn arrive_in_block(self, rank: u32) {
         instruction! {
             gpu: asm!("{{ .reg .b32 a; mapa.shared::cluster.u32 a, {}, {}; mbarrier.arrive.shared::cluster.b64 _, [a]; }}",
@@ -56,6 +60,7 @@ impl Mbarrier {
     ///
     /// The barrier is initialised, and still lacks an arrival before its parity flips. `bytes` is under 2²⁰.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn arrive_expecting(self, bytes: u32) {
         instruction! {
             gpu: asm!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0.0, in(reg32) bytes),
@@ -69,6 +74,7 @@ impl Mbarrier {
     ///
     /// The barrier is initialised, and cannot get a further phase ahead before this returns.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     #[allow(named_asm_labels, reason = "the braces scope the label")]
     pub unsafe fn wait(self, parity: u32) {
         instruction! {
@@ -85,6 +91,7 @@ impl Mbarrier {
 ///
 /// Called from a running kernel.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn fence_init() {
     instruction! { gpu: asm!("fence.mbarrier_init.release.cluster;"), emulator: isa::fence_mbarrier_init() }
 }

@@ -68,6 +68,7 @@ macro_rules! mma {
 ///
 /// Collective over the warp.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn multiply_add<T: Operand>(acc: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
     collective! {
         gpu: match T::FORMAT {
@@ -85,6 +86,7 @@ pub unsafe fn multiply_add<T: Operand>(acc: &mut [f32; 4], a: [u32; 4], b: [u32;
 ///
 /// Collective over the warp.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn multiply_add_k8(acc: &mut [f32; 4], a: [u32; 2], b: u32) {
     collective! {
         gpu: asm!(

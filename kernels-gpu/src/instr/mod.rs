@@ -2,6 +2,8 @@
 //!
 //! Kernels touch memory only through this layer, which is what lets the emulator check every access.
 //!
+//! `warpweft-std` hands part of it to users, for good. Of a type that it re-exports, only hidden methods may change.
+//!
 //! # Safety
 //!
 //! Every `unsafe` function here must be called from a running kernel, on hardware that has the instruction. One
@@ -19,7 +21,7 @@
 )]
 
 /// Chooses an instruction's body by what the crate is compiled for.
-macro_rules! instruction {
+macro_rules! by_back_end {
     (gpu: $gpu:expr, emulator: $emulator:expr $(,)?) => {
         cfg_select! {
             target_arch = "nvptx64" => {{
@@ -33,6 +35,19 @@ macro_rules! instruction {
                 $emulator
             }}
             _ => { unreachable!("kernels run on a GPU or on the emulator") }
+        }
+    };
+}
+
+/// An instruction that can fault. The emulator then names its line or, under `#[track_caller]`, that of its caller.
+macro_rules! instruction {
+    (gpu: $gpu:expr, emulator: $emulator:expr $(,)?) => {
+        by_back_end! {
+            gpu: $gpu,
+            emulator: {
+                isa::reach();
+                $emulator
+            },
         }
     };
 }
@@ -70,10 +85,10 @@ macro_rules! asm_value {
     }};
 }
 
-/// An [`instruction!`] whose one result, `{out}`, depends on nothing but its operands' registers.
+/// An instruction whose one result, `{out}`, depends on nothing but its operands' registers.
 macro_rules! pure {
     (gpu: $class:ident, $template:literal $(, $name:ident = in($from:ident) $value:expr)*; emulator: $model:expr) => {
-        instruction! {
+        by_back_end! {
             // SAFETY: it touches only registers.
             gpu: unsafe { asm_value!($class: _, $template, $($name = in($from) $value,)* options(pure, nomem)) },
             emulator: $model,
@@ -87,6 +102,7 @@ pub mod cp_async;
 pub mod dmma;
 pub mod entry;
 pub mod float;
+pub mod generic;
 pub mod global;
 pub mod hint;
 pub mod integer;

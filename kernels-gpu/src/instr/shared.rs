@@ -1,4 +1,4 @@
-//! Loads and stores in the block's shared memory, which is always dynamic.
+//! Loads and stores in the block's shared memory. Our own kernels use only the dynamic part.
 
 use core::ops::Add;
 
@@ -42,10 +42,33 @@ impl Add<u32> for Shared {
 }
 
 impl Shared {
-    /// The start of the block's shared memory, a multiple of 1024.
+    /// The start of the block's dynamic shared memory, a multiple of 1024.
     #[inline(always)]
     pub fn base() -> Self {
         Self(pure! { gpu: reg32, "mov.u32 {out}, dynamic_smem;"; emulator: isa::shared_base() })
+    }
+
+    /// The size of the block's dynamic shared memory.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn dynamic_bytes() -> u32 {
+        pure! { gpu: reg32, "mov.u32 {out}, %dynamic_smem_size;"; emulator: isa::dynamic_shared_bytes() }
+    }
+
+    /// The address of the static array that has this `KEY` and the size of a `T`. It is a multiple of 128.
+    ///
+    /// Rust has no statics in shared memory. So the PTX builder declares each name of this form that a kernel uses.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn static_array<T, const KEY: u64>() -> Self {
+        Self(by_back_end! {
+            // SAFETY: it touches only a register.
+            gpu: unsafe {
+                asm_value!(reg32: u32, "mov.u32 {out}, static_smem_{bytes}_{key};",
+                    bytes = const size_of::<T>(), key = const KEY, options(pure, nomem))
+            },
+            emulator: isa::shared_array(KEY, size_of::<T>() as u32),
+        })
     }
 
     /// Reads a value of 2, 4, 8 or 16 bytes.
@@ -54,6 +77,7 @@ impl Shared {
     ///
     /// The address is in bounds and a multiple of `T`'s size, and a write to it is ordered before this read.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load<T: Pod>(self) -> T {
         instruction! { gpu: load_by_size!(T, "ld.shared", reg32, self.0), emulator: isa::load_shared(self.0) }
     }
@@ -64,6 +88,7 @@ impl Shared {
     ///
     /// The address is in bounds and a multiple of `T`'s size, and nothing else is accessing it.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn store<T: Pod>(self, value: T) {
         instruction! { gpu: store_by_size!(T, "st.shared", reg32, self.0, value), emulator: isa::store_shared(self.0, value) }
     }
@@ -75,6 +100,7 @@ impl Shared {
     /// Collective over the warp. The first `8 * COUNT` lanes each give 16 aligned bytes in bounds, and nothing
     /// else is writing them.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load_matrices<const COUNT: usize>(self) -> [u32; COUNT] {
         collective! { gpu: load_matrices!(COUNT, "", self.0), emulator: isa::load_matrices(self.0, false) }
     }
@@ -86,6 +112,7 @@ impl Shared {
     /// Collective over the warp. The first `8 * COUNT` lanes each give 16 aligned bytes in bounds, and nothing
     /// else is writing them.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load_matrices_transposed<const COUNT: usize>(self) -> [u32; COUNT] {
         collective! { gpu: load_matrices!(COUNT, ".trans", self.0), emulator: isa::load_matrices(self.0, true) }
     }
@@ -99,6 +126,7 @@ impl Shared {
     ///
     /// Collective over the warp. Each lane gives 16 aligned bytes in bounds, which nothing else is accessing.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn store_matrices(self, words: [u32; 4], transposed: bool) {
         collective! {
             gpu: if transposed {
@@ -119,6 +147,7 @@ impl Shared {
 ///
 /// Called from a running kernel.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn fence_async_proxy() {
     instruction! { gpu: asm!("fence.proxy.async.shared::cta;"), emulator: isa::fence_async_proxy() }
 }

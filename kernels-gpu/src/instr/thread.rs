@@ -1,24 +1,25 @@
 //! A thread's place in the grid, and barriers among the threads of a block.
 
-/// The thread's index in its block.
-#[inline(always)]
-pub fn thread_idx_x() -> u32 {
-    // SAFETY: reads a special register.
-    instruction! { gpu: unsafe { core::arch::nvptx::_thread_idx_x() }, emulator: isa::thread_idx() }
+macro_rules! special_registers {
+    ($($what:literal, $model:ident: $($name:ident = $intrinsic:ident[$axis:literal]),+;)*) => {$($(
+        #[doc = concat!($what, ", along the axis in the function's name.")]
+        #[inline(always)]
+        pub fn $name() -> u32 {
+            // SAFETY: reads a special register.
+            by_back_end! { gpu: unsafe { core::arch::nvptx::$intrinsic() }, emulator: isa::$model($axis) }
+        }
+    )+)*};
 }
 
-/// The block's index in the grid.
-#[inline(always)]
-pub fn block_idx_x() -> u32 {
-    // SAFETY: reads a special register.
-    instruction! { gpu: unsafe { core::arch::nvptx::_block_idx_x() }, emulator: isa::block_idx() }
-}
-
-/// The number of blocks in the grid.
-#[inline(always)]
-pub fn grid_dim_x() -> u32 {
-    // SAFETY: reads a special register.
-    instruction! { gpu: unsafe { core::arch::nvptx::_grid_dim_x() }, emulator: isa::grid_dim() }
+special_registers! {
+    "The thread's index in its block", thread_idx:
+        thread_idx_x = _thread_idx_x[0], thread_idx_y = _thread_idx_y[1], thread_idx_z = _thread_idx_z[2];
+    "The block's index in the grid", block_idx:
+        block_idx_x = _block_idx_x[0], block_idx_y = _block_idx_y[1], block_idx_z = _block_idx_z[2];
+    "The number of threads in a block", block_dim:
+        block_dim_x = _block_dim_x[0], block_dim_y = _block_dim_y[1], block_dim_z = _block_dim_z[2];
+    "The number of blocks in the grid", grid_dim:
+        grid_dim_x = _grid_dim_x[0], grid_dim_y = _grid_dim_y[1], grid_dim_z = _grid_dim_z[2];
 }
 
 /// Waits for every thread of the block that has not exited, and orders memory accesses among them.
@@ -27,6 +28,7 @@ pub fn grid_dim_x() -> u32 {
 ///
 /// Collective over the block.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn sync_threads() {
     collective! { gpu: asm!("bar.sync 0;"), emulator: isa::sync_threads() }
 }
@@ -40,6 +42,7 @@ pub const BARRIERS: u32 = 16;
 ///
 /// Collective over the warp. `id` is 1 to 15, and all who use it give the same multiple of 32 as `threads`.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn barrier_sync(id: u32, threads: u32) {
     collective! {
         gpu: asm!("bar.sync {}, {};", in(reg32) id, in(reg32) threads),
@@ -53,6 +56,7 @@ pub unsafe fn barrier_sync(id: u32, threads: u32) {
 ///
 /// Collective over the warp. `id` is 1 to 15, and all who use it give the same multiple of 32 as `threads`.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn barrier_arrive(id: u32, threads: u32) {
     collective! {
         gpu: asm!("bar.arrive {}, {};", in(reg32) id, in(reg32) threads),
@@ -66,6 +70,7 @@ pub unsafe fn barrier_arrive(id: u32, threads: u32) {
 ///
 /// Called from a running kernel.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn launch_dependents() {
     instruction! { gpu: asm!("griddepcontrol.launch_dependents;"), emulator: isa::launch_dependents() }
 }
@@ -77,6 +82,7 @@ pub unsafe fn launch_dependents() {
 /// Called from a running kernel that never uses [`Global::load_constant`](super::global::Global::load_constant), which
 /// ptxas may move above the wait.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn wait_for_predecessor() {
     instruction! { gpu: asm!("griddepcontrol.wait;"), emulator: isa::wait_for_predecessor() }
 }
@@ -89,6 +95,7 @@ pub unsafe fn wait_for_predecessor() {
 ///
 /// Called from a running kernel that never uses [`Global::load_constant`](super::global::Global::load_constant).
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn launch_dependents_and_wait() {
     launch_dependents();
     wait_for_predecessor();
@@ -100,6 +107,7 @@ pub unsafe fn launch_dependents_and_wait() {
 ///
 /// Collective over the warpgroup. `COUNT` is a multiple of 8 from 24 up.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn shrink_registers<const COUNT: u32>() {
     collective! {
         gpu: asm!("setmaxnreg.dec.sync.aligned.u32 {};", const COUNT),
@@ -113,6 +121,7 @@ pub unsafe fn shrink_registers<const COUNT: u32>() {
 ///
 /// Collective over the warpgroup. `COUNT` is a multiple of 8 up to 256, and other warpgroups return enough.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn grow_registers<const COUNT: u32>() {
     collective! {
         gpu: asm!("setmaxnreg.inc.sync.aligned.u32 {};", const COUNT),

@@ -11,7 +11,7 @@ use super::{mbarrier::Mbarrier, shared::Shared};
 #[repr(C, align(16))]
 pub struct TensorMap(pub [u64; 16]);
 
-/// The address of a [`TensorMap`] in the kernel's argument.
+/// The address of a tensor map among the kernel's parameters.
 #[derive(Clone, Copy, Debug)]
 pub struct TensorMapRef(pub(super) u64);
 
@@ -34,6 +34,7 @@ impl TensorMapRef {
     ///
     /// The map is encoded.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn prefetch(self) {
         instruction! { gpu: asm!("prefetch.tensormap [{}];", in(reg64) self.0), emulator: isa::prefetch_tensor_map(self.0) }
     }
@@ -45,12 +46,16 @@ impl TensorMapRef {
     /// The map is a tiled one of this `RANK`.
     /// The box is in bounds at a multiple of 128 bytes, and nothing accesses it until `done` has counted its bytes.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load<const RANK: usize>(self, to: Shared, done: Mbarrier, at: [i32; RANK]) {
-        const { assert!(matches!(RANK, 3 | 4), "a tiled load has rank 3 or 4") };
+        const { assert!(matches!(RANK, 1..=5), "a tiled load has a rank from 1 to 5") };
         instruction! {
             gpu: match RANK {
+                1 => load!(1, "", "{{{}}}], [{done}];", self, to, done, at[0]),
+                2 => load!(2, "", "{{{}, {}}}], [{done}];", self, to, done, at[0, 1]),
                 3 => load!(3, "", "{{{}, {}, {}}}], [{done}];", self, to, done, at[0, 1, 2]),
-                _ => load!(4, "", "{{{}, {}, {}, {}}}], [{done}];", self, to, done, at[0, 1, 2, 3]),
+                4 => load!(4, "", "{{{}, {}, {}, {}}}], [{done}];", self, to, done, at[0, 1, 2, 3]),
+                _ => load!(5, "", "{{{}, {}, {}, {}, {}}}], [{done}];", self, to, done, at[0, 1, 2, 3, 4]),
             },
             emulator: isa::tma_load_tiled(self.0, to.0, done.0.0, &at),
         }
@@ -64,7 +69,9 @@ impl TensorMapRef {
     ///
     /// The map is an im2col one with these spatial `AXES`, and the start lies in its bounding box.
     /// The box is in bounds at a multiple of 128 bytes, and nothing accesses it until `done` has counted its bytes.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn load_im2col<const RANK: usize, const AXES: usize>(
         self,
         to: Shared,
@@ -94,7 +101,9 @@ impl TensorMapRef {
     /// The map's corners lie within the tensor, and its rows are a multiple of 16 bytes long, as stores are clipped no
     /// finer than that. The writers of the box have run
     /// [`fence_async_proxy`](super::shared::fence_async_proxy) and then synchronised with this thread.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn store_im2col_3d(self, from: Shared, at: [i32; 3]) {
         instruction! {
             gpu: asm!("cp.async.bulk.tensor.3d.global.shared::cta.im2col_no_offs.bulk_group [{}, {{{}, {}, {}}}], [{}];",
@@ -110,6 +119,7 @@ impl TensorMapRef {
 ///
 /// Called from a running kernel.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn commit_stores() {
     instruction! { gpu: asm!("cp.async.bulk.commit_group;"), emulator: isa::tma_commit_stores() }
 }
@@ -120,6 +130,7 @@ pub unsafe fn commit_stores() {
 ///
 /// Called from a running kernel. A block must not exit while a store still reads its memory.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn wait_stores_read<const PENDING: u32>() {
     instruction! {
         gpu: asm!("cp.async.bulk.wait_group.read {};", const PENDING),

@@ -15,6 +15,7 @@ pub fn lane_id() -> u32 {
 ///
 /// Collective over the warp.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn warp_id() -> u32 {
     shuffle(super::thread::thread_idx_x() / LANES, 0)
 }
@@ -25,6 +26,7 @@ pub unsafe fn warp_id() -> u32 {
 ///
 /// Collective over the warp.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn sync_warp() {
     collective! { gpu: asm!("bar.warp.sync -1;"), emulator: isa::sync_warp() }
 }
@@ -37,6 +39,7 @@ macro_rules! shuffles {
         ///
         /// Collective over the warp.
         #[inline(always)]
+        #[cfg_attr(feature = "emulator", track_caller)]
         pub unsafe fn $name(value: u32, $lane: u32) -> u32 {
             collective! {
                 gpu: asm_value!(reg32: u32, concat!("shfl.sync.", $mode, ".b32 {out}, {v}, {s}, 31, -1;"),
@@ -60,6 +63,7 @@ shuffles! {
 ///
 /// Collective over the warp.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn shuffle_wide(value: u64, source: u32) -> u64 {
     u64::from(shuffle((value >> 32) as u32, source)) << 32 | u64::from(shuffle(value as u32, source))
 }
@@ -70,6 +74,7 @@ pub unsafe fn shuffle_wide(value: u64, source: u32) -> u64 {
 ///
 /// Collective over the warp.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn ballot(vote: bool) -> u32 {
     collective! {
         gpu: asm_value!(reg32: u32, "{{ .reg .pred p; setp.ne.b32 p, {v}, 0; vote.sync.ballot.b32 {out}, p, -1; }}",
@@ -84,6 +89,7 @@ pub unsafe fn ballot(vote: bool) -> u32 {
 ///
 /// Collective over the warp.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn elect_one() -> bool {
     collective! {
         gpu: asm_value!(reg32: u32, "{{ .reg .pred p; elect.sync _|p, -1; selp.b32 {out}, 1, 0, p; }}") != 0,

@@ -181,6 +181,7 @@ impl<W: Width> Accumulator<W> {
     };
 
     /// Arbitrary values, for a first `wgmma` that does not keep them. Unlike zeros, they cost no instruction.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn arbitrary() -> Self {
         let mut this = Self::ZERO;
@@ -199,6 +200,7 @@ impl<W: Width> Accumulator<W> {
     /// Collective over the warpgroup, after a [`fence`]. Both operands are in bounds, written and visible to the
     /// asynchronous proxy, and stay unchanged until a [`wait`] covers this instruction.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn multiply_add<T: Operand, A: Matrix, B: Matrix>(&mut self, a: A, b: B, keep: bool) {
         let transposed = A::TRANSPOSED || B::TRANSPOSED;
         assert!(!(transposed && matches!(T::FORMAT, Format::Tf32)), "only 16-bit operands can be transposed");
@@ -218,7 +220,9 @@ impl<W: Width> Accumulator<W> {
     ///
     /// Collective over the warpgroup, after a [`fence`] that follows the load of `a`. `b` is in bounds, written and
     /// visible to the asynchronous proxy, and stays unchanged until a [`wait`] covers this instruction.
+    #[doc(hidden)]
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn multiply_add_fragment(&mut self, a: [u32; 4], b: Descriptor, keep: bool) {
         collective! {
             gpu: W::issue_fragment(&mut self.acc, a, b, keep.into()),
@@ -235,6 +239,7 @@ impl<W: Width> Accumulator<W> {
     ///
     /// A [`wait`] has covered every `wgmma` into this accumulator.
     #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn read(&mut self) -> &W::Registers {
         instruction! {
             gpu: for i in 0..W::COLUMNS as usize / 2 {
@@ -265,6 +270,7 @@ pub fn settle(mut fragment: [u32; 4]) -> [u32; 4] {
 ///
 /// Collective over the warpgroup.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn fence() {
     collective! { gpu: asm!("wgmma.fence.sync.aligned;"), emulator: isa::wgmma_fence() }
 }
@@ -275,6 +281,7 @@ pub unsafe fn fence() {
 ///
 /// Collective over the warpgroup.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn commit() {
     collective! { gpu: asm!("wgmma.commit_group.sync.aligned;"), emulator: isa::wgmma_commit() }
 }
@@ -285,6 +292,7 @@ pub unsafe fn commit() {
 ///
 /// Collective over the warpgroup.
 #[inline(always)]
+#[cfg_attr(feature = "emulator", track_caller)]
 pub unsafe fn wait<const PENDING: u32>() {
     collective! { gpu: asm!("wgmma.wait_group.sync.aligned {};", const PENDING), emulator: isa::wgmma_wait(PENDING) }
 }

@@ -5,6 +5,28 @@
 
 use crate::kernel::{Kernel, Tier};
 
+/// What a kernel declares of itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    /// The hardware that it needs.
+    pub tier: Tier,
+    /// The most threads in a block. The PTX builder drops a kernel that has 0.
+    pub threads: u32,
+    /// Blocks that must fit one multiprocessor together.
+    pub resident_blocks: u32,
+    /// See [`Kernel::PDL`].
+    pub pdl: bool,
+    /// For a user's kernel, a hash of what its parameters mean. The host checks it against that in the PTX.
+    pub signature: u32,
+}
+
+impl Bounds {
+    /// Those of one of our own kernels.
+    pub const fn of<K: Kernel>() -> Self {
+        Self { tier: K::TIER, threads: K::THREADS, resident_blocks: K::RESIDENT_BLOCKS, pdl: K::PDL, signature: 0 }
+    }
+}
+
 /// What a back end needs to launch a kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -12,17 +34,26 @@ pub struct Entry {
     pub name: &'static str,
     /// The hardware that it needs.
     pub tier: Tier,
-    /// Threads in a block.
+    /// Threads in a block or, for a user's kernel, the most.
     pub threads: u32,
     /// Blocks that its registers let a multiprocessor hold, at least.
     pub resident_blocks: u32,
     /// Whether to launch it with PDL, where the device has that. See [`Kernel::PDL`].
     pub pdl: bool,
-    /// The size of its argument.
+    /// See [`Bounds::signature`].
+    pub signature: u32,
+    /// The size of its parameters.
     pub params_bytes: usize,
-    /// One thread's work on the emulator, given the argument's bytes, aligned to 64.
-    #[cfg(feature = "emulator")]
+    /// One thread's work on the emulator, given its [packed](crate::instr::entry::packed_offset) parameters.
     pub emulate: unsafe fn(&[u8]),
+}
+
+impl Entry {
+    /// What [`entry_point!`](crate::entry_point) yields.
+    pub const fn new(name: &'static str, bounds: Bounds, params_bytes: usize, emulate: unsafe fn(&[u8])) -> Self {
+        let Bounds { tier, threads, resident_blocks, pdl, signature } = bounds;
+        Self { name, tier, threads, resident_blocks, pdl, signature, params_bytes, emulate }
+    }
 }
 
 /// One kernel, with its family's description `S`.
@@ -32,22 +63,6 @@ pub struct Row<S> {
     pub entry: Entry,
     /// What it computes, and in what shape.
     pub spec: S,
-}
-
-impl<S> Row<S> {
-    const fn of<K: Kernel<Spec = S>>(name: &'static str) -> Self {
-        let entry = Entry {
-            name,
-            tier: K::TIER,
-            threads: K::THREADS,
-            resident_blocks: K::RESIDENT_BLOCKS,
-            pdl: K::PDL,
-            params_bytes: size_of::<K::Params>(),
-            #[cfg(feature = "emulator")]
-            emulate: crate::instr::entry::emulate::<K>,
-        };
-        Self { entry, spec: K::SPEC }
-    }
 }
 
 /// The kernel whose description `suits`, in a family that has exactly one for each case.
@@ -61,36 +76,65 @@ pub fn entry_for<S>(rows: &'static [Row<S>], suits: impl Fn(&S) -> bool) -> &'st
 
 /// Stamps a family's entry points and its `ROWS`, with the operands' types in scope. The line
 /// `a_{bf16,f16}_b = K<T>;` is a row for each of those types.
+///
+/// If `[($macro) $arguments]` stands in place of the description's type, that macro gets the rows instead.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! rows {
-    (@ $spec:ty; [$($done:tt)*] $name:ident = $kernel:ty; $($rest:tt)*) => {
-        rows!(@ $spec; [$($done)* (stringify!($name), $kernel)] $($rest)*);
+    (@ $then:tt [$($done:tt)*] $name:ident = $kernel:ty; $($rest:tt)*) => {
+        $crate::rows! { @ $then [$($done)* (stringify!($name), $kernel)] $($rest)* }
     };
-    (@ $spec:ty; [$($done:tt)*] $start:ident {$($ty:ident),+} $end:ident = $kernel:ty; $($rest:tt)*) => {
-        rows!(@ $spec; [$($done)* $((concat!(stringify!($start), stringify!($ty), stringify!($end)), $kernel, $ty))+]
-            $($rest)*);
+    (@ $then:tt [$($done:tt)*] $start:ident {$($ty:ident),+} $($end:ident)? = $kernel:ty; $($rest:tt)*) => {
+        $crate::rows! { @ $then [$($done)*] ($start, ($($end)?), $kernel, $($ty)+) $($rest)* }
     };
-    (@ $spec:ty; [$($done:tt)*] $start:ident {$($ty:ident),+} = $kernel:ty; $($rest:tt)*) => {
-        rows!(@ $spec; [$($done)* $((concat!(stringify!($start), stringify!($ty)), $kernel, $ty))+] $($rest)*);
+    (@ $then:tt [$($done:tt)*] ($start:ident, $end:tt, $kernel:ty, $($ty:ident)+) $($rest:tt)*) => {
+        $crate::rows! { @ $then [$($done)* $((concat!(stringify!($start), stringify!($ty), stringify! $end), $kernel, $ty))+] $($rest)* }
     };
-    (@ $spec:ty; [$(($name:expr, $kernel:ty $(, $ty:ty)?))*]) => {
+    (@ [($($then:tt)*) $($arguments:tt)*] $rows:tt) => { $($then)*! { $($arguments)*; $rows } };
+    (@ ($spec:ty) [$(($name:expr, $kernel:ty $(, $ty:ty)?))*]) => {
         #[allow(unused_imports, reason = "few families have every type")]
-        use {half::{bf16, f16}, $crate::instr::mma::{Tf32, Tf32 as tf32}, $crate::tile::math::Tf32x3};
+        use $crate::table::types::*;
 
         /// The kernels of this family.
         pub static ROWS: &[$crate::table::Row<$spec>] = &[$({
             $(type T = $ty;)?
-            $crate::instr::entry::entry_point!($name, $kernel);
-            $crate::table::Row::of::<$kernel>($name)
+            let entry = $crate::row_entry!($name, $kernel, $crate::table::Bounds::of::<$kernel>());
+            $crate::table::Row { entry, spec: <$kernel as $crate::kernel::Kernel>::SPEC }
         }),*];
     };
-    ($spec:ty; $($rows:tt)*) => { rows!(@ $spec; [] $($rows)*); };
+    ([$($then:tt)*]; $($rows:tt)*) => { $crate::rows! { @ [$($then)*] [] $($rows)* } };
+    ($spec:ty; $($rows:tt)*) => { $crate::rows! { @ ($spec) [] $($rows)* } };
+}
+
+/// The [`entry_point!`](crate::entry_point) of a [`Kernel`]. If its bounds allow no thread, its code is not compiled.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! row_entry {
+    ($name:expr, $kernel:ty, $bounds:expr) => {
+        $crate::entry_point!($name, $bounds, |params @ address[0]: <$kernel as $crate::kernel::Kernel>::Params| {
+            if const { $bounds.threads > 0 } {
+                <$kernel as $crate::kernel::Kernel>::run($crate::instr::entry::Arguments::new(&params, address));
+            }
+        })
+    };
+}
+
+/// The operands' types, as rows name them.
+pub mod types {
+    pub use half::{bf16, f16};
+
+    pub use crate::instr::mma::{Tf32, Tf32 as tf32};
+    pub use crate::tile::math::Tf32x3;
 }
 
 /// Declares the families. With `--cfg one_family --cfg family="f"`, all but `f` are left out.
+///
+/// A user's crate is built with `--cfg one_family --cfg custom_epilogues`, which leaves only the lists of rows that
+/// [its epilogues](crate::tile::custom) are compiled into.
 macro_rules! families {
-    ($($family:ident = $name:literal,)*) => {
+    ($($family:ident = $name:literal $(if $condition:meta)?,)*) => {
         $(
-            #[cfg(any(not(one_family), family = $name))]
+            #[cfg(any(not(one_family), family = $name $(, $condition)?))]
             pub mod $family;
         )*
 
@@ -108,15 +152,15 @@ families! {
     channel_sum = "channel_sum",
     col2im = "col2im",
     conformance = "conformance",
-    conv_ampere = "conv_ampere",
+    conv_ampere = "conv_ampere" if custom_epilogues,
     conv_causal = "conv_causal",
     conv_depthwise = "conv_depthwise",
     conv_direct = "conv_direct",
     conv_fma = "conv_fma",
     conv_gemv = "conv_gemv",
-    conv_hopper = "conv_hopper",
+    conv_hopper = "conv_hopper" if custom_epilogues,
     conv_halo = "conv_halo",
-    conv_turing = "conv_turing",
+    conv_turing = "conv_turing" if custom_epilogues,
     im2col = "im2col",
     import = "import",
     interleave = "interleave",

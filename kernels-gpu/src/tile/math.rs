@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use super::custom::{BuiltIn, Custom};
 use super::element::Packed;
 use crate::instr::mma::{Operand, Tf32};
 use crate::kernel::Tier;
@@ -25,6 +26,8 @@ pub trait Math {
     type Element: Packed;
     /// What the tensor cores see, if they are used.
     type Operand: Operand;
+    /// What a convolution has in place of the long activations.
+    type Function: Custom;
     /// This arithmetic, as a value.
     const ARITHMETIC: Arithmetic;
     /// The tier of the kernels that multiply it with `mma.sync`.
@@ -38,6 +41,7 @@ pub struct TuringF16;
 impl Math for TuringF16 {
     type Element = f16;
     type Operand = f16;
+    type Function = BuiltIn;
     const ARITHMETIC: Arithmetic = Arithmetic::Half;
     const MMA_TIER: Tier = Tier::Sm75;
 }
@@ -51,6 +55,7 @@ macro_rules! maths {
         impl Math for $name {
             type Element = $element;
             type Operand = $operand;
+            type Function = BuiltIn;
             const ARITHMETIC: Arithmetic = Arithmetic::$arithmetic;
         }
     )*};

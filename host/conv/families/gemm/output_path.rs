@@ -68,6 +68,11 @@ impl OutputPath {
         matches!(self.then, Then::Reduce(_))
     }
 
+    /// Whether the main launch applies the epilogue.
+    pub(super) fn is_finished_by_main(&self) -> bool {
+        matches!(self.then, Then::Nothing | Then::Interleave(_))
+    }
+
     /// Given the [simplest](Self::simplest) path, the cost of the one that [`Self::new`] gives for these arguments, if any.
     pub fn output_cost(&self, gemm: &Gemm, tile_rows: u32, splits: u32, target: &Target) -> Option<OutputCost> {
         let pixels = &self.destination.pixels;

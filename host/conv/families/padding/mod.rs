@@ -33,10 +33,11 @@ impl Padded {
 
     /// The recipe around one for the plain problem.
     pub fn wrap(&self, plain: Arc<Recipe>) -> Recipe {
-        let launches = self.launches.clone();
+        let (launches, finisher) = (self.launches.clone(), plain.finisher.filter(|_| self.plain.pass != Pass::Data));
         Recipe::around(plain, &self.clause, [self.entry], self.cost.bytes, move |queue, operands, plain| {
             launches(queue, operands, plain)
         })
+        .finished_by(finisher)
     }
 }
 

@@ -56,6 +56,7 @@ pub fn follows_from_output(activation: Activation, slope: Option<f64>) -> bool {
 pub struct Function {
     /// A bit for the activation, or none for the identity. Comparing numbers would compile to jump tables, which are slower.
     bit: u64,
+    /// For a [user's function](crate::tile::custom), which has no slope, it holds the address of the parameters.
     slope: Scalar,
 }
 
@@ -64,6 +65,17 @@ impl Function {
     pub fn new(activation: Activation, slope: Option<f64>, dtype: DType) -> Self {
         let slope = slope.or(default_slope(activation)).unwrap_or(0.0);
         Self { bit: bit_of(activation).into(), slope: Scalar::new(slope, dtype) }
+    }
+
+    /// Stands for a [user's function](crate::tile::custom) with this `table` of parameters, unless it is the identity.
+    #[must_use]
+    pub fn with_parameters(self, table: Global<f32>) -> Self {
+        Self { slope: bytemuck::cast(table), ..self }
+    }
+
+    /// What [`Self::with_parameters`] was given.
+    pub fn parameters(&self) -> Global<f32> {
+        bytemuck::cast(self.slope)
     }
 
     /// Whether it is this `activation`.

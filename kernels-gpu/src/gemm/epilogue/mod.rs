@@ -6,7 +6,7 @@
 //!
 //! | Epilogue | Does |
 //! |---|---|
-//! | [`store`] | Writes a dense result through the [affine] stage, [`Epilogue::combine`](fusion::Epilogue::combine) and an [activation], or split-K partials |
+//! | [`store`] | Writes a dense result through the [affine] stage, [`Epilogue::combine`](fusion::Epilogue::combine) and an [activation] or a [user's function](crate::tile::custom), or split-K partials |
 //! | [`sample`] | Writes the entries of a sparse pattern, for SDDMM |
 
 pub mod activation;

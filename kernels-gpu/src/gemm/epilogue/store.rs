@@ -294,6 +294,7 @@ impl<A: Accumulators> Results<A> {
 }
 
 impl<A: Accumulators> Accumulators for Results<A> {
+    type Function = A::Function;
     const TEAM_WARPS: u32 = A::TEAM_WARPS;
     const ROW_BLOCKS: u32 = A::ROW_BLOCKS;
     const COLUMNS: u32 = A::COLUMNS;

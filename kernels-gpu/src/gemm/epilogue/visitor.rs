@@ -2,12 +2,15 @@
 
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS};
 use crate::kernel::Tier;
+use crate::tile::custom::Custom;
 
 /// A warp's share of a tile, in fragments of 16 × 8.
 ///
 /// The warps that have the same columns form a *team*, and take turns at 16 rows each. So row block `b` of the team's
 /// warp `w` starts at row `16 * (b * TEAM_WARPS + w)`. That is how `wgmma` divides rows among a warpgroup.
 pub trait Accumulators {
+    /// What a [store](super::store) applies in place of the long activations.
+    type Function: Custom;
     /// The warps of a team: 1 or, for a [store](super::store), 2 or 4.
     const TEAM_WARPS: u32;
     /// The fragments down the warp's share.

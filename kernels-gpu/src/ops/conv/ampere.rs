@@ -10,11 +10,13 @@ use crate::gemm::epilogue::destination::Destination;
 use crate::gemm::epilogue::staging::WARP_BYTES;
 use crate::gemm::epilogue::store::{Store, Team};
 use crate::gemm::mainloop::mma::layout::Vector;
-use crate::gemm::mainloop::mma::{Config, Element, Shape, ThreadIndex, WarpTile, mainloop, prologue};
+use crate::gemm::mainloop::mma::{Config, Element, Mma, Shape, ThreadIndex, WarpTile, mainloop, prologue};
 use crate::gemm::scheduler::{Schedule, Tile};
 use crate::gemm::split_k::Partials;
 use crate::ops::conv::gather::{BStrides, Gather};
 use crate::prelude::*;
+use crate::tile::custom::{Custom, Customizable, Then};
+use crate::tile::element;
 
 /// The argument of [`Ampere`]. The grid has at most a block for each tile, with shared memory for its stages.
 ///
@@ -127,4 +129,11 @@ fn store<'a, C: Config>(p: &'a Params, tile: &Tile, thread: ThreadIndex) -> Stor
     let staging = thread.shared + (p.stages - 1) * shape.stage_bytes() + warp_n * shape.warps[0] * WARP_BYTES;
     let team = Team { staging, barrier: 1 + warp_n, warp: warp_m };
     Store::new(&p.destination, team, tile.row, tile.column).skipping(thread.warp_origin(&shape)[1])
+}
+
+impl<T: Math, const M: u32, const N: u32, const K: u32, const WARPS_M: u32, const WARPS_N: u32, const IS_WGRAD: bool>
+    Customizable for Ampere<Mma<T, M, N, K, WARPS_M, WARPS_N>, IS_WGRAD>
+{
+    const DTYPE: Option<DType> = if IS_WGRAD { None } else { Some(<T::Element as element::Element>::DTYPE) };
+    type With<F: Custom> = Ampere<Mma<Then<T, F>, M, N, K, WARPS_M, WARPS_N>, IS_WGRAD>;
 }

@@ -36,6 +36,7 @@ use crate::instr::mma::{Format, Operand};
 use crate::instr::tma::TensorMapRef;
 use crate::instr::wgmma::{WARPGROUP, Width};
 use crate::prelude::*;
+use crate::tile::custom::{Custom, Customizable, Then};
 
 /// The first consumer's named barrier for its epilogue. 0 is the block's, and 1 to 3 pass the consumers' turns.
 const FIRST_TEAM_BARRIER: u32 = 8;
@@ -74,7 +75,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Kernel fo
         consumer_rows: ROW_BLOCKS as u32 * WGMMA_ROWS,
         consumers: CONSUMERS,
         prefetches: TileAccumulators::<M, W, ROW_BLOCKS, CONSUMERS>::PREFETCH_REGISTERS > 0,
-        has_clusters: CONSUMERS == 2 && ROW_BLOCKS <= 2,
+        has_clusters: CONSUMERS == 2 && ROW_BLOCKS <= 2 && !M::Function::EXISTS,
     };
     const TIER: Tier = Tier::Sm90a;
     const PDL: bool = true;
@@ -250,4 +251,11 @@ impl Loader for ConvLoader<'_> {
         cp_async::commit();
         cp_async::wait::<0>();
     }
+}
+
+impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Customizable
+    for Hopper<M, W, ROW_BLOCKS, CONSUMERS>
+{
+    const DTYPE: Option<DType> = Some(M::Element::DTYPE);
+    type With<F: Custom> = Hopper<Then<M, F>, W, ROW_BLOCKS, CONSUMERS>;
 }

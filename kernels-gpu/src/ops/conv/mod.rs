@@ -4,7 +4,7 @@ pub mod gather;
 pub mod tap_range;
 pub mod window;
 
-#[cfg(any(not(one_family), family = "conv_ampere", family = "conv_turing"))]
+#[cfg(any(not(one_family), family = "conv_ampere", family = "conv_turing", custom_epilogues))]
 pub mod ampere;
 #[cfg(any(not(one_family), family = "block_diagonal"))]
 pub mod block_diagonal;
@@ -24,12 +24,13 @@ pub mod fma;
 pub mod gemv;
 #[cfg(any(not(one_family), family = "conv_halo"))]
 pub mod halo;
-#[cfg(any(not(one_family), family = "conv_hopper"))]
+#[cfg(any(not(one_family), family = "conv_hopper", custom_epilogues))]
 pub mod hopper;
 #[cfg(any(not(one_family), family = "im2col"))]
 pub mod im2col;
 #[cfg(any(not(one_family), family = "interleave"))]
 pub mod interleave;
+pub mod pointwise;
 #[cfg(any(not(one_family), family = "unpad"))]
 pub mod unpad;
 #[cfg(any(not(one_family), family = "winograd"))]

@@ -5,10 +5,12 @@
 //! a second round of the same loop, as there are no registers to hold it meanwhile.
 
 use super::{Results, Store, by_columns};
+use crate::gemm::epilogue::activation::Activation;
 use crate::gemm::epilogue::destination::RowOffset;
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS};
 use crate::prelude::*;
+use crate::tile::custom::{Custom, Parameters};
 
 impl<T: Packed, A: Accumulators> Store<'_, T, A> {
     /// # Safety
@@ -43,6 +45,8 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
             for i in 0..columns.div_ceil(LANES) {
                 bias[i as usize] = self.load_channel(epilogue.bias, column + i * LANES + lane);
             }
+            let parameters =
+                if A::Function::EXISTS { self.load_parameters(column, columns, lane) } else { [[0.0; _]; 2] };
             self.each_element::<N>(epilogue.residual, rows, column, lane, |i, from, exists| {
                 values[i] = from.load_if(exists).widen();
             });
@@ -56,7 +60,11 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
             self.each_element::<N>(epilogue.pre_activation, rows, column, lane, |i, to, exists| {
                 to.store_if(exists, T::narrow_natively(values[i]));
             });
-            let values = epilogue.activation.apply(values);
+            let values = match A::Function::EXISTS {
+                false => epilogue.activation.apply(values),
+                true if epilogue.activation.is(Activation::Identity) => values,
+                true => Self::apply_function(values, parameters, lane),
+            };
             for i in 0..count {
                 results.0[i] = if i + N < count { results.0[i + N] } else { values[i + N - count] };
             }
@@ -68,6 +76,40 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
                 (column, is_second_round) = (0, true);
             }
         }
+    }
+
+    /// A function's parameters for every 32nd of so many `columns`, from the `lane`'s after this `column` on.
+    ///
+    /// # Safety
+    ///
+    /// The table of parameters has the result's channels.
+    unsafe fn load_parameters(&self, column: u32, columns: u32, lane: u32) -> [Parameters; 2] {
+        let (table, mut parameters) = (self.destination.epilogue.activation.parameters(), [Parameters::default(); 2]);
+        for i in 0..columns.div_ceil(LANES) {
+            let column = column + i * LANES + lane;
+            let channel = self.destination.bias_index(self.column.after(column));
+            parameters[i as usize] = A::Function::load(table, channel, column < self.columns());
+        }
+        parameters
+    }
+
+    /// Applies a function to `values` in the order of [`Results`]. The compiler can share the work on a column's
+    /// `parameters` among its rows.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp.
+    unsafe fn apply_function<const N: usize>(mut values: [f32; N], parameters: [Parameters; 2], lane: u32) -> [f32; N] {
+        for fragment in 0..N as u32 / 4 / A::ROW_BLOCKS {
+            let (skip, mut own) = (fragment * FRAGMENT_COLUMNS, [Parameters::default(); 2]);
+            for i in 0..A::Function::PARAMETERS {
+                [own[0][i], own[1][i], _, _] = by_columns(parameters[(skip / LANES) as usize][i], skip % LANES, lane);
+            }
+            for i in Results::<A>::index(0, fragment)..Results::<A>::index(0, fragment + 1) {
+                values[i] = A::Function::apply(values[i], own[i % 2]);
+            }
+        }
+        values
     }
 
     /// Unless a `tensor` with the result's strides is null, calls `visit` for each of the lane's `N` accumulators from

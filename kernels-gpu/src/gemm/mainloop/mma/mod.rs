@@ -211,6 +211,7 @@ impl<C: Config> WarpTile<C> {
 }
 
 impl<C: Config> visitor::Accumulators for WarpTile<C> {
+    type Function = <C::Math as Math>::Function;
     const TEAM_WARPS: u32 = C::SHAPE.warps[0];
     const ROW_BLOCKS: u32 = C::SHAPE.warp_tile()[0] / LDMATRIX_SPAN;
     const COLUMNS: u32 = C::SHAPE.warp_tile()[1];

@@ -46,6 +46,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> TileAccum
 impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Accumulators
     for TileAccumulators<M, W, ROW_BLOCKS, CONSUMERS>
 {
+    type Function = M::Function;
     const TEAM_WARPS: u32 = WARPGROUP_WARPS;
     const ROW_BLOCKS: u32 = ROW_BLOCKS as u32;
     const COLUMNS: u32 = W::COLUMNS;
