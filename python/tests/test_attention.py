@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 import warpweft
-from support import DEVICE, TOLERANCES, assert_close, check, every_dtype, needs_gpu, random
+from support import DEVICE, TOLERANCES, assert_close, check, counts, every_dtype, needs_gpu, random
 from torch import Tensor
 from torch.nn import functional
 from warpweft import Pattern, attention, softmax
@@ -124,6 +124,16 @@ def test_it_compiles_without_a_break_and_follows_autocast() -> None:
     check(partial(compiled, graph()), *inputs, reference=lambda *it: masked(*it[:3], dense_softmax(it[3])))
     with torch.autocast(DEVICE, torch.bfloat16):
         assert layer(graph(), *inputs).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("option", ["scale", "negative_slope", "dropout"])
+def test_a_pattern_keeps_only_its_latest_plans(option: str) -> None:
+    pattern, x = Pattern.from_edge_index(EDGES.new_zeros(2, 1, device=DEVICE), 1), random(1, 1)
+    for step in range(300):
+        attention(pattern, x, x, x, **{option: step / 300})
+    assert counts() == (300, 0)
+    assert sum(layer.runs for layer in warpweft.stats().layers) == 256
+    torch.testing.assert_close(attention(pattern, x, x, x, **{option: 0.0}), x)
 
 
 def test_no_entries_give_zeros() -> None:

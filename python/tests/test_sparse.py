@@ -94,6 +94,16 @@ def test_it_compiles_without_a_break_and_takes_any_pattern() -> None:
     check(partial(compiled, graph()), a, b, reference=lambda a, b: scattered(gathered(a, b).tanh(), b))
 
 
+def test_a_pattern_keeps_only_its_latest_plans() -> None:
+    pattern = graph()
+    for depth in [*range(1, 301), 1]:
+        a, b = random(5, depth), random(7, depth)
+        torch.testing.assert_close(
+            warpweft.sddmm(pattern, a, b), gathered(a.cpu(), b.cpu()).to(DEVICE), atol=1e-4, rtol=0
+        )
+    assert len(warpweft.stats().layers) == 256
+
+
 def test_autocast() -> None:
     with torch.autocast(DEVICE, torch.bfloat16):
         assert attend(graph(), random(5, 4), random(7, 4)).dtype == torch.bfloat16

@@ -1,6 +1,7 @@
 //! Sparse patterns, and the operations on them.
 
 pub mod attention;
+mod cache;
 pub mod pattern;
 mod plan;
 pub mod products;

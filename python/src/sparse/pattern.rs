@@ -1,14 +1,14 @@
 //! The patterns that Python holds. Operators take only tensors and numbers, so each is known by a number.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::hash::Hash;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use warpweft::Indices;
 
 use super::attention;
+use super::cache::Plans;
 use super::plan::{Plan, Problem};
 use crate::error::{Error, Result, require};
 use crate::place::Place;
@@ -20,9 +20,6 @@ use crate::{lock, stats};
 static PATTERNS: Mutex<BTreeMap<i64, Arc<Pattern>>> = Mutex::new(BTreeMap::new());
 /// Numbers are never reused, so a stale one finds nothing.
 static NEXT_NUMBER: AtomicI64 = AtomicI64::new(0);
-
-/// None is ever evicted, as a run may still be reading its tables.
-type Plans<K, P> = Mutex<HashMap<K, Arc<P>>>;
 
 pub struct Pattern {
     pub entries: warpweft::Pattern,
@@ -47,34 +44,15 @@ impl Pattern {
     ///
     /// The `problem` describes the live tensors at those addresses, and the `result`, which is new.
     pub(super) unsafe fn run(&self, problem: Problem, [first, second]: [u64; 2], result: &Tensor) -> Result<()> {
-        let plan = self.plan_in(&self.plans, problem, Plan::new)?;
-        let scratch = Tensor::workspace(plan.workspace_bytes, self.place.location())?;
-        let addresses = [first, second, result.address(), scratch.as_ref().map_or(0, Tensor::address)];
-        // SAFETY: the caller's contract, and the last two are new. PyTorch reuses memory in the order of the current
-        // stream, and Python waits for the GPU before it releases the pattern that keeps the plan.
-        unsafe { plan.run(self.place.current_stream()?, addresses) }?;
+        self.plans.run((&self.entries, self.place), problem, Plan::new, |plan, stream| {
+            let scratch = Tensor::workspace(plan.workspace_bytes, self.place.location())?;
+            let addresses = [first, second, result.address(), scratch.as_ref().map_or(0, Tensor::address)];
+            // SAFETY: the caller's contract, and the last two are new. PyTorch reuses memory in the order of the current
+            // stream. The cache keeps the plan, and Python waits for the GPU before it releases the pattern.
+            unsafe { plan.run(stream, addresses) }
+        })?;
         stats::count_call();
         Ok(())
-    }
-
-    /// The plan for a `problem` among some of its `plans`, which it will `make` if there is none yet.
-    pub(super) fn plan_in<K: Eq + Hash, P>(
-        &self,
-        plans: &Plans<K, P>,
-        problem: K,
-        make: impl FnOnce(&K, &warpweft::Pattern) -> Result<P>,
-    ) -> Result<Arc<P>> {
-        let mut plans = lock(plans);
-        if let Some(plan) = plans.get(&problem) {
-            return Ok(plan.clone());
-        }
-        require!(
-            !self.place.is_capturing()?,
-            "the first such product on a pattern waits for the GPU, so run it once before capturing a graph"
-        );
-        let plan = Arc::new(make(&problem, &self.entries)?);
-        plans.insert(problem, plan.clone());
-        Ok(plan)
     }
 }
 
@@ -118,7 +96,7 @@ unsafe impl Operator for Import {
         }?;
         let number = NEXT_NUMBER.fetch_add(1, Relaxed);
         lock(&PATTERNS)
-            .insert(number, Arc::new(Pattern { entries, place, plans: Plans::default(), attention: Plans::default() }));
+            .insert(number, Arc::new(Pattern { entries, place, plans: Plans::new(), attention: Plans::new() }));
         Ok(number)
     }
 }
