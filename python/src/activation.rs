@@ -1,4 +1,6 @@
-//! An activation, as the operators take it.
+//! An activation, as the operators take it and as the statistics list it.
+
+use std::fmt;
 
 use warpweft::Activation;
 
@@ -23,5 +25,24 @@ impl Function {
     pub fn activation(&self) -> Result<Activation> {
         let unknown = || Error::Declined(format!("there is no activation {}", self.number));
         ACTIVATIONS.get(self.number as usize).copied().ok_or_else(unknown)
+    }
+}
+
+/// What a plan does besides a convolution or a normalisation, and its bias.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Fused {
+    pub has_scale: bool,
+    pub has_residual: bool,
+    pub activation: Activation,
+}
+
+/// Prints the end of a layer's description, as in `, fused with residual + Relu`, or nothing.
+impl fmt::Display for Fused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let &Self { has_scale, has_residual, activation } = self;
+        let name = format!("{activation:?}");
+        let terms = [(has_scale, "scale"), (has_residual, "residual"), (activation != Activation::Identity, &name)];
+        let terms = Vec::from_iter(terms.into_iter().filter_map(|(is_fused, term)| is_fused.then_some(term)));
+        if terms.is_empty() { Ok(()) } else { write!(f, ", fused with {}", terms.join(" + ")) }
     }
 }

@@ -3,6 +3,7 @@
 //! The functions of this module only register those kernels and report on them. `warpweft/_native.pyi` has their types.
 
 mod activation;
+mod attempt;
 mod calibration;
 mod causal;
 mod conv;
@@ -31,6 +32,7 @@ mod _native {
     use pyo3::prelude::*;
     use warpweft::Card;
 
+    use crate::attempt::Attempt;
     use crate::conv::activation::ActivationGradient;
     use crate::conv::{fused::FusedConv, gradient::ConvGradient, overrides};
     use crate::error::Result;
@@ -62,25 +64,27 @@ mod _native {
         let namespace = namespace.add::<softmax::Softmax>()?.add::<softmax::SoftmaxBackward>()?;
         let namespace = namespace.add::<attention::Forward>()?.add::<attention::Backward>()?;
         mem::forget(namespace.add::<Import>()?.add::<Sddmm>()?.add::<Spmm>()?);
+        let attempts = Namespace::new(c"warpweft_attempt")?.add::<Attempt<FusedConv>>()?;
+        mem::forget(attempts.add::<Attempt<norm::fused::Forward>>()?.add::<Attempt<norm::fused::Backward>>()?);
         Ok(())
     }
 
-    /// Overrides convolution and normalisation on `cuda`, on an emulated GPU or, given none, nowhere. Returns the device before that.
+    /// Overrides convolution and normalisation on `cuda`, on an emulated GPU or, given none, nowhere.
     #[pyfunction]
-    fn select(device: Option<String>) -> PyResult<Option<String>> {
+    fn select(device: Option<String>) -> PyResult<()> {
         let emulated = device.as_deref().map(emulated_card).transpose()?.flatten();
         let mut enabled = lock(&ENABLED);
         if enabled.as_ref().map(|(name, _)| name) == device.as_ref() {
-            return Ok(device);
+            return Ok(());
         }
-        let previous = enabled.take().map(|(name, _)| name);
+        *enabled = None;
         place::emulate(emulated);
         if let Some(device) = device {
             let library = overrides::register(if emulated.is_some() { c"CPU" } else { c"CUDA" });
             let library = library.and_then(norm::overrides::register);
             *enabled = Some((device, library.map_err(|error| PyRuntimeError::new_err(error.to_string()))?));
         }
-        Ok(previous)
+        Ok(())
     }
 
     /// The card or architecture in a device's name, unless that is `cuda`.

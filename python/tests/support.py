@@ -24,11 +24,10 @@ every_dtype = pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 @contextmanager
 def pytorch() -> Iterator[None]:
     """PyTorch's own convolution, within a test that has warpweft enabled."""
-    warpweft.disable()
-    try:
+    # Leaving the block restores what was enabled before it.
+    with warpweft.enable(TARGET):
+        warpweft.disable()
         yield
-    finally:
-        warpweft.enable(TARGET)
 
 
 def random(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -10,6 +10,7 @@ import warpweft
 from support import (
     DEVICE,
     HAS_GPU,
+    TARGET,
     assert_close,
     channels_last,
     check,
@@ -109,6 +110,7 @@ def test_a_trace_records_the_convolutions_and_runs_them_on_warpweft() -> None:
 @pytest.mark.parametrize("layout", [Tensor.contiguous, channels_last])
 def test_inductor_accepts_the_results_strides(layout: Callable[[Tensor], Tensor]) -> None:
     x, w, bias = operands()
+    warpweft.enable(TARGET, fuse=False)
     check(torch.compile(block, fullgraph=True), layout(x), layout(w), bias, reference=block)
 
 

@@ -3,6 +3,7 @@
 After `warpweft.enable()`, every convolution on CUDA tensors runs on warpweft's kernels, with its gradients.
 """
 
+from . import _fallback as _fallback  # It defines operators, which code from Inductor's caches calls by name.
 from . import _native
 from ._attention import attention, softmax
 from ._causal import causal_conv1d, causal_conv1d_update

@@ -15,7 +15,7 @@ Name: TypeAlias = Literal[
 NAMES: tuple[str | None, ...] = (None, *get_args(Name))
 DEFAULT_SLOPES = {"leaky_relu": 0.01, "elu": 1.0}
 # PyTorch's own form of each. A second argument is the slope.
-FUNCTIONS: dict[str | None, Callable[..., Tensor]] = {
+_FUNCTIONS: dict[str | None, Callable[..., Tensor]] = {
     None: torch.clone,
     "relu": functional.relu,
     "silu": functional.silu,
@@ -37,6 +37,11 @@ def index(name: str | None, slope: float | None) -> int:
     if slope is not None and name not in DEFAULT_SLOPES:
         raise ValueError(f"the slope is {slope}, but the activation is {name!r}, which has none")
     return NAMES.index(name)
+
+
+def apply(name: str | None, argument: Tensor, slope: float | None) -> Tensor:
+    """An activation by PyTorch's own operator."""
+    return _FUNCTIONS[name](argument, *([] if slope is None else [slope]))
 
 
 def follows_from_output(name: str | None, slope: float | None) -> bool:

@@ -99,8 +99,7 @@ def conv(
     bias, residual = (None if tensor is None else convert(tensor) for tensor in (bias, residual))
     tensors = input, weight, bias, residual, scale if scale is None or scale.dtype == torch.float32 else convert(scale)
     is_residual_last = residual_last and residual is not None and activation is not None
-    is_trained = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-    saves = is_trained and (is_residual_last or not _activations.follows_from_output(activation, slope))
+    saves = _is_trained(tensors) and (is_residual_last or not _activations.follows_from_output(activation, slope))
     geometry = (
         strides,
         paddings,
@@ -115,6 +114,10 @@ def conv(
     epilogue = alpha, beta, function, slope, is_residual_last, saves, is_output_f32
     output: Tensor = operators.conv.default(*tensors, *geometry, *epilogue, channels_last)[0]
     return output
+
+
+def _is_trained(tensors: Sequence[Tensor | None]) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def _paddings_and_sides(
@@ -160,10 +163,13 @@ def _empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
     return like.new_empty([outer, *spatial, channels]).movedim(-1, 1) if channels_last else like.new_empty(shape)
 
 
-def _save(ctx: Context, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
+def _save(
+    ctx: Context, inputs: Sequence[Any], output: tuple[Tensor, Tensor], leaves_activation_to_inductor: bool = False
+) -> None:
     input, weight, bias, _, scale, *arguments = inputs
     ctx.options = options = _Options._make(arguments)
     ctx.bias_dtype, ctx.is_bias_per_image = (None, False) if bias is None else (bias.dtype, bias.dim() == 2)
+    ctx.leaves_activation_to_inductor = leaves_activation_to_inductor
     ctx.set_materialize_grads(False)
     if not options.saves_pre_activation:
         ctx.mark_non_differentiable(output[1])
@@ -176,7 +182,7 @@ def _through_activation(ctx: Context, gradient: Tensor, wants_sums: bool) -> tup
     name, is_output = _activations.NAMES[options.activation], not options.saves_pre_activation
     if name is None:
         return gradient, None
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled() or ctx.leaves_activation_to_inductor:
         return _activations.differentiable_backward(gradient, saved, name, options.slope, is_output), None
     sums = wants_sums, ctx.bias_dtype == torch.float32
     result, of_bias = operators.activation_gradient.default(

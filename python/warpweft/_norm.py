@@ -79,12 +79,14 @@ def _norm(
     options: _Options,
     momentum: float,
     residual_last: bool,
+    falls_back: bool = False,
 ) -> Tensor:
+    """If it `falls_back`, PyTorch computes what warpweft declines."""
     if input.dim() < 2:
         raise ValueError(f"the input is {list(input.shape)}, but must be batch x channels x any spatial axes")
     residual = None if residual is None else residual.to(input.dtype)
     tensors = input, weight, bias, residual, running_mean, running_var
-    output: Tensor = _Norm.apply(*tensors, momentum, residual_last, *options)
+    output: Tensor = _Norm.apply(*tensors, momentum, residual_last, falls_back, *options)
     return output
 
 
@@ -93,10 +95,13 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 
     @staticmethod
     def forward(ctx: Context, *arguments: Any) -> Tensor:  # noqa: ANN401
-        input, weight, bias, residual, running_mean, running_var, momentum, residual_last, *rest = arguments
+        input, weight, bias, residual, running_mean, running_var, momentum, residual_last, ctx.falls_back, *rest = (
+            arguments
+        )
         options = ctx.options = _Options(*rest)
+        operator = operators.norm_or_fallback if ctx.falls_back else operators.norm
         output: Tensor
-        output, *saved = operators.norm.default(
+        output, *saved = operator.default(
             input, weight, bias, running_mean, running_var, *options, momentum, residual, residual_last
         )
         activation = _activations.NAMES[options.activation]
@@ -113,12 +118,11 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         if torch.is_grad_enabled() and not torch.compiler.is_compiling():
             *gradients, of_residual = _differentiable_gradients(layer, ctx.options, gradient, extra)
         else:
-            *gradients, of_residual = operators.norm_backward.default(
-                *layer, *ctx.options, gradient, mean, inverse_deviation, extra
-            )
+            operator = operators.norm_backward_or_fallback if ctx.falls_back else operators.norm_backward
+            *gradients, of_residual = operator.default(*layer, *ctx.options, gradient, mean, inverse_deviation, extra)
         every = *gradients, gradient if extra is None else of_residual
         wanted = [every[index] if ctx.needs_input_grad[index] else None for index in range(4)]
-        return *wanted, *[None] * (4 + len(_Options._fields))
+        return *wanted, *[None] * (5 + len(_Options._fields))
 
 
 def _differentiable_gradients(
@@ -138,7 +142,7 @@ def _differentiable_gradients(
         gradient = gradient.where(extra > 0, 0.0)
     else:
         argument = normalized if extra is None else normalized + extra
-        output = _activations.FUNCTIONS[activation](argument, *([] if options.slope is None else [options.slope]))
+        output = _activations.apply(activation, argument, options.slope)
         (gradient,) = torch.autograd.grad(output, argument, gradient, create_graph=True)
     gradients = iter(torch.autograd.grad(normalized, operands, gradient, create_graph=True))
     return [*(None if it is None else next(gradients) for it in (input, weight, bias)), gradient]

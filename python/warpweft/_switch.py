@@ -1,42 +1,79 @@
-"""Turning the override of PyTorch's convolution and normalisation on and off."""
+"""Turning the override of PyTorch's convolution and normalisation, and their fusion, on and off."""
 
 import functools
 import warnings
+from typing import NamedTuple
 
 import torch
 
 from . import _native
+from ._imports import AfterImport
+
+
+class _State(NamedTuple):
+    device: str | None = None
+    fuses: bool = False
+
+
+_state = _State()
 
 
 class Enabled:
     """What `enable` returns. As a context manager, it restores the state from before that call on exit."""
 
-    def __init__(self, previous: str | None) -> None:
+    def __init__(self, previous: _State) -> None:
         self._previous = previous
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *exception: object) -> None:
-        _native.select(self._previous)
+        _select(self._previous)
 
 
-def enable(device: str = "cuda") -> Enabled:
+def enable(device: str = "cuda", *, fuse: bool = True) -> Enabled:
     """Runs convolution and batch and group normalisation on warpweft, with gradients, in all threads, until `disable`.
 
     With "cuda", that holds for the tensors of every GPU, and changes nothing where there is none. With a name like
     "emulated:sm_90" or "emulated:rtx4090" it holds for CPU tensors instead, on an emulator of that GPU, which is slow
     and meant for tests.
 
+    With `fuse`, whatever `torch.compile` compiles meanwhile computes each of those layers, and a residual and an
+    activation that follow it, in one call.
+
     No other thread may be in one of those operations while the device changes.
     """
     _spend_override_warning("CUDA" if device == "cuda" else "CPU")
-    return Enabled(_native.select(device))
+    previous = _state
+    _select(_State(device, fuse))
+    return Enabled(previous)
 
 
 def disable() -> None:
     """Gives those operations back to PyTorch. No other thread may be in one meanwhile."""
-    _native.select(None)
+    _select(_State())
+
+
+def device_type() -> str | None:
+    """That of the tensors for which warpweft is enabled."""
+    return _state.device if _state.device in (None, "cuda") else "cpu"
+
+
+def _select(state: _State) -> None:
+    global _state
+    _native.select(state.device)
+    _state = state
+    _fusion_update.request()
+
+
+def _update_fusion() -> None:
+    from . import _inductor
+
+    _inductor.select(device_type() if _state.fuses else None)
+
+
+# Importing Inductor takes a second or more, which a program that compiles nothing should not pay.
+_fusion_update = AfterImport("torch._inductor.config", _update_fusion)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-//! `warpweft::conv`: a forward pass with the whole epilogue. PyTorch has nothing like it to fall back to.
+//! `warpweft::conv`: a forward pass with the whole epilogue.
 
 use std::ffi::CStr;
 
@@ -8,6 +8,7 @@ use super::layer::{Layer, Padding};
 use super::plan::{Epilogue, Planned};
 use super::problem::Source;
 use crate::activation::Function;
+use crate::attempt::Attemptable;
 use crate::error::Result;
 use crate::stats;
 use crate::torch::cxx::{Flags, Geometry};
@@ -49,6 +50,19 @@ unsafe impl Operator for FusedConv {
     type Results = [Tensor; 2];
 
     fn run(&self) -> Result<[Tensor; 2]> {
+        self.run_with(|planned| Ok(planned))
+    }
+}
+
+impl Attemptable for FusedConv {
+    fn attempt(&self) -> Result<[Tensor; 2]> {
+        self.run_with(|planned| planned.unless_slow())
+    }
+}
+
+impl FusedConv {
+    /// Runs the plan, if `accept` does not decline it.
+    fn run_with(&self, accept: impl FnOnce(Planned<'_>) -> Result<Planned<'_>>) -> Result<[Tensor; 2]> {
         let &Self { ref input, ref weight, alpha, beta, is_residual_last, saves_pre_activation, .. } = self;
         let layout = if self.channels_last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
         let mut layer = Layer::new(input, weight, &self.geometry, |_| layout)?.padded(&self.padding)?;
@@ -65,7 +79,7 @@ unsafe impl Operator for FusedConv {
             saves_pre_activation,
         };
         let sources = [input, weight].map(Source::new);
-        let planned = Planned::new(&layer, epilogue.task(), sources.each_ref(), Flags::current())?;
+        let planned = accept(Planned::new(&layer, epilogue.task(), sources.each_ref(), Flags::current())?)?;
         let (output, saved) = planned.run_saving(&epilogue)?;
         let saved = saved.map_or_else(|| Tensor::empty(&[0], &[1], layer.result_dtype, layer.place.location()), Ok)?;
         stats::count_call();

@@ -11,7 +11,7 @@ use super::layer::Layer;
 use super::layout;
 use super::plan::{Epilogue, Planned};
 use super::problem::{Source, Task};
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::stats::{self, by_axis};
 use crate::torch::cxx::{self, Flags, Geometry, OutputMask};
 use crate::torch::library::{Library, Operator};
@@ -116,8 +116,7 @@ fn layer([input, weight]: [&Tensor; 2], geometry: &Geometry, flags: Flags) -> Re
 
 /// Plans a task, and declines it if the plan is far slower than a large problem deserves.
 fn plan<'a>(layer: &Layer, task: Task, sources: [&'a Source<'a>; 2], flags: Flags) -> Result<Planned<'a>> {
-    let planned = Planned::new(layer, task, sources, flags)?;
-    planned.plan.warning.clone().map_or(Ok(planned), |warning| Err(Error::Declined(warning)))
+    Planned::new(layer, task, sources, flags)?.unless_slow()
 }
 
 fn count_fallback(direction: &str, [input, weight]: [&Tensor; 2], reason: String) {

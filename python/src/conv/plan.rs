@@ -9,6 +9,7 @@ use warpweft::{Activation, BiasOperands, BiasPlan, ConvOperands, ConvPlan, DType
 use super::layer::Layer;
 use super::layout::Axes;
 use super::problem::{Problem, Source, Task};
+use crate::activation::Fused;
 use crate::error::{Error, Result};
 use crate::stats::Tally;
 use crate::torch::cxx::Flags;
@@ -27,7 +28,7 @@ enum Kernels {
     BiasGradient(Box<BiasPlan<Untyped>>),
 }
 
-pub struct Plan {
+struct Plan {
     kernels: Kernels,
     layer: Layer,
     /// Which sources are copied into the layer's layout first.
@@ -35,7 +36,7 @@ pub struct Plan {
     /// The shapes of the sources, and of the result.
     shapes: [Axes; 3],
     /// Says why, if it is far slower than a large problem deserves.
-    pub warning: Option<String>,
+    warning: Option<String>,
     tally: Arc<Tally>,
 }
 
@@ -75,7 +76,9 @@ impl Epilogue<'_> {
         kind = if self.scale.is_some() { kind.scale() } else { kind };
         kind = if self.is_bias_per_image() { kind.bias_per_image() } else { kind };
         kind = if self.saves_pre_activation { kind.pre_activation() } else { kind };
-        Task::Pass(Pass::Forward, if self.bias.is_some() { kind.bias() } else { kind })
+        let (has_scale, has_residual) = (self.scale.is_some(), self.residual.is_some());
+        let fused = Fused { has_scale, has_residual, activation: self.activation };
+        Task::Pass(Pass::Forward, if self.bias.is_some() { kind.bias() } else { kind }, fused)
     }
 
     fn is_bias_per_image(&self) -> bool {
@@ -85,7 +88,7 @@ impl Epilogue<'_> {
 
 /// A plan, and the sources whose strides and alignments it was made for.
 pub struct Planned<'a> {
-    pub plan: Arc<Plan>,
+    plan: Arc<Plan>,
     sources: [&'a Source<'a>; 2],
 }
 
@@ -110,6 +113,11 @@ impl<'a> Planned<'a> {
             }
         }
         Ok(Self { plan, sources })
+    }
+
+    /// Declines the task if its plan is far slower than a large problem deserves.
+    pub fn unless_slow(self) -> Result<Self> {
+        self.plan.warning.clone().map_or(Ok(self), |warning| Err(Error::Declined(warning)))
     }
 
     /// Enqueues the task on the current stream, and returns its result. Only a forward pass takes an `epilogue`.
@@ -195,7 +203,7 @@ impl Plan {
             (layer.shapes()?, problem.description(), layer.place.device()?, layer.dtype);
         let shape_of = |operand: Operand| shapes[operand as usize].clone();
         let (kernels, result, warning) = match task {
-            Task::Pass(pass, _) => {
+            Task::Pass(pass, ..) => {
                 let mut plan = conv.plan_untyped(pass, dtype, layer.result_dtype, &device)?;
                 let warning = plan.warning();
                 if problem.is_tuned && warning.is_none() {

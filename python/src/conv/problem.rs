@@ -7,6 +7,7 @@ use warpweft::{Conv, DType, EpilogueKind, Operand, Pass, Precision};
 
 use super::layer::Layer;
 use super::layout::Axes;
+use crate::activation::Fused;
 use crate::error::{Result, require};
 use crate::torch::cxx::Flags;
 use crate::torch::tensor::Tensor;
@@ -14,19 +15,19 @@ use crate::torch::tensor::Tensor;
 /// What a plan computes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Task {
-    Pass(Pass, EpilogueKind),
+    Pass(Pass, EpilogueKind, Fused),
     BiasGradient,
 }
 
 impl Task {
     pub fn plain(pass: Pass) -> Self {
-        Self::Pass(pass, EpilogueKind::new())
+        Self::Pass(pass, EpilogueKind::new(), Fused::default())
     }
 
     /// The tensors that it reads. The bias's gradient has one, which stands for both.
     pub fn sources(self) -> [Operand; 2] {
         match self {
-            Self::Pass(pass, _) => [pass.operands()[0], pass.operands()[1]],
+            Self::Pass(pass, ..) => [pass.operands()[0], pass.operands()[1]],
             Self::BiasGradient => [Operand::Output; 2],
         }
     }
@@ -96,7 +97,7 @@ impl Problem {
 
     pub fn description(&self) -> Conv {
         let mut conv = self.layer.description().precision(self.precision);
-        if let Task::Pass(_, epilogue) = self.task
+        if let Task::Pass(_, epilogue, _) = self.task
             && epilogue != EpilogueKind::new()
         {
             conv = conv.epilogue(epilogue);
@@ -119,11 +120,12 @@ fn is_scattered(tensor: &Tensor, layer: &Layer) -> bool {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let task = match self.task {
-            Task::Pass(Pass::Data, _) => "input's gradient",
-            Task::Pass(Pass::Filter, _) => "weight's gradient",
+            Task::Pass(Pass::Data, ..) => "input's gradient",
+            Task::Pass(Pass::Filter, ..) => "weight's gradient",
             Task::Pass(..) => "forward",
             Task::BiasGradient => "bias's gradient",
         };
-        write!(f, "{task} of {}{}", self.layer, if self.precision == Precision::Tf32 { ", TF32" } else { "" })
+        write!(f, "{task} of {}{}", self.layer, if self.precision == Precision::Tf32 { ", TF32" } else { "" })?;
+        if let Task::Pass(.., fused) = self.task { fused.fmt(f) } else { Ok(()) }
     }
 }

@@ -6,6 +6,7 @@ use hashlink::LruCache;
 use warpweft::{DType, Norm, NormOperand, NormOperands, NormPass, NormPlan, Untyped};
 
 use super::layout::Order;
+use crate::activation::Fused;
 use crate::error::{Error, Result, require};
 use crate::place::Place;
 use crate::stats::{self, Tally, by_axis};
@@ -40,6 +41,8 @@ pub struct Layer<'a> {
 pub struct Call<'a> {
     pub operands: NormOperands,
     pub norm: Norm,
+    /// Only for the statistics.
+    pub fused: Fused,
     layer: Layer<'a>,
     pass: NormPass,
     place: Place,
@@ -73,8 +76,8 @@ impl<'a> Call<'a> {
         let dtypes = [dtype, parameter.map_or(Ok(dtype), Tensor::dtype)?];
         let (mut operands, strides) = (NormOperands::default(), layer.order.packed_strides(shape));
         operands.epsilon = layer.epsilon;
-        let mut call =
-            Self { operands, norm, layer, pass, place, dtypes, strides, slices: Vec::new(), copies: Vec::new() };
+        let (fused, slices, copies) = Default::default();
+        let mut call = Self { operands, norm, fused, layer, pass, place, dtypes, strides, slices, copies };
 
         call.operands.input = call.read(NormOperand::Input, Some(input))?;
         call.operands.weight = call.vector("weight", weight, dtypes[1], &[shape[1]])?;
@@ -206,7 +209,8 @@ impl<'a> Call<'a> {
             false => norm.plan_untyped(pass, dtype, parameter_dtype, &device)?,
         };
         let kernels = format!("{plan}{}", if *is_tuned { ", tuned" } else { "" });
-        let tally = Tally::new(format!("{} of {dtype}", describe(pass, self.layer.groups, self.layer.input)), kernels);
+        let layer = describe(pass, self.layer.groups, self.layer.input);
+        let tally = Tally::new(format!("{layer} of {dtype}{}", self.fused), kernels);
         // If another thread was quicker its plan stays, so that all calls give the same bits.
         let (plan, mut plans) = (Arc::new((plan, tally)), lock(&PLANS));
         Ok(plans.get(&key).cloned().unwrap_or_else(|| (plans.insert(key, plan.clone()), plan).1))

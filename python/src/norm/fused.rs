@@ -9,6 +9,7 @@ use warpweft::{Activation, NormOperand, NormPass};
 use super::call::{Call, Layer};
 use super::layout::Order;
 use crate::activation::Function;
+use crate::attempt::Attemptable;
 use crate::error::Result;
 use crate::torch::library::{CustomOperator, Operator};
 use crate::torch::stack::arguments;
@@ -38,7 +39,8 @@ impl Shared {
         let order = if self.channels_last { Order::channels_last } else { Order::channels_first }(input.shape().len());
         let is_training = training || groups.is_some();
         let mut call = Call::new(Layer { input, weight, bias, running, groups, is_training, epsilon, order }, pass)?;
-        call.norm = call.norm.activation(function.activation()?);
+        call.fused.activation = function.activation()?;
+        call.norm = call.norm.activation(call.fused.activation);
         call.operands.slope = function.slope;
         Ok(call)
     }
@@ -68,6 +70,7 @@ unsafe impl Operator for Forward {
     fn run(&self) -> Result<[Tensor; 3]> {
         let mut call = self.shared.call(NormPass::Forward)?;
         if self.residual.is_some() {
+            call.fused.has_residual = true;
             call.norm = if self.residual_last { call.norm.residual_last() } else { call.norm.residual() };
             call.operands.residual = call.read(NormOperand::Residual, self.residual.as_ref())?;
         }
@@ -77,6 +80,8 @@ unsafe impl Operator for Forward {
         unsafe { call.run() }.map(|()| [output, mean, inverse_deviation])
     }
 }
+
+impl Attemptable for Forward {}
 
 arguments! {
     pub struct Backward {
@@ -110,6 +115,7 @@ unsafe impl Operator for Backward {
         let (of_input, [of_weight, of_bias]) = call.gradients(&self.gradient, wanted)?;
         let of_residual = extra.map(|_| call.result()).transpose()?;
         if let Some(of_residual) = &of_residual {
+            call.fused.has_residual = true;
             (call.norm, call.operands.residual_gradient) = (call.norm.residual(), of_residual.address());
             match shared.function.activation()? {
                 Activation::Relu => call.operands.output = call.read(NormOperand::Output, extra)?,
@@ -122,3 +128,5 @@ unsafe impl Operator for Backward {
         unsafe { call.run() }.map(|()| gradients)
     }
 }
+
+impl Attemptable for Backward {}

@@ -1,0 +1,432 @@
+"""What `torch.compile` fuses while warpweft is enabled, and what it must leave alone, against PyTorch in eager mode."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+import warpweft
+from support import DEVICE, HAS_GPU, TARGET, assert_close, channels_last, counts, python, pytorch, random
+from torch import Tensor, nn
+from torch._dynamo.backends.debugging import aot_eager
+from torch._dynamo.utils import counters
+from torch._inductor import config
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch.fx import Graph, GraphModule
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+SHAPE = 2, 8, 5, 5
+every_mode = pytest.mark.parametrize("mode", ["train", "frozen", "inference"])
+
+
+@pytest.fixture(autouse=True)
+def nothing_compiled() -> Iterator[None]:
+    yield
+    torch.compiler.reset()
+
+
+def without_codegen(graph: GraphModule, inputs: list[Tensor]) -> Callable[..., object]:
+    """Inductor's hook and autograd's tracing, without the seconds that compiling C++ takes."""
+    if config.pre_grad_custom_pass:
+        config.pre_grad_custom_pass(graph.graph)
+        graph.graph.lint()
+        graph.recompile()
+    return aot_eager(graph, inputs)
+
+
+def conv(taps: int = 3, channels: tuple[int, int] = (8, 8), bias: bool = False, **options: int) -> nn.Module:
+    return nn.Conv2d(*channels, taps, padding=taps // 2, bias=bias, **options)
+
+
+class Block(nn.Module):
+    """A function of an input and of layers, whose normalisations are given parameters and statistics at random."""
+
+    def __init__(self, function: Callable[..., Tensor], **layers: nn.Module) -> None:
+        super().__init__()
+        self.function = function
+        for name, layer in layers.items():
+            self.add_module(name, layer)
+        for tensor in self.state_dict().values():
+            if tensor.dim() == 1:
+                tensor.uniform_(0.5, 1.5)
+        self.to(DEVICE)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(self, x)
+
+
+def small(function: Callable[..., Tensor]) -> Block:
+    return Block(function, conv=conv(1, bias=True), bn=nn.BatchNorm2d(8), gn=nn.GroupNorm(2, 8))
+
+
+def resnet(m: Block, x: Tensor) -> Tensor:
+    out = m.branch(x)
+    out += m.shortcut(x)
+    return functional.relu(out, inplace=True)
+
+
+def basic_block() -> Block:
+    branch = nn.Sequential(conv(), nn.BatchNorm2d(8), nn.ReLU(inplace=True), conv(), nn.BatchNorm2d(8))
+    return Block(resnet, branch=branch, shortcut=nn.Identity())
+
+
+def bottleneck_block() -> Block:
+    reduce = conv(1, (8, 4)), nn.BatchNorm2d(4), nn.ReLU(inplace=True)
+    middle = conv(3, (4, 4), stride=2), nn.BatchNorm2d(4), nn.ReLU(inplace=True)
+    shortcut = nn.Sequential(conv(1, (8, 16), stride=2), nn.BatchNorm2d(16))
+    return Block(
+        resnet, branch=nn.Sequential(*reduce, *middle, conv(1, (4, 16)), nn.BatchNorm2d(16)), shortcut=shortcut
+    )
+
+
+def mobilenet_block() -> Block:
+    expand = conv(1, (8, 16)), nn.BatchNorm2d(16), nn.ReLU6(inplace=True)
+    depthwise = conv(3, (16, 16), groups=16), nn.BatchNorm2d(16), nn.Hardswish()
+    branch = nn.Sequential(*expand, *depthwise, conv(1, (16, 8)), nn.BatchNorm2d(8))
+    return Block(lambda m, x: x + m.branch(x), branch=branch)
+
+
+def diffusion_block() -> Block:
+    first = nn.GroupNorm(2, 8), nn.SiLU(), conv(bias=True)
+    second = nn.GroupNorm(2, 8), nn.SiLU(), nn.Dropout(0.0), conv(bias=True)
+    return Block(lambda m, x: x + m.branch(x), branch=nn.Sequential(*first, *second))
+
+
+def step(model: Callable[[Tensor], Tensor], block: Block, x: Tensor, mode: str) -> list[Tensor]:
+    """The output, the gradients unless the mode is inference, and the buffers. Only training updates those."""
+    block.train(mode == "train")
+    leaves = [x.clone().requires_grad_(mode != "inference"), *block.parameters()]
+    with torch.inference_mode(mode == "inference"):
+        output = model(leaves[0])
+    results = [output]
+    if mode != "inference":
+        gradient = torch.arange(output.numel(), device=output.device).cos().view(output.shape).to(output.dtype)
+        of_input, *others = torch.autograd.grad(output, leaves, gradient, materialize_grads=True)
+        # They count together, as that of a bias before a normalisation is nothing but rounding.
+        results += [of_input, torch.cat([it.flatten() for it in others])]
+    return [*results, *block.buffers()]
+
+
+def fused_calls() -> dict[str, int]:
+    """How many forward calls ran on warpweft with fused terms, by the layer's kind and those terms."""
+    calls = Counter()
+    for description, _, runs in warpweft.stats().layers:
+        layer, _, terms = description.partition(", fused with ")
+        if terms and layer.startswith("forward"):
+            calls[f"{'norm' if 'norm' in layer else 'conv'}: {terms}"] += runs
+    return dict(calls)
+
+
+def compare(
+    block: Block,
+    x: Tensor | None = None,
+    mode: str = "train",
+    compiled: Callable[[Tensor], Tensor] | None = None,
+    tolerance: float = 2e-5,
+) -> dict[str, int]:
+    """Checks a compiled step against PyTorch's, with its types and strides, and returns the fused calls."""
+    x, reference = random(*SHAPE) if x is None else x, copy.deepcopy(block)
+    with pytorch():
+        expected = step(reference, reference, x, mode)
+    warpweft.reset_stats()
+    model = torch.compile(block, backend=without_codegen, fullgraph=True) if compiled is None else compiled
+    results = step(model, block, x, mode)
+    assert results[0].stride() == expected[0].stride()
+    for actual, exact in zip(results, expected, strict=True):
+        assert actual.dtype == exact.dtype
+        assert_close(actual, exact.detach(), tolerance)
+    return fused_calls()
+
+
+# A block, its layers, and its fused calls in training mode and in evaluation mode.
+BLOCKS = {
+    "basic": (
+        basic_block,
+        2,
+        {"norm: Relu": 1, "norm: residual + Relu": 1},
+        {"conv: scale + Relu": 1, "conv: scale + residual + Relu": 1},
+    ),
+    "bottleneck": (
+        bottleneck_block,
+        4,
+        {"norm: Relu": 2, "norm: residual + Relu": 1},
+        {"conv: scale + Relu": 2, "conv: scale": 1, "conv: scale + residual + Relu": 1},
+    ),
+    "mobilenet": (
+        mobilenet_block,
+        3,
+        {"norm: Relu6": 1, "norm: Hardswish": 1, "norm: residual": 1},
+        {"conv: scale + Relu6": 1, "conv: scale + Hardswish": 1, "conv: scale + residual": 1},
+    ),
+    "diffusion": (diffusion_block, 2, *[{"norm: Silu": 2, "conv: residual": 1}] * 2),
+}
+
+
+@every_mode
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_is_fused(name: str, mode: str) -> None:
+    make, convolutions, in_training, in_evaluation = BLOCKS[name]
+    assert compare(make(), mode=mode) == (in_training if mode == "train" else in_evaluation)
+    forward = convolutions * (2 if mode == "train" or name == "diffusion" else 1)
+    assert counts() == (forward * (1 if mode == "inference" else 2), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "layout"),
+    [("basic", "train", Tensor.contiguous), ("bottleneck", "inference", channels_last)],
+    ids=["train", "inference"],
+)
+def test_inductor_compiles_a_fused_block(name: str, mode: str, layout: Callable[[Tensor], Tensor]) -> None:
+    block, calls = BLOCKS[name][0](), BLOCKS[name][2 if mode == "train" else 3]
+    compiled = torch.compile(block, fullgraph=True)
+    for _ in range(2):
+        assert compare(block, layout(random(*SHAPE)), mode, compiled) == calls
+
+
+@pytest.mark.parametrize("mode", ["train", "frozen"])
+def test_autocast_and_channels_last(mode: str) -> None:
+    block = small(lambda m, x: (m.bn(m.conv(x)) + x.bfloat16()).tanh()).to(memory_format=torch.channels_last)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        calls = compare(block, channels_last(random(*SHAPE)), mode, tolerance=3e-2)
+    assert calls == {"norm: residual + Tanh" if mode == "train" else "conv: scale + residual + Tanh": 1}
+
+
+@pytest.mark.parametrize("mode", ["train", "inference"])
+def test_one_graph_serves_all_sizes(mode: str) -> None:
+    block = small(lambda m, x: functional.leaky_relu(m.bn(m.conv(x)) + x, 0.2))
+    compiled, calls = torch.compile(block, backend=without_codegen, fullgraph=True, dynamic=True), []
+    for stance, shape in ("default", (3, 8, 5, 6)), ("fail_on_recompile", (2, 8, 7, 4)):
+        with torch.compiler.set_stance(stance):
+            calls.append(compare(block, random(*shape), mode, compiled))
+    assert calls == [{("norm: " if mode == "train" else "conv: scale + ") + "residual + LeakyRelu": 1}] * 2
+
+
+ACTIVATIONS = [
+    ("Relu", Tensor.relu_),
+    ("Relu6", functional.relu6),
+    ("LeakyRelu", nn.LeakyReLU(-0.3)),
+    ("Elu", nn.ELU(0.5, inplace=True)),
+    ("Gelu", nn.GELU()),
+    ("GeluTanh", nn.GELU("tanh")),
+    ("Sigmoid", nn.Sigmoid()),
+    ("Tanh", torch.tanh),
+]
+
+
+@pytest.mark.parametrize(("name", "function"), ACTIVATIONS, ids=[name for name, _ in ACTIVATIONS])
+def test_each_activation_before_and_after_a_residual(name: str, function: Callable[[Tensor], Tensor]) -> None:
+    block = small(lambda m, x: function(m.gn(function(m.conv(x)) + x).add_(x)))
+    assert compare(block) == {f"conv: residual + {name}": 1, f"norm: residual + {name}": 1}
+
+
+@pytest.mark.parametrize(
+    ("layer", "norm", "shape"),
+    [
+        (partial(nn.Conv1d, 4, 6, 3, padding="same", dilation=2), partial(nn.BatchNorm1d, affine=False), (2, 4, 7)),
+        (partial(nn.ConvTranspose2d, 4, 6, 3, 2, 1, 1, groups=2), nn.BatchNorm2d, (2, 4, 3, 3)),
+        (partial(nn.Conv3d, 4, 6, 2, padding="valid"), nn.BatchNorm3d, (2, 4, 3, 3, 3)),
+        (partial(nn.Conv2d, 4, 6, 3, padding=1, padding_mode="reflect"), nn.BatchNorm2d, (2, 4, 3, 3)),
+    ],
+    ids=["same", "transposed", "3d", "reflect"],
+)
+def test_each_kind_of_convolution(layer: partial, norm: Callable[[int], nn.Module], shape: tuple[int, ...]) -> None:
+    block = Block(lambda m, x: m.bn(m.conv(x)).relu(), conv=layer(), bn=norm(6))
+    assert compare(block, random(*shape), "frozen") == {"conv: scale + Relu": 1}
+
+
+def second_user(m: Block, x: Tensor) -> Tensor:
+    y = m.conv(x)
+    return y.relu() * y
+
+
+def overwritten_in_a_statement(m: Block, x: Tensor) -> Tensor:
+    y = m.bn(x)
+    y.relu_()
+    return y
+
+
+def added_into_the_residual(m: Block, x: Tensor) -> Tensor:
+    total = x * 2
+    alias = total[:]
+    total += m.conv(x)
+    return total * alias
+
+
+def input_overwritten_meanwhile(m: Block, x: Tensor) -> Tensor:
+    x = x.detach().clone()
+    alias = x[0]
+    y = functional.conv2d(x, m.conv.weight.detach())
+    alias.zero_()
+    return y.relu() + m.conv(x * 2).square()
+
+
+def statistics_updated_meanwhile(m: Block, x: Tensor) -> Tensor:
+    first, second = m.bn(x), m.bn(x.exp())
+    return first.relu() * second
+
+
+def gradients_off_meanwhile(m: Block, x: Tensor) -> Tensor:
+    with torch.no_grad():
+        y = m.conv(x)
+    return y.relu() * x
+
+
+def reshaped_in_place(m: Block, x: Tensor) -> Tensor:
+    return functional.elu(m.conv(x)).unsqueeze_(0)
+
+
+UNFUSED = {
+    "second user": second_user,
+    "overwritten in a statement": overwritten_in_a_statement,
+    "added into the residual": added_into_the_residual,
+    "input overwritten meanwhile": input_overwritten_meanwhile,
+    "statistics updated meanwhile": statistics_updated_meanwhile,
+    "gradients off meanwhile": gradients_off_meanwhile,
+    "reshaped in place": reshaped_in_place,
+    "added to itself": lambda m, x: (y := m.conv(x)) + y,
+    "broadcast residual": lambda m, x: m.conv(x) + x[:1],
+    "wider residual": lambda m, x: m.conv(x) + x.double(),
+    "narrower residual": lambda m, x: m.bn(x) + x.detach().half(),
+    "scaled residual": lambda m, x: torch.add(m.conv(x), x, alpha=2),
+    "transposed residual": lambda m, x: x.mT + m.conv(x),
+    "other bounds": lambda m, x: functional.hardtanh(m.conv(x), 0, 1),
+    "no batch": lambda m, x: m.conv(x[0]).relu(),
+    "empty batch": lambda m, x: torch.cat([m.bn(x[:0]).relu(), x]),
+    "vmap": lambda m, x: torch.vmap(lambda it: m.conv(x).relu() * it)(x),
+}
+
+
+@pytest.mark.parametrize("name", UNFUSED)
+def test_what_would_change_a_result_is_not_fused(name: str) -> None:
+    assert compare(small(UNFUSED[name])) == {}
+
+
+def test_another_device_is_left_alone() -> None:
+    block, graphs = small(lambda m, x: m.bn(m.conv(x)).relu()).cpu(), []
+
+    def backend(graph: GraphModule, inputs: list[Tensor]) -> Callable[..., object]:
+        graphs.append(graph)
+        return without_codegen(graph, inputs)
+
+    with warpweft.enable("cuda"):
+        torch.compile(block, backend=backend)(torch.randn(SHAPE))
+    assert "batch_norm" in graphs[0].code
+    assert "warpweft" not in graphs[0].code
+
+
+def test_a_result_and_a_residual_may_be_overwritten_later() -> None:
+    def function(m: Block, x: Tensor) -> Tensor:
+        residual = functional.leaky_relu(m.conv(x)).mul_(2)
+        return functional.silu(m.bn(x) + residual) * residual.mul_(3)
+
+    assert compare(small(function)) == {"conv: LeakyRelu": 1, "norm: residual + Silu": 1}
+
+
+def test_a_checkpoint_recomputes_the_fused_calls() -> None:
+    block = small(lambda m, x: checkpoint(lambda x: m.conv(functional.silu(m.gn(x))).relu(), x, use_reentrant=False))
+    assert compare(block, compiled=torch.compile(block, fullgraph=True)) == {"norm: Silu": 2, "conv: Relu": 2}
+
+
+@pytest.fixture
+def group_norm_as_on_a_gpu() -> Iterator[None]:
+    """Under autocast it gives a contiguous result in f32."""
+
+    def kernel(x: Tensor, *arguments: object) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return torch.group_norm(x.float().contiguous(), *arguments)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("group_norm", kernel, "AutocastCPU")
+        yield
+
+
+@pytest.mark.usefixtures("group_norm_as_on_a_gpu")
+@pytest.mark.parametrize("feeds_conv", [True, False])
+def test_group_norm_keeps_its_inputs_type_and_format_only_for_a_convolution(feeds_conv: bool) -> None:
+    block = small(lambda m, x: (m.conv if feeds_conv else torch.exp)(functional.silu(m.gn(x))))
+    with torch.autocast(DEVICE, torch.bfloat16):
+        calls = compare(block, channels_last(random(*SHAPE, dtype=torch.bfloat16)), tolerance=3e-2)
+    assert calls == ({"norm: Silu": 1} if feeds_conv else {})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_compiled_code_follows_the_switch(dtype: torch.dtype) -> None:
+    def function(m: Block, x: Tensor) -> Tensor:
+        y = functional.silu(m.conv(x)) + x
+        return functional.gelu(m.gn((m.bn(y) + x).relu()) + y)
+
+    block, x = small(function).to(dtype), channels_last(random(*SHAPE, dtype=dtype))
+    compiled, tolerance = torch.compile(block, backend=without_codegen), 2e-5 if dtype == torch.float32 else 1e-1
+    assert "conv: residual + Silu" in compare(block, x, "train", compiled, tolerance)
+    warpweft.disable()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compare(block, x, "train", compiled, tolerance)
+    assert counts() == (0, 0)
+
+
+def test_a_plan_that_is_too_slow_falls_back() -> None:
+    # On a weaker GPU, a smaller layer takes the millisecond from which a plan counts as slow.
+    warpweft.enable(TARGET if HAS_GPU else "emulated:t4")
+    block = Block(lambda m, x: m.bn(m.conv(x)).relu(), conv=conv(31, groups=8), bn=nn.BatchNorm2d(8)).double()
+    assert compare(block, random(8 if HAS_GPU else 1, 8, 170, 170, dtype=torch.float64), "inference") == {}
+    assert counts() == (0, 1)
+    assert "general kernel" in warpweft.stats().fallbacks[0].reason
+
+
+def test_running_statistics_with_gaps_fall_back() -> None:
+    block = small(lambda m, x: m.bn(x).relu())
+    block.bn.running_mean = torch.zeros(16, device=DEVICE)[::2]
+    assert compare(block) == {}
+    assert [fallback.reason for fallback in warpweft.stats().fallbacks] == ["the running statistics must be contiguous"]
+
+
+class Counting(CustomGraphPass):
+    def __init__(self, name: str | None) -> None:
+        self.name, self.convolutions = name, 0
+
+    def __call__(self, graph: Graph) -> None:
+        self.convolutions += sum(node.target is torch.conv2d for node in graph.nodes)
+
+    def uuid(self) -> str | None:
+        return self.name
+
+
+def test_a_users_pass_is_kept_and_counts_in_the_uuid() -> None:
+    warpweft.disable()
+    assert config.pre_grad_custom_pass is None
+    uuids = []
+    for own in Counting("a"), Counting("b"), Counting(None):
+        with config.patch(pre_grad_custom_pass=own):
+            with warpweft.enable(TARGET):
+                assert compare(small(lambda m, x: m.conv(x).relu()), mode="inference") == {"conv: Relu": 1}
+                uuids.append(config.pre_grad_custom_pass.uuid())
+            assert (config.pre_grad_custom_pass, own.convolutions) == (own, 1)
+        torch.compiler.reset()
+    assert len(set(uuids)) == 3
+    assert uuids[2] is None
+
+
+def test_inductors_cache_tells_fused_code_from_unfused(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    block, x, seen = Block(lambda m, x: m.conv(x).relu(), conv=conv(1)), random(*SHAPE), []
+    for fuse in True, False, True:
+        torch.compiler.reset()
+        warpweft.reset_stats()
+        counters.clear()
+        with warpweft.enable(TARGET, fuse=fuse), torch.no_grad():
+            torch.compile(block)(x)
+        seen.append((fused_calls(), counters["aot_autograd"]["autograd_cache_hit"]))
+    assert seen == [({"conv: Relu": 1}, 0), ({}, 0), ({"conv: Relu": 1}, 1)]
+
+
+def test_enabling_waits_for_the_program_to_import_inductor() -> None:
+    finished = python(
+        "-c",
+        f"import sys, torch, warpweft; warpweft.enable({TARGET!r}); print('torch._inductor' in sys.modules);"
+        "torch.compile(torch.relu); print(type(torch._inductor.config.pre_grad_custom_pass).__name__)",
+    )
+    assert finished.stdout.split() == ["False", "FusionPass"], finished.stderr

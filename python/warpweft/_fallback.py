@@ -1,0 +1,121 @@
+"""The fused operators that compiled graphs call, which fall back to PyTorch's operators whenever the override would.
+
+`warpweft::conv_or_fallback` and its like have the arguments, the shapes and the gradients of the operators that they
+are named for. The choice is made on each call, as a graph outlives `enable` and serves many sizes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _activations, _conv, _norm, _switch
+
+aten = torch.ops.aten
+_library = torch.library.Library("warpweft", "FRAGMENT")
+
+
+def _define(name: str, fake: Callable[..., object], unfused: Callable[..., Sequence[Tensor]]) -> None:
+    attempt = getattr(torch.ops.warpweft_attempt, name).default
+
+    def kernel(first: Tensor, *others: object) -> Sequence[Tensor]:
+        if first.device.type == _switch.device_type():
+            results: Sequence[Tensor] = attempt(first, *others)
+            if results[0] is not None:
+                return results
+        return unfused(first, *others)
+
+    own_name, signature = f"{name}_or_fallback", str(attempt._schema).removeprefix(attempt.name())
+    _library.define(own_name + signature)
+    _library.impl(own_name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"warpweft::{own_name}", fake, lib=_library)
+
+
+def _unfused_conv(input: Tensor, weight: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+    """Fusion gives it zero padding that PyTorch can describe, no `alpha` or `beta`, and results of the input's type."""
+    bias, residual, scale, *rest = arguments
+    options = _conv._Options._make(rest)
+    affine = _affine(torch.convolution(input, weight, None, *options.geometry), scale, bias)
+    output, argument = _activated(affine, residual, options.is_residual_last, options.activation, options.slope)
+    saved = _packed(argument, input, options.channels_last) if options.saves_pre_activation else input.new_empty(0)
+    return _packed(output, input, options.channels_last), saved
+
+
+def _unfused_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+    """Fusion gives it only layers that normalise by their input's own statistics."""
+    weight, bias, running_mean, running_var, *rest, momentum, residual, residual_last = arguments
+    options = _norm._Options._make(rest)
+    if options.groups is None:
+        parameters = weight, bias, running_mean, running_var
+        normalized, *statistics = aten.native_batch_norm(input, *parameters, True, momentum, options.eps)
+    else:
+        operands = _widened(input.contiguous(), weight, bias)
+        normalized, *statistics = aten.native_group_norm(*operands, *_group_sizes(input, options.groups), options.eps)
+    output, _ = _activated(normalized, residual, residual_last, options.activation, options.slope)
+    return _packed(output, input, options.channels_last), *_widened(*statistics)
+
+
+def _unfused_norm_backward(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+    weight, bias, _, _, *rest, gradient, mean, inverse_deviation, extra = arguments
+    options, statistics = _norm._Options._make(rest), (mean, inverse_deviation)
+    x, gradient, factors = _widened(input.contiguous(), gradient.contiguous(), weight)
+    name = _activations.NAMES[options.activation]
+    if name == "relu" and extra is not None:
+        gradient = gradient.where(extra > 0, 0.0).contiguous()
+    elif name is not None:
+        # Its leading axes are those of the statistics.
+        grouped = x.view(x.size(0), mean.size(-1), -1)
+        normalized = ((grouped - mean[..., None]) * inverse_deviation[..., None]).view_as(x)
+        argument = _affine(normalized, weight, bias) + (0 if extra is None else extra)
+        gradient = _activations.differentiable_backward(gradient, argument, name, options.slope, False).contiguous()
+
+    # PyTorch's kernels give the bias's gradient only if there is a weight.
+    factors, wanted = x.new_ones(x.size(1)) if factors is None else factors, [True] * 3
+    if options.groups is None:
+        layer = factors, None, None, *statistics, True, options.eps
+        of_input, *of_parameters = aten.native_batch_norm_backward(gradient, x, *layer, wanted)
+    else:
+        sizes = _group_sizes(x, options.groups)
+        of_input, *of_parameters = aten.native_group_norm_backward(gradient, x, *statistics, factors, *sizes, wanted)
+    of_weight, of_bias = (
+        input.new_empty(0) if parameter is None else own.to(parameter.dtype)
+        for parameter, own in zip((weight, bias), of_parameters, strict=True)
+    )
+    of_residual = input.new_empty(0) if extra is None else _packed(gradient, input, options.channels_last)
+    return _packed(of_input, input, options.channels_last), of_weight, of_bias, of_residual
+
+
+def _affine(tensor: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    """The tensor times a factor, and plus a term, for each channel."""
+    shape = -1, *[1] * (tensor.dim() - 2)
+    tensor = tensor if scale is None else tensor * scale.view(shape)
+    return tensor if bias is None else tensor + bias.view(shape)
+
+
+def _activated(
+    tensor: Tensor, residual: Tensor | None, is_residual_last: bool, activation: int, slope: float | None
+) -> tuple[Tensor, Tensor]:
+    """The tensor after any residual and activation, and the activation's input."""
+    argument = tensor if residual is None or is_residual_last else tensor + residual
+    output = _activations.apply(_activations.NAMES[activation], argument, slope)
+    return output + residual if residual is not None and is_residual_last else output, argument
+
+
+def _packed(values: Tensor, like: Tensor, channels_last: bool) -> Tensor:
+    """A copy with the type and the strides that the compiled graph expects."""
+    return _conv._empty(like, values.shape, channels_last).copy_(values)
+
+
+def _widened(*tensors: Tensor | None) -> list[Any]:
+    """The tensors in at least f32, which is the type of the saved statistics."""
+    return [None if it is None else it.to(torch.promote_types(it.dtype, torch.float32)) for it in tensors]
+
+
+def _group_sizes(input: Tensor, groups: int) -> tuple[int, int, int, int]:
+    return input.size(0), input.size(1), input.shape[2:].numel(), groups
+
+
+_define("conv", _conv._fake, _unfused_conv)
+_define("norm", _norm._forward_fake, _unfused_norm)
+_define("norm_backward", _norm._backward_fake, _unfused_norm_backward)

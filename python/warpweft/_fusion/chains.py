@@ -1,0 +1,208 @@
+"""Finding the runs of steps that one fused call can compute, with the results and the effects that PyTorch's have.
+
+The graph is not functional: nodes overwrite tensors, and switch autocast and gradients on and off.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch._prims_common import make_contiguous_strides_for
+from torch._subclasses import FakeTensor
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_unbacked_symbols, sym_eq
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
+
+from .._conv import _is_channels_last
+from .steps import Activation, BatchNorm, Conv, GroupNorm, Identity, Residual, Step, read, value
+
+_DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float64
+# The fused calls have no rules for `torch.func` or for forward-mode derivatives, whose regions start with these.
+_TRANSFORMS = "_vmap_increment_nesting", "_grad_increment_nesting", "_jvp_increment_nesting", "_enter_dual_level"
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A convolution or a normalisation, and steps that each take the result of the one before. It runs at the last."""
+
+    steps: list[Step]
+    channels_last: bool
+
+    @property
+    def last(self) -> Node:
+        return self.steps[-1].node
+
+    @property
+    def is_lone_conv(self) -> bool:
+        return isinstance(self.steps[0], Conv) and all(isinstance(step, Identity) for step in self.steps[1:])
+
+
+def find_chains(graph: Graph, device_type: str) -> list[Chain]:
+    """The longest chain from each layer on that type of device. No node is in two."""
+    if any(map(_rules_out_fusion, graph.nodes)):
+        return []
+    layers = [step for step in map(read, graph.nodes) if step is not None and _starts_chain(step, device_type)]
+    chains: dict[Node, Chain] = {}
+    taken: set[Node] = set()
+    # Convolutions go first, as a normalisation's result depends on whether one of them reads it.
+    for layer in sorted(layers, key=lambda layer: not isinstance(layer, Conv)):
+        steps = _follow(layer, taken)
+        while steps and (channels_last := _result_format(steps, chains)) is None:
+            steps.pop()
+        if steps:
+            chains[layer.node] = Chain(steps, bool(channels_last))
+            taken.update(step.node for step in steps)
+    return list(chains.values())
+
+
+def _rules_out_fusion(node: Node) -> bool:
+    """Whether it starts a transform, or changes a tensor's shape in place and so leaves earlier nodes' values wrong."""
+    if node.op not in ("call_function", "call_method"):
+        return False
+    name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
+    operator = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
+    overloads = [getattr(operator, overload) for overload in operator.overloads()] if operator is not None else []
+    return name in _TRANSFORMS or any(torch.Tag.inplace_view in overload.tags for overload in overloads)
+
+
+def _starts_chain(step: Step, device_type: str) -> bool:
+    if not isinstance(step, (Conv, BatchNorm, GroupNorm)) or not _has_plain_tensors(step):
+        return False
+    if value(step.node).device.type != device_type:
+        return False
+    if isinstance(step, Conv):
+        return bool(value(step.input).dim() == value(step.weight).dim())
+    # In evaluation mode batch normalisation is pointwise, and Inductor fuses it with its neighbours.
+    return isinstance(step, GroupNorm) or step.training is True
+
+
+def _has_plain_tensors(step: Step) -> bool:
+    """Whether its result and all its operands are plain, floating, not empty, and on one device."""
+    tensors = [it for it in _values([step.node, *step.node.all_input_nodes]) if not isinstance(it, torch.SymFloat)]
+    return all(
+        _is_plain(it)
+        and it.device == tensors[0].device
+        and it.dtype in _DTYPES
+        and not has_free_unbacked_symbols(it)
+        and guard_or_false(it.numel() > 0)
+        for it in tensors
+    )
+
+
+def _follow(layer: Step, taken: set[Node]) -> list[Step]:
+    """The layer and the steps that can be fused into it, short of any node that is `taken`."""
+    steps = [layer]
+    while len((last := steps[-1].node).users) == 1:
+        (user,) = last.users
+        step = None if user in taken else read(user)
+        if isinstance(step, Residual) and step.input is not last and not _overwrites_input(step):
+            step = replace(step, input=step.residual, residual=step.input)
+        if step is None or step.input is not last or not _can_follow(steps, step) or not _can_wait(steps, user):
+            break
+        steps.append(step)
+    return steps
+
+
+def _can_follow(steps: list[Step], step: Step) -> bool:
+    """Whether the fused operator has a place for one more step."""
+    if not _has_plain_tensors(step) or value(step.node).dtype != value(step.input).dtype:
+        return False
+    kinds = [type(earlier) for earlier in steps if not isinstance(earlier, Identity)]
+    match step:
+        case BatchNorm():
+            return kinds == [Conv] and step.training is False
+        case Residual():
+            own, other = value(step.input), value(step.residual)
+            is_alike = isinstance(other, FakeTensor) and other.dtype == own.dtype and _equal(other.shape, own.shape)
+            return Residual not in kinds and step.residual is not step.input and is_alike
+        case Activation():
+            return Activation not in kinds
+        case _:
+            return isinstance(step, Identity)
+
+
+def _can_wait(steps: list[Step], until: Node) -> bool:
+    """Whether the steps can be put off until a later node, past those in between, with no change to either."""
+    own = {step.node for step in steps}
+    reads = _storages(operand for step in steps for operand in step.node.all_input_nodes if operand not in own)
+    writes = _storages(operand for step in steps for operand in _written(step) if operand not in own)
+    node = steps[-1].node.next
+    while node is not until:
+        overwritten = _may_overwrite(node)
+        if overwritten is None or reads & _storages(overwritten) or writes & _storages(node.all_input_nodes):
+            return False
+        node = node.next
+    return True
+
+
+def _may_overwrite(node: Node) -> list[Node] | None:
+    """The operands that any node may overwrite, or `None` if it may have other effects."""
+    if node.op in ("placeholder", "get_attr"):
+        return []
+    operands, results = node.all_input_nodes, _values([node])
+    # A call without a result is there for its effect, such as ending autocast.
+    if not any(isinstance(it, (torch.Tensor, torch.SymInt, torch.SymFloat)) for it in results):
+        return None
+    if any(isinstance(it, torch.Tensor) and not _is_plain(it) for it in _values(operands)):
+        return None
+    if (step := read(node)) is not None:
+        return list(_written(step))
+    # A tensor's methods and Python's operators return what they overwrite. Other functions need not.
+    is_transparent = node.op == "call_method" or getattr(node.target, "__module__", None) == "_operator"
+    return [it for it in operands if not is_transparent or _storages([it]) & _storages([node])]
+
+
+def _written(step: Step) -> Iterator[Node]:
+    if _overwrites_input(step):
+        yield step.input
+    if isinstance(step, BatchNorm) and step.training is not False:
+        yield from filter(None, (step.running_mean, step.running_var))
+
+
+def _overwrites_input(step: Step) -> bool:
+    return bool(_storages([step.node]) & _storages([step.input]))
+
+
+def _storages(nodes: Iterable[Node]) -> set[StorageWeakRef]:
+    """What the nodes' tensors are views of."""
+    return {StorageWeakRef(it.untyped_storage()) for it in _values(nodes) if _is_plain(it)}
+
+
+def _values(nodes: Iterable[Node]) -> list[Any]:
+    return list(tree_leaves([node.meta.get("example_value") for node in nodes]))
+
+
+def _is_plain(tensor: object) -> bool:
+    """Whether it stands for a dense tensor of no subclass."""
+    return type(tensor) is FakeTensor and tensor.layout == torch.strided
+
+
+def _result_format(steps: list[Step], chains: dict[Node, Chain]) -> bool | None:
+    """Whether the fused call's result is channels-last, or `None` if no result of it can stand for PyTorch's."""
+    layer, last = steps[0], steps[-1].node
+    input, result = value(layer.input), value(last)
+    if isinstance(layer, Conv) or (input.dtype, _is_channels_last(input)) == (result.dtype, _is_channels_last(result)):
+        return _packed_format(result)
+    # On a GPU, PyTorch's group normalisation gives a contiguous result, and under autocast an f32 one. The fused one
+    # keeps the input's format and type, which will do if its only user is a convolution in that type.
+    users = [chains[user].steps[0] for user in last.users if user in chains]
+    if len(last.users) != 1 or not users or not isinstance(users[0], Conv) or users[0].input is not last:
+        return None
+    residuals = [step.residual for step in steps if isinstance(step, Residual)]
+    is_one_type = all(value(node).dtype == input.dtype for node in (users[0].node, *residuals))
+    return _is_channels_last(input) if is_one_type else None
+
+
+def _packed_format(tensor: torch.Tensor) -> bool | None:
+    """Whether it has exactly the strides of a new channels-last tensor, of a new contiguous one, or (`None`) neither."""
+    if _equal(tensor.stride(), make_contiguous_strides_for(tensor.shape)):
+        return False
+    moved = tensor.movedim(1, -1)
+    return True if _equal(moved.stride(), make_contiguous_strides_for(moved.shape)) else None
+
+
+def _equal(sizes: Iterable[int], others: Iterable[int]) -> bool:
+    """With dynamic shapes, it guards the graph on the answer."""
+    return bool(guard_or_false(sym_eq(tuple(sizes), tuple(others))))
