@@ -275,6 +275,12 @@ def gradients_off_meanwhile(m: Block, x: Tensor) -> Tensor:
     return y.relu() * x
 
 
+def autocast_ends_meanwhile(m: Block, x: Tensor) -> Tensor:
+    with torch.autocast(DEVICE, torch.bfloat16):
+        y = functional.conv2d(x.detach().round(), torch.ones_like(m.conv.weight))
+    return y.relu() * x
+
+
 def reshaped_in_place(m: Block, x: Tensor) -> Tensor:
     return functional.elu(m.conv(x)).unsqueeze_(0)
 
@@ -286,6 +292,7 @@ UNFUSED = {
     "input overwritten meanwhile": input_overwritten_meanwhile,
     "statistics updated meanwhile": statistics_updated_meanwhile,
     "gradients off meanwhile": gradients_off_meanwhile,
+    "autocast ends meanwhile": autocast_ends_meanwhile,
     "reshaped in place": reshaped_in_place,
     "added to itself": lambda m, x: (y := m.conv(x)) + y,
     "broadcast residual": lambda m, x: m.conv(x) + x[:1],
@@ -329,6 +336,22 @@ def test_a_result_and_a_residual_may_be_overwritten_later() -> None:
 def test_a_checkpoint_recomputes_the_fused_calls() -> None:
     block = small(lambda m, x: checkpoint(lambda x: m.conv(functional.silu(m.gn(x))).relu(), x, use_reentrant=False))
     assert compare(block, compiled=torch.compile(block, fullgraph=True)) == {"norm: Silu": 2, "conv: Relu": 2}
+
+
+def test_a_checkpoint_updates_the_running_statistics_once() -> None:
+    def function(m: Block, x: Tensor) -> Tensor:
+        # In eager mode, a checkpoint would update them twice.
+        call = partial(checkpoint, use_reentrant=False) if torch.compiler.is_compiling() else lambda f, x: f(x)
+        return call(lambda x: m.bn(x).relu().square(), x)
+
+    block = small(function)
+    assert "norm: Relu" in compare(block, compiled=torch.compile(block, fullgraph=True))
+
+
+def test_the_branches_of_a_condition_are_fused() -> None:
+    block = small(lambda m, x: torch.cond(x.sum() > 0, lambda x: m.conv(x).relu(), lambda x: m.gn(x).tanh(), (x,)))
+    compiled, x = torch.compile(block, fullgraph=True), random(*SHAPE).abs()
+    assert [compare(block, it, "inference", compiled) for it in (x, -x)] == [{"conv: Relu": 1}, {"norm: Tanh": 1}]
 
 
 @pytest.fixture
@@ -375,6 +398,12 @@ def test_a_plan_that_is_too_slow_falls_back() -> None:
     assert compare(block, random(8 if HAS_GPU else 1, 8, 170, 170, dtype=torch.float64), "inference") == {}
     assert counts() == (0, 1)
     assert "general kernel" in warpweft.stats().fallbacks[0].reason
+
+
+def test_operands_of_two_types_raise_pytorchs_error() -> None:
+    block = Block(lambda m, x: m.conv(x).relu(), conv=conv())
+    with pytest.raises(RuntimeError, match=r"(?i)type"):
+        torch.compile(block, backend=without_codegen)(random(*SHAPE, dtype=torch.float64))
 
 
 def test_running_statistics_with_gaps_fall_back() -> None:

@@ -4,6 +4,7 @@
 are named for. The choice is made on each call, as a graph outlives `enable` and serves many sizes.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,10 @@ aten = torch.ops.aten
 _library = torch.library.Library("warpweft", "FRAGMENT")
 
 
-def _define(name: str, fake: Callable[..., object], unfused: Callable[..., Sequence[Tensor]]) -> None:
+def _define(
+    name: str, fake: Callable[..., object], unfused: Callable[..., Sequence[Tensor]], stateless: bool = False
+) -> None:
+    """The `stateless` variant of an operator is for calls that give it nothing to overwrite, and its schema says so."""
     attempt = getattr(torch.ops.warpweft_attempt, name).default
 
     def kernel(first: Tensor, *others: object) -> Sequence[Tensor]:
@@ -27,6 +31,8 @@ def _define(name: str, fake: Callable[..., object], unfused: Callable[..., Seque
         return unfused(first, *others)
 
     own_name, signature = f"{name}_or_fallback", str(attempt._schema).removeprefix(attempt.name())
+    if stateless:
+        own_name, signature = f"stateless_{own_name}", re.sub(r"\(\w!\)", "", signature)
     _library.define(own_name + signature)
     _library.impl(own_name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"warpweft::{own_name}", fake, lib=_library)
@@ -118,4 +124,6 @@ def _group_sizes(input: Tensor, groups: int) -> tuple[int, int, int, int]:
 
 _define("conv", _conv._fake, _unfused_conv)
 _define("norm", _norm._forward_fake, _unfused_norm)
+# `torch.cond` fails on an operator that may overwrite an argument, even if that is `None`.
+_define("norm", _norm._forward_fake, _unfused_norm, stateless=True)
 _define("norm_backward", _norm._backward_fake, _unfused_norm_backward)

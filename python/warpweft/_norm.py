@@ -99,7 +99,10 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
             arguments
         )
         options = ctx.options = _Options(*rest)
-        operator = operators.norm_or_fallback if ctx.falls_back else operators.norm
+        operator = operators.norm
+        if ctx.falls_back:
+            is_stateless = running_mean is None and running_var is None
+            operator = operators.stateless_norm_or_fallback if is_stateless else operators.norm_or_fallback
         output: Tensor
         output, *saved = operator.default(
             input, weight, bias, running_mean, running_var, *options, momentum, residual, residual_last

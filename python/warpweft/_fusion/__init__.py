@@ -9,7 +9,7 @@ from torch.fx import Graph
 
 from . import calls
 from .chains import Chain, find_chains
-from .steps import Activation, BatchNorm, Conv, GroupNorm, Residual, value
+from .steps import Activation, BatchNorm, Conv, GroupNorm, Residual
 
 
 def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
@@ -39,7 +39,6 @@ def _arguments(chain: Chain) -> dict[str, Any]:
         match step:
             case Conv():
                 arguments |= {"input": step.input, "weight": step.weight, "bias": step.bias, "geometry": step.geometry}
-                arguments["dtype"] = value(step.node).dtype
             case BatchNorm(training=False):
                 arguments["batch_norm"] = step.running_mean, step.running_var, step.weight, step.bias, step.eps
             case BatchNorm():

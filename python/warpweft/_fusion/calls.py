@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _activations, _conv, _norm
-from .._operators import Context, operators
+from .._operators import Context, autocast, operators
 
 # PyTorch's own backward passes of these read their output. After any other activation, a model may overwrite that.
 _KEEP_OUTPUT = "relu", "sigmoid", "tanh"
@@ -18,7 +18,6 @@ def conv(
     weight: Tensor,
     bias: Tensor | None,
     geometry: tuple[list[int], list[int], list[int], bool, list[int], int],
-    dtype: torch.dtype,
     channels_last: bool,
     batch_norm: tuple[Tensor, Tensor, Tensor | None, Tensor | None, float] | None = None,
     residual: Tensor | None = None,
@@ -26,13 +25,13 @@ def conv(
     activation: _activations.Name | None = None,
     slope: float | None = None,
 ) -> Tensor:
-    """A convolution in `dtype`, which autocast has chosen if it is not the operands', and its epilogue."""
-    scale = None
+    """A convolution, any batch normalisation in evaluation mode, and what follows them."""
+    input, weight, scale = autocast(input), autocast(weight), None
     if batch_norm is not None:
-        scale, bias = _folded(bias, *batch_norm, torch.promote_types(dtype, torch.float32))
+        scale, bias = _folded(bias, *batch_norm, torch.promote_types(input.dtype, torch.float32))
     elif bias is not None:
-        bias = bias.to(dtype)
-    tensors = input.to(dtype), weight.to(dtype), bias, residual, scale
+        bias = autocast(bias)
+    tensors = input, weight, bias, residual, scale
     keeps_input = activation is not None and (residual_last or activation not in _KEEP_OUTPUT)
     options = _conv._Options(
         *geometry,

@@ -62,7 +62,7 @@ def _rules_out_fusion(node: Node) -> bool:
     if node.op not in ("call_function", "call_method"):
         return False
     name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
-    operator = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
+    operator = getattr(torch.ops.aten, name, None) if name.endswith("_") and not name.startswith("_") else None
     overloads = [getattr(operator, overload) for overload in operator.overloads()] if operator is not None else []
     return name in _TRANSFORMS or any(torch.Tag.inplace_view in overload.tags for overload in overloads)
 
@@ -176,7 +176,7 @@ def _values(nodes: Iterable[Node]) -> list[Any]:
 
 def _is_plain(tensor: object) -> bool:
     """Whether it stands for a dense tensor of no subclass."""
-    return type(tensor) is FakeTensor and tensor.layout == torch.strided
+    return isinstance(tensor, FakeTensor) and tensor.layout == torch.strided
 
 
 def _result_format(steps: list[Step], chains: dict[Node, Chain]) -> bool | None:
@@ -196,7 +196,7 @@ def _result_format(steps: list[Step], chains: dict[Node, Chain]) -> bool | None:
 
 
 def _packed_format(tensor: torch.Tensor) -> bool | None:
-    """Whether it has exactly the strides of a new channels-last tensor, of a new contiguous one, or (`None`) neither."""
+    """Whether its strides are exactly those of channels last, or `None` if they are not contiguous either."""
     if _equal(tensor.stride(), make_contiguous_strides_for(tensor.shape)):
         return False
     moved = tensor.movedim(1, -1)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -175,26 +175,24 @@ def _dropout(node: Node, input: Node, p: Number = 0.5, training: bool = True, in
     return Identity(node, input) if p == 0 or not training else None
 
 
-# By a node's target: a function, or the name of a method.
-_READERS: dict[Any, Callable[..., Step | None]] = {
-    target: reader
-    for reader, *targets in [
-        (_conv, torch.conv1d, torch.conv2d, torch.conv3d),
-        (_conv_transpose, torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d),
-        (BatchNorm, functional.batch_norm),
-        (_group_norm, functional.group_norm),
-        (_sum, operator.add, operator.iadd, torch.add, "add", "add_"),
-        (partial(_plain, "relu"), functional.relu, torch.relu, torch.relu_, "relu", "relu_"),
-        (partial(_plain, "sigmoid"), functional.sigmoid, torch.sigmoid, torch.sigmoid_, "sigmoid", "sigmoid_"),
-        (partial(_plain, "tanh"), functional.tanh, torch.tanh, torch.tanh_, "tanh", "tanh_"),
-        (partial(_plain, "relu6"), functional.relu6),
-        (partial(_plain, "silu"), functional.silu),
-        (partial(_plain, "hardswish"), functional.hardswish),
-        (_leaky_relu, functional.leaky_relu, functional.leaky_relu_),
-        (_elu, functional.elu),
-        (_gelu, functional.gelu),
-        (_hardtanh, functional.hardtanh),
-        (_dropout, functional.dropout),
-    ]
-    for target in targets
+_Reader: TypeAlias = Callable[..., Step | None]
+# Each reader, and the targets of its nodes: functions, and the names of methods.
+_TARGETS: dict[_Reader, list[object]] = {
+    _conv: [torch.conv1d, torch.conv2d, torch.conv3d],
+    _conv_transpose: [torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d],
+    BatchNorm: [functional.batch_norm],
+    _group_norm: [functional.group_norm],
+    _sum: [operator.add, operator.iadd, torch.add, "add", "add_"],
+    partial(_plain, "relu"): [functional.relu, torch.relu, torch.relu_, "relu", "relu_"],
+    partial(_plain, "sigmoid"): [functional.sigmoid, torch.sigmoid, torch.sigmoid_, "sigmoid", "sigmoid_"],
+    partial(_plain, "tanh"): [functional.tanh, torch.tanh, torch.tanh_, "tanh", "tanh_"],
+    partial(_plain, "relu6"): [functional.relu6],
+    partial(_plain, "silu"): [functional.silu],
+    partial(_plain, "hardswish"): [functional.hardswish],
+    _leaky_relu: [functional.leaky_relu, functional.leaky_relu_],
+    _elu: [functional.elu],
+    _gelu: [functional.gelu],
+    _hardtanh: [functional.hardtanh],
+    _dropout: [functional.dropout],
 }
+_READERS = {target: reader for reader, targets in _TARGETS.items() for target in targets}
