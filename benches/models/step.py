@@ -69,7 +69,7 @@ class Step:
     def compile(self) -> Callable[[], Results]:
         """The step under `torch.compile`. Both passes are compiled now, but not run, so another process may be timing.
 
-        Inductor leaves convolutions to the dispatcher, so both sides run the same generated code.
+        Inductor leaves convolutions to the dispatcher, so both sides can run the same generated code.
         """
         from torch._functorch import config as autograd_config
         from torch._inductor import compile as inductor

@@ -1,4 +1,4 @@
-"""The race of whole steps: in eager mode, from a CUDA graph, and under `torch.compile`."""
+"""The race of whole steps: in eager mode, from a CUDA graph, and under `torch.compile` without and with fusion."""
 
 import gc
 import statistics
@@ -19,7 +19,8 @@ from step import Results, Step, build
 from timing import Graph, Timed, WallClock, race
 from workers import Turn
 
-EXECUTIONS = ("eager", "graph", "compiled")
+EXECUTIONS = ("eager", "graph", "compiled", "fused")
+_COMPILED = EXECUTIONS[2:]
 # Steps in a row, so that the host runs ahead of the GPU as it does in training.
 STEPS_IN_A_TIMING = 3
 RACE_SECONDS, MOST_ROUNDS = 1.5, 51
@@ -96,9 +97,19 @@ def _replay(graph: Graph) -> Results:
     return results
 
 
-def hold(job: Job, execution: str, step: Callable[[], Results], reference: checks.Reference) -> Outcome:
-    """Checks and races one way to execute a step. A wrong result gets no row."""
-    peer, ours = (enter(step, side, reference, execution == "graph") for side in (PEER, job.ours))
+def hold(
+    job: Job,
+    execution: str,
+    step: Callable[[], Results],
+    reference: checks.Reference,
+    our_step: Callable[[], Results] | None = None,
+) -> Outcome:
+    """Checks and races one way to execute a step. A wrong result gets no row.
+
+    Both sides run the same code, unless we have a step of our own.
+    """
+    entrants = (step, PEER), (our_step or step, job.ours)
+    peer, ours = (enter(*entrant, reference, execution == "graph") for entrant in entrants)
     peer_us, ours_us = race([peer.timed, ours.timed], RACE_SECONDS, MOST_ROUNDS)
     row = {
         "model": job.model,
@@ -134,12 +145,16 @@ def work(job: Job, turn: Turn) -> Iterator[Outcome]:
             step()
         note(f"{job}: {checks.check_convolutions(step, job.ours)} distinct convolutions are right")
         for execution in job.executions:
-            if execution != "compiled":
+            if execution not in _COMPILED:
                 yield _attempt(job, execution, partial(hold, job, execution, step, reference))
-    if "compiled" in job.executions:
+    if executions := [execution for execution in job.executions if execution in _COMPILED]:
         compiled = step.compile()
-        with _taking(turn, job):
-            yield _attempt(job, "compiled", partial(hold, job, "compiled", compiled, reference))
+        for execution in executions:
+            # warpweft fuses only what is compiled while it is enabled.
+            with job.ours.active():
+                ours = step.compile() if execution == "fused" else compiled
+            with _taking(turn, job):
+                yield _attempt(job, execution, partial(hold, job, execution, compiled, reference, ours))
 
 
 def _attempt(job: Job, execution: str, contest: Callable[[], Outcome]) -> Outcome:

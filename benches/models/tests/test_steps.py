@@ -88,6 +88,16 @@ class Emulated(WithoutGpu):
         # Three convolutions and a batch normalisation, forward and backward.
         self.assertEqual([(row["ran"], row["fell_back"]) for row in outcome.rows], [("8", "0")], self.log.getvalue())
 
+    def test_only_our_side_of_the_fused_race_is_fused(self) -> None:
+        self.enterContext(mock.patch.object(steps, "STEPS_IN_A_TIMING", 1))
+        self.addCleanup(torch.compiler.reset)
+        self.warpweft.reset_stats()
+        [outcome] = race("tiny_inference", ["fused"], ours=replace(OURS, emulates="emulated:sm_90"))
+        self.assertEqual(
+            [(row["execution"], row["ran"]) for row in outcome.rows], [("fused", "3")], self.log.getvalue()
+        )
+        self.assertIn("fused with scale + Silu", str(self.warpweft.stats()))
+
 
 class Judging(unittest.TestCase):
     def test_errors_are_relative_and_vectors_count_together(self) -> None:
