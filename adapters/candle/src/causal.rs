@@ -1,11 +1,12 @@
 //! Causal convolution.
 
-use candle_core::{Result, Shape, Tensor, bail};
+use candle_core::{DType, Error, Result, Shape, Tensor, bail};
 use warpweft::{
     Activation, CausalConv, CausalOperand, CausalOperands, CausalPass, CausalPlan, Layout, RawStream, Untyped,
 };
 
-use crate::operation::{Call, Operation, alignment, apply};
+use crate::layout::{in_logical_order, shape_in_memory};
+use crate::operation::{Backward, Call, Gradients, Operands, Operation, alignment, apply, apply_each};
 use crate::plans::Plans;
 
 static PLANS: Plans<(CausalConv, CausalPass), CausalPlan<Untyped>> = Plans::new(1024);
@@ -56,21 +57,18 @@ pub fn causal_conv1d(input: &Tensor, filter: &Tensor, bias: Option<&Tensor>, con
         bail!("the filter is {filter:?} and the bias {bias:?}, but both must have the input's {channels} channels");
     }
     let is_last = length > 1 && input.stride()[1] < input.stride()[2];
-    let conv = CausalConv::new([batch, channels, length], filter.dim(1)?)
-        .dilation(config.dilation)
-        .activation(config.activation)
-        .layout(if is_last { Layout::ChannelsLast } else { Layout::ChannelsFirst });
-    let shape = if is_last { (batch, length, channels) } else { (batch, channels, length) }.into();
-    let bias = bias.map(Tensor::contiguous).transpose()?;
-    let operands: Vec<_> = [input, filter].into_iter().chain(&bias).collect();
-    let output = apply(Causal { conv, pass: CausalPass::Forward, is_last, shape }, &operands)?;
-    if is_last { output.transpose(1, 2) } else { Ok(output) }
+    let layout = if is_last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
+    let conv = CausalConv::new([batch, channels, length], filter.dim(1)?);
+    let conv = conv.dilation(config.dilation).activation(config.activation).layout(layout);
+    let (forward, bias) =
+        (Causal { conv, pass: CausalPass::Forward, layout }, bias.map(Tensor::contiguous).transpose()?);
+    in_logical_order(&apply(forward, [Some(input), Some(filter), bias.as_ref()])?, layout)
 }
 
 /// [`causal_conv1d`] that goes on from a `state`, and returns the output and the next state.
 ///
 /// A state is the last (width − 1) · dilation inputs, as batch × channels × those. The call copies it and the input
-/// into one tensor.
+/// into one tensor. Both results are contiguous.
 ///
 /// # Errors
 ///
@@ -88,39 +86,33 @@ pub fn causal_conv1d_with_state(
     }
     let extended = Tensor::cat(&[state, input], 2)?;
     let output = causal_conv1d(&extended, filter, bias, config)?.narrow(2, history, length)?;
-    Ok((output, extended.narrow(2, length, history)?.contiguous()?))
+    Ok((output.contiguous()?, extended.narrow(2, length, history)?.contiguous()?))
 }
 
-/// The forward pass takes the input, the filter and any bias.
-///
-/// An operation has at most three operands and one result. So the backward pass takes the input, the filter and the bias
-/// end to end, and the output's gradient. It gives the three gradients end to end.
+/// The forward pass takes the input, the filter and any bias. The backward pass takes the output's gradient after those,
+/// and gives their gradients. The first result of either is in the order of the layout's memory.
 struct Causal {
     conv: CausalConv,
     pass: CausalPass,
-    is_last: bool,
-    shape: Shape,
+    layout: Layout,
 }
 
 impl Operation for Causal {
     const NAME: &str = "warpweft-causal-conv";
     type Plan = CausalPlan<Untyped>;
 
-    fn shape(&self) -> &Shape {
-        &self.shape
+    fn results(&self, operands: &Operands) -> Vec<(Shape, DType)> {
+        let mut results = operands.like(if self.pass == CausalPass::Forward { 0..1 } else { 0..3 });
+        results[0].0 = shape_in_memory(operands[0].dims(), self.layout);
+        results
     }
 
     fn plan(&self, call: &Call<'_>) -> warpweft::Result<(Self::Plan, usize)> {
-        let strides = |operand: usize| std::array::from_fn(|axis| call.operands[operand].1.stride()[axis]);
+        let (input, filter) = (call.operands[0].stride(), call.operands[1].stride());
         let conv = self.conv.memory_strides(CausalOperand::InputGradient, self.conv.strides_of(CausalOperand::Output)?);
-        let (conv, addresses) =
-            (conv.memory_strides(CausalOperand::Input, strides(0)), call.operands[0].0 | call.result);
-        let conv = if self.pass == CausalPass::Forward {
-            let filter = call.operands[1].1.stride();
-            conv.memory_strides(CausalOperand::Filter, [filter[0], 0, filter[1]]).alignment(alignment(addresses))
-        } else {
-            conv.memory_strides(CausalOperand::Output, strides(2)).alignment(alignment(addresses | call.operands[2].0))
-        };
+        let conv = conv.memory_strides(CausalOperand::Input, [input[0], input[1], input[2]]);
+        let conv = conv.memory_strides(CausalOperand::Filter, [filter[0], 0, filter[1]]);
+        let conv = conv.alignment(alignment(call.operand(0) | call.operand(3) | call.result(0)));
         let make = |&(conv, pass): &(CausalConv, _)| conv.plan_untyped(pass, call.dtype, call.dtype, &call.device);
         PLANS.get((conv, self.pass), call, make).map(|plan| (plan.clone(), plan.workspace_bytes()))
     }
@@ -132,35 +124,27 @@ impl Operation for Causal {
         workspace: u64,
         stream: RawStream,
     ) -> warpweft::Result<()> {
-        let (mut operands, third) = (CausalOperands::default(), call.operands.get(2).map_or(0, |operand| operand.0));
-        (operands.input, operands.filter, operands.workspace) = (call.operands[0].0, call.operands[1].0, workspace);
+        let mut raw = CausalOperands::default();
+        [raw.input, raw.filter, raw.bias, raw.output_gradient] = std::array::from_fn(|index| call.operand(index));
+        raw.workspace = workspace;
         if self.pass == CausalPass::Forward {
-            (operands.bias, operands.output) = (third, call.result);
+            raw.output = call.result(0);
         } else {
-            let bytes = |operand| (plan.len_of(operand) * call.dtype.size()) as u64;
-            (operands.bias, operands.output_gradient) = (operands.filter + bytes(CausalOperand::Filter), third);
-            operands.input_gradient = call.result;
-            operands.filter_gradient = call.result + bytes(CausalOperand::InputGradient);
-            operands.bias_gradient = operands.filter_gradient + bytes(CausalOperand::Filter);
+            [raw.input_gradient, raw.filter_gradient, raw.bias_gradient] =
+                std::array::from_fn(|index| call.result(index));
         }
-        // SAFETY: the caller's contract, and the three gradients fill the result without overlap.
-        unsafe { plan.run_raw(stream, &operands) }
+        // SAFETY: the caller's contract. In a backward pass the filter is contiguous, as is its gradient, which has its strides.
+        unsafe { plan.run_raw(stream, &raw) }
     }
 
-    fn gradients(&self, operands: &[&Tensor], of_result: &Tensor) -> Result<Vec<Option<Tensor>>> {
+    fn gradients(&self, &Backward { operands, gradient, .. }: &Backward<'_>) -> Result<Gradients> {
         if self.pass == CausalPass::Backward {
-            return Err(candle_core::Error::BackwardNotSupported { op: Self::NAME });
+            return Err(Error::BackwardNotSupported { op: "a gradient of warpweft-causal-conv" });
         }
-        let logical = |tensor: Tensor| if self.is_last { tensor.transpose(1, 2) } else { Ok(tensor) };
-        let (input, filter, channels) = (operands[0], operands[1], operands[1].dim(0)?);
-        let no_bias = || Tensor::zeros(channels, filter.dtype(), filter.device());
-        let bias = operands.get(2).map_or_else(no_bias, |&bias| Ok(bias.clone()))?;
-        let weights = Tensor::cat(&[filter.flatten_all()?, bias], 0)?.contiguous()?;
-        let (inputs, taps) = (input.elem_count(), filter.elem_count());
-        let backward = Self { pass: CausalPass::Backward, shape: (inputs + taps + channels).into(), ..*self };
-        let all = apply(backward, &[input, &weights, &logical(of_result.contiguous()?)?])?;
-        let of_input = logical(all.narrow(0, 0, inputs)?.reshape(&self.shape)?)?;
-        let of_filter = all.narrow(0, inputs, taps)?.reshape(filter.shape())?;
-        Ok([of_input, of_filter, all.narrow(0, inputs + taps, channels)?].map(Some).into())
+        let (filter, gradient) = (operands[1].force_contiguous()?, gradient.contiguous()?);
+        let operands = [operands.get(0), Some(&filter), operands.get(2), Some(&gradient)];
+        let mut gradients = apply_each(Self { pass: CausalPass::Backward, ..*self }, operands)?;
+        gradients[0] = in_logical_order(&gradients[0], self.layout)?;
+        Ok(gradients.into_iter().map(Some).collect())
     }
 }

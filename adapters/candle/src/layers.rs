@@ -4,7 +4,8 @@ use candle_core::{Module, Result, Tensor, bail};
 use candle_nn::{BatchNorm, Init, VarBuilder};
 pub use candle_nn::{Conv1dConfig, Conv2dConfig, ConvTranspose1dConfig, ConvTranspose2dConfig};
 
-use crate::{ConvConfig, conv};
+use crate::operation::sum_type;
+use crate::{ConvConfig, ConvEpilogue, conv, conv_fused};
 
 /// A convolution with its weights, whose configuration is a `C`.
 #[derive(Clone, Debug)]
@@ -33,6 +34,46 @@ impl<C> Layer<C> {
     /// Its bias, if it has one.
     pub fn bias(&self) -> Option<&Tensor> {
         self.bias.as_ref()
+    }
+}
+
+impl<C: Clone + Into<ConvConfig>> Layer<C> {
+    /// The same layer with options that candle's configurations lack, such as TF32, tuning or a padding mode.
+    ///
+    /// ```
+    /// # use candle_core::{DType, Device};
+    /// # use warpweft_candle::{Precision, conv2d};
+    /// # let weights = candle_nn::VarBuilder::zeros(DType::F32, &Device::Cpu);
+    /// let layer = conv2d(3, 8, 3, Default::default(), weights)?.configure(|it| it.precision(Precision::Tf32));
+    /// # Ok::<(), candle_core::Error>(())
+    /// ```
+    pub fn configure(self, change: impl FnOnce(ConvConfig) -> ConvConfig) -> Layer<ConvConfig> {
+        Layer::new(self.weight, self.bias, change(self.config.into()))
+    }
+
+    /// `activation(scale · self.forward(input) + bias + residual)`, with no further pass over the output.
+    ///
+    /// # Errors
+    ///
+    /// As [`conv_fused`].
+    pub fn forward_fused(&self, input: &Tensor, epilogue: &ConvEpilogue<'_>) -> Result<Tensor> {
+        let bias = self.bias().map(|own| joined_bias(own, epilogue, input)).transpose()?;
+        let epilogue = ConvEpilogue { bias: bias.as_ref().or(epilogue.bias), ..*epilogue };
+        conv_fused(input, &self.weight, &epilogue, &self.config.clone().into())
+    }
+}
+
+/// The one bias that stands for a layer's `own` under the epilogue's scale, and for the epilogue's.
+fn joined_bias(own: &Tensor, epilogue: &ConvEpilogue<'_>, input: &Tensor) -> Result<Tensor> {
+    if epilogue.scale.is_none() && epilogue.bias.is_none() {
+        return Ok(own.clone());
+    }
+    epilogue.require_channels(input.dim(0)?, own.dims1()?)?;
+    let wide = |term: &Tensor| term.to_dtype(sum_type(input.dtype()));
+    let scaled = epilogue.scale.map_or_else(|| wide(own), |scale| wide(own)? * wide(scale)?)?;
+    match epilogue.bias {
+        Some(bias) => wide(bias)?.broadcast_add(&scaled),
+        None => Ok(scaled),
     }
 }
 

@@ -26,6 +26,7 @@
 mod causal;
 mod conv;
 mod layers;
+mod layout;
 mod norm;
 mod operation;
 mod plans;
@@ -34,7 +35,7 @@ mod sparse;
 pub use warpweft::{Activation, Padding, PaddingMode, PerAxis, Precision};
 
 pub use self::causal::{CausalConfig, causal_conv1d, causal_conv1d_with_state};
-pub use self::conv::{ConvConfig, conv};
+pub use self::conv::{ConvConfig, ConvEpilogue, conv, conv_fused};
 pub use self::layers::*;
 pub use self::norm::{NormConfig, batch_norm_inference, batch_norm_training, group_norm};
 pub use self::sparse::{AttentionConfig, Pattern};

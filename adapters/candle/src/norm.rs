@@ -1,14 +1,10 @@
 //! Batch and group normalisation.
-//!
-//! An operation has at most three operands and one result, all of one type. So several tensors lie end to end in one, and
-//! each saved statistic takes as many of its elements as hold the type of sums.
 
-use std::sync::{Arc, OnceLock};
+use candle_core::{DType, Error, Result, Shape, Tensor, bail};
+use warpweft::{Activation, Norm, NormOperands, NormPass, NormPlan, RawStream, Untyped};
 
-use candle_core::{Result, Shape, Tensor, bail};
-use warpweft::{Activation, Layout, Norm, NormOperands, NormPass, NormPlan, RawStream, Untyped};
-
-use crate::operation::{Call, Operation, alignment, apply};
+use crate::layout::{in_logical_order, layout_of, packed};
+use crate::operation::{Backward, Call, Gradients, Operands, Operation, alignment, apply_each, apply_saving, sum_type};
 use crate::plans::Plans;
 
 static PLANS: Plans<(Norm, NormPass), NormPlan<Untyped>> = Plans::new(1024);
@@ -70,7 +66,7 @@ pub fn group_norm(
     residual: Option<&Tensor>,
     config: &NormConfig,
 ) -> Result<Tensor> {
-    Ok(normalize(Kind::Group(groups), input, &[weight, bias], residual, config)?.0)
+    Ok(normalize(Kind::Group(groups), input, [weight, bias], residual, config)?.0)
 }
 
 /// As [`group_norm`], by the batch's own statistics of each channel. It also returns those, without gradients: the mean,
@@ -86,14 +82,11 @@ pub fn batch_norm_training(
     residual: Option<&Tensor>,
     config: &NormConfig,
 ) -> Result<(Tensor, Tensor, Tensor)> {
-    let (output, all) = normalize(Kind::Training, input, &[weight, bias], residual, config)?;
+    let (output, statistics) = normalize(Kind::Training, input, [weight, bias], residual, config)?;
     if input.elem_count() == 0 {
         bail!("the input is {:?}, which has no values and so no statistics", input.shape());
     }
-    // These are copies, so that a caller who keeps them does not keep the output's memory.
-    let channels = weight.elem_count();
-    let last = |count: usize| all.narrow(0, all.elem_count() - count * channels, channels)?.force_contiguous();
-    Ok((output, last(2)?, last(1)?))
+    Ok((output, statistics[2].clone(), statistics[3].clone()))
 }
 
 /// As [`group_norm`], by the `running` mean and variance of each channel, which get no gradients.
@@ -110,7 +103,7 @@ pub fn batch_norm_inference(
     config: &NormConfig,
 ) -> Result<Tensor> {
     let [mean, variance] = &running.map(Tensor::detach);
-    Ok(normalize(Kind::Inference, input, &[weight, bias, mean, variance], residual, config)?.0)
+    Ok(normalize(Kind::Inference, input, [weight, bias, mean, variance], residual, config)?.0)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,131 +113,122 @@ enum Kind {
     Group(usize),
 }
 
-/// The output, and the forward pass's whole result without its history.
-fn normalize(
+/// The output, and the forward pass's further results. The `parameters` are the weight, the bias and any running statistics.
+fn normalize<const N: usize>(
     kind: Kind,
     input: &Tensor,
-    parameters: &[&Tensor],
+    parameters: [&Tensor; N],
     residual: Option<&Tensor>,
     config: &NormConfig,
-) -> Result<(Tensor, Tensor)> {
-    let (shape, channels) = (input.dims(), input.dim(1)?);
+) -> Result<(Tensor, Vec<Tensor>)> {
+    let (shape, channels, layout) = (input.dims(), input.dim(1)?, layout_of(input));
     let expected = parameters.iter().map(|&it| (it, &shape[1..2])).chain(residual.map(|it| (it, shape)));
     if let Some((tensor, expected)) = expected.into_iter().find(|(tensor, expected)| tensor.dims() != *expected) {
         bail!("an operand is {:?}, but must be {expected:?} beside an input of {shape:?}", tensor.shape());
+    }
+    if let Some(other) = parameters.iter().find(|parameter| parameter.dtype() != input.dtype()) {
+        return Err(Error::DTypeMismatchBinaryOp { lhs: input.dtype(), rhs: other.dtype(), op: Normalization::NAME });
     }
     let (norm, means) = match kind {
         Kind::Training => (Norm::batch(shape), channels),
         Kind::Inference => (Norm::batch(shape).inference(), 0),
         Kind::Group(groups) => (Norm::group(shape, groups), shape[0] * groups.min(channels)),
     };
-    let (mut inward, mut outward): (Vec<_>, Vec<_>) = (0..shape.len()).map(|axis| (axis, axis)).unzip();
-    let is_last = !input.is_contiguous() && input.stride()[1] == 1;
-    inward[1..].rotate_left(usize::from(is_last));
-    outward[1..].rotate_right(usize::from(is_last));
-    let norm =
-        norm.activation(config.activation).layout(if is_last { Layout::ChannelsLast } else { Layout::ChannelsFirst });
+    let norm = norm.activation(config.activation).layout(layout);
     let norm = match residual {
         None => norm,
         Some(_) if config.is_residual_last => norm.residual_last(),
         Some(_) => norm.residual(),
     };
 
-    let packed = |tensor: &Tensor| tensor.permute(&inward[..])?.contiguous();
-    let (input, residual, parameters) =
-        (packed(input)?, residual.map(packed).transpose()?, Tensor::cat(parameters, 0)?);
-    let saved = means * 4usize.div_ceil(input.dtype().size_in_bytes());
-    let (elements, kept) = (input.elem_count(), Arc::new(OnceLock::new()));
-    let sizes = Sizes { elements, channels, saved };
-    let len = sizes.saved_start() + 2 * saved + if kind == Kind::Training { 2 * channels } else { 0 };
-    let forward = Pass { norm, kind, config: *config, sizes, shape: len.into(), kept: Some(kept.clone()) };
-    let all = apply(forward, &[&input, &parameters].into_iter().chain(&residual).collect::<Vec<_>>())?;
-    let output = all.narrow(0, 0, elements)?.reshape(input.shape())?.permute(outward)?;
-    Ok((output, kept.get_or_init(|| all.detach()).clone()))
+    let (input, residual) = (packed(input, layout)?, residual.map(|it| packed(it, layout)).transpose()?);
+    let parameters = parameters.into_iter().map(Tensor::contiguous).collect::<Result<Vec<_>>>()?;
+    let operands: Operands = [Some(&input), residual.as_ref()].into_iter().chain(parameters.iter().map(Some)).collect();
+    let forward = Normalization { norm, pass: NormPass::Forward, kind, config: *config, means };
+    let (output, statistics) = apply_saving(forward, operands)?;
+    Ok((in_logical_order(&output, layout)?, statistics))
 }
 
-/// In elements of the tensors' type.
-#[derive(Clone, Copy)]
-struct Sizes {
-    elements: usize,
-    channels: usize,
-    /// Each of the two saved statistics.
-    saved: usize,
-}
+// The indices of the operands, all of which are contiguous in the order of memory.
+const INPUT: usize = 0;
+const RESIDUAL: usize = 1;
+const WEIGHT: usize = 2;
+const BIAS: usize = 3;
+/// In inference, the running mean and variance. Otherwise the saved mean and inverse deviation, for the backward pass.
+const STATISTICS: [usize; 2] = [4, 5];
+const OUTPUT: usize = 6;
+const OUTPUT_GRADIENT: usize = 7;
 
-impl Sizes {
-    /// Where those start in the forward pass's result, aligned for their own type.
-    fn saved_start(self) -> usize {
-        if self.saved == 0 { self.elements } else { self.elements.next_multiple_of(2) }
-    }
-}
-
-/// | Pass | Operands | Result |
-/// |---|---|---|
-/// | Forward | The input; the parameters; any residual | The output, the saved statistics, and in training the batch's |
-/// | Backward | The input, and any output or residual; the saved statistics and the parameters; the output's gradient | The gradients of the input, any residual, the weight and the bias |
-///
-/// The parameters are the weight, the bias, and in inference the running statistics.
-struct Pass {
+/// | Pass | Results |
+/// |---|---|
+/// | Forward | The output; unless in inference, the two saved statistics; in training, the batch's mean and variance |
+/// | Backward | The gradients of the input, the weight, the bias, and a residual that an activation follows |
+#[derive(Clone)]
+struct Normalization {
     norm: Norm,
+    pass: NormPass,
     kind: Kind,
     config: NormConfig,
-    sizes: Sizes,
-    shape: Shape,
-    /// Only a forward pass has this: its own result, for the backward one.
-    kept: Option<Arc<OnceLock<Tensor>>>,
+    /// The length of each saved statistic.
+    means: usize,
 }
 
-impl Pass {
-    fn operands(&self, call: &Call<'_>) -> NormOperands {
-        let Sizes { elements, channels, saved } = self.sizes;
-        let after = |address: u64, count: usize| address + (count * call.dtype.size()) as u64;
-        let pair = |first: u64, count: usize| [first, after(first, count)];
-        let (mut to, [input, mut parameters]) = (NormOperands::default(), [0, 1].map(|i| call.operands[i].0));
-        let (third, statistics) = (call.operands.get(2).map_or(0, |operand| operand.0), parameters);
-        (to.input, to.epsilon, to.slope) = (input, self.config.epsilon, self.config.slope);
-        let statistics = if self.kept.is_some() {
-            let statistics = after(call.result, self.sizes.saved_start());
-            (to.output, to.residual, to.momentum) = (call.result, third, 1.0);
-            if self.kind == Kind::Training {
-                [to.running_mean, to.running_variance] = pair(after(statistics, 2 * saved), channels);
-            }
-            statistics
+impl Normalization {
+    fn activation_follows_residual(&self, operands: &Operands) -> bool {
+        let NormConfig { activation, is_residual_last, .. } = self.config;
+        operands.get(RESIDUAL).is_some() && !is_residual_last && activation != Activation::Identity
+    }
+
+    fn addresses(&self, call: &Call<'_>) -> NormOperands {
+        let (mut to, statistics) = (NormOperands::default(), STATISTICS.map(|index| call.operand(index)));
+        [to.input, to.weight, to.bias] = [INPUT, WEIGHT, BIAS].map(|index| call.operand(index));
+        (to.epsilon, to.slope) = (self.config.epsilon, self.config.slope);
+        if self.pass == NormPass::Forward {
+            [to.output, to.mean, to.inverse_deviation, to.running_mean, to.running_variance] =
+                std::array::from_fn(|index| call.result(index));
+            // The "running" statistics then become the batch's own, whatever they held.
+            (to.residual, to.momentum) = (call.operand(RESIDUAL), 1.0);
         } else {
-            let tensors = call.operands[0].1.shape().elem_count();
-            (to.output_gradient, to.input_gradient, parameters) = (third, call.result, after(statistics, 2 * saved));
-            [to.weight_gradient, to.bias_gradient] = pair(after(call.result, tensors), channels);
-            if tensors > elements {
-                to.residual_gradient = after(call.result, elements);
-                let is_relu = self.config.activation == Activation::Relu;
-                *if is_relu { &mut to.output } else { &mut to.residual } = after(input, elements);
+            [to.input_gradient, to.weight_gradient, to.bias_gradient, to.residual_gradient] =
+                std::array::from_fn(|index| call.result(index));
+            to.output_gradient = call.operand(OUTPUT_GRADIENT);
+            match self.config.activation {
+                _ if !self.activation_follows_residual(call.operands) => {}
+                Activation::Relu => to.output = call.operand(OUTPUT),
+                _ => to.residual = call.operand(RESIDUAL),
             }
-            statistics
-        };
-        [to.weight, to.bias] = pair(parameters, channels);
-        match self.kind {
-            Kind::Inference => [to.running_mean, to.running_variance] = pair(after(parameters, 2 * channels), channels),
-            _ => [to.mean, to.inverse_deviation] = pair(statistics, saved),
+        }
+        match (self.kind, self.pass) {
+            (Kind::Inference, _) => [to.running_mean, to.running_variance] = statistics,
+            (_, NormPass::Backward) => [to.mean, to.inverse_deviation] = statistics,
+            _ => {}
         }
         to
     }
 }
 
-impl Operation for Pass {
+impl Operation for Normalization {
     const NAME: &str = "warpweft-norm";
+    const WIDE_OPERANDS: &[usize] = &STATISTICS;
     type Plan = NormPlan<Untyped>;
 
-    fn shape(&self) -> &Shape {
-        &self.shape
+    fn results(&self, operands: &Operands) -> Vec<(Shape, DType)> {
+        let saved = vec![(self.means.into(), sum_type(operands.dtype())); 2];
+        match (self.pass, self.kind) {
+            (NormPass::Forward, Kind::Inference) => operands.like([INPUT]),
+            (NormPass::Forward, Kind::Group(_)) => [operands.like([INPUT]), saved].concat(),
+            (NormPass::Forward, Kind::Training) => [operands.like([INPUT]), saved, operands.like([WEIGHT; 2])].concat(),
+            _ if self.activation_follows_residual(operands) => operands.like([INPUT, WEIGHT, BIAS, RESIDUAL]),
+            _ => operands.like([INPUT, WEIGHT, BIAS]),
+        }
     }
 
     fn plan(&self, call: &Call<'_>) -> warpweft::Result<(Self::Plan, usize)> {
-        let (at, pass) =
-            (self.operands(call), if self.kept.is_some() { NormPass::Forward } else { NormPass::Backward });
+        let at = self.addresses(call);
         let addresses =
             at.input | at.output | at.residual | at.output_gradient | at.input_gradient | at.residual_gradient;
         let make = |(norm, pass): &(Norm, _)| norm.plan_untyped(*pass, call.dtype, call.dtype, &call.device);
-        let plan = PLANS.get((self.norm.clone().alignment(alignment(addresses)), pass), call, make)?;
+        let plan = PLANS.get((self.norm.clone().alignment(alignment(addresses)), self.pass), call, make)?;
         Ok((plan.clone(), plan.workspace_bytes()))
     }
 
@@ -255,32 +239,21 @@ impl Operation for Pass {
         workspace: u64,
         stream: RawStream,
     ) -> warpweft::Result<()> {
-        let mut operands = self.operands(call);
+        let mut operands = self.addresses(call);
         operands.workspace = workspace;
-        // SAFETY: the caller's contract, and all that is written lies in the result without overlap.
+        // SAFETY: the caller's contract. The shapes of all operands were checked against the input's.
         unsafe { plan.run_raw(stream, &operands) }
     }
 
-    fn gradients(&self, operands: &[&Tensor], of_result: &Tensor) -> Result<Vec<Option<Tensor>>> {
-        let Some(result) = self.kept.as_ref().and_then(|kept| kept.get()) else {
-            return Err(candle_core::Error::BackwardNotSupported { op: Self::NAME });
-        };
-        let (Sizes { elements, channels, saved }, input, parameters) = (self.sizes, operands[0], operands[1]);
-        let extra = match operands.get(2).filter(|_| !self.config.is_residual_last).zip(Some(self.config.activation)) {
-            None | Some((_, Activation::Identity)) => None,
-            Some((_, Activation::Relu)) => Some(result.narrow(0, 0, elements)?),
-            Some((residual, _)) => Some(residual.flatten_all()?),
-        };
-        let tensors = Tensor::cat(&[input.flatten_all()?].into_iter().chain(extra).collect::<Vec<_>>(), 0)?;
-        let small = Tensor::cat(&[&result.narrow(0, self.sizes.saved_start(), 2 * saved)?, parameters], 0)?;
-        let (of_output, len) = (of_result.narrow(0, 0, elements)?.contiguous()?, tensors.elem_count());
-        let backward = Self { norm: self.norm.clone(), shape: (len + 2 * channels).into(), kept: None, ..*self };
-        let all = apply(backward, &[&tensors, &small, &of_output])?;
-
-        let of_parameters =
-            all.narrow(0, len, 2 * channels)?.pad_with_zeros(0, 0, parameters.elem_count() - 2 * channels)?;
-        let of_residual = if len > elements { all.narrow(0, elements, elements)? } else { of_output };
-        let of_input = all.narrow(0, 0, elements)?.reshape(input.shape())?;
-        Ok([of_input, of_parameters, of_residual.reshape(input.shape())?].map(Some).into())
+    fn gradients(&self, &Backward { operands, result, gradient, saved }: &Backward<'_>) -> Result<Gradients> {
+        if self.pass == NormPass::Backward {
+            return Err(Error::BackwardNotSupported { op: "a gradient of warpweft-norm" });
+        }
+        let statistics = [0, 1].map(|index| saved.get(index).or(operands.get(STATISTICS[index])));
+        let (forward, gradient) = (operands.iter().take(BIAS + 1), gradient.contiguous()?);
+        let operands: Operands = forward.chain(statistics).chain([Some(result), Some(&gradient)]).collect();
+        let results = apply_each(Self { pass: NormPass::Backward, ..self.clone() }, operands)?;
+        let of_residual = results.get(3).unwrap_or(&gradient);
+        Ok([&results[0], of_residual, &results[1], &results[2]].map(|gradient| Some(gradient.clone())).into())
     }
 }

@@ -63,8 +63,8 @@ mod tests {
 
     #[test]
     fn a_plan_is_made_once_until_it_is_the_oldest() {
-        let device = warpweft::Device::emulated(warpweft::Arch::Sm90);
-        let (call, plans) = (Call { device, dtype: DType::F32, operands: Vec::new(), result: 0 }, Plans::new(2));
+        let operands = [&candle_core::Tensor::new(0f32, &candle_core::Device::Cpu).unwrap()].into();
+        let (call, plans) = (Call::new(&operands, vec![0], Vec::new()).unwrap(), Plans::new(2));
         let made_in_turn =
             "abacab".chars().zip(0..).map(|(description, turn)| plans.get(description, &call, |_| Ok(turn)));
         assert_eq!(made_in_turn.map(Result::unwrap).collect::<Vec<_>>(), [0, 1, 0, 3, 0, 5]);

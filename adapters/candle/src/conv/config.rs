@@ -1,8 +1,14 @@
 //! All of a convolution's description that does not follow from its tensors.
 
+use std::path::Path;
+use std::time::Duration;
+
 use warpweft::{Conv, DEFAULT_WORKSPACE_LIMIT, Padding, PaddingMode, PerAxis, Precision};
 
-/// The geometry and the options of a [`conv`](crate::conv()). Each setter is as that of [`warpweft::Conv`].
+use super::tuning::Tuning;
+
+/// The geometry and the options of a [`conv`](crate::conv()). A setter that [`warpweft::Conv`] also has
+/// means the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ConvConfig {
@@ -16,6 +22,8 @@ pub struct ConvConfig {
     output_padding: PerAxis,
     precision: Precision,
     workspace_limit: usize,
+    pub(super) is_contiguous: bool,
+    pub(super) tuning: Tuning,
 }
 
 impl Default for ConvConfig {
@@ -38,6 +46,8 @@ impl ConvConfig {
             output_padding: 0.into(),
             precision: Precision::default(),
             workspace_limit: DEFAULT_WORKSPACE_LIMIT,
+            is_contiguous: false,
+            tuning: Tuning::default(),
         }
     }
 
@@ -89,6 +99,25 @@ impl ConvConfig {
     /// Sets the most scratch memory, in bytes, that a pass takes from candle's allocator.
     pub fn workspace_limit(self, bytes: usize) -> Self {
         Self { workspace_limit: bytes, ..self }
+    }
+
+    /// Makes the output contiguous even if the input is channels last, for those of candle's operations that refuse a
+    /// permuted view.
+    pub fn contiguous(self) -> Self {
+        Self { is_contiguous: true, ..self }
+    }
+
+    /// Has each pass [time its candidates](warpweft::Ranking::tune_with) at its first call with each shape, for about so
+    /// long, and keep the fastest. That call waits for the device. The default is zero, which times nothing.
+    ///
+    /// The winner can differ from one process to the next, and with it the last bits of a result.
+    pub fn tune(self, budget: Duration) -> Self {
+        Self { tuning: Tuning { budget, ..self.tuning }, ..self }
+    }
+
+    /// Keeps the times in a [`warpweft::TuningCache`] in this folder. Without [`Self::tune`], they are only recalled.
+    pub fn tuning_cache(self, folder: impl AsRef<Path>) -> Self {
+        Self { tuning: Tuning { folder: Some(folder.as_ref().into()), ..self.tuning }, ..self }
     }
 
     pub(super) fn describe(&self, input: &[usize], filter: &[usize]) -> Conv {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use candle_core::{Error, Result, Shape, Tensor, bail};
+use candle_core::{DType, Error, Result, Shape, Tensor, bail};
 use warpweft::AttentionOperand::{self, *};
 use warpweft::{AttentionOperands, AttentionPass, AttentionPlan, RawStream, Storage, Untyped};
 
 use super::{Pattern, batch_and_depth};
-use crate::operation::{Call, Operation, alignment, apply};
+use crate::operation::{Backward, Call, Gradients, Operands, Operation, alignment, apply, apply_each};
 
 const DENSE: [AttentionOperand; 8] =
     [Query, Key, Value, Output, QueryGradient, KeyGradient, ValueGradient, OutputGradient];
@@ -67,8 +67,7 @@ impl Pattern {
         if config.negative_slope.is_some() && depth != 1 {
             bail!("the query's depth is {depth}, but must be 1 for an additive score");
         }
-        let bias = bias.map(|bias| bias.broadcast_as([heads, &[self.len()]].concat())?.flatten_all()).transpose()?;
-        let last = bias.map_or_else(|| value.contiguous(), |bias| Tensor::cat(&[value.flatten_all()?, bias], 0))?;
+        let bias = bias.map(|bias| bias.broadcast_as([heads, &[self.len()]].concat())?.contiguous()).transpose()?;
         let attention = Attention {
             pattern: self.clone(),
             sizes: Sizes {
@@ -79,7 +78,8 @@ impl Pattern {
             pass: AttentionPass::Forward,
             shape: [heads, &[rows, value_depth]].concat().into(),
         };
-        apply(attention, &[&query.contiguous()?, &key.contiguous()?, &last])
+        let (query, key, value) = (query.contiguous()?, key.contiguous()?, value.contiguous()?);
+        apply(attention, [Some(&query), Some(&key), Some(&value), bias.as_ref()])
     }
 }
 
@@ -96,32 +96,27 @@ pub(super) struct Sizes {
 pub(super) type Description = (Sizes, AttentionPass, usize);
 pub(super) type Plan = Arc<AttentionPlan<Untyped>>;
 
-/// An operation has at most three operands and one result, so tensors lie end to end, each of them packed.
-///
-/// The forward pass takes Q, K, and V followed by any bias. The backward pass takes the output's gradient after Q too,
+/// The forward pass takes Q, K, V and any bias, all contiguous. The backward pass takes the output's gradient after those,
 /// runs the forward pass again into its workspace, and gives the gradients of Q, K, V and the bias.
+#[derive(Clone)]
 struct Attention {
     pattern: Pattern,
     sizes: Sizes,
     pass: AttentionPass,
+    /// That of the output.
     shape: Shape,
 }
 
 impl Attention {
     /// The addresses of a call, except those in its workspace.
     fn operands(&self, call: &Call<'_>) -> AttentionOperands {
-        let (Sizes { heads, depths, .. }, [rows, columns]) = (self.sizes, self.pattern.shape());
-        let [q, k, v] = [heads[0] * rows * depths[0], heads[1] * columns * depths[0], heads[1] * columns * depths[1]];
-        let after = |address: u64, elements: usize| address + (elements * call.dtype.size()) as u64;
-        let (mut to, has_bias) = (AttentionOperands::default(), call.operands[2].1.shape().elem_count() > v);
-        [to.query, to.key, to.value] = [0, 1, 2].map(|operand| call.operands[operand].0);
-        to.bias = if has_bias { after(to.value, v) } else { 0 };
+        let mut to = AttentionOperands::default();
+        [to.query, to.key, to.value, to.bias, to.output_gradient] = std::array::from_fn(|index| call.operand(index));
         if self.pass == AttentionPass::Forward {
-            to.output = call.result;
+            to.output = call.result(0);
         } else {
-            to.output_gradient = after(to.query, q);
-            [to.query_gradient, to.key_gradient, to.value_gradient] = [0, q, q + k].map(|it| after(call.result, it));
-            to.bias_gradient = if has_bias { after(call.result, q + k + v) } else { 0 };
+            [to.query_gradient, to.key_gradient, to.value_gradient, to.bias_gradient] =
+                std::array::from_fn(|index| call.result(index));
         }
         to
     }
@@ -152,8 +147,12 @@ impl Operation for Attention {
     /// The forward pass, and any backward one.
     type Plan = (Plan, Option<Plan>);
 
-    fn shape(&self) -> &Shape {
-        &self.shape
+    fn results(&self, operands: &Operands) -> Vec<(Shape, DType)> {
+        if self.pass == AttentionPass::Forward {
+            vec![(self.shape.clone(), operands.dtype())]
+        } else {
+            operands.like(0..4)
+        }
     }
 
     fn plan(&self, call: &Call<'_>) -> warpweft::Result<(Self::Plan, usize)> {
@@ -182,7 +181,7 @@ impl Operation for Attention {
         }
         (inputs.query, inputs.key, inputs.value, inputs.bias) = (all.query, all.key, all.value, all.bias);
         (inputs.output, inputs.log_sum_exp, inputs.workspace) = (all.output, all.log_sum_exp, all.workspace);
-        // SAFETY: the caller's contract, and the parts of the result and of the workspace do not overlap. The pattern keeps
+        // SAFETY: the caller's contract, and the parts of the workspace do not overlap. The pattern keeps
         // the plans, and waits for the device before it lets them go.
         unsafe {
             forward.run_raw(stream, &inputs)?;
@@ -190,18 +189,14 @@ impl Operation for Attention {
         }
     }
 
-    fn gradients(&self, operands: &[&Tensor], of_result: &Tensor) -> Result<Vec<Option<Tensor>>> {
+    fn gradients(&self, &Backward { operands, gradient, .. }: &Backward<'_>) -> Result<Gradients> {
         if self.pass == AttentionPass::Backward {
-            return Err(Error::BackwardNotSupported { op: Self::NAME });
+            return Err(Error::BackwardNotSupported { op: "a gradient of warpweft-attention" });
         }
-        let first = Tensor::cat(&[operands[0].flatten_all()?, of_result.flatten_all()?], 0)?;
-        let shape = operands.iter().map(|operand| operand.elem_count()).sum::<usize>().into();
-        let backward = Self { pattern: self.pattern.clone(), pass: AttentionPass::Backward, shape, ..*self };
-        let (all, mut end) = (apply(backward, &[&first, operands[1], operands[2]])?, 0);
-        let part = |operand: &&Tensor| {
-            end += operand.elem_count();
-            all.narrow(0, end - operand.elem_count(), operand.elem_count())?.reshape(operand.shape()).map(Some)
-        };
-        operands.iter().map(part).collect()
+        let operands: Operands = operands.iter().chain([Some(&gradient.contiguous()?)]).collect();
+        Ok(apply_each(Self { pass: AttentionPass::Backward, ..self.clone() }, operands)?
+            .into_iter()
+            .map(Some)
+            .collect())
     }
 }

@@ -119,7 +119,7 @@ impl Pattern {
         self.require("B", b, &[batch, &[columns, depth]].concat())?;
         apply(
             Product { pattern: self.clone(), kind: Kind::Sampled, shape: [batch, &[self.len()]].concat().into() },
-            &[a, b],
+            [a, b],
         )
     }
 
@@ -147,7 +147,7 @@ impl Pattern {
         self.require("the dense operand", dense, &[batch, &[sources, depth]].concat())?;
         self.require("the tensor of values", values, &[batch, &[self.len()]].concat())?;
         let shape = [batch, &[outputs, depth]].concat().into();
-        apply(Product { pattern: self.clone(), kind: Kind::Dense { transposed }, shape }, &[values, dense])
+        apply(Product { pattern: self.clone(), kind: Kind::Dense { transposed }, shape }, [values, dense])
     }
 
     fn require(&self, name: &str, tensor: &Tensor, shape: &[usize]) -> Result<()> {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use candle_core::{Result, Shape, Tensor};
+use candle_core::{DType, Result, Shape};
 use warpweft::{RawStream, Sddmm, SddmmOperands, SddmmPlan, Spmm, SpmmOperands, SpmmPlan, Storage, Untyped};
 
 use super::{Pattern, Shared};
-use crate::operation::{Call, Operation, alignment};
+use crate::operation::{Backward, Call, Gradients, Operands, Operation, alignment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
@@ -40,13 +40,13 @@ pub(super) struct Product {
 
 impl Description {
     fn new(kind: Kind, call: &Call<'_>) -> Self {
-        let [(first, first_layout), (second, layout)] = [call.operands[0], call.operands[1]];
+        let [first_layout, layout] = [0, 1].map(|index| call.operands[index].layout());
         let (dims, has_batch) = (layout.dims(), layout.dims().len() == 3);
         let strides = [first_layout, layout].map(|layout| {
             let (batch, within) = layout.stride().split_at(has_batch.into());
             [batch.first().copied().unwrap_or(0), within[0], within[within.len() - 1]]
         });
-        let alignments = [first, second, call.result].map(alignment);
+        let alignments = [call.operand(0), call.operand(1), call.result(0)].map(alignment);
         Self { kind, batches: if has_batch { dims[0] } else { 1 }, depth: dims[dims.len() - 1], strides, alignments }
     }
 
@@ -73,8 +73,8 @@ impl Operation for Product {
     const NAME: &str = "warpweft-sparse";
     type Plan = Plan;
 
-    fn shape(&self) -> &Shape {
-        &self.shape
+    fn results(&self, operands: &Operands) -> Vec<(Shape, DType)> {
+        vec![(self.shape.clone(), operands.dtype())]
     }
 
     fn plan(&self, call: &Call<'_>) -> warpweft::Result<(Plan, usize)> {
@@ -89,9 +89,9 @@ impl Operation for Product {
     }
 
     unsafe fn run(&self, plan: &Plan, call: &Call<'_>, workspace: u64, stream: RawStream) -> warpweft::Result<()> {
-        let (first, second) = (call.operands[0].0, call.operands[1].0);
+        let (first, second, result) = (call.operand(0), call.operand(1), call.result(0));
         let (mut sampled, mut dense) =
-            (SddmmOperands::new(first, second, call.result), SpmmOperands::new(first, second, call.result));
+            (SddmmOperands::new(first, second, result), SpmmOperands::new(first, second, result));
         (sampled.workspace, dense.workspace) = (workspace, workspace);
         // SAFETY: the caller's contract. The pattern keeps the plan, and waits for the device before it lets it go.
         unsafe {
@@ -102,13 +102,16 @@ impl Operation for Product {
         }
     }
 
-    fn gradient(&self, index: usize, operands: &[&Tensor], of_result: &Tensor) -> Result<Tensor> {
-        let (pattern, other) = (&self.pattern, operands[1 - index]);
-        match (self.kind, index) {
-            (Kind::Sampled, _) => pattern.multiply(of_result, other, index == 1),
-            (Kind::Dense { transposed: false }, 0) => pattern.sddmm(of_result, other),
-            (Kind::Dense { transposed: true }, 0) => pattern.sddmm(other, of_result),
-            (Kind::Dense { transposed }, _) => pattern.multiply(other, of_result, !transposed),
-        }
+    fn gradients(&self, &Backward { operands, gradient, .. }: &Backward<'_>) -> Result<Gradients> {
+        let of = |index: usize| {
+            let (pattern, other) = (&self.pattern, &operands[1 - index]);
+            match (self.kind, index) {
+                (Kind::Sampled, _) => pattern.multiply(gradient, other, index == 1),
+                (Kind::Dense { transposed: false }, 0) => pattern.sddmm(gradient, other),
+                (Kind::Dense { transposed: true }, 0) => pattern.sddmm(other, gradient),
+                (Kind::Dense { transposed }, _) => pattern.multiply(other, gradient, !transposed),
+            }
+        };
+        (0..2).map(|index| operands.if_needed(index, || of(index))).collect()
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use candle_core::{Error, Result, Shape, Tensor};
+use candle_core::{DType, Error, Result, Shape, Tensor};
 use warpweft::{RawStream, SoftmaxOperands, SoftmaxPlan, Untyped};
 
 use super::Pattern;
-use crate::operation::{Call, Operation, apply};
+use crate::operation::{Backward, Call, Gradients, Operands, Operation, apply};
 
 pub(super) type Plan = Arc<SoftmaxPlan<Untyped>>;
 
@@ -21,25 +21,26 @@ impl Pattern {
     pub fn softmax(&self, scores: &Tensor) -> Result<Tensor> {
         let batch = &scores.dims()[..scores.rank().saturating_sub(1)];
         self.require("the tensor of scores", scores, &[batch, &[self.len()]].concat())?;
-        let softmax = Softmax { pattern: self.clone(), batches: batch.iter().product(), shape: scores.shape().clone() };
-        apply(softmax, &[&scores.contiguous()?])
+        let softmax = Softmax { pattern: self.clone(), batches: batch.iter().product() };
+        apply(softmax, [&scores.contiguous()?])
     }
 }
 
 /// The forward pass takes the scores, and the backward pass the weights and their gradient. All are contiguous.
+///
+/// The backward pass also names the scores, which it does not read, so that candle knows that it depends on them.
 #[derive(Clone)]
 struct Softmax {
     pattern: Pattern,
     batches: usize,
-    shape: Shape,
 }
 
 impl Operation for Softmax {
     const NAME: &str = "warpweft-softmax";
     type Plan = Plan;
 
-    fn shape(&self) -> &Shape {
-        &self.shape
+    fn results(&self, operands: &Operands) -> Vec<(Shape, DType)> {
+        operands.like([0])
     }
 
     fn plan(&self, call: &Call<'_>) -> warpweft::Result<(Plan, usize)> {
@@ -54,14 +55,16 @@ impl Operation for Softmax {
     }
 
     unsafe fn run(&self, plan: &Plan, call: &Call<'_>, workspace: u64, stream: RawStream) -> warpweft::Result<()> {
-        let mut operands = SoftmaxOperands::new(call.operands[0].0, call.result);
-        (operands.gradient, operands.workspace) = (call.operands.get(1).map_or(0, |operand| operand.0), workspace);
+        let mut operands = SoftmaxOperands::new(call.operand(0), call.result(0));
+        (operands.gradient, operands.workspace) = (call.operand(1), workspace);
         // SAFETY: the caller's contract. The pattern keeps the plan, and waits for the device before it lets it go.
         unsafe { plan.run_raw(stream, &operands) }
     }
 
-    fn gradient(&self, _: usize, operands: &[&Tensor], of_result: &Tensor) -> Result<Tensor> {
-        let [scores] = operands else { return Err(Error::BackwardNotSupported { op: Self::NAME }) };
-        apply(self.clone(), &[&apply(self.clone(), &[scores])?, &of_result.contiguous()?])
+    fn gradients(&self, &Backward { operands, result, gradient, .. }: &Backward<'_>) -> Result<Gradients> {
+        if operands.get(1).is_some() {
+            return Err(Error::BackwardNotSupported { op: "a gradient of warpweft-softmax" });
+        }
+        Ok(vec![Some(apply(self.clone(), [result, &gradient.contiguous()?, &operands[0]])?)])
     }
 }

@@ -1,27 +1,15 @@
 //! The adapter against candle's own operations, on the emulator and, with `--include-ignored`, on a GPU.
 
+mod epilogue;
+mod options;
+mod second_derivatives;
+mod support;
+
 use candle_core::{DType, Device, IndexOp, Module, Result, Tensor, Var};
 use candle_nn::{VarBuilder, VarMap};
 use warpweft_candle::{self as ours, ConvConfig, PaddingMode, Pattern, conv};
 
-/// For each `fn name(&Device) -> Result<()>`, stamps the tests `name::emulator` and `name::gpu`.
-macro_rules! on_both_devices {
-    ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            #[test]
-            #[cfg(feature = "emulator")]
-            fn emulator() {
-                super::$name(&candle_core::Device::Cpu).unwrap();
-            }
-
-            #[test]
-            #[ignore = "needs a GPU and the `cuda` feature"]
-            fn gpu() {
-                super::$name(&candle_core::Device::new_cuda(0).unwrap()).unwrap();
-            }
-        }
-    )*};
-}
+use self::support::{assert_close, assert_same, integers, on_both_devices};
 
 on_both_devices!(
     layers_match_candles_with_the_same_weights,
@@ -36,38 +24,6 @@ on_both_devices!(
     empty_tensors_are_legal,
     bad_operands_are_explained,
 );
-
-type Function<'a, const N: usize> = &'a dyn Fn([&Tensor; N]) -> Result<Tensor>;
-
-/// Small whole numbers, whose sums are exact in any order.
-fn integers(shape: &[usize], device: &Device) -> Result<Tensor> {
-    let mut random = fastrand::Rng::with_seed(shape.iter().fold(1, |seed, &size| 31 * seed + size as u64));
-    let values: Vec<_> = (0..shape.iter().product()).map(|_| f32::from(random.i8(-2..=2))).collect();
-    Tensor::from_vec(values, shape, device)
-}
-
-#[track_caller]
-fn assert_close(ours: &Tensor, theirs: &Tensor) {
-    assert_eq!(ours.dims(), theirs.dims());
-    let [ours, theirs] = [ours, theirs]
-        .map(|tensor| tensor.to_dtype(DType::F64).unwrap().flatten_all().unwrap().to_vec1::<f64>().unwrap());
-    let largest = theirs.iter().fold(1.0, |largest, value| value.abs().max(largest));
-    assert!(ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() <= 1e-5 * largest), "{ours:?}\n{theirs:?}");
-}
-
-/// Checks that two functions of some tensors agree, and so do their gradients.
-#[track_caller]
-fn assert_same<const N: usize>(tensors: [&Tensor; N], functions: [Function<'_, N>; 2]) -> Result<()> {
-    let variables = tensors.map(|tensor| Var::from_tensor(tensor).unwrap());
-    let [ours, theirs] = functions.map(|function| function(variables.each_ref().map(Var::as_tensor)));
-    let (ours, theirs) = (ours?, theirs?);
-    assert_close(&ours, &theirs);
-    let weights = integers(ours.dims(), ours.device())?.to_dtype(ours.dtype())?;
-    let [ours, theirs] =
-        [ours, theirs].map(|result| (result * &weights).unwrap().sum_all().unwrap().backward().unwrap());
-    variables.iter().for_each(|variable| assert_close(ours.get(variable).unwrap(), theirs.get(variable).unwrap()));
-    Ok(())
-}
 
 fn layers_match_candles_with_the_same_weights(device: &Device) -> Result<()> {
     let weights = VarMap::new();
@@ -210,8 +166,11 @@ fn causal_convolution_matches_shifted_products(device: &Device) -> Result<()> {
         let (output, state) = ours::causal_conv1d_with_state(x, state, &w.unsqueeze(1)?, None, &config.dilation(2))?;
         Tensor::cat(&[output, state], 2)
     };
+    let (line, state) = (integers(&[2, 8, 21], device)?, integers(&[2, 8, 6], device)?);
+    let (output, next) = ours::causal_conv1d_with_state(&line, &state, &w, None, &config.dilation(2))?;
+    assert!(output.is_contiguous() && next.is_contiguous());
     assert_same(
-        [&integers(&[2, 8, 21], device)?, &integers(&[2, 8, 6], device)?, &w],
+        [&line, &state, &w],
         [&with_state, &|[x, state, w]| Tensor::cat(&[plain(x, state, w, 2)?, x.narrow(2, 15, 6)?], 2)],
     )
 }
@@ -252,7 +211,7 @@ fn normalisation_matches_candles_arithmetic(device: &Device) -> Result<()> {
     };
     assert_same([&residual, &w, &bias], [&fused, &inferred])?;
 
-    // In 16 bits, the saved statistics pass between the two passes as pairs of elements.
+    // In 16 bits, the saved statistics are f32.
     let gradient_in = |dtype| {
         let x = Var::from_tensor(&residual.narrow(1, 0, 3)?.to_dtype(dtype)?)?;
         let ones = Tensor::ones(3, dtype, device)?;
@@ -344,6 +303,13 @@ fn empty_tensors_are_legal(device: &Device) -> Result<()> {
     let bias = integers(&[3], device)?;
     let without_channels = conv(&x.narrow(1, 0, 0)?, &w.narrow(1, 0, 0)?, Some(&bias), &ConvConfig::new())?;
     assert_close(&without_channels, &bias.reshape((1, 3, 1))?.broadcast_as((1, 3, 4))?);
+
+    let (w, bias) = (Var::from_tensor(&w)?, Var::from_tensor(&bias)?);
+    let epilogue = ours::ConvEpilogue::new().scale(&bias).bias(&bias).activation(ours::Activation::Silu);
+    let gradients = ours::conv_fused(&x.narrow(0, 0, 0)?, &w, &epilogue, &ConvConfig::new())?.backward()?;
+    for variable in [&w, &bias] {
+        assert_close(gradients.get(variable).unwrap(), &variable.zeros_like()?);
+    }
     Ok(())
 }
 
@@ -354,13 +320,28 @@ fn bad_operands_are_explained(device: &Device) -> Result<()> {
     let none = Tensor::zeros(0, DType::U32, device)?;
     let (tall, empty) = (Pattern::coo([1 << 30, 0], &none, &none)?, |shape: &[usize]| integers(shape, device));
     let no_groups = ours::Conv2dConfig { groups: 0, ..Default::default() };
-    let weights = Var::from_tensor(&w)?;
-    let input = Var::from_tensor(&x)?;
-    let of_input = conv(&input, &weights, None, &plain)?.sum_all()?.backward()?.remove(&input).unwrap();
+    let (input, config) = (Var::from_tensor(&x)?, ours::NormConfig::new());
+    let (ones, scores) = (Tensor::ones(2, DType::F32, device)?, Var::from_tensor(&x.i((0, 0, ..1))?)?);
+    let twice = |result: Result<Tensor>, variable: &Var| {
+        result?.sum_all()?.backward()?.remove(variable).unwrap().sum_all()?.backward().map(|_| x.clone())
+    };
+    let fused = |epilogue: ours::ConvEpilogue<'_>| ours::conv_fused(&x, &w, &epilogue, &plain);
     for (result, cause) in [
         (tall.spmm(&empty(&[0])?, &empty(&[0, 1 << 40])?), "which no memory can hold"),
         (ours::conv2d(2, 2, 1, no_groups, VarBuilder::zeros(DType::F32, device)).map(|_| x.clone()), "into 0 groups"),
-        (of_input.sum_all()?.backward().map(|_| x.clone()), "backward is not supported for a gradient"),
+        (twice(ours::group_norm(&input, 1, &ones, &ones, None, &config), &input), "a gradient of warpweft-norm"),
+        (twice(pattern.softmax(&scores), &scores), "backward is not supported for a gradient of warpweft-softmax"),
+        (fused(ours::ConvEpilogue::new().scale(&ones)), "the scale has the shape [2], but the output has 3 channels"),
+        (fused(ours::ConvEpilogue::new().bias(&x.i(0)?)), "it must be [3], or [1, 3] for each image"),
+        (
+            fused(ours::ConvEpilogue::new().residual(&x)),
+            "the residual has the shape [1, 2, 5], but the output [1, 3, 4]",
+        ),
+        (
+            fused(ours::ConvEpilogue::new().bias(&w.i((.., 0, 0))?.to_dtype(DType::F16)?)),
+            "dtype mismatch in warpweft-conv",
+        ),
+        (fused(ours::ConvEpilogue::new().slope(0.1)), "only LeakyRelu and Elu have one"),
         (conv(&x, &w.transpose(0, 1)?, None, &plain), "takes 3 channels, but the input [1, 2, 5] has 2"),
         (conv(&x.i((0, 0))?, &w, None, &plain), "has 1 axes, but must have 3 to 5"),
         (conv(&x, &w, Some(&x.i((0, 0))?), &plain), "the bias has the shape [5], but the output has 3 channels"),
