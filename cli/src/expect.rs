@@ -4,14 +4,14 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use warpweft::Element;
 use warpweft::reference::{Expected, norm_tolerance};
+use warpweft::{DType, Element};
 
 use crate::operand::{Operand, Source};
 use crate::tensor::{Shape, Tensor};
 use crate::{memory, require};
 
-/// How many of the type's norm tolerances two elements may differ by, relative to their size and the typical one. The
+/// How many norm tolerances of the operands' type two elements may differ by, relative to their size and the typical one. The
 /// other library may have started from operands that were not rounded to that type, which the reference knows nothing of.
 const TOLERANCES: f64 = 10.0;
 
@@ -43,14 +43,19 @@ impl Theirs<Operand> {
 
 impl Theirs {
     /// Elements that are not close may still agree, if they are no further apart than two right results can be.
-    pub fn compare<T: Element>(&self, result: &Tensor<T>, reference: impl Fn(usize) -> Expected) -> Comparison {
+    pub fn compare<T: Element>(
+        &self,
+        result: &Tensor<T>,
+        operands: DType,
+        reference: impl Fn(usize) -> Expected,
+    ) -> Comparison {
         let pairs = || result.values.iter().map(|ours| ours.to_f64()).zip(self.values.iter().copied());
         let (mut norm, mut difference_norm, mut largest_difference) = (0.0f64, 0.0f64, 0.0f64);
         for (ours, theirs) in pairs().filter(|(ours, theirs)| (ours - theirs).is_finite()) {
             (norm, difference_norm) = (norm.hypot(theirs), difference_norm.hypot(ours - theirs));
             largest_difference = largest_difference.max((ours - theirs).abs());
         }
-        let (tolerance, len) = (TOLERANCES * norm_tolerance(T::DTYPE), self.values.len());
+        let (tolerance, len) = (TOLERANCES * norm_tolerance(operands), self.values.len());
         // One loud image must not hide the errors of a quiet one.
         let slice_len = Some(len / result.shape[0].max(1)).filter(|&each| each >= LEAST_SLICE).unwrap_or(len.max(1));
         let typical: Vec<_> = self.values.chunks(slice_len).map(root_mean_square).collect();

@@ -6,6 +6,7 @@ use clap::builder::PossibleValue;
 use serde::Serialize;
 use warpweft::Conv;
 
+use super::dtypes::DtypeFlags;
 use super::layer::{Layer, Padding, PaddingMode};
 use crate::activation::Activation;
 use crate::operand::Source;
@@ -76,6 +77,8 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
     pub expect: Option<Source>,
 
+    #[command(flatten)]
+    pub dtypes: DtypeFlags,
     #[command(flatten)]
     pub method: Method,
     #[command(flatten)]

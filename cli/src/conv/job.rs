@@ -6,7 +6,7 @@ use warpweft::{
     Algorithm, BiasPlan, Buffer, ConvCandidate, ConvEpilogue, Device, Element, Operand, Pass, Precision, Ranking,
 };
 
-use super::operands::Tensors;
+use super::operands::{Tensors, Term};
 use super::problem::Problem;
 use crate::expect::Theirs;
 use crate::options::Options;
@@ -15,20 +15,20 @@ use crate::tensor::Tensor;
 use crate::trial::{Outcome, Output, Trial};
 use crate::{memory, transfer, tuning};
 
-/// A pass that is planned and, unless this is a dry run, known to fit in memory.
-pub struct Job<T> {
+/// A pass that is planned and, unless this is a dry run, known to fit in memory. It reads `T` and writes `V`.
+pub struct Job<T, V = T> {
     report: Report<Problem>,
     device: Device,
     precision: Precision,
-    choice: Choice<T>,
+    choice: Choice<T, V>,
 }
 
-enum Choice<T> {
+enum Choice<T, V> {
     Convolution(Pass, Ranking<ConvCandidate>),
-    Bias(Box<BiasPlan<T>>),
+    Bias(Box<BiasPlan<T, V>>),
 }
 
-impl<T: Element> Job<T> {
+impl<T: Element, V: Element> Job<T, V> {
     /// It also tunes, if the options ask for that.
     pub fn plan(problem: Problem, options: &Options, device: &Device) -> Result<Self> {
         let mut notes = Vec::new();
@@ -36,14 +36,14 @@ impl<T: Element> Job<T> {
             |workspace| if options.dry_run { Ok(()) } else { memory::admit(device, problem.bytes(), workspace) };
         let (plan, choice) = match problem.convolution_pass() {
             Some(pass) => {
-                let mut ranking = problem.conv.rank(pass, T::DTYPE, T::DTYPE, device)?;
+                let mut ranking = problem.conv.rank(pass, T::DTYPE, V::DTYPE, device)?;
                 admit(ranking.best()?.workspace_bytes())?;
                 tuning::tune(&mut ranking, options, device, problem.bytes(), &mut notes)?;
                 let plan = report::Plan::new(&ranking, None).with_warning(ranking.best()?.warning());
                 (plan, Choice::Convolution(pass, ranking))
             }
             None => {
-                let plan = problem.conv.bias_gradient::<T>(device)?;
+                let plan = problem.conv.bias_gradient_mixed::<T, V>(device)?;
                 admit(plan.workspace_bytes())?;
                 let only = report::Candidate {
                     kernel: "channel_sum".into(),
@@ -70,22 +70,22 @@ impl<T: Element> Job<T> {
     }
 
     /// Runs, checks and times the pass. The result is that of the first run.
-    pub fn run(self, tensors: &Tensors<T>, theirs: Option<&Theirs>) -> Result<(Report<Problem>, Tensor<T>)> {
+    pub fn run(self, tensors: &Tensors<T, V>, theirs: Option<&Theirs>) -> Result<(Report<Problem>, Tensor<V>)> {
         let (problem, stream) = (self.problem().clone(), self.device.stream()?);
         let upload = |tensor, operand| transfer::upload(&stream, tensor, &problem.conv.strides_of(operand)?);
-        let conclude = |run: &dyn Fn(&mut Buffer<T>) -> _,
+        let conclude = |run: &dyn Fn(&mut Buffer<V>) -> _,
                         strides: &[usize],
                         reference: &(dyn Fn(usize) -> _ + Sync),
                         reference_cost| {
             let output = Output::new(&stream, &problem.result(), strides, reference_cost, reference)?;
             let trial = Trial { stream: &stream, work: problem.work() };
             let Outcome { result, verdict, speed, .. } = trial.run(output, (), |output, ()| run(output))?;
-            let expect = theirs.map(|theirs| theirs.compare(&result, reference));
+            let expect = theirs.map(|theirs| theirs.compare(&result, T::DTYPE, reference));
             Ok((Report { check: Some(verdict), expect, speed, ..self.report }, result))
         };
         match self.choice {
             Choice::Convolution(pass, ranking) => {
-                let (plan, layer) = (ranking.best()?.plan()?.typed::<T>()?, &problem.layer);
+                let (plan, layer) = (ranking.best()?.plan()?.typed_mixed::<T, V>()?, &problem.layer);
                 let [first, second, result] = pass.operands();
                 let given = [first, second].map(|operand| tensors.given(operand));
                 let scale = tensors.scale.as_ref().filter(|_| layer.scale);
@@ -93,27 +93,37 @@ impl<T: Element> Job<T> {
                 let residual = tensors.residual.as_ref().filter(|_| layer.residual);
 
                 let (first, second) = (upload(given[0], first)?, upload(given[1], second)?);
-                let scale_buffer = scale.map(|scale| stream.upload(&scale.values)).transpose()?;
-                let bias_buffer = bias.map(|bias| stream.upload(&bias.values)).transpose()?;
-                let residual_buffer = residual.map(|residual| upload(residual, result)).transpose()?;
+                let scale_buffer = scale.map(|scale| scale.upload(&stream)).transpose()?;
+                let bias_buffer = bias.map(|bias| bias.upload(&stream)).transpose()?;
+                let strides = problem.conv.strides_of(result)?;
+                let residual_buffer = residual.map(|it| transfer::upload(&stream, it, &strides)).transpose()?;
                 let epilogue = ConvEpilogue::new().activation(layer.activation());
                 let epilogue = layer.slope().map_or(epilogue, |slope| epilogue.slope(slope));
                 let epilogue = if layer.bias_per_image { epilogue.bias_per_image() } else { epilogue };
                 let epilogue = if layer.residual_last { epilogue.residual_last() } else { epilogue };
-                let epilogue = scale_buffer.as_ref().map_or(epilogue, |scale| epilogue.scale(scale));
-                let epilogue = bias_buffer.as_ref().map_or(epilogue, |bias| epilogue.bias(bias));
+                let epilogue = match &scale_buffer {
+                    None => epilogue,
+                    Some(Term::LikeResult(scale)) => epilogue.scale(scale),
+                    Some(Term::F32(scale)) => epilogue.scale_f32(scale),
+                };
+                let epilogue = match &bias_buffer {
+                    None => epilogue,
+                    Some(Term::LikeResult(bias)) => epilogue.bias(bias),
+                    Some(Term::F32(bias)) => epilogue.bias_f32(bias),
+                };
                 let epilogue = residual_buffer.as_ref().map_or(epilogue, |residual| epilogue.residual(1.0, residual));
-                let run = |output: &mut Buffer<T>| plan.run_fused(&stream, &first, &second, output, epilogue);
+                let run = |output: &mut Buffer<V>| plan.run_fused(&stream, &first, &second, output, epilogue);
 
                 let algorithm = plan.candidate().algorithm();
                 let sums = Convolution::new(&problem.conv, pass, given.map(|tensor| &*tensor.values))?;
                 let sums = sums.computed_by(algorithm);
                 let reference = |index: usize| {
-                    let of_plane = |term: &Tensor<T>| term.values[problem.plane_of(index) % term.values.len()].to_f64();
+                    let of_plane = |term: &Term<Tensor<V>, _>| term.at(problem.plane_of(index));
                     let residual = residual.map_or(0.0, |residual| residual.values[index].to_f64());
                     let [before, after] = if layer.residual_last { [0.0, residual] } else { [residual, 0.0] };
                     let sum = sums
                         .at(index)
+                        .stored_as(V::DTYPE)
                         .scaled(scale.map_or(1.0, of_plane))
                         .plus(before)
                         .plus(bias.map_or(0.0, of_plane));
@@ -122,7 +132,7 @@ impl<T: Element> Job<T> {
                 // Winograd's bound looks at nine times as many elements.
                 let cost =
                     problem.reference_cost().saturating_mul(if algorithm == Algorithm::Winograd { 10 } else { 1 });
-                conclude(&run, &problem.conv.strides_of(result)?, &reference, cost)
+                conclude(&run, &strides, &reference, cost)
             }
             Choice::Bias(plan) => {
                 let gradient = tensors.given(Operand::Output);
@@ -131,6 +141,7 @@ impl<T: Element> Job<T> {
                 let reference = |channel: usize| {
                     let planes = gradient.values.chunks(pixels.max(1)).skip(channel).step_by(channels);
                     Expected::dot(T::DTYPE, self.precision, planes.flatten().map(|value| (value.to_f64(), 1.0)))
+                        .stored_as(V::DTYPE)
                 };
                 conclude(&|bias| plan.run(&stream, &buffer, bias), &[1], &reference, problem.reference_cost())
             }

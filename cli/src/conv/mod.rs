@@ -1,5 +1,6 @@
 //! `warpweft conv`.
 
+mod dtypes;
 mod flags;
 mod job;
 pub mod layer;
@@ -10,6 +11,7 @@ use anyhow::Result;
 use serde::Serialize;
 use warpweft::Element;
 
+pub use self::dtypes::Dtypes;
 pub use self::flags::{Flags, Layout, Method, Pass, Passes};
 pub use self::job::Job;
 pub use self::operands::Operands;
@@ -24,23 +26,28 @@ use crate::report::{Facts, Report, Rows};
 
 pub fn run(flags: &Flags) -> Result<()> {
     flags.refuse_unsupported()?;
-    with_element!(flags.options.dtype, run_as(flags))
+    with_element!(flags.options.dtype, run_on(flags))
+}
+
+fn run_on<T: Element>(flags: &Flags) -> Result<()> {
+    let dtypes = flags.dtypes.resolve(T::DTYPE)?;
+    if dtypes.result == T::DTYPE { run_as::<T, T>(flags, dtypes) } else { run_as::<T, T::Sum>(flags, dtypes) }
 }
 
 /// All that can be refused is refused before any tensor is allocated.
-fn run_as<T: Element>(flags: &Flags) -> Result<()> {
+fn run_as<T: Element, V: Element>(flags: &Flags, dtypes: Dtypes) -> Result<()> {
     let (options, method) = (&flags.options, &flags.method);
     let out = OutFile::requested(options, &["npy"])?;
     let (input, filter) = (Operand::open("input", &flags.input)?, Operand::open("filter", &flags.filter)?);
     let layer = flags.layer(&input.shape, &filter.shape);
     let operands = Operands::open(flags, [input, filter], &layer.output()?)?;
     let layer = layer::Layer { bias_per_image: operands.has_bias_per_image(), ..layer };
-    let problems = method.pass.each().iter().map(|&pass| Problem::new(&layer, pass, method, options, T::DTYPE));
+    let problems = method.pass.each().iter().map(|&pass| Problem::new(&layer, pass, method, options, dtypes));
     let problems = problems.collect::<Result<Vec<_>>>()?;
     let theirs = flags.expect.as_ref().map(|file| Theirs::open(file, &problems[0].result())).transpose()?;
 
     let device = options.open_device()?;
-    let jobs = problems.into_iter().map(|problem| Job::<T>::plan(problem, options, &device));
+    let jobs = problems.into_iter().map(|problem| Job::<T, V>::plan(problem, options, &device));
     let jobs = jobs.collect::<Result<Vec<_>>>()?;
     if options.dry_run {
         return conclude(jobs.into_iter().map(Job::into_report).collect(), flags);
@@ -51,7 +58,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     }
 
     let mut notes = Vec::new();
-    let tensors = operands.load(method.pass.each(), &mut notes)?;
+    let tensors = operands.load(method.pass.each(), dtypes, &mut notes)?;
     let theirs = theirs.map(Theirs::load).transpose()?;
     let mut reports = Vec::new();
     for job in jobs {

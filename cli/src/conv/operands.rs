@@ -1,8 +1,9 @@
 //! A layer's tensors, of which only those that some pass reads are loaded.
 
 use anyhow::Result;
-use warpweft::Element;
+use warpweft::{Buffer, DType, Element, Stream};
 
+use super::dtypes::Dtypes;
 use super::flags::{Flags, Pass};
 use super::problem::Problem;
 use crate::operand::{Operand, Source};
@@ -19,13 +20,41 @@ pub struct Operands {
     residual: Option<Operand>,
 }
 
-pub struct Tensors<T> {
+/// For operands of `T` and a result of `V`.
+pub struct Tensors<T, V> {
     input: Option<Tensor<T>>,
     filter: Option<Tensor<T>>,
     gradient: Option<Tensor<T>>,
-    pub scale: Option<Tensor<T>>,
-    pub bias: Option<Tensor<T>>,
-    pub residual: Option<Tensor<T>>,
+    pub scale: Option<Term<Tensor<V>, Tensor<f32>>>,
+    pub bias: Option<Term<Tensor<V>, Tensor<f32>>>,
+    pub residual: Option<Tensor<V>>,
+}
+
+/// A scale or a bias, on the host or on the device.
+pub enum Term<LikeResult, F32> {
+    LikeResult(LikeResult),
+    F32(F32),
+}
+
+impl<V: Element> Term<Tensor<V>, Tensor<f32>> {
+    fn load(operand: Operand, dtype: DType, notes: &mut Vec<String>) -> Result<Self> {
+        if dtype == V::DTYPE { operand.load(notes).map(Self::LikeResult) } else { operand.load(notes).map(Self::F32) }
+    }
+
+    pub fn upload(&self, stream: &Stream) -> warpweft::Result<Term<Buffer<V>, Buffer<f32>>> {
+        match self {
+            Self::LikeResult(tensor) => stream.upload(&tensor.values).map(Term::LikeResult),
+            Self::F32(tensor) => stream.upload(&tensor.values).map(Term::F32),
+        }
+    }
+
+    /// Its value for a plane of the output, which is counted over images and channels.
+    pub fn at(&self, plane: usize) -> f64 {
+        match self {
+            Self::LikeResult(Tensor { values, .. }) => values[plane % values.len()].to_f64(),
+            Self::F32(Tensor { values, .. }) => values[plane % values.len()].into(),
+        }
+    }
 }
 
 impl Operands {
@@ -81,23 +110,28 @@ impl Operands {
         })
     }
 
-    pub fn load<T: Element>(self, passes: &[Pass], notes: &mut Vec<String>) -> Result<Tensors<T>> {
-        let mut load = |operand: Option<Operand>, readers: &[Pass]| {
-            let is_read = passes.iter().any(|pass| readers.contains(pass));
-            operand.filter(|_| is_read).map(|operand| operand.load(notes)).transpose()
-        };
+    pub fn load<T: Element, V: Element>(
+        self,
+        passes: &[Pass],
+        dtypes: Dtypes,
+        notes: &mut Vec<String>,
+    ) -> Result<Tensors<T, V>> {
+        let is_read = |readers: &[Pass]| passes.iter().any(|pass| readers.contains(pass));
+        let mut load = |operand: Operand, readers| is_read(readers).then(|| operand.load(notes)).transpose();
+        let [scale, bias, residual] =
+            [self.scale, self.bias, self.residual].map(|term| term.filter(|_| is_read(&[Pass::Forward])));
         Ok(Tensors {
-            input: load(Some(self.input), &[Pass::Forward, Pass::Filter])?,
-            filter: load(Some(self.filter), &[Pass::Forward, Pass::Data])?,
-            gradient: load(Some(self.gradient), &[Pass::Data, Pass::Filter, Pass::Bias])?,
-            scale: load(self.scale, &[Pass::Forward])?,
-            bias: load(self.bias, &[Pass::Forward])?,
-            residual: load(self.residual, &[Pass::Forward])?,
+            input: load(self.input, &[Pass::Forward, Pass::Filter])?,
+            filter: load(self.filter, &[Pass::Forward, Pass::Data])?,
+            gradient: load(self.gradient, &[Pass::Data, Pass::Filter, Pass::Bias])?,
+            scale: scale.map(|scale| Term::load(scale, dtypes.scale, notes)).transpose()?,
+            bias: bias.map(|bias| Term::load(bias, dtypes.bias, notes)).transpose()?,
+            residual: residual.map(|residual| residual.load(notes)).transpose()?,
         })
     }
 }
 
-impl<T> Tensors<T> {
+impl<T, V> Tensors<T, V> {
     /// An operand that one of the passes reads. For the output, that is its gradient.
     pub fn given(&self, operand: warpweft::Operand) -> &Tensor<T> {
         let tensor = match operand {

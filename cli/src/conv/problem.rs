@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use warpweft::{Conv, DType};
+use warpweft::Conv;
 
+use super::dtypes::Dtypes;
 use super::flags::{Method, Pass};
 use super::layer::Layer;
 use crate::options::{Options, spelling};
@@ -19,22 +20,28 @@ pub struct Problem {
     pub output: Shape,
     layout: String,
     dtype: String,
+    out_dtype: String,
+    scale_dtype: Option<String>,
+    bias_dtype: Option<String>,
     #[serde(skip)]
-    element_bytes: usize,
+    pub dtypes: Dtypes,
     #[serde(skip)]
     pub conv: Conv,
 }
 
 impl Problem {
     /// Only the forward pass has the layer's epilogue.
-    pub fn new(layer: &Layer, pass: Pass, method: &Method, options: &Options, dtype: DType) -> Result<Self> {
+    pub fn new(layer: &Layer, pass: Pass, method: &Method, options: &Options, dtypes: Dtypes) -> Result<Self> {
         let layer = if pass == Pass::Forward { layer.clone() } else { layer.without_epilogue() };
         Ok(Self {
             pass,
             output: layer.output()?,
             layout: spelling(method.layout),
             dtype: spelling(options.dtype),
-            element_bytes: dtype.size(),
+            out_dtype: dtypes.result.to_string(),
+            scale_dtype: layer.scale.then(|| dtypes.scale.to_string()),
+            bias_dtype: layer.bias.then(|| dtypes.bias.to_string()),
+            dtypes,
             conv: method.constrain(layer.conv(), options),
             layer,
         })
@@ -67,17 +74,19 @@ impl Problem {
 
     /// The size of all of its tensors together.
     pub fn bytes(&self) -> usize {
-        let (layer, is_bias) = (&self.layer, self.pass == Pass::Bias);
+        let (layer, dtypes, is_bias) = (&self.layer, self.dtypes, self.pass == Pass::Bias);
+        let written_by = |pass| if self.pass == pass { dtypes.result } else { dtypes.operands };
         let tensors = [
-            (!is_bias, layer.input.elements()),
-            (!is_bias, layer.filter.elements()),
-            (true, self.output.elements()),
-            (layer.residual, self.output.elements()),
-            (layer.scale, self.output[1]),
-            (layer.bias || is_bias, layer.bias_len(&self.output)),
+            (!is_bias, layer.input.elements(), written_by(Pass::Data)),
+            (!is_bias, layer.filter.elements(), written_by(Pass::Filter)),
+            (true, self.output.elements(), written_by(Pass::Forward)),
+            (is_bias, self.output[1], dtypes.result),
+            (layer.residual, self.output.elements(), dtypes.result),
+            (layer.scale, self.output[1], dtypes.scale),
+            (layer.bias, layer.bias_len(&self.output), dtypes.bias),
         ];
-        let elements = tensors.into_iter().filter_map(|(is_used, elements)| is_used.then_some(elements));
-        elements.fold(0, usize::saturating_add).saturating_mul(self.element_bytes)
+        let used = tensors.into_iter().filter(|&(is_used, ..)| is_used);
+        used.map(|(_, elements, dtype)| elements.saturating_mul(dtype.size())).fold(0, usize::saturating_add)
     }
 
     /// Every pass but the bias's has the same products. Those with padding count, as in other libraries' figures.
@@ -101,7 +110,7 @@ impl Problem {
             |axis: usize| (self.windows()[axis] as f64 * layer.filter[axis] as f64 / covered[axis] as f64).min(1.0);
         let unread = 1.0 - (2..covered.len()).map(share).product::<f64>();
         let spared = if readers.contains(&self.pass) { unread * covered.elements() as f64 } else { 0.0 };
-        Work { bytes: (work.bytes - spared * self.element_bytes as f64).max(0.0), ..work }
+        Work { bytes: (work.bytes - spared * self.dtypes.operands.size() as f64).max(0.0), ..work }
     }
 
     /// What the reference spends on one element of the result, in products.
@@ -126,7 +135,7 @@ impl Problem {
 
 impl Facts for Problem {
     fn add_to(&self, rows: &mut Rows) {
-        let Self { layer, output, layout, dtype, .. } = self;
+        let Self { layer, output, layout, dtype, dtypes, .. } = self;
         let Layer { input, filter, stride, padding, dilation, groups, .. } = layer;
         let pass = match self.pass {
             Pass::Forward => "",
@@ -134,7 +143,14 @@ impl Facts for Problem {
             Pass::Filter => "the filter's gradient of ",
             Pass::Bias => "the bias's gradient of ",
         };
-        rows.add("problem", format_args!("{pass}{input} * {filter} -> {output}, {dtype}, {layout}"));
+        let wider = [
+            (dtypes.result != dtypes.operands, "result", dtypes.result),
+            (layer.scale && dtypes.scale != dtypes.result, "scale", dtypes.scale),
+            (layer.bias && dtypes.bias != dtypes.result, "bias", dtypes.bias),
+        ];
+        let wider = wider.into_iter().filter(|&(differs, ..)| differs);
+        let wider: String = wider.map(|(_, tensor, dtype)| format!(", {dtype} {tensor}")).collect();
+        rows.add("problem", format_args!("{pass}{input} * {filter} -> {output}, {dtype}{wider}, {layout}"));
         let transposed = layer.transposed.then(|| format!("transposed, output padding {}", layer.output_padding));
         let mode = layer.unusual_padding_mode().map(|mode| mode + " ").unwrap_or_default();
         let geometry = format!("stride {stride}, {mode}padding {padding}, dilation {dilation}, groups {groups}");

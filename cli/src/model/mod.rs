@@ -16,7 +16,7 @@ use warpweft::{Device, Element};
 pub use self::flags::Flags;
 use self::network::Network;
 use self::summary::{Outcome, Row, Summary};
-use crate::conv::{Job, Operands, Pass, Passes, Problem};
+use crate::conv::{Dtypes, Job, Operands, Pass, Passes, Problem};
 use crate::options::{Options, with_element};
 use crate::output::OutFile;
 use crate::progress::Progress;
@@ -47,7 +47,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let progress = Progress::bar("Layers", network.layers.len() * passes.len());
     for (number, (layer, uses)) in (1..).zip(network.layers) {
         for &pass in passes.iter().filter(|&&pass| pass != Pass::Bias || layer.bias) {
-            let problem = Problem::new(&layer, pass, &flags.method, options, T::DTYPE)?;
+            let problem = Problem::new(&layer, pass, &flags.method, options, Dtypes::all(T::DTYPE))?;
             // Layers that differ only in their epilogues have the same gradients.
             let earlier =
                 summary.layers.iter().find(|row| row.problem.pass == pass && row.problem.layer == problem.layer);
@@ -106,7 +106,7 @@ fn measure<T: Element>(
     let job = Job::<T>::plan(problem.clone(), options, device)?;
     let mut report = match options.dry_run {
         true => job.into_report(),
-        false => job.run(&Operands::random(problem)?.load(&[problem.pass], notes)?, None)?.0,
+        false => job.run(&Operands::random(problem)?.load(&[problem.pass], problem.dtypes, notes)?, None)?.0,
     };
     for note in report.notes.drain(..) {
         if !notes.contains(&note) {

@@ -3,6 +3,7 @@
 mod attention;
 mod calibration;
 mod causal;
+mod dtypes;
 mod files;
 mod model;
 mod norm;
