@@ -3,14 +3,15 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Activation, ActivationOperands, DType, RawStream};
+use warpweft::{Activation, ActivationOperands, ActivationPlan, RawStream, Untyped};
 
-use crate::boundary::{Growable, address, create, read_growable, require, required};
+use crate::boundary::{Growable, address, read_growable, require};
 use crate::codes::{Coded, ww_activation, ww_dtype};
 use crate::conv::ww_conv;
+use crate::description::create_plan;
 use crate::device::ww_device;
-use crate::plan::{Plan, ww_plan};
-use crate::status::{guard, ww_status};
+use crate::plan::{run, ww_plan};
+use crate::status::ww_status;
 
 /// An activation, with one tensor of the forward pass from which its derivative follows. Start from `WW_DERIVATIVE_INIT`.
 #[repr(C)]
@@ -45,16 +46,8 @@ pub extern "C" fn ww_activation_gradient_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    guard(|| {
-        create(plan, "plan", || {
-            let [dtype, bias_dtype] = [dtype, bias_dtype].map(DType::decode);
-            let (conv, device) = (required(conv, "conv")?, required(device, "device")?);
-            Ok(ww_plan::new(Plan::Activation(conv.0.activation_gradient_untyped(
-                dtype?,
-                bias_dtype?,
-                &device.device,
-            )?)))
-        })
+    create_plan(conv, [dtype, bias_dtype], device, plan, |conv, [dtype, bias_dtype], device| {
+        conv.activation_gradient_untyped(dtype, bias_dtype, device)
     })
 }
 
@@ -77,9 +70,7 @@ pub unsafe extern "C" fn ww_activation_gradient_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let handle = required(plan, "plan")?;
-        let Plan::Activation(plan) = handle.given(workspace_bytes)? else { return Err(handle.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &ActivationPlan<Untyped>| {
         // SAFETY: the caller's contract.
         let ww_derivative { activation, slope, input, output, .. } =
             unsafe { read_growable(derivative, "derivative") }?;

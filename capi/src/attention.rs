@@ -3,13 +3,16 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Algorithm, Attention, AttentionOperand, AttentionOperands, AttentionPass, DType, RawStream, Result};
+use warpweft::{
+    Algorithm, Attention, AttentionOperand, AttentionOperands, AttentionPass, AttentionPlan, RawStream, Result, Untyped,
+};
 
 use crate::boundary::{Growable, address, axes, create, read_growable, require, required};
 use crate::codes::{Coded, WW_PASS_BACKWARD, WW_PASS_FORWARD, ww_algorithm, ww_dtype, ww_pass};
+use crate::description::{Description, create_plan, create_ranking, set};
 use crate::device::ww_device;
 use crate::pattern::ww_pattern;
-use crate::plan::{Plan, ww_plan};
+use crate::plan::{run, ww_plan};
 use crate::ranking::{Candidates, ww_ranking};
 use crate::status::{guard, ww_status};
 use crate::storage::{Dense, exactly};
@@ -66,13 +69,22 @@ pub struct ww_attention {
     dense: [Dense; 8],
 }
 
-impl ww_attention {
+impl Description for ww_attention {
+    const NAME: &str = "attention";
+    type Inner = Attention;
+
+    fn inner(&mut self) -> &mut Attention {
+        &mut self.attention
+    }
+
     fn described(&self) -> Attention {
         AttentionOperand::CODES.iter().fold(self.attention.clone(), |attention, &(code, operand)| {
             attention.storage(operand, self.dense[code as usize].or(self.dense[code as usize % 4]).storage())
         })
     }
+}
 
+impl ww_attention {
     fn dense(&mut self, operand: ww_attention_operand) -> Result<&mut Dense> {
         AttentionOperand::decode(operand).map(|_| &mut self.dense[operand as usize])
     }
@@ -133,14 +145,10 @@ pub extern "C" fn ww_attention_create(
     })
 }
 
-fn set(handle: Option<&mut ww_attention>, setter: impl FnOnce(Attention) -> Attention) -> ww_status {
-    guard(|| required(handle, "attention").map(|handle| handle.attention = setter(handle.attention.clone())))
-}
-
 /// Gives the values and the output another depth than the queries and the keys.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_attention_set_value_depth(attention: Option<&mut ww_attention>, depth: usize) -> ww_status {
-    set(attention, |it| it.value_depth(depth))
+    set(attention, |it| Ok(it.value_depth(depth)))
 }
 
 /// Sets the heads of the queries, and those of the keys and values, each of which serves as many neighbouring ones. The
@@ -151,25 +159,25 @@ pub extern "C" fn ww_attention_set_heads(
     heads: usize,
     key_heads: usize,
 ) -> ww_status {
-    set(attention, |it| it.heads(heads).key_heads(key_heads))
+    set(attention, |it| Ok(it.heads(heads).key_heads(key_heads)))
 }
 
 /// Sets the factor of the dot products. The default is 1 / sqrt(depth), or 1 for an additive score.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_attention_set_scale(attention: Option<&mut ww_attention>, scale: f64) -> ww_status {
-    set(attention, |it| it.scale(scale))
+    set(attention, |it| Ok(it.scale(scale)))
 }
 
 /// Uses GAT's score, LeakyReLU(scale * (q + k) + bias). The query and the key then have one element in each row.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_attention_set_additive(attention: Option<&mut ww_attention>, negative_slope: f64) -> ww_status {
-    set(attention, |it| it.additive(negative_slope))
+    set(attention, |it| Ok(it.additive(negative_slope)))
 }
 
 /// Sets the probability of dropping a weight. Unless it is 0, which is the default, each run needs a seed.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_attention_set_dropout(attention: Option<&mut ww_attention>, probability: f64) -> ww_status {
-    set(attention, |it| it.dropout(probability))
+    set(attention, |it| Ok(it.dropout(probability)))
 }
 
 /// Allows only `WW_ALGORITHM_GATHER` or `WW_ALGORITHM_TILES`. The latter may spread a NaN across a tile.
@@ -178,17 +186,14 @@ pub extern "C" fn ww_attention_set_algorithm(
     attention: Option<&mut ww_attention>,
     algorithm: ww_algorithm,
 ) -> ww_status {
-    guard(|| {
-        let handle = required(attention, "attention")?;
-        Algorithm::decode(algorithm).map(|algorithm| handle.attention = handle.attention.clone().algorithm(algorithm))
-    })
+    set(attention, |it| Ok(it.algorithm(Algorithm::decode(algorithm)?)))
 }
 
 /// Sets the most workspace that a plan may need to cut long rows. A backward pass needs 8 bytes for each row and head
 /// besides. The default is 256 MiB.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_attention_set_workspace_limit(attention: Option<&mut ww_attention>, bytes: usize) -> ww_status {
-    set(attention, |it| it.workspace_limit(bytes))
+    set(attention, |it| Ok(it.workspace_limit(bytes)))
 }
 
 /// Sets the elements from one index to the next along each of an operand's axes. By default each is packed.
@@ -235,11 +240,9 @@ pub extern "C" fn ww_attention_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make = || {
-        let (attention, device) = (required(attention, "attention")?.described(), &required(device, "device")?.device);
-        attention.plan_untyped(AttentionPass::decode(pass)?, DType::decode(dtype)?, DType::decode(bias_dtype)?, device)
-    };
-    guard(|| create(plan, "plan", || make().map(Plan::Attention).map(ww_plan::new)))
+    create_plan(attention, [dtype, bias_dtype], device, plan, |attention, [dtype, bias_dtype], device| {
+        attention.plan_untyped(AttentionPass::decode(pass)?, dtype, bias_dtype, device)
+    })
 }
 
 /// Lists the candidates for a pass, of which the first is what `ww_attention_plan` chooses. Their estimates are rough,
@@ -253,11 +256,9 @@ pub extern "C" fn ww_attention_rank(
     device: Option<&ww_device>,
     ranking: Option<&mut MaybeUninit<*mut ww_ranking>>,
 ) -> ww_status {
-    let rank = || {
-        let (attention, device) = (required(attention, "attention")?.described(), &required(device, "device")?.device);
-        attention.rank(AttentionPass::decode(pass)?, DType::decode(dtype)?, DType::decode(bias_dtype)?, device)
-    };
-    guard(|| create(ranking, "ranking", || rank().map(Candidates::Attention).map(ww_ranking::new)))
+    create_ranking(attention, [dtype, bias_dtype], device, ranking, |attention, [dtype, bias_dtype], device| {
+        attention.rank(AttentionPass::decode(pass)?, dtype, bias_dtype, device).map(Candidates::Attention)
+    })
 }
 
 /// Frees a description. Its rankings and plans stay valid.
@@ -281,9 +282,7 @@ pub unsafe extern "C" fn ww_attention_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let plan = required(plan, "plan")?;
-        let Plan::Attention(attention) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &AttentionPlan<Untyped>| {
         // SAFETY: the caller's contract.
         let (given, mut raw) = (unsafe { read_growable(operands, "operands") }?, AttentionOperands::default());
         require!(given.reserved == 0, "`operands->reserved` is {}, but must be 0", given.reserved);
@@ -294,6 +293,6 @@ pub unsafe extern "C" fn ww_attention_run(
         [raw.query_gradient, raw.key_gradient, raw.value_gradient, raw.bias_gradient] =
             [given.query_gradient, given.key_gradient, given.value_gradient, given.bias_gradient].map(|it| address(it));
         // SAFETY: the caller's contract.
-        unsafe { attention.run_raw(RawStream::from_ptr(stream), &raw) }
+        unsafe { plan.run_raw(RawStream::from_ptr(stream), &raw) }
     })
 }

@@ -3,14 +3,15 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{BiasOperands, DType, RawStream};
+use warpweft::{BiasOperands, BiasPlan, RawStream, Untyped};
 
-use crate::boundary::{address, create, required};
-use crate::codes::{Coded, ww_dtype};
+use crate::boundary::address;
+use crate::codes::ww_dtype;
 use crate::conv::ww_conv;
+use crate::description::create_plan;
 use crate::device::ww_device;
-use crate::plan::{Plan, ww_plan};
-use crate::status::{guard, ww_status};
+use crate::plan::{run, ww_plan};
+use crate::status::ww_status;
 
 /// Plans the bias's gradient: the sum of each channel of the output's gradient, which has the output's strides and
 /// alignment.
@@ -24,11 +25,9 @@ pub extern "C" fn ww_bias_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make = || {
-        let (ww_conv(conv), device) = (required(conv, "conv")?, &required(device, "device")?.device);
-        conv.bias_gradient_untyped(DType::decode(dtype)?, DType::decode(result_dtype)?, device)
-    };
-    guard(|| create(plan, "plan", || make().map(Plan::Bias).map(ww_plan::new)))
+    create_plan(conv, [dtype, result_dtype], device, plan, |conv, [dtype, result_dtype], device| {
+        conv.bias_gradient_untyped(dtype, result_dtype, device)
+    })
 }
 
 /// Enqueues bias = `alpha` * sum + `beta` * bias, as `ww_conv_run` enqueues its pass. `bias` has one element for each
@@ -50,12 +49,10 @@ pub unsafe extern "C" fn ww_bias_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let plan = required(plan, "plan")?;
-        let Plan::Bias(bias_plan) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &BiasPlan<Untyped>| {
         let mut operands = BiasOperands::new(address(gradient), address(bias));
         (operands.alpha, operands.beta, operands.workspace) = (alpha, beta, address(workspace));
         // SAFETY: the caller's contract.
-        unsafe { bias_plan.run_raw(RawStream::from_ptr(stream), &operands) }
+        unsafe { plan.run_raw(RawStream::from_ptr(stream), &operands) }
     })
 }

@@ -3,18 +3,23 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Activation, CausalConv, CausalOperand, CausalOperands, CausalPass, DType, Layout, RawStream, Result};
+use warpweft::{
+    Activation, CausalConv, CausalOperand, CausalOperands, CausalPass, CausalPlan, Layout, RawStream, Untyped,
+};
 
-use crate::boundary::{Growable, address, axes, create, read_growable, require, required};
+use crate::boundary::{Growable, address, axes, create, read_growable, require};
 use crate::codes::{Coded, ww_activation, ww_dtype, ww_layout, ww_operand, ww_pass};
+use crate::description::{create_plan, impl_description, set};
 use crate::device::ww_device;
-use crate::plan::{Plan, ww_plan};
+use crate::plan::{run, ww_plan};
 use crate::status::{guard, ww_status};
 
 /// A depthwise convolution along one axis, in which an output depends on no later input.
 ///
 /// Its sizes are checked when it is planned, so the setters may come in any order.
 pub struct ww_causal(CausalConv);
+
+impl_description!(ww_causal(CausalConv), "causal");
 
 /// The tensors of a causal convolution's run, in the device's memory. Start from `WW_CAUSAL_OPERANDS_INIT`, and leave
 /// null those that the run does not have. A gradient has the type and the strides of its tensor.
@@ -75,10 +80,6 @@ pub extern "C" fn ww_causal_create(
     causal: Option<&mut MaybeUninit<*mut ww_causal>>,
 ) -> ww_status {
     guard(|| create(causal, "causal", || Ok(ww_causal(CausalConv::new([batch, channels, length], width)))))
-}
-
-fn set(causal: Option<&mut ww_causal>, setter: impl FnOnce(CausalConv) -> Result<CausalConv>) -> ww_status {
-    guard(|| required(causal, "causal").and_then(|causal| setter(causal.0).map(|conv| causal.0 = conv)))
 }
 
 /// Sets the positions from one tap to the next. The default is 1.
@@ -154,11 +155,9 @@ pub extern "C" fn ww_causal_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make = || {
-        let (ww_causal(conv), device) = (required(causal, "causal")?, &required(device, "device")?.device);
-        conv.plan_untyped(CausalPass::decode(pass)?, DType::decode(dtype)?, DType::decode(filter_dtype)?, device)
-    };
-    guard(|| create(plan, "plan", || make().map(Plan::Causal).map(ww_plan::new)))
+    create_plan(causal, [dtype, filter_dtype], device, plan, |conv, [dtype, filter_dtype], device| {
+        conv.plan_untyped(CausalPass::decode(pass)?, dtype, filter_dtype, device)
+    })
 }
 
 /// Enqueues the plan's pass, as `ww_conv_run` does.
@@ -176,9 +175,7 @@ pub unsafe extern "C" fn ww_causal_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let plan = required(plan, "plan")?;
-        let Plan::Causal(causal) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &CausalPlan<Untyped>| {
         // SAFETY: the caller's contract.
         let (given, mut raw) = (unsafe { read_growable(operands, "operands") }?, CausalOperands::default());
         require!(given.reserved == 0, "`operands->reserved` is {}, but must be 0", given.reserved);
@@ -189,7 +186,7 @@ pub unsafe extern "C" fn ww_causal_run(
         addresses!(output_gradient, final_state_gradient, input_gradient, filter_gradient, bias_gradient);
         (raw.initial_state_gradient, raw.workspace) = (address(given.initial_state_gradient), address(workspace));
         // SAFETY: the caller's contract.
-        unsafe { causal.run_raw(RawStream::from_ptr(stream), &raw) }
+        unsafe { plan.run_raw(RawStream::from_ptr(stream), &raw) }
     })
 }
 

@@ -4,8 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use warpweft::{
-    Algorithm, Conv, ConvOperands, ConvPlan, DType, Layout, Operand, Padding, PaddingMode, Pass, Precision, RawStream,
-    Result, Untyped,
+    Algorithm, Conv, ConvOperands, ConvPlan, Layout, Operand, Padding, PaddingMode, Pass, Precision, RawStream, Untyped,
 };
 
 use crate::boundary::{address, axes, create, require, required};
@@ -13,9 +12,10 @@ use crate::codes::{
     Coded, ww_activation, ww_algorithm, ww_dtype, ww_epilogue_terms, ww_layout, ww_operand, ww_padding_mode, ww_pass,
     ww_precision,
 };
+use crate::description::{create_plan, create_ranking, impl_description, set};
 use crate::device::ww_device;
 use crate::epilogue::{self, ww_epilogue};
-use crate::plan::{Plan, ww_plan};
+use crate::plan::{run, ww_plan};
 use crate::ranking::{Candidates, ww_ranking};
 use crate::status::{guard, ww_status};
 
@@ -24,6 +24,8 @@ use crate::status::{guard, ww_status};
 /// Shapes and strides are in logical order, whatever the layout in memory. Sizes are checked against each other when
 /// it is ranked or asked for a shape, so the setters may come in any order.
 pub struct ww_conv(pub(crate) Conv);
+
+impl_description!(ww_conv(Conv), "conv");
 
 /// Describes the convolution of an input of N x C x spatial with a filter of K x C/groups x spatial.
 ///
@@ -41,15 +43,6 @@ pub unsafe extern "C" fn ww_conv_create(
     let shape = |values, name| unsafe { axes(values, count, name) };
     let describe = || Ok(ww_conv(Conv::new(shape(input_shape, "input_shape")?, shape(filter_shape, "filter_shape")?)));
     guard(|| create(conv, "conv", describe))
-}
-
-/// Applies a setter. If it fails, the description stays as it was.
-fn set(conv: Option<&mut ww_conv>, setter: impl FnOnce(Conv) -> Result<Conv>) -> ww_status {
-    guard(|| {
-        let ww_conv(conv) = required(conv, "conv")?;
-        *conv = setter(conv.clone())?;
-        Ok(())
-    })
 }
 
 /// Sets the step from one window to the next: one value for all spatial axes, or one for each. The default is 1.
@@ -258,11 +251,9 @@ pub extern "C" fn ww_conv_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make = || {
-        let (ww_conv(conv), device) = (required(conv, "conv")?, &required(device, "device")?.device);
-        conv.plan_untyped(Pass::decode(pass)?, DType::decode(dtype)?, DType::decode(result_dtype)?, device)
-    };
-    guard(|| create(plan, "plan", || make().map(Plan::Conv).map(ww_plan::new)))
+    create_plan(conv, [dtype, result_dtype], device, plan, |conv, [dtype, result_dtype], device| {
+        conv.plan_untyped(Pass::decode(pass)?, dtype, result_dtype, device)
+    })
 }
 
 /// Lists the candidates for a pass, of which the first is what `ww_conv_plan` chooses. It does not touch the device.
@@ -275,11 +266,9 @@ pub extern "C" fn ww_conv_rank(
     device: Option<&ww_device>,
     ranking: Option<&mut MaybeUninit<*mut ww_ranking>>,
 ) -> ww_status {
-    let rank = || {
-        let (ww_conv(conv), device) = (required(conv, "conv")?, &required(device, "device")?.device);
-        conv.rank(Pass::decode(pass)?, DType::decode(dtype)?, DType::decode(result_dtype)?, device)
-    };
-    guard(|| create(ranking, "ranking", || rank().map(Candidates::Conv).map(ww_ranking::new)))
+    create_ranking(conv, [dtype, result_dtype], device, ranking, |conv, [dtype, result_dtype], device| {
+        conv.rank(Pass::decode(pass)?, dtype, result_dtype, device).map(Candidates::Conv)
+    })
 }
 
 /// Frees a description. Its rankings and plans stay valid.
@@ -295,7 +284,7 @@ pub extern "C" fn ww_conv_get_filter_bytes(
     bytes: Option<&mut MaybeUninit<usize>>,
 ) -> ww_status {
     guard(|| {
-        let conv = conv_plan(required(plan, "plan")?)?;
+        let conv: &ConvPlan<Untyped> = required(plan, "plan")?.get()?;
         required(bytes, "bytes")?.write(conv.filter_len() * conv.dtype().size());
         Ok(())
     })
@@ -317,14 +306,10 @@ pub unsafe extern "C" fn ww_conv_transform_filter(
     stream: *mut c_void,
 ) -> ww_status {
     guard(|| {
-        let conv = conv_plan(required(plan, "plan")?)?;
+        let conv: &ConvPlan<Untyped> = required(plan, "plan")?.get()?;
         // SAFETY: the caller's contract.
         unsafe { conv.transform_filter_raw(RawStream::from_ptr(stream), address(filter), address(transformed)) }
     })
-}
-
-fn conv_plan(plan: &ww_plan) -> Result<&ConvPlan<Untyped>> {
-    if let Plan::Conv(conv) = &plan.plan { Ok(conv) } else { Err(plan.belongs_elsewhere()) }
 }
 
 /// Enqueues the plan's pass on `stream`, a `CUstream` or a `cudaStream_t`. It allocates no device memory and waits for
@@ -352,15 +337,13 @@ pub unsafe extern "C" fn ww_conv_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let plan = required(plan, "plan")?;
-        let Plan::Conv(conv) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &ConvPlan<Untyped>| {
         let mut operands = ConvOperands::new(address(input), address(filter), address(output));
         operands.workspace = address(workspace);
         // SAFETY: the caller's contract.
         unsafe {
             epilogue::attach(epilogue, &mut operands)?;
-            conv.run_raw(RawStream::from_ptr(stream), &operands)
+            plan.run_raw(RawStream::from_ptr(stream), &operands)
         }
     })
 }

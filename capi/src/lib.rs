@@ -16,6 +16,7 @@ mod boundary;
 mod causal;
 mod codes;
 mod conv;
+mod description;
 mod device;
 mod epilogue;
 mod norm;

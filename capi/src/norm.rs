@@ -3,18 +3,21 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Activation, DType, Layout, Norm, NormOperand, NormOperands, NormPass, RawStream, Result};
+use warpweft::{Activation, Layout, Norm, NormOperand, NormOperands, NormPass, NormPlan, RawStream, Untyped};
 
-use crate::boundary::{Growable, address, axes, create, read_growable, required};
+use crate::boundary::{Growable, address, axes, create, read_growable};
 use crate::codes::{Coded, ww_activation, ww_dtype, ww_layout, ww_operand, ww_pass};
+use crate::description::{create_plan, impl_description, set};
 use crate::device::ww_device;
-use crate::plan::{Plan, ww_plan};
+use crate::plan::{run, ww_plan};
 use crate::status::{guard, ww_status};
 
 /// Batch or group normalisation: activation((input - mean) / sqrt(variance + epsilon) * weight + bias + residual).
 ///
 /// Its sizes are checked when it is planned, so the setters may come in any order.
 pub struct ww_norm(Norm);
+
+impl_description!(ww_norm(Norm), "norm");
 
 /// The numbers and the tensors of a normalisation's run, the latter in the device's memory. Start from
 /// `WW_NORM_OPERANDS_INIT`, and leave null those that the run does not have.
@@ -99,10 +102,6 @@ pub unsafe extern "C" fn ww_norm_create_group(
     guard(|| create(norm, "norm", || Ok(ww_norm(Norm::group(unsafe { axes(shape, count, "shape") }?, groups)))))
 }
 
-fn set(norm: Option<&mut ww_norm>, setter: impl FnOnce(Norm) -> Result<Norm>) -> ww_status {
-    guard(|| required(norm, "norm").and_then(|handle| setter(handle.0.clone()).map(|norm| handle.0 = norm)))
-}
-
 /// Has batch normalisation use the running statistics, in place of the batch's own.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_norm_set_inference(norm: Option<&mut ww_norm>) -> ww_status {
@@ -168,11 +167,9 @@ pub extern "C" fn ww_norm_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make = || {
-        let (ww_norm(norm), device) = (required(norm, "norm")?, &required(device, "device")?.device);
-        norm.plan_untyped(NormPass::decode(pass)?, DType::decode(dtype)?, DType::decode(parameter_dtype)?, device)
-    };
-    guard(|| create(plan, "plan", || make().map(Plan::Norm).map(ww_plan::new)))
+    create_plan(norm, [dtype, parameter_dtype], device, plan, |norm, [dtype, parameter_dtype], device| {
+        norm.plan_untyped(NormPass::decode(pass)?, dtype, parameter_dtype, device)
+    })
 }
 
 /// Enqueues the plan's pass, as `ww_conv_run` does.
@@ -190,9 +187,7 @@ pub unsafe extern "C" fn ww_norm_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let plan = required(plan, "plan")?;
-        let Plan::Norm(norm) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &NormPlan<Untyped>| {
         // SAFETY: the caller's contract.
         let (given, mut raw) = (unsafe { read_growable(operands, "operands") }?, NormOperands::default());
         (raw.epsilon, raw.momentum) = (given.epsilon, given.momentum);
@@ -206,7 +201,7 @@ pub unsafe extern "C" fn ww_norm_run(
         [raw.input_gradient, raw.residual_gradient, raw.weight_gradient, raw.bias_gradient] =
             [given.input_gradient, given.residual_gradient, given.weight_gradient, given.bias_gradient].map(writable);
         // SAFETY: the caller's contract.
-        unsafe { norm.run_raw(RawStream::from_ptr(stream), &raw) }
+        unsafe { plan.run_raw(RawStream::from_ptr(stream), &raw) }
     })
 }
 

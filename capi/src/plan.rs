@@ -20,17 +20,60 @@ pub struct ww_plan {
     warning: OnceLock<Option<CString>>,
 }
 
-#[allow(clippy::large_enum_variant, reason = "a handle is always boxed")]
-pub(crate) enum Plan {
-    Conv(ConvPlan<Untyped>),
-    Bias(BiasPlan<Untyped>),
-    Activation(ActivationPlan<Untyped>),
-    Causal(CausalPlan<Untyped>),
-    Norm(NormPlan<Untyped>),
-    Sddmm(SddmmPlan<Untyped>),
-    Spmm(SpmmPlan<Untyped>),
-    Softmax(SoftmaxPlan<Untyped>),
-    Attention(AttentionPlan<Untyped>),
+/// The plan of one operation.
+pub(crate) trait OperationPlan {
+    /// The plan, if it is of this operation.
+    fn within(plan: &Plan) -> Option<&Self>;
+}
+
+/// Stamps [`Plan`], given each operation's variant, its plan, and the function that runs that.
+macro_rules! plans {
+    ($($variant:ident($plan:ident): $runner:literal,)*) => {
+        #[allow(clippy::large_enum_variant, reason = "a handle is always boxed")]
+        pub(crate) enum Plan {
+            $($variant($plan<Untyped>),)*
+        }
+
+        impl Plan {
+            fn workspace_bytes(&self) -> usize {
+                match self {
+                    $(Self::$variant(plan) => plan.workspace_bytes(),)*
+                }
+            }
+
+            fn runner(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => $runner,)*
+                }
+            }
+        }
+
+        $(
+            impl From<$plan<Untyped>> for Plan {
+                fn from(plan: $plan<Untyped>) -> Self {
+                    Self::$variant(plan)
+                }
+            }
+
+            impl OperationPlan for $plan<Untyped> {
+                fn within(plan: &Plan) -> Option<&Self> {
+                    if let Plan::$variant(plan) = plan { Some(plan) } else { None }
+                }
+            }
+        )*
+    };
+}
+
+plans! {
+    Conv(ConvPlan): "ww_conv_run",
+    Bias(BiasPlan): "ww_bias_run",
+    Activation(ActivationPlan): "ww_activation_gradient_run",
+    Causal(CausalPlan): "ww_causal_run",
+    Norm(NormPlan): "ww_norm_run",
+    Sddmm(SddmmPlan): "ww_sddmm_run",
+    Spmm(SpmmPlan): "ww_spmm_run",
+    Softmax(SoftmaxPlan): "ww_softmax_run",
+    Attention(AttentionPlan): "ww_attention_run",
 }
 
 impl ww_plan {
@@ -38,42 +81,26 @@ impl ww_plan {
         Self { plan, warning: OnceLock::new() }
     }
 
-    fn workspace_bytes(&self) -> usize {
-        match &self.plan {
-            Plan::Conv(plan) => plan.workspace_bytes(),
-            Plan::Bias(plan) => plan.workspace_bytes(),
-            Plan::Activation(plan) => plan.workspace_bytes(),
-            Plan::Causal(plan) => plan.workspace_bytes(),
-            Plan::Norm(plan) => plan.workspace_bytes(),
-            Plan::Sddmm(plan) => plan.workspace_bytes(),
-            Plan::Spmm(plan) => plan.workspace_bytes(),
-            Plan::Softmax(plan) => plan.workspace_bytes(),
-            Plan::Attention(plan) => plan.workspace_bytes(),
-        }
+    /// The library's plan, unless it is another operation's.
+    pub(crate) fn get<P: OperationPlan>(&self) -> Result<&P> {
+        P::within(&self.plan).ok_or_else(|| {
+            Error::InvalidArgument(format!("`plan` is of another operation: run it with `{}`", self.plan.runner()))
+        })
     }
+}
 
-    /// The plan, if a workspace of `bytes` is enough for it.
-    pub(crate) fn given(&self, bytes: usize) -> Result<&Plan> {
-        let needed = self.workspace_bytes();
-        require!(bytes >= needed, "the workspace has {bytes} bytes, but the plan needs {needed}");
-        Ok(&self.plan)
-    }
-
-    /// The error for passing it to another operation's function.
-    pub(crate) fn belongs_elsewhere(&self) -> Error {
-        let function = match self.plan {
-            Plan::Conv(_) => "ww_conv_run",
-            Plan::Bias(_) => "ww_bias_run",
-            Plan::Activation(_) => "ww_activation_gradient_run",
-            Plan::Causal(_) => "ww_causal_run",
-            Plan::Norm(_) => "ww_norm_run",
-            Plan::Sddmm(_) => "ww_sddmm_run",
-            Plan::Spmm(_) => "ww_spmm_run",
-            Plan::Softmax(_) => "ww_softmax_run",
-            Plan::Attention(_) => "ww_attention_run",
-        };
-        Error::InvalidArgument(format!("`plan` is of another operation: run it with `{function}`"))
-    }
+/// Calls `enqueue` with the library's plan, if it is of the right operation and the workspace is large enough for it.
+pub(crate) fn run<P: OperationPlan>(
+    plan: Option<&ww_plan>,
+    workspace_bytes: usize,
+    enqueue: impl FnOnce(&P) -> Result<()>,
+) -> ww_status {
+    guard(|| {
+        let handle = required(plan, "plan")?;
+        let needed = handle.plan.workspace_bytes();
+        require!(workspace_bytes >= needed, "the workspace has {workspace_bytes} bytes, but the plan needs {needed}");
+        enqueue(handle.get()?)
+    })
 }
 
 /// Writes the size of the scratch memory that a run needs.
@@ -83,7 +110,7 @@ pub extern "C" fn ww_plan_get_workspace_bytes(
     bytes: Option<&mut MaybeUninit<usize>>,
 ) -> ww_status {
     guard(|| {
-        required(bytes, "bytes")?.write(required(plan, "plan")?.workspace_bytes());
+        required(bytes, "bytes")?.write(required(plan, "plan")?.plan.workspace_bytes());
         Ok(())
     })
 }

@@ -3,13 +3,14 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Algorithm, DType, Precision, RawStream, Result, Sddmm, SddmmOperands};
+use warpweft::{Algorithm, Precision, RawStream, Sddmm, SddmmOperands, SddmmPlan, Untyped};
 
 use crate::boundary::{address, create, required};
 use crate::codes::{Coded, WW_OPERAND_A, WW_OPERAND_B, ww_algorithm, ww_dtype, ww_operand, ww_precision};
+use crate::description::{Description, create_plan, create_ranking, set};
 use crate::device::ww_device;
 use crate::pattern::ww_pattern;
-use crate::plan::{Plan, ww_plan};
+use crate::plan::{run, ww_plan};
 use crate::ranking::{Candidates, ww_ranking};
 use crate::spmm::ww_spmm;
 use crate::status::{guard, ww_status};
@@ -23,7 +24,14 @@ pub struct ww_sddmm {
     operands: Operands,
 }
 
-impl ww_sddmm {
+impl Description for ww_sddmm {
+    const NAME: &str = "sddmm";
+    type Inner = Sddmm;
+
+    fn inner(&mut self) -> &mut Sddmm {
+        &mut self.product
+    }
+
     fn described(&self) -> Sddmm {
         let [a, b] = self.operands.dense;
         let product = self.product.clone().a(a.storage()).b(b.storage());
@@ -41,14 +49,6 @@ pub extern "C" fn ww_sddmm_create(
     let operands = Operands::new([WW_OPERAND_A, WW_OPERAND_B]);
     let describe = || Ok(ww_sddmm { product: Sddmm::new(&required(pattern, "pattern")?.0, depth), operands });
     guard(|| create(sddmm, "sddmm", describe))
-}
-
-/// Applies a setter. If it fails, the description stays as it was.
-fn set(sddmm: Option<&mut ww_sddmm>, setter: impl FnOnce(Sddmm) -> Result<Sddmm>) -> ww_status {
-    guard(|| {
-        let ww_sddmm { product, .. } = required(sddmm, "sddmm")?;
-        setter(product.clone()).map(|changed| *product = changed)
-    })
 }
 
 /// Sets the number of products, or heads, that share the pattern. The default is 1.
@@ -114,11 +114,9 @@ pub extern "C" fn ww_sddmm_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make = || {
-        let (product, device) = (required(sddmm, "sddmm")?.described(), &required(device, "device")?.device);
-        product.plan_untyped(DType::decode(dtype)?, DType::decode(values_dtype)?, device)
-    };
-    guard(|| create(plan, "plan", || make().map(Plan::Sddmm).map(ww_plan::new)))
+    create_plan(sddmm, [dtype, values_dtype], device, plan, |product, [dtype, values_dtype], device| {
+        product.plan_untyped(dtype, values_dtype, device)
+    })
 }
 
 /// Analyses the pattern, and lists the candidates for the product, of which the first is what `ww_sddmm_plan` chooses.
@@ -130,11 +128,9 @@ pub extern "C" fn ww_sddmm_rank(
     device: Option<&ww_device>,
     ranking: Option<&mut MaybeUninit<*mut ww_ranking>>,
 ) -> ww_status {
-    let rank = || {
-        let (product, device) = (required(sddmm, "sddmm")?.described(), &required(device, "device")?.device);
-        product.rank(DType::decode(dtype)?, DType::decode(values_dtype)?, device)
-    };
-    guard(|| create(ranking, "ranking", || rank().map(Candidates::Sddmm).map(ww_ranking::new)))
+    create_ranking(sddmm, [dtype, values_dtype], device, ranking, |product, [dtype, values_dtype], device| {
+        product.rank(dtype, values_dtype, device).map(Candidates::Sddmm)
+    })
 }
 
 /// Describes the gradient of A or of B, given the values' gradient G: G times B, or G's transpose times A. Its output
@@ -187,13 +183,11 @@ pub unsafe extern "C" fn ww_sddmm_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let plan = required(plan, "plan")?;
-        let Plan::Sddmm(sddmm) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &SddmmPlan<Untyped>| {
         let mut operands = SddmmOperands::new(address(a), address(b), address(values));
         (operands.factors, operands.workspace) = (address(factors), address(workspace));
         (operands.alpha, operands.beta) = (alpha, beta);
         // SAFETY: the caller's contract.
-        unsafe { sddmm.run_raw(RawStream::from_ptr(stream), &operands) }
+        unsafe { plan.run_raw(RawStream::from_ptr(stream), &operands) }
     })
 }

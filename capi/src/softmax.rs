@@ -3,18 +3,21 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{DType, RawStream, Result, Softmax, SoftmaxOperands};
+use warpweft::{RawStream, Softmax, SoftmaxOperands, SoftmaxPlan, Untyped};
 
 use crate::boundary::{address, create, require, required};
-use crate::codes::{Coded, ww_dtype};
+use crate::codes::ww_dtype;
+use crate::description::{create_plan, impl_description, set};
 use crate::device::ww_device;
 use crate::pattern::ww_pattern;
-use crate::plan::{Plan, ww_plan};
+use crate::plan::{run, ww_plan};
 use crate::status::{guard, ww_status};
 
 /// The softmax of a pattern's values within each row. A score of minus infinity has the weight 0, even if all of its
 /// row's are.
 pub struct ww_softmax(Softmax);
+
+impl_description!(ww_softmax(Softmax), "softmax");
 
 /// Describes the softmax over each row of this pattern.
 #[unsafe(no_mangle)]
@@ -25,14 +28,10 @@ pub extern "C" fn ww_softmax_create(
     guard(|| create(softmax, "softmax", || Ok(ww_softmax(Softmax::new(&required(pattern, "pattern")?.0)))))
 }
 
-fn set(softmax: Option<&mut ww_softmax>, setter: impl FnOnce(Softmax) -> Softmax) -> ww_status {
-    guard(|| required(softmax, "softmax").map(|softmax| softmax.0 = setter(softmax.0.clone())))
-}
-
 /// Sets the number of batches, or heads, that share the pattern. The default is 1.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_softmax_set_batches(softmax: Option<&mut ww_softmax>, batches: usize) -> ww_status {
-    set(softmax, |softmax| softmax.batches(batches))
+    set(softmax, |softmax| Ok(softmax.batches(batches)))
 }
 
 /// Sets the values from one batch to the next, and from one entry to the next, in every operand. By default they are
@@ -43,13 +42,13 @@ pub extern "C" fn ww_softmax_set_value_strides(
     batch_stride: usize,
     entry_stride: usize,
 ) -> ww_status {
-    set(softmax, |softmax| softmax.value_strides([batch_stride, entry_stride]))
+    set(softmax, |softmax| Ok(softmax.value_strides([batch_stride, entry_stride])))
 }
 
 /// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_softmax_set_workspace_limit(softmax: Option<&mut ww_softmax>, bytes: usize) -> ww_status {
-    set(softmax, |softmax| softmax.workspace_limit(bytes))
+    set(softmax, |softmax| Ok(softmax.workspace_limit(bytes)))
 }
 
 /// Balances the pattern's rows, and makes one plan for both passes.
@@ -60,9 +59,7 @@ pub extern "C" fn ww_softmax_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make =
-        || required(softmax, "softmax")?.0.plan_untyped(DType::decode(dtype)?, &required(device, "device")?.device);
-    guard(|| create(plan, "plan", || make().map(Plan::Softmax).map(ww_plan::new)))
+    create_plan(softmax, [dtype], device, plan, |softmax, [dtype], device| softmax.plan_untyped(dtype, device))
 }
 
 /// Frees a description. Its plans stay valid.
@@ -87,7 +84,7 @@ pub unsafe extern "C" fn ww_softmax_run(
 ) -> ww_status {
     let operands = SoftmaxOperands::new(address(scores), address(weights));
     // SAFETY: the caller's contract.
-    guard(|| unsafe { run(plan, operands, None, (workspace, workspace_bytes), stream) })
+    unsafe { run_pass(plan, operands, None, (workspace, workspace_bytes), stream) }
 }
 
 /// Enqueues the backward pass, which takes the forward pass's weights and their gradient to that of the scores.
@@ -107,23 +104,23 @@ pub unsafe extern "C" fn ww_softmax_run_backward(
 ) -> ww_status {
     let operands = SoftmaxOperands::new(address(weights), address(scores_gradient));
     // SAFETY: the caller's contract.
-    guard(|| unsafe { run(plan, operands, Some(weights_gradient), (workspace, workspace_bytes), stream) })
+    unsafe { run_pass(plan, operands, Some(weights_gradient), (workspace, workspace_bytes), stream) }
 }
 
 /// # Safety
 ///
 /// As [`ww_softmax_run`].
-unsafe fn run(
+unsafe fn run_pass(
     plan: Option<&ww_plan>,
     mut operands: SoftmaxOperands,
     gradient: Option<*const c_void>,
     (workspace, workspace_bytes): (*mut c_void, usize),
     stream: *mut c_void,
-) -> Result<()> {
-    let plan = required(plan, "plan")?;
-    let Plan::Softmax(softmax) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
-    require!(softmax.values_len() == 0 || gradient.is_none_or(|it| !it.is_null()), "`weights_gradient` is null");
-    (operands.gradient, operands.workspace) = (gradient.map_or(0, address), address(workspace));
-    // SAFETY: the caller's contract.
-    unsafe { softmax.run_raw(RawStream::from_ptr(stream), &operands) }
+) -> ww_status {
+    run(plan, workspace_bytes, |softmax: &SoftmaxPlan<Untyped>| {
+        require!(softmax.values_len() == 0 || gradient.is_none_or(|it| !it.is_null()), "`weights_gradient` is null");
+        (operands.gradient, operands.workspace) = (gradient.map_or(0, address), address(workspace));
+        // SAFETY: the caller's contract.
+        unsafe { softmax.run_raw(RawStream::from_ptr(stream), &operands) }
+    })
 }

@@ -3,13 +3,14 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{DType, RawStream, Spmm, SpmmOperands};
+use warpweft::{RawStream, Spmm, SpmmOperands, SpmmPlan, Untyped};
 
 use crate::boundary::{address, create, required};
-use crate::codes::{Coded, WW_OPERAND_DENSE, WW_OPERAND_OUTPUT, ww_dtype, ww_operand};
+use crate::codes::{WW_OPERAND_DENSE, WW_OPERAND_OUTPUT, ww_dtype, ww_operand};
+use crate::description::{Description, create_plan, create_ranking, set};
 use crate::device::ww_device;
 use crate::pattern::ww_pattern;
-use crate::plan::{Plan, ww_plan};
+use crate::plan::{run, ww_plan};
 use crate::ranking::{Candidates, ww_ranking};
 use crate::status::{guard, ww_status};
 use crate::storage::Operands;
@@ -26,6 +27,15 @@ pub struct ww_spmm {
 impl ww_spmm {
     pub(crate) fn new(product: Spmm) -> Self {
         Self { product, operands: Operands::new([WW_OPERAND_DENSE, WW_OPERAND_OUTPUT]) }
+    }
+}
+
+impl Description for ww_spmm {
+    const NAME: &str = "spmm";
+    type Inner = Spmm;
+
+    fn inner(&mut self) -> &mut Spmm {
+        &mut self.product
     }
 
     fn described(&self) -> Spmm {
@@ -46,26 +56,22 @@ pub extern "C" fn ww_spmm_create(
     guard(|| create(spmm, "spmm", || Ok(ww_spmm::new(Spmm::new(&required(pattern, "pattern")?.0, depth)))))
 }
 
-fn set(spmm: Option<&mut ww_spmm>, setter: impl FnOnce(Spmm) -> Spmm) -> ww_status {
-    guard(|| required(spmm, "spmm").map(|spmm| spmm.product = setter(spmm.product.clone())))
-}
-
 /// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_spmm_set_workspace_limit(spmm: Option<&mut ww_spmm>, bytes: usize) -> ww_status {
-    set(spmm, |product| product.workspace_limit(bytes))
+    set(spmm, |product| Ok(product.workspace_limit(bytes)))
 }
 
 /// Transposes the sparse matrix, or undoes that. Values stay in the order of the pattern's entries.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_spmm_transpose(spmm: Option<&mut ww_spmm>) -> ww_status {
-    set(spmm, Spmm::transposed)
+    set(spmm, |product| Ok(product.transposed()))
 }
 
 /// Sets the number of products, or heads, that share the pattern. The default is 1.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_spmm_set_batches(spmm: Option<&mut ww_spmm>, batches: usize) -> ww_status {
-    set(spmm, |product| product.batches(batches))
+    set(spmm, |product| Ok(product.batches(batches)))
 }
 
 /// Sets the elements from one index to the next along each of an operand's axes: batch, row and depth for the dense
@@ -104,11 +110,9 @@ pub extern "C" fn ww_spmm_plan(
     device: Option<&ww_device>,
     plan: Option<&mut MaybeUninit<*mut ww_plan>>,
 ) -> ww_status {
-    let make = || {
-        let (product, device) = (required(spmm, "spmm")?.described(), &required(device, "device")?.device);
-        product.plan_untyped(DType::decode(dtype)?, DType::decode(values_dtype)?, device)
-    };
-    guard(|| create(plan, "plan", || make().map(Plan::Spmm).map(ww_plan::new)))
+    create_plan(spmm, [dtype, values_dtype], device, plan, |product, [dtype, values_dtype], device| {
+        product.plan_untyped(dtype, values_dtype, device)
+    })
 }
 
 /// Lists the candidates for the product, of which the first is what `ww_spmm_plan` chooses. Their estimates are rough,
@@ -121,11 +125,9 @@ pub extern "C" fn ww_spmm_rank(
     device: Option<&ww_device>,
     ranking: Option<&mut MaybeUninit<*mut ww_ranking>>,
 ) -> ww_status {
-    let rank = || {
-        let (product, device) = (required(spmm, "spmm")?.described(), &required(device, "device")?.device);
-        product.rank(DType::decode(dtype)?, DType::decode(values_dtype)?, device)
-    };
-    guard(|| create(ranking, "ranking", || rank().map(Candidates::Spmm).map(ww_ranking::new)))
+    create_ranking(spmm, [dtype, values_dtype], device, ranking, |product, [dtype, values_dtype], device| {
+        product.rank(dtype, values_dtype, device).map(Candidates::Spmm)
+    })
 }
 
 /// Frees a description. Its rankings and plans stay valid.
@@ -154,12 +156,10 @@ pub unsafe extern "C" fn ww_spmm_run(
     workspace_bytes: usize,
     stream: *mut c_void,
 ) -> ww_status {
-    guard(|| {
-        let plan = required(plan, "plan")?;
-        let Plan::Spmm(spmm) = plan.given(workspace_bytes)? else { return Err(plan.belongs_elsewhere()) };
+    run(plan, workspace_bytes, |plan: &SpmmPlan<Untyped>| {
         let mut operands = SpmmOperands::new(address(values), address(dense), address(output));
         (operands.alpha, operands.beta, operands.workspace) = (alpha, beta, address(workspace));
         // SAFETY: the caller's contract.
-        unsafe { spmm.run_raw(RawStream::from_ptr(stream), &operands) }
+        unsafe { plan.run_raw(RawStream::from_ptr(stream), &operands) }
     })
 }
