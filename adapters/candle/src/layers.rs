@@ -69,7 +69,10 @@ fn joined_bias(own: &Tensor, epilogue: &ConvEpilogue<'_>, input: &Tensor) -> Res
         return Ok(own.clone());
     }
     epilogue.require_channels(input.dim(0)?, own.dims1()?)?;
-    let wide = |term: &Tensor| term.to_dtype(sum_type(input.dtype()));
+    // A term of another type than the input's is either wide already, or wrong and left to be refused.
+    let wide = |term: &Tensor| {
+        term.to_dtype(if term.dtype() == input.dtype() { sum_type(input.dtype()) } else { term.dtype() })
+    };
     let scaled = epilogue.scale.map_or_else(|| wide(own), |scale| wide(own)? * wide(scale)?)?;
     match epilogue.bias {
         Some(bias) => wide(bias)?.broadcast_add(&scaled),

@@ -8,6 +8,7 @@ use warpweft::{Activation, ActivationOperands, ActivationPlan, Conv, Operand, Ra
 
 use super::CACHED_PLANS;
 use super::bias::spread;
+use super::gradients::require_history;
 use super::pass::{BIAS, Convolution, SCALE};
 use crate::layout::{in_logical_order, packed};
 use crate::operation::{
@@ -77,6 +78,7 @@ impl Operation for ActivationGradient {
     /// The first result is `dy · f′(z)`. So a gradient `g` of it gives `dy` the gradient `g · f′(z)`, and the pre-activation
     /// `z` the gradient `g · dy · f″(z)`.
     fn gradients(&self, &Backward { operands, gradient, .. }: &Backward<'_>) -> Result<Gradients> {
+        require_history()?;
         let (forward, of_output) = (&self.forward, &operands[0]);
         let gradient = &match gradient.rank() {
             // It is that of the second result, which sums the first.

@@ -1,6 +1,6 @@
 //! The gradients of a pass's operands. They are recorded operations themselves, so they can be differentiated again.
 
-use candle_core::{Result, Tensor};
+use candle_core::{Result, Tensor, bail};
 use warpweft::{Operand, Pass};
 
 use super::activation::ActivationGradient;
@@ -8,6 +8,15 @@ use super::bias::BiasGradient;
 use super::pass::{BIAS, Convolution, RESIDUAL, SCALE, has_bias_per_image};
 use crate::layout::{in_logical_order, layout_of};
 use crate::operation::{Backward, Gradients, Operands, apply, sum_type};
+
+/// Refuses a second derivative that would silently lack terms, because candle has cut each gradient off from its history.
+pub(super) fn require_history() -> Result<()> {
+    const VARIABLE: &str = "CANDLE_GRAD_DO_NOT_DETACH";
+    if !std::env::var(VARIABLE).is_ok_and(|value| !value.is_empty() && value != "0") {
+        bail!("backward is not supported for a gradient of warpweft-conv unless {VARIABLE}=1 keeps its history");
+    }
+    Ok(())
+}
 
 impl Convolution {
     /// The gradients of all operands, through the whole epilogue.

@@ -4,6 +4,7 @@ use candle_core::{DType, Error, Result, Shape};
 use warpweft::{Activation, Conv, ConvOperands, ConvPlan, EpilogueKind, Layout, Operand, Pass, RawStream, Untyped};
 
 use super::ConvConfig;
+use super::gradients::require_history;
 use crate::layout::shape_in_memory;
 use crate::operation::{Backward, Call, Gradients, Operands, Operation, alignment, element_type};
 
@@ -63,16 +64,13 @@ impl Convolution {
     }
 
     fn epilogue_kind(&self, operands: &Operands) -> EpilogueKind {
-        let terms: [(bool, fn(EpilogueKind) -> EpilogueKind); _] = [
-            (operands.get(SCALE).is_some(), EpilogueKind::scale),
-            (operands.get(BIAS).is_some(), EpilogueKind::bias),
-            (has_bias_per_image(operands), EpilogueKind::bias_per_image),
-            (operands.get(RESIDUAL).is_some(), EpilogueKind::residual),
-            (self.is_residual_last, EpilogueKind::residual_last),
-            (self.saves_pre_activation(operands), EpilogueKind::pre_activation),
-        ];
         let kind = EpilogueKind::new().activation(self.activation);
-        terms.into_iter().fold(kind, |kind, (is_there, add)| if is_there { add(kind) } else { kind })
+        let kind = if operands.get(SCALE).is_some() { kind.scale() } else { kind };
+        let kind = if operands.get(BIAS).is_some() { kind.bias() } else { kind };
+        let kind = if has_bias_per_image(operands) { kind.bias_per_image() } else { kind };
+        let kind = if operands.get(RESIDUAL).is_some() { kind.residual() } else { kind };
+        let kind = if self.is_residual_last { kind.residual_last() } else { kind };
+        if self.saves_pre_activation(operands) { kind.pre_activation() } else { kind }
     }
 }
 
@@ -126,6 +124,9 @@ impl Operation for Convolution {
     }
 
     fn gradients(&self, backward: &Backward<'_>) -> Result<Gradients> {
+        if self.pass != Pass::Forward {
+            require_history()?;
+        }
         self.epilogue_gradients(backward)
     }
 }

@@ -3,7 +3,7 @@
 use std::env;
 use std::process::Command;
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor, Var};
 use warpweft_candle::{Activation, ConvConfig, PaddingMode, Pattern, conv};
 
 use crate::epilogue::{Block, operands};
@@ -20,6 +20,11 @@ fn match_candles(device: &Device) -> Result<()> {
         epilogues(device)?;
         return sparse_products(device);
     }
+    let (x, w) = (Var::ones((1, 1, 2), DType::F32, device)?, Var::ones((1, 1, 1), DType::F32, device)?);
+    let of_input = conv(&x, &w, None, &ConvConfig::new())?.backward()?.remove(&x).unwrap();
+    let refusal = of_input.backward().unwrap_err().to_string();
+    assert!(refusal.contains(KEEP_HISTORY), "{refusal}");
+
     // Setting a variable is unsound while other tests run, so this one runs again in a process of its own.
     let name = format!("second_derivatives::match_candles::{}", if device.is_cpu() { "emulator" } else { "gpu" });
     let run = Command::new(env::current_exe()?)
