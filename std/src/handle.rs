@@ -67,6 +67,11 @@ pub const fn array_key(module: &str, number: u32) -> u64 {
     (hash(EMPTY_HASH, module.as_bytes()) as u64) << 32 | number as u64
 }
 
+/// The size of a PTX parameter, which any bytes must be valid for.
+pub const fn parameter_size<T: bytemuck::Pod>() -> usize {
+    size_of::<T>()
+}
+
 /// The bounds of a user's kernel whose PTX parameters have these `sizes`.
 pub const fn bounds(tier: Tier, [threads, resident_blocks]: [u32; 2], sizes: &[usize]) -> Bounds {
     assert!(

@@ -19,6 +19,7 @@
 //!
 //! Rust cannot see that a kernel's threads share memory. So a launch is `unsafe`, and promises that no two threads race,
 //! and that each *collective*, such as a barrier or a shuffle, is reached by all of its threads. The emulator checks both.
+//! Nor may a thread hold a `&mut` to an element beside another reference to it, as two slices of shared memory would allow.
 //!
 //! A panic, as for an index out of bounds, is a `trap` on a GPU, which ends the launch and its CUDA context.
 #![no_std]
@@ -81,6 +82,6 @@ pub mod __private {
     pub use warpweft_kernels::*;
     pub use warpweft_std_macros::next_number;
 
-    pub use crate::handle::{array_key, bounds, custom_bounds};
+    pub use crate::handle::{array_key, bounds, custom_bounds, parameter_size};
     pub use crate::slice::slice_at;
 }

@@ -46,17 +46,37 @@ impl Conv {
         let ranking = conv.rank(Pass::Forward, T::DTYPE, T::DTYPE, device)?;
         let best = ranking.best()?;
         let unfused_us = best.0.estimate_us + pass_us(&best.0.planner.problem, &device.target);
-        let fused = ranking.candidates.iter().filter(|it| it.0.estimate_us <= unfused_us).find_map(|candidate| {
-            let ours = candidate.0.recipe.finisher?;
-            let name = format!("{}_{}", epilogue.name, ours.name);
-            let theirs =
-                epilogue.gemms.into_iter().flatten().find(|entry| entry.name == name && module.can_load(entry))?;
-            Some((candidate, Some(ours), theirs))
-        });
-        let (candidate, replaced, entry): (&ConvCandidate, _, _) = fused.unwrap_or((best, None, &epilogue.pointwise));
-        let custom =
-            Custom { name: epilogue.name, parameters: epilogue.parameters, kernel: module.load(entry)?, replaced };
-        candidate.plan_with(Some(custom))?.typed()
+        let mut better = ranking.candidates.iter().filter(|it| it.0.estimate_us <= unfused_us);
+        better.find(|it| it.fusing(module, &epilogue).is_some()).unwrap_or(best).plan_with(module, || epilogue)
+    }
+}
+
+impl ConvCandidate {
+    /// As [`Self::plan`], with a function as for [`Conv::forward_with`]. To tune such a layer, tune it with SiLU.
+    ///
+    /// # Errors
+    ///
+    /// As [`Conv::forward_with`], or if this is not a forward pass from `T` to `T` on the module's device.
+    pub fn plan_with<T: Element>(
+        &self,
+        module: &Module,
+        epilogue: impl FnOnce() -> Epilogue<T>,
+    ) -> Result<ConvPlan<T>> {
+        let (epilogue, planner) = (epilogue(), &self.0.planner);
+        let Epilogue { name, parameters, .. } = epilogue;
+        planner.device.require_same(module.device(), "module")?;
+        require!(planner.problem.pass == Pass::Forward, "{name} can end only a forward pass, and this is a gradient");
+        let (replaced, theirs) = self.fusing(module, &epilogue).unzip();
+        let kernel = module.load(theirs.unwrap_or(&epilogue.pointwise))?;
+        self.load(Some(Custom { name, parameters, kernel, replaced }))?.typed()
+    }
+
+    /// Its kernel that the function can be fused into, and the user's copy of that.
+    fn fusing<T>(&self, module: &Module, epilogue: &Epilogue<T>) -> Option<(&'static Entry, &'static Entry)> {
+        let ours = self.0.recipe.finisher?;
+        let name = format!("{}_{}", epilogue.name, ours.name);
+        let theirs = epilogue.gemms.into_iter().flatten().find(|entry| entry.name == name && module.can_load(entry))?;
+        Some((ours, theirs))
     }
 }
 

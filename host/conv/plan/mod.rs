@@ -51,10 +51,10 @@ impl ConvCandidate {
     ///
     /// If the driver fails.
     pub fn plan(&self) -> Result<ConvPlan<Untyped>> {
-        self.plan_with(None)
+        self.load(None)
     }
 
-    fn plan_with(&self, custom: Option<Custom>) -> Result<ConvPlan<Untyped>> {
+    fn load(&self, custom: Option<Custom>) -> Result<ConvPlan<Untyped>> {
         let Choice { planner, recipe, .. } = &self.0;
         let is_launched = |entry: &&Entry| custom.as_ref().is_none_or(|custom| !custom.replaces(entry));
         planner.device.backend().load(&recipe.kernels.iter().copied().filter(is_launched).collect::<Vec<_>>())?;

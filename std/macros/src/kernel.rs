@@ -162,7 +162,7 @@ pub fn expand(Options { bounds: [threads, blocks], tier }: &Options, mut functio
                 ::warpweft_std::__private::bounds(
                     ::warpweft_std::__private::kernel::Tier::#tier,
                     [(#threads) as u32, (#blocks) as u32],
-                    &[#(::core::mem::size_of::<#in_ptx>()),*],
+                    &[#(::warpweft_std::__private::parameter_size::<#in_ptx>()),*],
                 ),
                 | #declarations | __kernel(#(#arguments),*)
             );

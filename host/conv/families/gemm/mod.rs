@@ -101,7 +101,7 @@ pub(in crate::conv) fn recipe<P: Pod>(
     let description = format!("{description}{}{output_path}{}", gemm.form(), gemm.repacking);
     let (gemm, copies, (second, partials)) = (gemm.clone(), gemm.repacking.cost.bytes, output_path.second_launch());
     let kernels = [gemm.repacking.kernel(), Some(entry), second].into_iter().flatten();
-    let finisher = (output_path.is_finished_by_main() && grid.cluster == 1).then_some(entry);
+    let finisher = output_path.is_finished_by_main().then_some(entry);
     // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what the next reads.
     Recipe::new(algorithm, description, kernels, copies + partials, move |queue, operands| unsafe {
         let [a, b] = gemm.repacking.enqueue(queue, operands.sources(gemm.is_swapped), operands.workspace)?;

@@ -116,17 +116,21 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
     let description = format!("{tiling}{lowering}");
     let grid = Grid { cluster: params.clusters.splits.get(), shared_bytes: layout.bytes, ..Grid::of(tiling.blocks) };
     let launch = (&tiling.row.entry, grid);
-    Some(gemm::recipe(Algorithm::ImplicitGemm, &description, &lowering.gemm, output_path, launch, move |queue, run| {
-        let addresses = [run.a, run.b];
-        let map = |i: usize| maps[i].as_ref().map_or(Ok(Zeroable::zeroed()), |map| queue.tensor_map(map, addresses[i]));
-        Ok(Params {
-            a: map(0)?,
-            b: map(1)?,
-            planes: [0, 1].map(|i| Planes { data: Global::new(addresses[i]), ..params.planes[i] }),
-            destination: run.destination,
-            prefetch_a_tiles: if run.destination.plain == 0 { params.prefetch_a_tiles } else { 0 },
-            partials: run.partials,
-            ..params
-        })
-    }))
+    let recipe =
+        gemm::recipe(Algorithm::ImplicitGemm, &description, &lowering.gemm, output_path, launch, move |queue, run| {
+            let addresses = [run.a, run.b];
+            let map =
+                |i: usize| maps[i].as_ref().map_or(Ok(Zeroable::zeroed()), |map| queue.tensor_map(map, addresses[i]));
+            Ok(Params {
+                a: map(0)?,
+                b: map(1)?,
+                planes: [0, 1].map(|i| Planes { data: Global::new(addresses[i]), ..params.planes[i] }),
+                destination: run.destination,
+                prefetch_a_tiles: if run.destination.plain == 0 { params.prefetch_a_tiles } else { 0 },
+                partials: run.partials,
+                ..params
+            })
+        });
+    // A cluster's reduction has an epilogue of its own, even with one split.
+    Some(if tiling.is_in_clusters { recipe.finished_by(None) } else { recipe })
 }

@@ -1,10 +1,18 @@
 //! A user's function in a convolution gives what it gives after the plain one, by whichever way the plan applies it.
 
-use warpweft::{Activation, Conv, ConvEpilogue, Device, Layout, Module, PaddingMode, Result, Tier, f16};
+use std::collections::HashSet;
+
+use warpweft::{
+    Activation, Algorithm, Conv, ConvEpilogue, ConvPlan, DType, Device, Layout, Module, PaddingMode, Pass, Result,
+    Tier, f16,
+};
 
 use crate::{Bench, assert_says, on_both_back_ends};
 
-on_both_back_ends!(every_way_gives_the_same_result);
+on_both_back_ends!(default_plans_are_right, each_kind_of_candidate_is_right);
+
+const FUSED: &str = "bend fused";
+const OWN_PASS: &str = "bend in a pass of its own";
 
 /// Layers of each kind, in both layouts.
 fn layers() -> impl Iterator<Item = Conv> {
@@ -15,6 +23,8 @@ fn layers() -> impl Iterator<Item = Conv> {
         Conv::new([2, 128, 100], [128, 64, 3]).groups(2).dilation(2),
         Conv::new([2, 64, 150], [64, 64, 3]).padding(1).padding_mode(PaddingMode::Reflect),
         Conv::new([2, 64, 96], [64, 32, 8]).transposed().stride(4).padding(2),
+        Conv::new([2, 64, 16, 16], [64, 64, 3, 3]).transposed().stride(2).padding(1).output_padding(1),
+        Conv::new([2, 64, 9, 9], [64, 16, 3, 3]).groups(4),
         Conv::new([2, 24, 7, 9], [24, 1, 3, 3]).groups(24),
         Conv::new([1, 3, 4, 5, 6], [1, 3, 2, 2, 2]),
         Conv::new([0, 8, 5], [8, 8, 1]),
@@ -24,9 +34,9 @@ fn layers() -> impl Iterator<Item = Conv> {
         .flat_map(|conv| [Layout::ChannelsLast, Layout::ChannelsFirst].map(|layout| conv.clone().layout(layout)))
 }
 
-/// Checks a layer on small integers, so exactly, and returns its plan's description.
-fn check(Bench { stream, module }: &Bench, conv: &Conv, random: &mut fastrand::Rng) -> Result<String> {
-    let (plan, plain) = (conv.forward_with(module, kernels::bend)?, conv.forward::<f16>(module.device())?);
+/// Checks a layer's plan on small integers, so exactly, and returns its description.
+fn check(Bench { stream, module }: &Bench, conv: &Conv, plan: &ConvPlan<f16>) -> Result<String> {
+    let (plain, mut random) = (conv.forward::<f16>(module.device())?, fastrand::Rng::with_seed(1));
     let (len, channels) = (plan.output_len(), plan.output_shape()[1]);
     let mut integers = |len: usize| (0..len).map(|_| f16::from(random.i8(-1..=1))).collect::<Vec<_>>();
     let (x, w) = (stream.upload(&integers(plan.input_len()))?, stream.upload(&integers(plan.filter_len()))?);
@@ -60,22 +70,52 @@ fn check(Bench { stream, module }: &Bench, conv: &Conv, random: &mut fastrand::R
     Ok(plan.to_string())
 }
 
-fn every_way_gives_the_same_result(bench: &Bench) -> Result<()> {
-    let mut random = fastrand::Rng::with_seed(1);
+fn default_plans_are_right(bench: &Bench) -> Result<()> {
     for (tier, fused) in
         [(Tier::Sm90a, "conv_hopper"), (Tier::Sm80, "conv_ampere"), (Tier::Sm75, "conv_turing"), (Tier::Sm70, "")]
     {
         // On few multiprocessors, small layers get the plans of large ones.
         let device = bench.module.device().clone().with_max_tier(tier).with_max_multiprocessors(2.try_into().unwrap());
         let bench = &Bench::on(&device);
-        let plans = layers().map(|conv| check(bench, &conv, &mut random)).collect::<Result<Vec<_>>>()?;
-        let has = |words: [&str; 2]| plans.iter().any(|plan| words.iter().all(|word| plan.contains(word)));
-        assert!(has(["", "bend in a pass of its own"]), "{plans:#?}");
-        for clause in [fused, "input padded", "phases interleaved"] {
-            assert_eq!(has([clause, "bend fused"]), tier != Tier::Sm70, "{clause} in {plans:#?}");
-        }
+        let plans = layers().map(|conv| check(bench, &conv, &conv.forward_with(&bench.module, kernels::bend)?));
+        let plans = plans.collect::<Result<Vec<_>>>()?;
+        assert!(has(&plans, ["conv_depthwise", OWN_PASS]), "{plans:#?}");
+        assert_eq!(has(&plans, [fused, FUSED]), tier != Tier::Sm70, "{plans:#?}");
     }
     Ok(())
+}
+
+/// Checks a candidate for each kernel and each clause that descriptions have, in either way of applying the function.
+fn each_kind_of_candidate_is_right(bench @ Bench { module, .. }: &Bench) -> Result<()> {
+    let (mut seen, mut plans) = (HashSet::new(), Vec::new());
+    for conv in layers() {
+        let ranking = conv.rank(Pass::Forward, DType::F16, DType::F16, module.device())?;
+        // Winograd's sums are not exact.
+        for candidate in ranking.candidates().iter().filter(|it| it.algorithm() != Algorithm::Winograd) {
+            let plan = candidate.plan_with(module, kernels::bend)?;
+            let description = plan.to_string();
+            let (kernel, clauses) = description.split_once([':', ',']).unwrap();
+            let is_fused = clauses.ends_with(FUSED);
+            let kinds = clauses
+                .split(',')
+                .map(|clause| clause.replace(char::is_numeric, ""))
+                .chain(is_fused.then(|| kernel.into()));
+            if kinds.filter(|kind| seen.insert((is_fused, kind.clone()))).count() > 0 {
+                plans.push(check(bench, &conv, &plan)?);
+            }
+        }
+    }
+    for words in
+        [["input padded", FUSED], ["phases interleaved", FUSED], ["groups merged", FUSED], ["in a cluster", OWN_PASS]]
+    {
+        assert!(has(&plans, words), "no {words:?} in {plans:#?}");
+    }
+    assert!(!has(&plans, ["in a cluster", FUSED]), "{plans:#?}");
+    Ok(())
+}
+
+fn has(plans: &[String], words: [&str; 2]) -> bool {
+    plans.iter().any(|plan| words.iter().all(|word| plan.contains(word)))
 }
 
 #[test]
@@ -94,6 +134,8 @@ fn a_bad_run_is_refused() -> Result<()> {
     ] {
         assert_says(plan.run_fused(stream, &x, &w, &mut y, epilogue).unwrap_err(), &[words]);
     }
+    let gradient = conv.data_gradient::<f16>(module.device())?;
+    assert_says(gradient.candidate().plan_with(module, kernels::bend).unwrap_err(), &["only a forward pass"]);
     Ok(())
 }
 
