@@ -12,12 +12,13 @@
 mod committed;
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use warpweft_ptx_builder::recipe::{USER_CRATE_FLAGS, USER_RUSTFLAGS};
-use warpweft_ptx_builder::{InnerCargo, link};
+use warpweft_ptx_builder::{InnerCargo, fingerprint, link};
 
 use self::committed::Committed;
 
@@ -98,6 +99,7 @@ impl CudaBuilder {
     ///
     /// The file is used as it is if it was made with these options from the sources as they are, or if the kernels'
     /// folder is absent, as it is in a packaged crate. Otherwise the kernels are compiled, and the file is rewritten.
+    /// It does not depend on the versions of other people's crates, so delete it to compile against new ones.
     pub fn committed(self, path: impl AsRef<Path>) -> Self {
         Self { committed: Some(path.as_ref().into()), ..self }
     }
@@ -126,7 +128,9 @@ impl CudaBuilder {
                 (committed.map_or(Ok(ptx.clone()), |file| file.write(&ptx, &sources))?, sources)
             }
         };
-        for file in sources.iter().chain(&self.committed) {
+        // A workspace's manifest and lock file choose the dependencies.
+        let around = folder.ancestors().flat_map(|it| ["Cargo.toml", "Cargo.lock"].map(|name| it.join(name)));
+        for file in around.filter(|it| it.is_file()).chain(sources).chain(self.committed.clone()) {
             println!("cargo::rerun-if-changed={}", file.display());
         }
         let arch = self.arch.map(|arch| format!("-{arch:?}")).unwrap_or_default();
@@ -140,17 +144,27 @@ impl CudaBuilder {
         ensure!(manifest.is_file(), "there is no crate of kernels in {}: it has no Cargo.toml", folder.display());
         // `OUT_DIR` is `target/PROFILE/build/CRATE/out`. In `target`, all profiles share one compilation.
         let target = out_dir.ancestors().nth(4).filter(|_| out_dir.ends_with("out")).unwrap_or(out_dir);
-        let own = format!("{}-{name}", env::var("CARGO_PKG_NAME").unwrap_or_default());
+        let own = format!("{name}-{:.16}", fingerprint([folder.as_os_str().as_encoded_bytes()]));
         let cargo = InnerCargo::new(&manifest, &target.join("warpweft-builder").join(own), USER_RUSTFLAGS)?;
-        let assembly = cargo.assembly("crate", &self.build_args, USER_CRATE_FLAGS).with_context(|| {
-            format!(
-                "the kernels in {} do not compile for the GPU, where neither they nor their dependencies may use \
-                 `std` or allocate. Mend these errors",
-                folder.display()
-            )
-        })?;
-        let ptx = link(&assembly, self.arch.map(|arch| arch as u32));
-        Ok((ptx.with_context(|| format!("cannot use the crate in {}", folder.display()))?, cargo.sources()?))
+        loop {
+            let start = SystemTime::now();
+            let assembly = cargo.assembly(&self.build_args, USER_CRATE_FLAGS).with_context(|| {
+                format!(
+                    "the kernels in {} do not compile for the GPU, where neither they nor their dependencies may use \
+                     `std` or allocate. Mend these errors",
+                    folder.display()
+                )
+            })?;
+            // A file that was saved meanwhile would lend its fingerprint to the PTX of its older self.
+            let (sources, meanwhile) = (cargo.sources()?, start..SystemTime::now());
+            if !sources
+                .iter()
+                .any(|it| it.metadata().and_then(|it| it.modified()).is_ok_and(|at| meanwhile.contains(&at)))
+            {
+                let ptx = link(&assembly, self.arch.map(|arch| arch as u32));
+                return Ok((ptx.with_context(|| format!("cannot use the crate in {}", folder.display()))?, sources));
+            }
+        }
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Launch<'a> {
     pub pdl: bool,
     /// All the global memory that the kernel may touch. Regions may overlap.
     pub regions: &'a [Region],
-    /// Whether to look for races too, and for lanes at different lines of one collective, which is slow, and for the line of a
+    /// Whether to look for races too, and for threads at different lines of one collective, which is slow, and for the line of a
     /// panic, which takes a panic hook.
     pub is_thorough: bool,
 }

@@ -33,6 +33,11 @@ impl LaunchConfig {
     /// Refuses what the driver would, which says only that some value is invalid.
     pub(super) fn check(&self, Loaded { entry, max_shared_bytes, .. }: &Loaded, device: &Device) -> Result<()> {
         let Entry { name, threads: bound, .. } = *entry;
+        let (threads, shared_bytes): (u128, _) = (self.threads.map(u128::from).iter().product(), self.shared_bytes);
+        require!(
+            (1..=bound.into()).contains(&threads),
+            "the block of {name} has {threads} threads, but its launch bounds allow 1 to {bound}"
+        );
         let shapes = [("grid", "blocks", self.blocks, MAX_BLOCKS), ("block", "threads", self.threads, MAX_THREADS)];
         for (whole, parts, sizes, limits) in shapes {
             for ((size, most), axis) in sizes.into_iter().zip(limits).zip(['x', 'y', 'z']) {
@@ -42,8 +47,6 @@ impl LaunchConfig {
                 );
             }
         }
-        let (threads, shared_bytes): (u32, _) = (self.threads.iter().product(), self.shared_bytes);
-        require!(threads <= bound, "the block of {name} has {threads} threads, but its launch bounds allow {bound}");
         require!(
             shared_bytes <= *max_shared_bytes,
             "{name} is given {shared_bytes} bytes of dynamic shared memory, but {device} has {max_shared_bytes} for a block, \

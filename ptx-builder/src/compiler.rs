@@ -26,7 +26,7 @@ impl<'a> Compiler<'a> {
     pub fn compile(&self, family: &str) -> Result<Vec<Module>> {
         let selection = format!("--cfg=family=\"{family}\"");
         let flags = [&["--cfg=one_family", &selection], family_flags(family)].concat();
-        let modules = self.cargo.assembly(family, &[], &flags).and_then(|assembly| split(&assembly));
+        let modules = self.cargo.assembly(&[], &flags).and_then(|assembly| split(&assembly));
         modules.with_context(|| format!("cannot compile the family {family}"))
     }
 

@@ -15,8 +15,6 @@ use crate::module::{Assembly, header, regex, target_of};
 
 /// The most static shared memory that a kernel may have.
 const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
-/// The alignment of a static shared array, which suffices for TMA.
-const STATIC_SHARED_ALIGNMENT: u64 = 128;
 
 /// The file for LLVM's `assembly` of a crate. With the number of a `target`, such as 80, every kernel has that, and those
 /// that need more are left out.
@@ -46,11 +44,13 @@ pub fn link(assembly: &str, target: Option<u32>) -> Result<String> {
         let (major, minor) = least.max(version);
         // A function that was not inlined may be any kernel's.
         let own = static_arrays(&[text.as_str(), &outside].concat());
-        let bytes: u64 = own.values().map(|bytes| bytes.next_multiple_of(STATIC_SHARED_ALIGNMENT)).sum();
+        // ptxas chooses their order, so each may be padded for the most aligned.
+        let widest = own.values().copied().map(alignment).max().unwrap_or(1);
+        let bytes: u64 = own.values().map(|bytes| bytes.next_multiple_of(widest)).sum();
         let (name, signature) = (&entry.name, entry.marker.signature);
         ensure!(
             bytes <= MAX_STATIC_SHARED_BYTES,
-            "{name} has {bytes} bytes in `shared_array!`s, but may have {MAX_STATIC_SHARED_BYTES}: use \
+            "{name} has {bytes} bytes in `shared_array!`s and their padding, but may have {MAX_STATIC_SHARED_BYTES}: use \
              `dynamic_shared_slice` for more"
         );
         arrays.extend(own);
@@ -59,8 +59,13 @@ pub fn link(assembly: &str, target: Option<u32>) -> Result<String> {
         );
     }
     let arrays =
-        arrays.iter().map(|(name, bytes)| format!(".shared .align {STATIC_SHARED_ALIGNMENT} .b8 {name}[{bytes}];\n"));
+        arrays.iter().map(|(name, &bytes)| format!(".shared .align {} .b8 {name}[{bytes}];\n", alignment(bytes)));
     Ok(header(name_of_all, version_of_all.max(version)) + &arrays.collect::<String>() + &outside + &kernels)
+}
+
+/// That of a static array of so many `bytes`: what TMA needs or, if it can hold a swizzled tile, what that does.
+fn alignment(bytes: u64) -> u64 {
+    if bytes < 1024 { 128 } else { 1024 }
 }
 
 /// The arrays that `Shared::static_array` names in some PTX, with their bytes.

@@ -111,7 +111,7 @@ impl Store {
 }
 
 /// The sorted names in `dir`; none if it does not exist.
-fn file_names(dir: &Path) -> Result<Vec<String>> {
+pub(crate) fn file_names(dir: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
     if dir.exists() {
         for entry in fs::read_dir(dir)? {

@@ -67,21 +67,22 @@ pub const fn array_key(module: &str, number: u32) -> u64 {
     (hash(EMPTY_HASH, module.as_bytes()) as u64) << 32 | number as u64
 }
 
-/// The size of a PTX parameter, which any bytes must be valid for.
-pub const fn parameter_size<T: bytemuck::Pod>() -> usize {
-    size_of::<T>()
+/// What the signature has of a parameter: a letter for its `kind`, and the size of its value or of its elements.
+pub const fn parameter<T: bytemuck::Pod>(kind: u8) -> (u8, usize) {
+    assert!(size_of::<T>() > 0, "a kernel's parameter cannot be empty");
+    (kind, size_of::<T>())
 }
 
-/// The bounds of a user's kernel whose PTX parameters have these `sizes`.
-pub const fn bounds(tier: Tier, [threads, resident_blocks]: [u32; 2], sizes: &[usize]) -> Bounds {
+/// The bounds of a user's kernel that has these `parameters`.
+pub const fn bounds(tier: Tier, [threads, resident_blocks]: [u32; 2], parameters: &[(u8, usize)]) -> Bounds {
     assert!(
         threads >= 1 && threads <= 1024 && resident_blocks >= 1,
         "launch bounds allow 1 to 1024 threads, and at least 1 block"
     );
     let (mut signature, mut i) = (EMPTY_HASH, 0);
-    while i < sizes.len() {
-        assert!(sizes[i] > 0, "a kernel's parameter cannot be empty");
-        (signature, i) = (hash(signature, &(sizes[i] as u32).to_le_bytes()), i + 1);
+    while i < parameters.len() {
+        let (kind, size) = parameters[i];
+        (signature, i) = (hash(hash(signature, &[kind]), &(size as u32).to_le_bytes()), i + 1);
     }
     Bounds { tier, threads, resident_blocks, pdl: false, signature }
 }

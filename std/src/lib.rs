@@ -82,6 +82,6 @@ pub mod __private {
     pub use warpweft_kernels::*;
     pub use warpweft_std_macros::next_number;
 
-    pub use crate::handle::{array_key, bounds, custom_bounds, parameter_size};
+    pub use crate::handle::{array_key, bounds, custom_bounds, parameter};
     pub use crate::slice::slice_at;
 }

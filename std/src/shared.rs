@@ -5,10 +5,10 @@ use warpweft_kernels::instr::{generic, shared::Shared};
 
 use crate::SliceMut;
 
-/// A [`SliceMut`] of so many elements in static shared memory, aligned to 128 bytes: `shared_array![f32; 256]`.
+/// A [`SliceMut`] of so many elements in static shared memory: `shared_array![f32; 256]`.
 ///
 /// Each place where it is written has one array for the whole block, however often it is reached. A kernel's arrays may
-/// have 48 KiB together.
+/// have 48 KiB together. Each is aligned to 128 bytes or, if it has 1024, to those, as a swizzled tile must be.
 #[macro_export]
 macro_rules! shared_array {
     ($element:ty; $len:expr) => {

@@ -13,6 +13,7 @@ use crate::atomic::HasAtomic;
 ///
 /// It is what `&mut [T]` would be if threads could share that. Every access is checked against its bounds. The emulator
 /// also reports two threads of a block that access an element, one of them to write it, with no barrier in between.
+/// Indexing borrows a whole element, so a tile that threads share is one flat array, and no array of rows.
 #[derive(Debug)]
 pub struct SliceMut<'a, T> {
     start: *mut T,
@@ -105,8 +106,6 @@ impl<'a, T: Pod> SliceMut<'a, T> {
         T: HasAtomic,
     {
         let element = self.elements(index, 1);
-        // Like a read, it races with plain writes and not with its own kind.
-        generic::will_read(element, size_of::<T>());
         // SAFETY: the element is in bounds, and has its atomic type's size and alignment.
         unsafe { &*element.cast() }
     }
@@ -213,7 +212,7 @@ fn aligned<V>(vector: *mut V) -> *mut V {
     const { assert!(matches!(size_of::<V>(), 2 | 4 | 8 | 16), "one access moves 2, 4, 8 or 16 bytes") };
     assert!(
         vector.addr().is_multiple_of(size_of::<V>()),
-        "an access of {0} bytes is not aligned to {0}",
+        "a vector of {0} bytes is not aligned to {0}: counted from the buffer's start, its index must be a multiple of its length",
         size_of::<V>()
     );
     vector

@@ -7,7 +7,7 @@ use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
 use crate::{
     fault::{fault, require},
-    machine::{Access, Space, require_capability, with},
+    machine::{Access, Space, Touch, require_capability, with},
 };
 
 /// The size of a `T`, which fails to compile unless one instruction can move it.
@@ -117,24 +117,31 @@ pub fn generic_to_shared(pointer: *const u8) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     /// It reads there.
-    Read,
+    Read {
+        /// Atomic accesses do not race with each other.
+        is_atomic: bool,
+    },
     /// It writes there.
-    Write,
+    Write {
+        /// Likewise.
+        is_atomic: bool,
+    },
     /// It keeps the pointer, for accesses that the emulator cannot see. The memory then counts as written.
     Escape,
 }
 
 /// Checks what a kernel is about to do with so many `bytes` at a generic `pointer`, which are in bounds.
 pub fn use_generic(pointer: *const u8, bytes: usize, what: Use) {
-    let (bytes, access) = (bytes as u32, if what == Use::Read { Access::Read } else { Access::Write });
     with(|machine| {
-        let offset = machine.block().shared.offset_of(pointer).filter(|_| bytes > 0);
-        if what != Use::Escape {
-            let (space, address) =
-                offset.map_or((Space::Global, pointer.addr() as u64), |it| (Space::Shared, it.into()));
-            machine.check_for_race(space, address, bytes, access);
-        }
-        if let Some(offset) = offset {
+        let (bytes, offset) = (bytes as u32, machine.block().shared.offset_of(pointer));
+        let (access, is_atomic) = match what {
+            Use::Read { is_atomic } => (Access::Read, is_atomic),
+            Use::Write { is_atomic } => (Access::Write, is_atomic),
+            Use::Escape => return offset.into_iter().for_each(|it| machine.block().shared.count_as_written(it, bytes)),
+        };
+        let (space, address) = offset.map_or((Space::Global, pointer.addr() as u64), |it| (Space::Shared, it.into()));
+        machine.check_for_race(space, address, bytes, Touch { access, is_atomic });
+        if let Some(offset) = offset.filter(|_| bytes > 0) {
             machine.check_shared(offset, bytes, access);
         }
     });

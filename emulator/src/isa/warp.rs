@@ -32,7 +32,11 @@ fn exchange(instruction: &'static str, value: u32, operand: u32, source: fn(usiz
                 return operands[lane][0];
             }
             machine.as_lane(lane, |_| {
-                require!(live >> source & 1 == 1, Divergence, "shuffles from lane {source}, which has exited");
+                require!(
+                    live >> source & 1 == 1,
+                    Divergence,
+                    "shuffles from lane {source}, which has exited: a whole warp must reach each shuffle or reduction"
+                );
             });
             operands[source][0]
         })

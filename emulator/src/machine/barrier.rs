@@ -1,13 +1,16 @@
 //! The barriers of a block, and the cluster's. They count warps.
 
 use super::{LANES, Machine, Wait};
-use crate::fault::require;
+use crate::fault::{fault, require};
+use crate::source::{self, Line};
 
 #[derive(Default)]
 pub(super) struct Barrier {
     arrived: u32,
     /// The threads that the arrivals so far have named. `None` stands for all that have not exited.
     threads: Option<u32>,
+    /// Where the warps that have arrived are.
+    line: Line,
     /// How often it has opened.
     round: u64,
 }
@@ -32,7 +35,16 @@ impl Machine {
             let legal = count > 0 && count.is_multiple_of(LANES as u32);
             require!(legal, InvalidOperand, "gives barrier {id} {count} threads, which is not a number of warps");
         }
+        let is_for_one_line = self.is_thorough() && threads.is_none();
         let barrier = &mut self.block().barriers[id as usize];
+        let other = std::mem::replace(&mut barrier.line, source::line());
+        if is_for_one_line && barrier.arrived > 0 && other != barrier.line {
+            fault!(
+                Divergence,
+                "waits at this barrier while other warps wait{}: all must reach the same one",
+                source::at(other)
+            );
+        }
         let agrees = barrier.arrived == 0 || barrier.threads == threads;
         require!(agrees, InvalidOperand, "gives barrier {id} another thread count than the warps already there");
         barrier.threads = threads;

@@ -3,7 +3,7 @@
 use std::{ops::Range, ptr};
 
 use super::shared::Writer;
-use super::{Access, CHUNK_BYTES, Machine, Space, swizzled};
+use super::{CHUNK_BYTES, Machine, Space, Touch, swizzled};
 use crate::fault::require;
 
 /// The innermost axis of a box.
@@ -100,7 +100,7 @@ impl Machine {
     }
 
     pub fn end_small_copy(&mut self, copy: &SmallCopy) {
-        self.check_for_race(Space::Shared, copy.offset.into(), copy.size, Access::Write);
+        self.check_for_race(Space::Shared, copy.offset.into(), copy.size, Touch::WRITE);
         self.land_small_copy(copy, self.rank, self.as_writer());
     }
 

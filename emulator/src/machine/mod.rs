@@ -20,7 +20,7 @@ pub(crate) use self::{
     collective::{collective, uniform},
     copy::{BoxCopy, BoxRow, SmallCopy},
     global::Access,
-    races::Space,
+    races::{Space, Touch},
     schedule::{Wait, linger, wait_until},
     shared::{CHUNK_BYTES, SharedMemory, swizzled},
     threads::run_cluster,

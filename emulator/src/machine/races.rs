@@ -1,11 +1,11 @@
 //! Finds two threads of a block that access the same byte, one of them to write it, with no barrier in between.
 //!
-//! It reports no race that is not one. To that end, any barrier or `mbarrier` of the block counts as ordering all of its
+//! To avoid false reports, any barrier or `mbarrier` of the block counts as ordering all of its
 //! threads, though it may order only some. A warp's own barrier orders its lanes.
 
 use std::collections::HashMap;
 
-use super::{Access, LANES, Machine, shared::pieces};
+use super::{Access, CHUNK_BYTES, LANES, Machine, shared::pieces};
 use crate::fault::fault;
 use crate::source::{self, Line};
 
@@ -14,6 +14,18 @@ use crate::source::{self, Line};
 pub(crate) enum Space {
     Global,
     Shared,
+}
+
+/// What an access does. Two that are atomic do not race.
+#[derive(Clone, Copy)]
+pub(crate) struct Touch {
+    pub access: Access,
+    pub is_atomic: bool,
+}
+
+impl Touch {
+    pub const READ: Self = Self { access: Access::Read, is_atomic: false };
+    pub const WRITE: Self = Self { access: Access::Write, is_atomic: false };
 }
 
 /// A block's accesses since its last barrier: the reads and the writes of each chunk.
@@ -27,13 +39,17 @@ pub(super) struct Record {
     warp_syncs: u64,
     /// A bit for each byte.
     mask: u16,
+    is_atomic: bool,
     line: Line,
 }
 
 impl Record {
     fn races_with(&self, other: &Self) -> bool {
         let is_ordered = self.thread / LANES == other.thread / LANES && self.warp_syncs != other.warp_syncs;
-        self.mask & other.mask != 0 && self.thread != other.thread && !is_ordered
+        self.mask & other.mask != 0
+            && self.thread != other.thread
+            && !is_ordered
+            && !(self.is_atomic && other.is_atomic)
     }
 }
 
@@ -46,17 +62,18 @@ impl Machine {
 
     /// Faults if the running thread's access races with an earlier one. In shared memory, `address` is an offset.
     #[inline]
-    pub fn check_for_race(&mut self, space: Space, address: u64, bytes: u32, access: Access) {
+    pub fn check_for_race(&mut self, space: Space, address: u64, bytes: u32, touch: Touch) {
         if self.is_thorough() {
-            pieces(address, bytes).for_each(|(start, mask)| self.record(space, start, mask, access));
+            pieces(address, bytes).for_each(|piece| self.record(space, piece, bytes, touch));
         }
     }
 
-    fn record(&mut self, space: Space, address: u64, mask: u16, access: Access) {
+    /// Checks and records one chunk's piece of an access of so many `bytes`.
+    fn record(&mut self, space: Space, (address, mask): (u64, u16), bytes: u32, Touch { access, is_atomic }: Touch) {
         let (thread, warp_syncs) = (self.thread_in_block() as usize, self.warp().syncs);
-        let own = Record { thread, warp_syncs, mask, line: source::line() };
+        let own = Record { thread, warp_syncs, mask, is_atomic, line: source::line() };
         let Some(accesses) = &mut self.block().accesses else { return };
-        let [reads, writes] = accesses.entry((space, address / u64::from(super::CHUNK_BYTES))).or_default();
+        let [reads, writes] = accesses.entry((space, address / u64::from(CHUNK_BYTES))).or_default();
         let rival = |records: &[Record], verb| records.iter().find(|it| it.races_with(&own)).map(|&it| (it, verb));
         let (verb, rival, records) = match access {
             Access::Read => ("reads", rival(writes, "wrote"), reads),
@@ -68,7 +85,12 @@ impl Machine {
                 Space::Shared => format!("shared byte {address}"),
             };
             let line = source::at(line);
-            fault!(Race, "{verb} {place}, which thread {thread} {did}{line}, with no barrier in between");
+            let hint = match (access, did) {
+                _ if bytes > CHUNK_BYTES => ". Indexing borrows a whole element, so index a flat array",
+                (Access::Write, "wrote") => ". Should the two have different indices?",
+                _ => "",
+            };
+            fault!(Race, "{verb} {place}, which thread {thread} {did}{line}, with no barrier in between{hint}");
         }
         if records.last() != Some(&own) {
             records.push(own);

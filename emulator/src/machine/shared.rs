@@ -6,7 +6,7 @@
 
 use std::slice;
 
-use super::{Access, Machine, Space};
+use super::{Access, Machine, Space, Touch};
 use crate::fault::require;
 
 /// The unit that swizzles move, and the widest access.
@@ -19,8 +19,6 @@ pub(crate) fn swizzled(offset: u32, span: u32) -> u32 {
 
 /// The most bytes that a kernel's static arrays may have.
 const STATIC_BYTES: u32 = 48 << 10;
-/// The alignment that the PTX builder gives each.
-const STATIC_ALIGNMENT: u32 = 128;
 
 /// The parts of so many `bytes` at `address` that lie in one chunk each: their starts, and their masks in the chunks.
 pub(super) fn pieces(address: u64, bytes: u32) -> impl Iterator<Item = (u64, u16)> {
@@ -124,7 +122,8 @@ impl SharedMemory {
         if let Some((_, offset)) = self.arrays.iter().find(|array| array.0 == (key, bytes)) {
             return self.base + offset;
         }
-        let offset = self.bytes.next_multiple_of(STATIC_ALIGNMENT);
+        // The PTX builder aligns it so.
+        let offset = self.bytes.next_multiple_of(if bytes < 1024 { 128 } else { 1024 });
         self.grow(offset.saturating_add(bytes));
         self.arrays.push(((key, bytes), offset));
         self.base + offset
@@ -177,6 +176,13 @@ impl SharedMemory {
         self.data(offset, data.len()).copy_from_slice(data);
     }
 
+    /// Takes bytes to have been written, by accesses that the emulator cannot see.
+    pub fn count_as_written(&mut self, offset: u32, bytes: u32) {
+        for (start, mask) in pieces(offset.into(), bytes) {
+            self.chunks[start as usize / CHUNK_BYTES as usize].written |= mask;
+        }
+    }
+
     /// Sets bytes aside for an `mbarrier`.
     pub(super) fn reserve(&mut self, offset: u32, bytes: u32) {
         let (chunk, mask) = self.locate(offset, bytes);
@@ -215,14 +221,14 @@ impl Machine {
     /// Reads the shared memory of block `rank`, as the running thread.
     pub fn read_shared(&mut self, rank: usize, offset: u32, bytes: u32) -> &[u8] {
         if rank == self.rank {
-            self.check_for_race(Space::Shared, offset.into(), bytes, Access::Read);
+            self.check_for_race(Space::Shared, offset.into(), bytes, Touch::READ);
         }
         self.blocks[rank].shared.read(offset, bytes)
     }
 
     /// Writes the running block's shared memory, as the running thread.
     pub fn write_shared(&mut self, offset: u32, data: &[u8]) {
-        self.check_for_race(Space::Shared, offset.into(), data.len() as u32, Access::Write);
+        self.check_for_race(Space::Shared, offset.into(), data.len() as u32, Touch::WRITE);
         let writer = self.as_writer();
         self.block().shared.write(offset, data, writer);
     }

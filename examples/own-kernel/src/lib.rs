@@ -57,7 +57,8 @@ impl Kernels {
 
     /// Plans a convolution that ends in Snake. Its runs take an α for each output channel.
     pub fn snake_conv(&self, conv: &Conv) -> Result<ConvPlan<bf16>> {
-        conv.forward_with(&self.0, kernels::snake)
+        // SAFETY: the PTX is that of these kernels, and Snake is only arithmetic.
+        unsafe { conv.forward_with(&self.0, kernels::snake) }
     }
 }
 

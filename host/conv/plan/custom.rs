@@ -36,7 +36,12 @@ impl Conv {
     /// # Errors
     ///
     /// As [`Self::forward`], or if the module lacks the function or was compiled for another version of warpweft.
-    pub fn forward_with<T: Element>(
+    ///
+    /// # Safety
+    ///
+    /// The module's PTX was compiled from the function's source. The function is sound for any arguments, and uses no
+    /// collective and no shared memory.
+    pub unsafe fn forward_with<T: Element>(
         &self,
         module: &Module,
         epilogue: impl FnOnce() -> Epilogue<T>,
@@ -47,7 +52,9 @@ impl Conv {
         let best = ranking.best()?;
         let unfused_us = best.0.estimate_us + pass_us(&best.0.planner.problem, &device.target);
         let mut better = ranking.candidates.iter().filter(|it| it.0.estimate_us <= unfused_us);
-        better.find(|it| it.fusing(module, &epilogue).is_some()).unwrap_or(best).plan_with(module, || epilogue)
+        let candidate = better.find(|it| it.fusing(module, &epilogue).is_some()).unwrap_or(best);
+        // SAFETY: the caller's contract.
+        unsafe { candidate.plan_with(module, || epilogue) }
     }
 }
 
@@ -57,7 +64,11 @@ impl ConvCandidate {
     /// # Errors
     ///
     /// As [`Conv::forward_with`], or if this is not a forward pass from `T` to `T` on the module's device.
-    pub fn plan_with<T: Element>(
+    ///
+    /// # Safety
+    ///
+    /// As [`Conv::forward_with`].
+    pub unsafe fn plan_with<T: Element>(
         &self,
         module: &Module,
         epilogue: impl FnOnce() -> Epilogue<T>,
@@ -68,6 +79,10 @@ impl ConvCandidate {
         require!(planner.problem.pass == Pass::Forward, "{name} can end only a forward pass, and this is a gradient");
         let (replaced, theirs) = self.fusing(module, &epilogue).unzip();
         let kernel = module.load(theirs.unwrap_or(&epilogue.pointwise))?;
+        require!(
+            kernel.max_shared_bytes == module.device().target.shared_bytes,
+            "{name} uses shared memory, which an epilogue may not"
+        );
         self.load(Some(Custom { name, parameters, kernel, replaced }))?.typed()
     }
 

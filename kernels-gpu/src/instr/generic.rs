@@ -7,21 +7,25 @@ use bytemuck::Pod;
 use super::{global::Global, shared::Shared};
 
 macro_rules! announcements {
-    ($($(#[$doc:meta])* $name:ident: $what:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $what:expr;)*) => {$(
         $(#[$doc])*
         #[inline(always)]
         #[cfg_attr(feature = "emulator", track_caller)]
         pub fn $name<T: ?Sized>(pointer: *const T, bytes: usize) {
-            instruction! { gpu: _ = (pointer, bytes), emulator: isa::use_generic(pointer.cast(), bytes, isa::Use::$what) }
+            instruction! { gpu: _ = (pointer, bytes), emulator: isa::use_generic(pointer.cast(), bytes, { use isa::Use::*; $what }) }
         }
     )*};
 }
 
 announcements! {
     /// Announces a read of so many `bytes`.
-    will_read: Read;
+    will_read: Read { is_atomic: false };
     /// Announces a write of so many `bytes`.
-    will_write: Write;
+    will_write: Write { is_atomic: false };
+    /// Announces an atomic read of so many `bytes`.
+    will_load_atomically: Read { is_atomic: true };
+    /// Announces an atomic write of so many `bytes`.
+    will_store_atomically: Write { is_atomic: true };
     /// Announces that so many `bytes` will be accessed without further notice.
     will_escape: Escape;
 }

@@ -24,9 +24,10 @@ impl From<Format> for warpweft_emulator::isa::Format {
     }
 }
 
-/// An element type that tensor cores multiply, 32 bytes along the reduction at a time.
+/// An element type that tensor cores multiply, 32 bytes along the reduction at a time. Only warpweft implements it.
 pub trait Operand {
     /// This type, as a value.
+    #[doc(hidden)]
     const FORMAT: Format;
 }
 

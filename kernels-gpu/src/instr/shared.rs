@@ -30,7 +30,7 @@ macro_rules! load_matrices {
 
 /// A byte address in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shared(pub u32);
+pub struct Shared(#[doc(hidden)] pub u32);
 
 impl Add<u32> for Shared {
     type Output = Self;
@@ -55,7 +55,8 @@ impl Shared {
         pure! { gpu: reg32, "mov.u32 {out}, %dynamic_smem_size;"; emulator: isa::dynamic_shared_bytes() }
     }
 
-    /// The address of the static array that has this `KEY` and the size of a `T`. It is a multiple of 128.
+    /// The address of the static array that has this `KEY` and the size of a `T`. It is a multiple of 128 and, if
+    /// that size reaches 1024, of 1024.
     ///
     /// Rust has no statics in shared memory. So the PTX builder declares each name of this form that a kernel uses.
     #[doc(hidden)]

@@ -42,7 +42,7 @@ impl<const SPAN: u32, const TRANSPOSED: bool> Descriptor<SPAN, TRANSPOSED> {
     }
 }
 
-/// Any [`Descriptor`].
+/// Any [`Descriptor`]. Only warpweft implements it.
 pub trait Matrix: Copy {
     /// Whether the operand is MN-major.
     const TRANSPOSED: bool;
@@ -52,6 +52,7 @@ pub trait Matrix: Copy {
     fn advanced(self, bytes: u32) -> Self;
 
     /// What the instruction takes.
+    #[doc(hidden)]
     fn bits(self) -> u64;
 }
 
@@ -82,7 +83,7 @@ impl<const SPAN: u32, const TRANSPOSED: bool> Matrix for Descriptor<SPAN, TRANSP
 #[derive(Debug)]
 pub struct Columns<const N: u32>;
 
-/// A width that `wgmma` is stamped for.
+/// A width that `wgmma` is stamped for: 32, 64, 96, 128, 160, 192 or 256 [`Columns`]. Only warpweft implements it.
 pub trait Width {
     /// The N of the instruction.
     const COLUMNS: u32;
@@ -95,6 +96,7 @@ pub trait Width {
     ///
     /// Collective over the warpgroup, after a [`fence`]. Both operands are in bounds, written and visible to the
     /// asynchronous proxy, and stay unchanged until a [`wait`] covers this instruction.
+    #[doc(hidden)]
     #[cfg(target_arch = "nvptx64")]
     unsafe fn issue<T: Operand, A: Matrix, B: Matrix>(acc: &mut Self::Registers, a: A, b: B, keep: u32);
 
@@ -104,6 +106,7 @@ pub trait Width {
     ///
     /// Collective over the warpgroup, after a [`fence`] that follows the load of `a`. `b` is in bounds, written and
     /// visible to the asynchronous proxy, and stays unchanged until a [`wait`] covers this instruction.
+    #[doc(hidden)]
     #[cfg(target_arch = "nvptx64")]
     unsafe fn issue_fragment(acc: &mut Self::Registers, a: [u32; 4], b: Descriptor, keep: u32);
 }

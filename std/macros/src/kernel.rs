@@ -4,7 +4,9 @@ use proc_macro2::{Literal, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::meta::ParseNestedMeta;
 use syn::punctuated::Punctuated;
-use syn::{Error, Expr, GenericArgument, Ident, ItemFn, LitStr, Pat, PathArguments, Result, ReturnType, Token, Type};
+use syn::{
+    Error, Expr, GenericArgument, Ident, ItemFn, LitStr, Pat, PathArguments, Result, ReturnType, Token, Type, TypePtr,
+};
 
 /// The longest tuple of arguments that the host takes.
 const MAX_PARAMETERS: usize = 16;
@@ -48,7 +50,7 @@ impl Options {
 enum Passing<'a> {
     Slice(&'a Type),
     SliceMut(&'a Type),
-    Pointer(&'a Type),
+    Pointer(&'a TypePtr),
     TensorMap,
     Value(&'a Type),
 }
@@ -57,7 +59,7 @@ impl<'a> Passing<'a> {
     fn of(ty: &'a Type) -> Result<Self> {
         Ok(match ty {
             Type::Group(group) => Self::of(&group.elem)?,
-            Type::Ptr(_) => Self::Pointer(ty),
+            Type::Ptr(pointer) => Self::Pointer(pointer),
             Type::Reference(reference) => match (&*reference.elem, reference.mutability) {
                 (Type::Slice(slice), None) => Self::Slice(&slice.elem),
                 (_, Some(_)) => {
@@ -88,6 +90,20 @@ impl<'a> Passing<'a> {
             Self::TensorMap => quote!(::warpweft_std::tma::TensorMapRef),
             Self::Value(ty) => quote!(::warpweft_std::Value<#ty>),
         }
+    }
+
+    /// What the kernel's signature has of it.
+    fn in_signature(&self) -> TokenStream {
+        let (kind, ty) = match self {
+            Self::Slice(element) => (b's', quote!(#element)),
+            Self::SliceMut(element) => (b'S', quote!(#element)),
+            Self::Pointer(TypePtr { elem, mutability, .. }) => {
+                (if mutability.is_some() { b'P' } else { b'p' }, quote!(#elem))
+            }
+            Self::TensorMap => (b't', quote!(u8)),
+            Self::Value(ty) => (b'v', quote!(#ty)),
+        };
+        quote!(::warpweft_std::__private::parameter::<#ty>(#kind))
     }
 
     /// The types of its PTX parameters.
@@ -131,12 +147,14 @@ pub fn expand(Options { bounds: [threads, blocks], tier }: &Options, mut functio
     }
 
     let (mut labels, mut in_handle, mut in_ptx, mut arguments) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut in_signature = Vec::new();
     for parameter in parameters {
         let passing = Passing::of(&parameter.ty)?;
         labels.push(match &*parameter.pat {
             Pat::Ident(binding) => binding.ident.to_string(),
             pattern => pattern.to_token_stream().to_string(),
         });
+        in_signature.push(passing.in_signature());
         in_handle.push(passing.in_handle());
         arguments.push(passing.argument(in_ptx.len()));
         in_ptx.extend(passing.in_ptx());
@@ -162,7 +180,7 @@ pub fn expand(Options { bounds: [threads, blocks], tier }: &Options, mut functio
                 ::warpweft_std::__private::bounds(
                     ::warpweft_std::__private::kernel::Tier::#tier,
                     [(#threads) as u32, (#blocks) as u32],
-                    &[#(::warpweft_std::__private::parameter_size::<#in_ptx>()),*],
+                    &[#(#in_signature),*],
                 ),
                 | #declarations | __kernel(#(#arguments),*)
             );

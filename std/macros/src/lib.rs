@@ -34,8 +34,9 @@ pub fn kernel(options: TokenStream, function: TokenStream) -> TokenStream {
 
 /// Compiles `fn(x: f32, ..) -> f32` into warpweft's convolutions of `bf16`, `f16` or `f32`, in the activation's place.
 ///
-/// Up to four f32 parameters may follow `x`, which differ from channel to channel. The function runs in divergent code, so
-/// it must use no collective. On the host, its name gives an `Epilogue` for `warpweft::Conv::forward_with`.
+/// Up to four f32 parameters may follow `x`, which differ from channel to channel. The function uses no collective and
+/// no shared memory. It is also called on a tile's padding, with any `x` and zeros for parameters, and must return from that.
+/// On the host, its name gives an `Epilogue` for `warpweft::Conv::forward_with`.
 #[proc_macro_attribute]
 pub fn epilogue(element: TokenStream, function: TokenStream) -> TokenStream {
     epilogue::expand(element.into(), parse_macro_input!(function)).unwrap_or_else(Error::into_compile_error).into()

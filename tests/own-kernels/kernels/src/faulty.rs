@@ -1,5 +1,6 @@
 //! Broken kernels. The tests find each line that a report must name by the comment at its end.
 
+use warpweft_std::atomic::Ordering;
 use warpweft_std::prelude::*;
 use warpweft_std::tma::{self, Mbarrier};
 use warpweft_std::{cp_async, mma};
@@ -52,11 +53,29 @@ pub fn sums(x: &[f32], mut y: SliceMut<f32>) {
     y[0] += x[thread::index_1d() as usize]; // shared sum
 }
 
-/// The halves of a warp wait at different barriers.
+/// Reads a count that others may still be adding to.
+#[kernel]
+pub fn counts(_: &[f32], mut y: SliceMut<f32>) {
+    let (mut count, i) = (shared_array![f32; 1], thread::thread_idx_x() as usize);
+    if i == 0 {
+        count[0] = 0.0;
+    }
+    thread::sync_threads();
+    count.atomic(0).fetch_add(1.0, Ordering::Relaxed); // atomic update
+    y[i] = count[0]; // plain read
+}
+
+/// Each thread borrows the whole row to write its own part.
+#[kernel]
+pub fn borrows_rows(_: &[f32], _: SliceMut<f32>) {
+    shared_array![[f32; 8]; 1][0][thread::thread_idx_x() as usize] = 0.0;
+}
+
+/// The halves of a block wait at different barriers.
 #[kernel]
 pub fn diverges(_: &[f32], mut y: SliceMut<f32>) {
-    if warp::lane_id() < 16 {
-        y[warp::lane_id() as usize] = 1.0;
+    if thread::thread_idx_x() < thread::block_dim_x() / 2 {
+        y[thread::thread_idx_x() as usize] = 1.0;
         thread::sync_threads(); // lower half
     } else {
         thread::sync_threads(); // upper half

@@ -1,6 +1,6 @@
 //! Right kernels, whose results the tests know.
 
-use warpweft_std::atomic::Ordering::Relaxed;
+use warpweft_std::atomic::Ordering::{AcqRel, Relaxed};
 use warpweft_std::prelude::*;
 use warpweft_std::shared::dynamic_shared_slice;
 use warpweft_std::tma::{self, Mbarrier, TensorMapRef};
@@ -85,16 +85,20 @@ pub fn histogram(
     single: SliceMut<f32>,
     double: SliceMut<f64>,
 ) {
-    let (mut own, rank) = (shared_array![u32; 4], block::thread_rank() as usize);
+    let (own, rank) = (shared_array![u32; 4], block::thread_rank() as usize);
     let key = keys[thread::index_1d() as usize];
     if rank < 4 {
-        own[rank] = 0;
+        own.atomic(rank).store(0, Relaxed);
     }
     thread::sync_threads();
     own.atomic(key as usize % 4).fetch_add(1, Relaxed);
-    least.atomic(0).fetch_min(-i64::from(key), Relaxed);
-    single.atomic(0).fetch_add(key as f32, Relaxed);
-    double.atomic(0).fetch_add(0.5, warpweft_std::atomic::Ordering::AcqRel);
+    least.atomic(0).fetch_min(-i64::from(key), AcqRel);
+    let (sum, mut seen) = (single.atomic(0), 0.0);
+    while let Err(other) = sum.compare_exchange(seen, seen + 1.0, Relaxed, Relaxed) {
+        seen = other;
+    }
+    sum.fetch_add(key as f32, Relaxed);
+    double.atomic(0).fetch_add(0.5, Relaxed);
     thread::sync_threads();
     if rank < 4 {
         counts.atomic(rank).fetch_add(own[rank], Relaxed);

@@ -25,14 +25,20 @@ fn make_crate(kernels: &Path) {
     fs::copy(root.join("Cargo.lock"), kernels.join("Cargo.lock")).unwrap();
     fs::write(kernels.join("Cargo.toml"), format!("{}[workspace]\n[dependencies]\n{dependencies}", package("edited")))
         .unwrap();
-    fs::write(kernels.join("numbers/Cargo.toml"), package("numbers")).unwrap();
-    fs::write(kernels.join("numbers/lib.rs"), "#![no_std] pub const ANSWER: u32 = 4242;").unwrap();
+    fs::write(kernels.join("numbers/Cargo.toml"), package("numbers") + "[features]\nother = []").unwrap();
+    fs::write(
+        kernels.join("numbers/lib.rs"),
+        "#![no_std] pub const ANSWER: u32 = if cfg!(feature = \"other\") { 5151 } else { 4242 };",
+    )
+    .unwrap();
 }
 
 #[test]
 fn a_crate_is_built_kept_and_refused() {
-    let scratch = tempfile::tempdir().unwrap();
-    let (kernels, committed) = (&scratch.path().join("edited kernels"), &scratch.path().join("ptx/kernels.ptx"));
+    // In a folder that stays the same, a second run reuses the compiled `core`.
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("builder");
+    let _may_be_absent = fs::remove_dir_all(&scratch);
+    let (kernels, committed) = (&scratch.join("edited kernels"), &scratch.join("ptx/kernels.ptx"));
     let edit =
         |source: &str| fs::write(kernels.join("lib.rs"), format!("use warpweft_std::prelude::*;\n{source}\n")).unwrap();
     let build = |builder: CudaBuilder| builder.build().map(|path| fs::read_to_string(path).unwrap());
@@ -47,6 +53,12 @@ fn a_crate_is_built_kept_and_refused() {
     );
     let for_turing = build(plain().arch(NvvmArch::Compute75)).unwrap();
     assert!(for_turing.contains("kernel anywhere target=sm_75") && !for_turing.contains("ampere"), "{for_turing}");
+
+    // Cargo finds the first configuration fresh when it comes back.
+    let with_feature = plain().build_args(&["--features=numbers/other"]);
+    for (builder, answer) in [(with_feature, "5151"), (plain(), "4242")] {
+        assert_says(build(builder).unwrap(), &[answer]);
+    }
 
     // A mark in the committed file lasts exactly as long as nothing is compiled.
     let is_kept = |builder: CudaBuilder| {
@@ -78,7 +90,7 @@ fn a_crate_is_built_kept_and_refused() {
         ("#[kernel(launch_bounds(2048))] pub fn k() {}", &["launch bounds allow 1 to 1024 threads"]),
         (
             "#[kernel] pub fn k() { shared_array![f32; 12_289][0] = 1.0; }",
-            &["k has 49280 bytes", "dynamic_shared_slice"],
+            &["k has 50176 bytes", "dynamic_shared_slice"],
         ),
         (
             "unsafe extern \"C\" { safe fn puts(); } #[kernel] pub fn k() { puts() }",
@@ -93,6 +105,13 @@ fn a_crate_is_built_kept_and_refused() {
     // A packaged crate has only the file, which no failure has touched.
     fs::remove_dir_all(kernels).unwrap();
     assert_says(build(kept()).unwrap(), &["4343"]);
+}
+
+#[test]
+fn an_ordered_atomic_has_its_fences() {
+    let histogram = PTX.split("\n// kernel ").find(|section| section.starts_with("histogram ")).unwrap();
+    let (before, after) = histogram.split_once(".min.s64").unwrap();
+    assert!(before.contains("fence.") && after.contains("fence."), "{histogram}");
 }
 
 #[test]

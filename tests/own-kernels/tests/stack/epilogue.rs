@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use warpweft::{
-    Activation, Algorithm, Conv, ConvEpilogue, ConvPlan, DType, Device, Layout, Module, PaddingMode, Pass, Result,
-    Tier, f16,
+    Activation, Algorithm, Conv, ConvCandidate, ConvEpilogue, ConvPlan, DType, Device, Layout, Module, PaddingMode,
+    Pass, Result, Tier, f16,
 };
 
 use crate::{Bench, assert_says, on_both_back_ends};
@@ -13,6 +13,16 @@ on_both_back_ends!(default_plans_are_right, each_kind_of_candidate_is_right);
 
 const FUSED: &str = "bend fused";
 const OWN_PASS: &str = "bend in a pass of its own";
+
+fn bent(conv: &Conv, module: &Module) -> Result<ConvPlan<f16>> {
+    // SAFETY: the function is only arithmetic, and every module here has its PTX.
+    unsafe { conv.forward_with(module, kernels::bend) }
+}
+
+fn bent_candidate(candidate: &ConvCandidate, module: &Module) -> Result<ConvPlan<f16>> {
+    // SAFETY: as above.
+    unsafe { candidate.plan_with(module, kernels::bend) }
+}
 
 /// Layers of each kind, in both layouts.
 fn layers() -> impl Iterator<Item = Conv> {
@@ -77,7 +87,7 @@ fn default_plans_are_right(bench: &Bench) -> Result<()> {
         // On few multiprocessors, small layers get the plans of large ones.
         let device = bench.module.device().clone().with_max_tier(tier).with_max_multiprocessors(2.try_into().unwrap());
         let bench = &Bench::on(&device);
-        let plans = layers().map(|conv| check(bench, &conv, &conv.forward_with(&bench.module, kernels::bend)?));
+        let plans = layers().map(|conv| check(bench, &conv, &bent(&conv, &bench.module)?));
         let plans = plans.collect::<Result<Vec<_>>>()?;
         assert!(has(&plans, ["conv_depthwise", OWN_PASS]), "{plans:#?}");
         assert_eq!(has(&plans, [fused, FUSED]), tier != Tier::Sm70, "{plans:#?}");
@@ -92,7 +102,7 @@ fn each_kind_of_candidate_is_right(bench @ Bench { module, .. }: &Bench) -> Resu
         let ranking = conv.rank(Pass::Forward, DType::F16, DType::F16, module.device())?;
         // Winograd's sums are not exact.
         for candidate in ranking.candidates().iter().filter(|it| it.algorithm() != Algorithm::Winograd) {
-            let plan = candidate.plan_with(module, kernels::bend)?;
+            let plan = bent_candidate(candidate, module)?;
             let description = plan.to_string();
             let (kernel, clauses) = description.split_once([':', ',']).unwrap();
             let is_fused = clauses.ends_with(FUSED);
@@ -122,7 +132,7 @@ fn has(plans: &[String], words: [&str; 2]) -> bool {
 fn a_bad_run_is_refused() -> Result<()> {
     let Bench { stream, module } = &Bench::emulated("sm_90");
     let conv = Conv::new([1, 8, 5], [4, 8, 1]);
-    let (plan, plain) = (conv.forward_with(module, kernels::bend)?, conv.forward::<f16>(module.device())?);
+    let (plan, plain) = (bent(&conv, module)?, conv.forward::<f16>(module.device())?);
     let (x, w, mut y, table) = (stream.zeros(40)?, stream.zeros(32)?, stream.zeros(20)?, stream.zeros(8)?);
     let right = ConvEpilogue::new().parameters(&table);
     for (plan, epilogue, words) in [
@@ -135,7 +145,7 @@ fn a_bad_run_is_refused() -> Result<()> {
         assert_says(plan.run_fused(stream, &x, &w, &mut y, epilogue).unwrap_err(), &[words]);
     }
     let gradient = conv.data_gradient::<f16>(module.device())?;
-    assert_says(gradient.candidate().plan_with(module, kernels::bend).unwrap_err(), &["only a forward pass"]);
+    assert_says(bent_candidate(gradient.candidate(), module).unwrap_err(), &["only a forward pass"]);
     Ok(())
 }
 
@@ -144,7 +154,7 @@ fn ptx_for_another_version_is_refused() -> Result<()> {
     let older =
         warpweft_own_kernels::PTX.replace(&format!("signature={}", kernels::bend().pointwise.signature), "signature=1");
     let module = Module::from_ptx(&Device::emulated("sm_90".parse()?), &older)?;
-    let error = Conv::new([8, 64, 500], [64, 64, 3]).forward_with(&module, kernels::bend).unwrap_err();
+    let error = bent(&Conv::new([8, 64, 500], [64, 64, 3]), &module).unwrap_err();
     assert_says(error, &["for another version of warpweft"]);
     Ok(())
 }

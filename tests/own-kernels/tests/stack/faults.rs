@@ -59,9 +59,23 @@ fn a_race_in_global_memory() {
 }
 
 #[test]
+fn a_missing_barrier_after_atomics() {
+    assert_says(report(faulty::counts, [1, 2], [1, 2]), &[&line("atomic update"), &line("plain read"), "no barrier"]);
+}
+
+#[test]
+fn a_row_that_two_threads_borrow() {
+    assert_says(report(faulty::borrows_rows, [1, 2], [1, 1]), &["index a flat array"]);
+}
+
+#[test]
 fn a_divergent_barrier() {
-    let words = [&line("lower half"), &line("upper half"), "while other lanes of its warp run"];
-    assert_says(report(faulty::diverges, [1, 32], [1, 32]), &words);
+    for (threads, words) in [(32, "while other lanes of its warp run"), (64, "while other warps wait at")] {
+        assert_says(
+            report(faulty::diverges, [1, threads], [1, 32]),
+            &[&line("lower half"), &line("upper half"), words],
+        );
+    }
 }
 
 #[test]

@@ -13,8 +13,8 @@ fn a_bad_configuration() {
     for (config, words) in [
         (LaunchConfig::new(0, 1), "the grid of idle has 0 blocks along x, but must have 1 to 2147483647"),
         (LaunchConfig::new((1, 65_536), 1), "65536 blocks along y, but must have 1 to 65535"),
-        (LaunchConfig::new(1, (1, 1, 65)), "the block of idle has 65 threads along z, but must have 1 to 64"),
-        (LaunchConfig::new(1, (13, 5)), "the block of idle has 65 threads, but its launch bounds allow 64"),
+        (LaunchConfig::new(1, u32::MAX), "has 4294967295 threads, but its launch bounds allow 1 to 64"),
+        (LaunchConfig::new(1, (13, 5)), "the block of idle has 65 threads, but its launch bounds allow 1 to 64"),
         (
             LaunchConfig::new(1, 1).shared_bytes(200_000),
             "200000 bytes of dynamic shared memory, but emulated:sm_80 has 166912",
@@ -25,6 +25,15 @@ fn a_bad_configuration() {
         assert!(matches!(error, Error::InvalidArgument(_)));
         assert_says(error, &[words]);
     }
+}
+
+#[test]
+fn a_block_that_is_too_deep() {
+    let Bench { stream, module } = &Bench::emulated("sm_80");
+    let (places, mut out) = (module.get_function(probes::places).unwrap(), stream.zeros(65).unwrap());
+    // SAFETY: it is refused.
+    let error = unsafe { places.launch(stream, LaunchConfig::new(1, (1, 1, 65)), (&mut out,)) }.unwrap_err();
+    assert_says(error, &["the block of places has 65 threads along z, but must have 1 to 64"]);
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn atomics_lose_no_update(Bench { stream, module }: &Bench) -> Result<()> {
     // SAFETY: there is a key for each thread, and every update is atomic.
     unsafe { module.get_function(probes::histogram)?.launch(stream, LaunchConfig::new(20, 64), arguments) }?;
     assert_eq!((stream.download(&counts)?, stream.download(&least)?), (vec![512, 256, 256, 256], vec![-4]));
-    assert_eq!((stream.download(&single)?, stream.download(&double)?), (vec![2560.0], vec![640.0]));
+    assert_eq!((stream.download(&single)?, stream.download(&double)?), (vec![1280.0 + 2560.0], vec![640.0]));
     Ok(())
 }
 
