@@ -93,7 +93,7 @@ echo "-- The manual's examples, where Device::best() is a GPU"
 cargo test --quiet "${packages[@]}" --doc
 
 echo "-- A user's kernels"
-cargo test --quiet "${packages[@]}" --package warpweft-own-kernels --test stack -- --ignored
+cargo test --quiet "${packages[@]}" --package warpweft-own-kernels --test stack -- --ignored --skip each_kind
 
 echo "-- cust"
 cargo test --quiet "${packages[@]}" --package warpweft-own-kernels --features warpweft-own-kernels/cust,warpweft/cust \

@@ -4,7 +4,12 @@ use cust::prelude::*;
 
 #[test]
 #[ignore = "needs a Hopper GPU"]
-fn a_ported_kernel_runs_in_cust() -> cust::error::CudaResult<()> {
+fn a_ported_kernel_runs_in_cust() {
+    // The driver's compiler runs on the stack of the thread that loads a module.
+    std::thread::Builder::new().stack_size(64 << 20).spawn(load_and_run).unwrap().join().unwrap().unwrap();
+}
+
+fn load_and_run() -> cust::error::CudaResult<()> {
     let _context = cust::quick_init()?;
     let (module, stream) =
         (Module::from_ptx(warpweft_own_kernels::PTX, &[])?, Stream::new(StreamFlags::NON_BLOCKING, None)?);
