@@ -82,7 +82,7 @@ pub use self::sparse::{
     Softmax, SoftmaxOperands, SoftmaxPlan,
 };
 pub use self::sparse::{
-    Index, Indices, Pattern, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan, Spmm, SpmmCandidate,
+    Index, Indices, Mask, Pattern, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan, Spmm, SpmmCandidate,
     SpmmOperands, SpmmPlan, Storage,
 };
 

@@ -237,3 +237,38 @@ fn a_nearly_dense_pattern_keeps_up_with_the_dense_product() {
     let dense = (0..4).map(|_| stream.time(|| dense.run(&stream, &a, &b, &mut result)).unwrap()).min().unwrap();
     assert!(ours <= dense + gather, "{ours:?}, against {dense:?} and {gather:?}");
 }
+
+/// It has more than 2³² entries. With scores of 0, a row's output is the mean of its keys' values.
+#[test]
+#[ignore = "needs a GPU and the `cuda` feature"]
+fn a_window_over_a_million_tokens_runs() {
+    use warpweft::{Algorithm, Attention, AttentionExtras, Mask};
+    const TOKENS: usize = 1 << 20;
+    const REACH: usize = 4200;
+    const DEPTH: usize = 64;
+
+    let (_turn, device) = (GPU.lock().unwrap_or_else(PoisonError::into_inner), &Device::cuda(0).unwrap());
+    let pattern = Pattern::mask(device, [TOKENS; 2], Mask::new().causal().window(REACH, 0)).unwrap();
+    let (stream, value) = (&device.stream().unwrap(), |token: usize| (token / 1000 % 8) as f64);
+    let values: Vec<_> = (0..TOKENS * DEPTH).map(|index| f16::from_f64(value(index / DEPTH))).collect();
+    let (zeros, v) = (stream.zeros::<f16>(values.len()).unwrap(), stream.upload(&values).unwrap());
+    for attention in [Attention::new(&pattern, DEPTH), Attention::new(&pattern, DEPTH).algorithm(Algorithm::Gather)] {
+        let [mut y, mut dq, mut dk, mut dv] = [(); 4].map(|()| repeated(stream, &[f16::NAN], values.len()));
+        let (mut sums, inputs) = (stream.zeros(TOKENS).unwrap(), [&zeros, &zeros, &v]);
+        let (forward, backward) =
+            (attention.forward::<f16>(device).unwrap(), attention.backward::<f16>(device).unwrap());
+        forward.run(stream, inputs, &mut y, AttentionExtras::new().log_sum_exp(&mut sums)).unwrap();
+        backward
+            .run_backward(stream, inputs, (&y, &sums), &v, [&mut dq, &mut dk, &mut dv], AttentionExtras::new())
+            .unwrap();
+        let results = [y, dv].map(|result| stream.download(&result).unwrap());
+        for token in (0..TOKENS).step_by(9973).chain([TOKENS - 1]) {
+            let weight = |query: usize| 1.0 / (query.min(REACH) + 1) as f64;
+            let output: f64 = (token.saturating_sub(REACH)..=token).map(|key| weight(token) * value(key)).sum();
+            let of_value: f64 = (token..TOKENS.min(token + REACH + 1)).map(|query| weight(query) * value(query)).sum();
+            for (result, expected) in results.iter().zip([output, of_value]) {
+                assert!((result[token * DEPTH + 5].to_f64() - expected).abs() < 0.02, "token {token} of {forward}");
+            }
+        }
+    }
+}

@@ -49,6 +49,31 @@ fn host_memory() -> (usize, Option<usize>) {
     (HEAP.stats().bytes_allocated - HEAP.stats().bytes_deallocated, pages)
 }
 
+/// Lists of the window's entries would take 32 GiB, and those of the blocks' twice that.
+#[test]
+#[cfg(feature = "emulator")]
+fn attention_over_a_million_tokens_plans_in_little_memory() {
+    use warpweft::{Algorithm, Attention, Mask};
+    const TOKENS: usize = 1 << 20;
+
+    let (_alone, device) = (alone(), &Device::emulated(Arch::Sm90));
+    let window = Pattern::mask(device, [TOKENS; 2], Mask::new().window(2048, 2048).global(2, 2)).unwrap();
+    let (offsets, diagonal): (Vec<_>, Vec<_>) = ((0..=128).collect(), (0..128).collect());
+    let blocks =
+        Pattern::blocks(&device.stream().unwrap(), [TOKENS; 2], [TOKENS / 128; 2], &offsets, &diagonal).unwrap();
+    for (pattern, dropout, algorithm) in
+        [(&window, 0.0, Algorithm::Tiles), (&window, 0.1, Algorithm::Gather), (&blocks, 0.1, Algorithm::Gather)]
+    {
+        let (start, before) = (std::time::Instant::now(), HEAP.stats().bytes_allocated);
+        let attention = Attention::new(pattern, 64).heads(4).dropout(dropout);
+        let plans = [attention.forward::<f16>(device).unwrap(), attention.backward::<f16>(device).unwrap()];
+        let (time, heap) = (start.elapsed(), HEAP.stats().bytes_allocated - before);
+        println!("{} entries: {time:?}, {heap} bytes allocated, {} in tables", pattern.len(), plans[1].table_bytes());
+        assert!(pattern.len() > 1 << 32 && plans.iter().all(|plan| plan.algorithm() == algorithm), "{}", plans[1]);
+        assert!(heap < 1024 * TOKENS && plans[1].table_bytes() < 128 * TOKENS && time.as_secs() < 60);
+    }
+}
+
 fn cycles_of_plan_run_and_drop_leak_nothing(device: &Device) {
     let (_alone, cycles) = (alone(), if device.ordinal().is_some() { 100_000 } else { 2_000 });
     (0..300).for_each(|index| cycle(device, index));

@@ -25,6 +25,9 @@
 #define WW_ATTENTION_OPERANDS_INIT \
     {sizeof(ww_attention_operands), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 
+// A `ww_mask` that allows every key.
+#define WW_MASK_INIT {sizeof(ww_mask), 0, SIZE_MAX, SIZE_MAX, 0, 0, 0}
+
 // A `ww_norm_operands` with PyTorch's epsilon and momentum, and without any tensor.
 #define WW_NORM_OPERANDS_INIT \
     {sizeof(ww_norm_operands), 0, 0.0, 1e-5, 0.1, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
@@ -291,6 +294,27 @@ typedef int32_t ww_index_type;
 
 // Where an array lies.
 typedef int32_t ww_memory;
+
+// The keys that each query attends to. Start from `WW_MASK_INIT`, which allows all.
+//
+// Row i is the query at position i + `offset`, and column j the key at position j. They have an entry if the key is in
+// the query's window or either is global, unless the mask is causal and the key comes after the query.
+typedef struct ww_mask {
+    // The size of this struct.
+    uint32_t struct_size;
+    // Nonzero for a causal mask.
+    uint32_t causal;
+    // The window's keys before the query's position, or `SIZE_MAX` for all.
+    size_t before;
+    // The window's keys after that position, or `SIZE_MAX` for all.
+    size_t after;
+    // The first so many queries are global.
+    size_t global_queries;
+    // The first so many keys are global.
+    size_t global_keys;
+    // The position of the first query. With a cache of keys it is width - height.
+    ptrdiff_t offset;
+} ww_mask;
 
 // One recipe for a problem. Start from `WW_CANDIDATE_INIT`; the library fills in the rest.
 typedef struct ww_candidate {
@@ -1055,6 +1079,27 @@ ww_status ww_pattern_create_blocks(const struct ww_device *device,
                                    ww_memory memory,
                                    void *stream,
                                    struct ww_pattern **pattern);
+
+// Makes the pattern of a `height` x `width` matrix with the entries that a mask allows, row by row and from left to
+// right. Attention never lists them.
+//
+// # Safety
+//
+// `mask` is null, or points to as many bytes as its `struct_size` says.
+ww_status ww_pattern_create_mask(const struct ww_device *device,
+                                 size_t height,
+                                 size_t width,
+                                 const struct ww_mask *mask,
+                                 struct ww_pattern **pattern);
+
+// Makes a stack of `count` patterns of one shape, for attention with one for each batch or head. The key heads are
+// divided evenly among them, in order. Its entries are those of one pattern after another, so a bias has the heads of
+// one pattern and the entries of all.
+//
+// # Safety
+//
+// `patterns` is null, or points to `count` pointers, each null or a live pattern.
+ww_status ww_pattern_create_stack(const struct ww_pattern *const *patterns, size_t count, struct ww_pattern **pattern);
 
 // Writes the number of entries.
 ww_status ww_pattern_get_count(const struct ww_pattern *pattern, size_t *count);

@@ -1,12 +1,12 @@
-//! Sparse patterns, from a caller's indices.
+//! Sparse patterns, from a caller's indices or from a mask's parameters.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::slice;
 
-use warpweft::{Error, Index, Indices, Pattern, RawStream, Result, Stream};
+use warpweft::{Error, Index, Indices, Mask, Pattern, RawStream, Result, Stream};
 
-use crate::boundary::{address, create, require, required};
+use crate::boundary::{Growable, address, create, read_growable, require, required};
 use crate::codes::{
     WW_INDEX_I32, WW_INDEX_I64, WW_INDEX_U32, WW_INDEX_U64, WW_MEMORY_DEVICE, WW_MEMORY_HOST, ww_index_type, ww_memory,
 };
@@ -165,6 +165,85 @@ pub unsafe extern "C" fn ww_pattern_create_blocks(
         Pattern::blocks(source.reader(device)?, shape, block, offsets, columns).map(ww_pattern)
     };
     guard(|| create(pattern, "pattern", import))
+}
+
+/// The keys that each query attends to. Start from `WW_MASK_INIT`, which allows all.
+///
+/// Row i is the query at position i + `offset`, and column j the key at position j. They have an entry if the key is in
+/// the query's window or either is global, unless the mask is causal and the key comes after the query.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct ww_mask {
+    /// The size of this struct.
+    pub struct_size: u32,
+    /// Nonzero for a causal mask.
+    pub causal: u32,
+    /// The window's keys before the query's position, or `SIZE_MAX` for all.
+    pub before: usize,
+    /// The window's keys after that position, or `SIZE_MAX` for all.
+    pub after: usize,
+    /// The first so many queries are global.
+    pub global_queries: usize,
+    /// The first so many keys are global.
+    pub global_keys: usize,
+    /// The position of the first query. With a cache of keys it is width - height.
+    pub offset: isize,
+}
+
+// SAFETY: two 32-bit integers, then integers as wide as pointers.
+unsafe impl Growable for ww_mask {
+    const FIRST_SIZE: usize = 48;
+}
+
+/// Makes the pattern of a `height` x `width` matrix with the entries that a mask allows, row by row and from left to
+/// right. Attention never lists them.
+///
+/// # Safety
+///
+/// `mask` is null, or points to as many bytes as its `struct_size` says.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_pattern_create_mask(
+    device: Option<&ww_device>,
+    height: usize,
+    width: usize,
+    mask: *const ww_mask,
+    pattern: Option<&mut MaybeUninit<*mut ww_pattern>>,
+) -> ww_status {
+    let make = || {
+        // SAFETY: the caller's contract.
+        let ww_mask { causal, before, after, global_queries, global_keys, offset, .. } =
+            unsafe { read_growable(mask, "mask") }?;
+        let mask = Mask::new().window(before, after).global(global_queries, global_keys).offset(offset);
+        let mask = if causal != 0 { mask.causal() } else { mask };
+        Pattern::mask(&required(device, "device")?.device, [height, width], mask).map(ww_pattern)
+    };
+    guard(|| create(pattern, "pattern", make))
+}
+
+/// Makes a stack of `count` patterns of one shape, for attention with one for each batch or head. The key heads are
+/// divided evenly among them, in order. Its entries are those of one pattern after another, so a bias has the heads of
+/// one pattern and the entries of all.
+///
+/// # Safety
+///
+/// `patterns` is null, or points to `count` pointers, each null or a live pattern.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_pattern_create_stack(
+    patterns: *const *const ww_pattern,
+    count: usize,
+    pattern: Option<&mut MaybeUninit<*mut ww_pattern>>,
+) -> ww_status {
+    let make = || {
+        require!(!patterns.is_null(), "`patterns` is null");
+        require!(count <= i32::MAX as usize, "there are {count} patterns, more than attention has heads");
+        // SAFETY: the caller's contract.
+        let part = |index| {
+            required(unsafe { patterns.add(index).read().as_ref() }, &format!("patterns[{index}]"))
+                .map(|it| it.0.clone())
+        };
+        Pattern::stack(&(0..count).map(part).collect::<Result<Vec<_>>>()?).map(ww_pattern)
+    };
+    guard(|| create(pattern, "pattern", make))
 }
 
 /// Writes the number of entries.

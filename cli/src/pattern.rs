@@ -1,10 +1,10 @@
 //! What the sparse operations share: the flags that name a pattern, and the way from its file to a plan.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use warpweft::{Candidate, Device, Pattern, Ranking};
+use warpweft::{Candidate, Device, Mask, Pattern, Ranking};
 
 use crate::formats::sparse::{self, Matrix, Need, Request};
 use crate::operand::{Operand, Source};
@@ -18,12 +18,14 @@ use crate::{memory, require, tuning};
 const PLANNING_BYTES_AN_ENTRY: usize = 40;
 /// The same for a row or a column.
 const PLANNING_BYTES_A_ROW: usize = 8;
+/// The same for a row or a column of a mask, whose entries cost nothing.
+const PLANNING_BYTES_A_MASKS_ROW: usize = 64;
 
 #[derive(clap::Args)]
 pub struct PatternFlags {
     /// Matrix Market, SciPy's .npz, a .npy of edges or booleans, an edge list, .smtx or SuiteSparse's .tar.gz
-    #[arg(long, value_name = "FILE")]
-    pattern: PathBuf,
+    #[arg(long, value_name = "FILE", required = true, action = clap::ArgAction::Set, num_args = 1)]
+    pattern: Vec<PathBuf>,
     /// Swaps the pattern's rows and columns, so that an edge is (column, row)
     #[arg(long)]
     transpose_pattern: bool,
@@ -33,9 +35,19 @@ pub struct PatternFlags {
 }
 
 impl PatternFlags {
-    /// `--pattern` is a file or, unless a file has that very name, a tensor that is named as an operand is.
+    /// The pattern of a subcommand that takes one.
     pub fn read(&self, need: Need, notes: &mut Vec<String>) -> Result<Matrix> {
-        let (path, request) = (&self.pattern, Request { need, transposed: self.transpose_pattern, nodes: self.nodes });
+        self.read_from(&self.pattern[0], need, notes)
+    }
+
+    /// Each pattern of a subcommand that lets the flag repeat, or be absent.
+    pub fn read_all(&self, need: Need, notes: &mut Vec<String>) -> Result<Vec<Matrix>> {
+        self.pattern.iter().map(|path| self.read_from(path, need, notes)).collect()
+    }
+
+    /// The `path` is a file or, unless a file has that very name, a tensor that is named as an operand is.
+    fn read_from(&self, path: &Path, need: Need, notes: &mut Vec<String>) -> Result<Matrix> {
+        let request = Request { need, transposed: self.transpose_pattern, nodes: self.nodes };
         let named = path.to_str().and_then(Source::named).filter(|_| !path.exists());
         let named = named.map(|source| Operand::open("pattern", &source)).transpose()?;
         let matrix = match named.and_then(Operand::into_stored) {
@@ -72,20 +84,35 @@ fn parse_nodes(text: &str) -> Result<[u32; 2]> {
     }
 }
 
+/// A pattern's rows and columns.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub shape: [usize; 2],
+    /// Whether that is only what the edges of a list reach.
+    pub is_inferred: bool,
+}
+
+impl From<&Matrix> for Extent {
+    fn from(matrix: &Matrix) -> Self {
+        Self { shape: [matrix.rows, matrix.columns], is_inferred: matrix.shape_is_inferred }
+    }
+}
+
 /// The heads and the depth of an operand that has a row for each of the pattern's rows or, on `side` 1, its columns.
 pub fn heads_and_depth(
     name: &str,
     shape: &Shape,
-    matrix: &Matrix,
+    pattern: impl Into<Extent>,
     side: usize,
     heads_axis: usize,
 ) -> Result<[usize; 2]> {
-    let (rows, axis) = [(matrix.rows, "rows"), (matrix.columns, "columns")][side];
+    let pattern = pattern.into();
+    let (rows, axis) = (pattern.shape[side], ["rows", "columns"][side]);
     let actual = rows_in(shape, heads_axis);
     let batched = if heads_axis == 0 { format!("batch x {rows}") } else { format!("{rows} x heads") };
     let hint = match actual {
         _ if rows_in(shape, 1 - heads_axis) == Some(rows) => format!(": try --heads-axis {}", 1 - heads_axis),
-        Some(_) if matrix.shape_is_inferred => ": that is as far as its edges reach, so give --nodes".into(),
+        Some(_) if pattern.is_inferred => ": that is as far as its edges reach, so give --nodes".into(),
         _ => String::new(),
     };
     require!(
@@ -162,6 +189,20 @@ impl Validated {
         let stream = device.stream()?;
         let (pattern, validation_us) =
             timed("Validating the pattern", || Pattern::coo(&stream, [*rows, *columns], row_indices, column_indices))?;
+        Ok(Self { pattern, validation_us })
+    }
+
+    pub fn of_stack(matrices: &[Matrix], device: &Device) -> Result<Self> {
+        let parts = matrices.iter().map(|matrix| Self::new(matrix, device)).collect::<Result<Vec<_>>>()?;
+        let validation_us = parts.iter().map(|part| part.validation_us).sum();
+        let patterns: Vec<_> = parts.into_iter().map(|part| part.pattern).collect();
+        Ok(Self { pattern: Pattern::stack(&patterns)?, validation_us })
+    }
+
+    pub fn of_mask(shape: [usize; 2], mask: Mask, device: &Device) -> Result<Self> {
+        let bytes = shape[0].saturating_add(shape[1]).saturating_mul(PLANNING_BYTES_A_MASKS_ROW);
+        memory::admit_on_host(bytes, "the mask's tables")?;
+        let (pattern, validation_us) = timed("Counting the mask's entries", || Pattern::mask(device, shape, mask))?;
         Ok(Self { pattern, validation_us })
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use super::places::Places;
 use super::{Expected, Limits};
 use crate::error::require;
 use crate::sparse::Definition;
@@ -49,13 +50,15 @@ fn normalize(dtype: DType, scores: &[Expected]) -> (Vec<Expected>, Expected) {
 ///
 /// Tensors are packed as heads × rows × depth or heads × entries, whatever strides the description has, and each result
 /// is asked for by its index in that order. The log-sum-exp is rows × heads. An operand that is not set is zeros.
+/// With a stack, heads × entries stands for the heads of one pattern and the entries of all.
 #[derive(Clone, Debug)]
 pub struct SparseAttention<'a, T, V = T> {
     definition: Definition,
-    /// Each entry's row, and its column.
-    places: [Vec<u32>; 2],
-    /// The entries of each row, and of each column.
-    lines: [Vec<Vec<usize>>; 2],
+    shape: [usize; 2],
+    /// Where the entries of each pattern of a stack start, and where the last one's end.
+    starts: Vec<usize>,
+    /// By pattern.
+    places: Vec<Places>,
     /// Q, K and V.
     inputs: [&'a [T]; 3],
     bias: Option<&'a [V]>,
@@ -80,7 +83,7 @@ struct Row {
 }
 
 impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
-    /// The `inputs` are Q, K and V. It copies the description's pattern to the host.
+    /// The `inputs` are Q, K and V. It copies the description's pattern to the host, unless that is a mask.
     ///
     /// # Errors
     ///
@@ -98,15 +101,23 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
             let (len, needed) = (input.len(), u128::from(heads) * rows as u128 * u128::from(depth));
             require!(len as u128 == needed, "the {name} has {len} elements, but must have {needed}");
         }
-        let entries = pattern.download(&pattern.device().stream()?)?;
-        let (places, mut lines) =
-            ([entries.rows, entries.columns], [rows, columns].map(|count| vec![Vec::new(); count]));
-        for (places, lines) in places.iter().zip(&mut lines) {
-            places.iter().enumerate().for_each(|(entry, &line)| lines[line as usize].push(entry));
-        }
+        let (shape, mut starts) = (pattern.shape(), vec![0]);
+        pattern.parts().iter().enumerate().for_each(|(index, part)| starts.push(starts[index] + part.len()));
+        let places = pattern.parts().iter().map(Places::new).collect::<Result<_>>()?;
         let may_be_spoiled = inputs.into_iter().any(can_spoil);
         let rows = vec![OnceLock::new(); heads as usize * rows];
-        Ok(Self { definition, places, lines, inputs, bias: None, output_gradient: None, seed: 0, may_be_spoiled, rows })
+        Ok(Self {
+            definition,
+            shape,
+            starts,
+            places,
+            inputs,
+            bias: None,
+            output_gradient: None,
+            seed: 0,
+            may_be_spoiled,
+            rows,
+        })
     }
 
     /// The same, with a bias for every head and entry.
@@ -136,8 +147,8 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     /// An element of the output.
     pub fn output(&self, index: usize) -> Expected {
         let [head, row, at] = self.locate(index, 0, 1);
-        let term = |&entry: &usize| (self.dropped_weight(head, entry), self.input(2, head, entry)[at].to_f64());
-        self.sum(self.lines[0][row].iter().map(term))
+        let term = |entry| (self.dropped_weight(head, entry), self.input(2, head, entry)[at].to_f64());
+        self.sum(self.places(head).line(0, row).map(term))
     }
 
     /// An element of the log-sum-exp.
@@ -148,21 +159,21 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
 
     /// One of the weights, after dropout.
     pub fn weight(&self, index: usize) -> Expected {
-        let entries = self.places[0].len();
-        self.dropped_weight(index / entries, index % entries)
+        let (head, entry) = self.locate_entry(index);
+        self.dropped_weight(head, entry)
     }
 
     /// An element of the bias's gradient.
     pub fn bias_gradient(&self, index: usize) -> Expected {
-        let entries = self.places[0].len();
-        self.logit_gradient(index / entries, index % entries).stored_as(V::DTYPE)
+        let (head, entry) = self.locate_entry(index);
+        self.logit_gradient(head, entry).stored_as(V::DTYPE)
     }
 
     /// An element of Q's gradient.
     pub fn query_gradient(&self, index: usize) -> Expected {
         let [head, row, at] = self.locate(index, 0, 0);
-        let term = |&entry: &usize| (self.logit_gradient(head, entry), self.factor(1, head, entry, at));
-        self.sum(self.lines[0][row].iter().map(term)).scaled(self.definition.scale)
+        let term = |entry| (self.logit_gradient(head, entry), self.factor(1, head, entry, at));
+        self.sum(self.places(head).line(0, row).map(term)).scaled(self.definition.scale)
     }
 
     /// An element of K's gradient.
@@ -176,7 +187,7 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     pub fn value_gradient(&self, index: usize) -> Expected {
         let [key_head, column, at] = self.locate(index, 1, 1);
         let term = |(head, entry): (usize, usize)| {
-            (self.dropped_weight(head, entry), self.gradient_at(head, self.places[0][entry] as usize, at))
+            (self.dropped_weight(head, entry), self.gradient_at(head, self.places(head).of(0, entry), at))
         };
         self.sum(self.uses_of(key_head, column).map(term))
     }
@@ -188,8 +199,26 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
 
     /// The head, the row and the element at an index, of a tensor along this `side` of the pattern with this `depth`.
     fn locate(&self, index: usize, side: usize, depth: usize) -> [usize; 3] {
-        let (rows, depth) = (self.lines[side].len(), self.definition.depths[depth] as usize);
+        let (rows, depth) = (self.shape[side], self.definition.depths[depth] as usize);
         [index / depth / rows, index / depth % rows, index % depth]
+    }
+
+    /// The query head, and the entry of its pattern, at an index of a tensor of heads × entries.
+    fn locate_entry(&self, index: usize) -> (usize, usize) {
+        let entries = self.starts[self.places.len()];
+        let part = self.starts.partition_point(|&start| start <= index % entries) - 1;
+        (part * self.definition.part_heads[0] as usize + index / entries, index % entries - self.starts[part])
+    }
+
+    /// The inverse of [`Self::locate_entry`].
+    fn index_of_entry(&self, head: usize, entry: usize) -> usize {
+        let heads = self.definition.part_heads[0] as usize;
+        head % heads * self.starts[self.places.len()] + self.starts[head / heads] + entry
+    }
+
+    /// Those of a query head's pattern.
+    fn places(&self, head: usize) -> &Places {
+        &self.places[head / self.definition.part_heads[0] as usize]
     }
 
     fn group(&self) -> usize {
@@ -199,14 +228,14 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     /// Each query head and entry that reads a column of a key head.
     fn uses_of(&self, key_head: usize, column: usize) -> impl Iterator<Item = (usize, usize)> {
         let heads = key_head * self.group()..(key_head + 1) * self.group();
-        heads.flat_map(move |head| self.lines[1][column].iter().map(move |&entry| (head, entry)))
+        heads.flat_map(move |head| self.places(head).line(1, column).map(move |entry| (head, entry)))
     }
 
     /// The row of Q, K or V that an entry reads in a query head.
     fn input(&self, operand: usize, head: usize, entry: usize) -> &[T] {
         let (side, head) = if operand == 0 { (0, head) } else { (1, head / self.group()) };
-        let (row, depth) = (self.places[side][entry] as usize, self.definition.depths[operand / 2] as usize);
-        &self.inputs[operand][(head * self.lines[side].len() + row) * depth..][..depth]
+        let (row, depth) = (self.places(head).of(side, entry), self.definition.depths[operand / 2] as usize);
+        &self.inputs[operand][(head * self.shape[side] + row) * depth..][..depth]
     }
 
     /// The derivative of an entry's product by an element of Q or K, given the `other` of them.
@@ -215,7 +244,7 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     }
 
     fn gradient_at(&self, head: usize, row: usize, at: usize) -> f64 {
-        let index = (head * self.lines[0].len() + row) * self.definition.depths[1] as usize + at;
+        let index = (head * self.shape[0] + row) * self.definition.depths[1] as usize + at;
         self.output_gradient.map_or(0.0, |gradient| gradient[index].to_f64())
     }
 
@@ -226,20 +255,20 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
             None => Expected::dot(DType::F32, Precision::Strict, q.zip(k)),
             Some(_) => Expected::dot(DType::F32, Precision::Strict, q.chain(k).map(|term| (term, 1.0))),
         };
-        let bias = self.bias.map_or(0.0, |bias| bias[head * self.places[0].len() + entry].to_f64());
+        let bias = self.bias.map_or(0.0, |bias| bias[self.index_of_entry(head, entry)].to_f64());
         let logit = product.scaled(self.definition.scale).plus(bias);
         let is_leaky = logit.value <= 0.0 && logit.value.is_finite();
         (logit, self.definition.negative_slope.filter(|_| is_leaky).unwrap_or(1.0))
     }
 
     fn row(&self, head: usize, row: usize) -> &Row {
-        self.rows[head * self.lines[0].len() + row].get_or_init(|| {
-            let score = |&entry: &usize| {
+        self.rows[head * self.shape[0] + row].get_or_init(|| {
+            let score = |entry| {
                 let (logit, slope) = self.logit(head, entry);
                 Expected { value: logit.value * slope, ..logit.scaled(slope.abs().max(1.0)) }
             };
             let (mut weights, log_sum_exp) =
-                normalize(DType::F32, &self.lines[0][row].iter().map(score).collect::<Vec<_>>());
+                normalize(DType::F32, &self.places(head).line(0, row).map(score).collect::<Vec<_>>());
             // Kernels may take a weight from the log-sum-exp as they have stored it.
             for weight in weights.iter_mut().filter(|weight| weight.value != 0.0) {
                 weight.slack += weight.value * log_sum_exp.bound().exp_m1();
@@ -249,17 +278,17 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     }
 
     fn whole_weight(&self, head: usize, entry: usize) -> Expected {
-        let row = self.places[0][entry] as usize;
-        self.row(head, row).weights[self.lines[0][row].partition_point(|&other| other < entry)]
+        let (row, rank) = self.places(head).in_row(entry);
+        self.row(head, row).weights[rank]
     }
 
     fn dropped_weight(&self, head: usize, entry: usize) -> Expected {
         self.whole_weight(head, entry).scaled(self.kept(head, entry))
     }
 
-    /// Dropout's factor, from output number 2³² · head + entry of the generator SplitMix64.
+    /// Dropout's factor, from output number 2³² · head + (entry mod 2³²) of the generator SplitMix64.
     fn kept(&self, head: usize, entry: usize) -> f64 {
-        let steps = ((head as u64) << 32) + entry as u64 + 1;
+        let steps = ((head as u64) << 32) + entry as u64 % (1 << 32) + 1;
         let mut random = self.seed.wrapping_add(steps.wrapping_mul(0x9E3779B97F4A7C15));
         for (shift, factor) in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)] {
             random = (random ^ (random >> shift)).wrapping_mul(factor);
@@ -269,21 +298,20 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
     }
 
     fn logit_gradient(&self, head: usize, entry: usize) -> Expected {
-        let row = self.places[0][entry] as usize;
-        let (entries, known) = (&self.lines[0][row], &self.row(head, row).gradients);
-        let gradients = known.get_or_init(|| entries.iter().map(|&entry| self.differentiate(head, entry)).collect());
-        gradients[entries.partition_point(|&other| other < entry)]
+        let (row, rank) = self.places(head).in_row(entry);
+        let of_row = || self.places(head).line(0, row).map(|entry| self.differentiate(head, entry)).collect();
+        self.row(head, row).gradients.get_or_init(of_row)[rank]
     }
 
     fn differentiate(&self, head: usize, entry: usize) -> Expected {
-        let (row, depth) = (self.places[0][entry] as usize, self.definition.depths[1] as usize);
+        let (row, depth) = (self.places(head).of(0, entry), self.definition.depths[1] as usize);
         let (weight, (logit, slope)) = (self.whole_weight(head, entry), self.logit(head, entry));
         if weight.value == 0.0 {
             return weight;
         }
         // Kernels take it from the output as they have stored it.
         let delta = self.row(head, row).delta.get_or_init(|| {
-            let output = |at| self.output((head * self.lines[0].len() + row) * depth + at);
+            let output = |at| self.output((head * self.shape[0] + row) * depth + at);
             let stored = |output: Expected| Expected { slack: output.bound(), ..output };
             weighted_sum(DType::F32, (0..depth).map(|at| (stored(output(at)), self.gradient_at(head, row, at))))
         });

@@ -15,6 +15,7 @@ mod attention;
 mod causal;
 mod conv;
 mod norm;
+mod places;
 
 pub use self::attention::{SparseAttention, softmax, softmax_gradient};
 pub use self::causal::CausalConvolution;

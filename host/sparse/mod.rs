@@ -13,7 +13,8 @@ pub use self::attention::{
     Attention, AttentionCandidate, AttentionExtras, AttentionOperand, AttentionOperands, AttentionPass, AttentionPlan,
 };
 pub use self::problem::indices::{Index, Indices};
-pub use self::problem::{pattern::Pattern, storage::Storage};
+pub(crate) use self::problem::mask::Band;
+pub use self::problem::{mask::Mask, pattern::Pattern, storage::Storage};
 pub use self::sddmm::{Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, SddmmPlan};
 pub use self::softmax::{Softmax, SoftmaxOperands, SoftmaxPlan};
 pub use self::spmm::{Spmm, SpmmCandidate, SpmmOperands, SpmmPlan};

@@ -257,7 +257,7 @@ fn sparse(device: &Device) {
 }
 
 fn attention(device: &Device) {
-    use crate::{Attention, AttentionExtras, Softmax};
+    use crate::{Attention, AttentionExtras, Mask, Softmax};
 
     fn run<T: Element>(pattern: &Pattern, device: &Device) {
         let (stream, entries) = (&device.stream().unwrap(), 2 * pattern.len());
@@ -293,8 +293,10 @@ fn attention(device: &Device) {
     // A star, whose hub's row and column are long enough to be cut.
     let (rows, columns): (Vec<_>, Vec<_>) = (0..70).flat_map(|node| [(0, node), (node, 0)]).unzip();
     let pattern = Pattern::coo(&device.stream().unwrap(), [70; 2], &rows, &columns).unwrap();
+    let mask = Pattern::mask(device, [9, 20], Mask::new().window(1, 0).global(1, 1)).unwrap();
     for dtype in [DType::Bf16, DType::F16, DType::F32, DType::F64] {
         with_element!(dtype, T => run::<T>(&pattern, device));
+        with_element!(dtype, T => run::<T>(&mask, device));
     }
     // The last rows and columns have only part of a tile, and too few entries for it.
     let (rows, columns): (Vec<_>, Vec<_>) = (0..66 * 66).map(|entry| (entry / 66, entry % 66)).unzip();

@@ -36,7 +36,7 @@ mod _native {
     use crate::conv::activation::ActivationGradient;
     use crate::conv::{fused::FusedConv, gradient::ConvGradient, overrides};
     use crate::error::Result;
-    use crate::sparse::pattern::{self, Import};
+    use crate::sparse::pattern::{self, Import, MakeMask};
     use crate::sparse::products::{Sddmm, Spmm};
     use crate::sparse::{attention, softmax};
     use crate::torch::library::{Library, Namespace};
@@ -63,7 +63,7 @@ mod _native {
         let namespace = namespace.add::<norm::fused::Forward>()?.add::<norm::fused::Backward>()?;
         let namespace = namespace.add::<softmax::Softmax>()?.add::<softmax::SoftmaxBackward>()?;
         let namespace = namespace.add::<attention::Forward>()?.add::<attention::Backward>()?;
-        mem::forget(namespace.add::<Import>()?.add::<Sddmm>()?.add::<Spmm>()?);
+        mem::forget(namespace.add::<Import>()?.add::<MakeMask>()?.add::<Sddmm>()?.add::<Spmm>()?);
         let attempts = Namespace::new(c"warpweft_attempt")?.add::<Attempt<FusedConv>>()?;
         mem::forget(attempts.add::<Attempt<norm::fused::Forward>>()?.add::<Attempt<norm::fused::Backward>>()?);
         Ok(())
@@ -105,6 +105,19 @@ mod _native {
     #[pyfunction]
     fn reset_stats() {
         stats::reset();
+    }
+
+    /// Stacks the patterns with these numbers, and returns the stack's.
+    #[pyfunction]
+    fn stack_patterns(numbers: Vec<i64>) -> PyResult<i64> {
+        pattern::stack(&numbers).map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+
+    /// The entries of the pattern with this number.
+    #[pyfunction]
+    fn count_entries(number: i64) -> PyResult<usize> {
+        let pattern = pattern::Pattern::numbered(number).map_err(|error| PyValueError::new_err(error.to_string()))?;
+        Ok(pattern.entries.len())
     }
 
     /// Frees a pattern. The GPU must have finished every product on it.

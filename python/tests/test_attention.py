@@ -59,6 +59,47 @@ def test_attention_and_its_gradients(dtype: torch.dtype, leading: tuple[int, ...
         check(scaled, *inputs, bias, reference=partial(masked, scale=0.1), tolerance=tolerance)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_masks_from_their_parameters(dtype: torch.dtype) -> None:
+    rows, columns, mask = torch.arange(ROWS)[:, None], torch.arange(COLUMNS), partial(Pattern.mask, device=DEVICE)
+    ahead, shape = columns - rows, (ROWS, COLUMNS)
+    sinks = mask(shape, causal=True, window=(5, 9), global_tokens=(0, 2), offset=40)
+    for pattern, allowed in [
+        (mask(shape, causal=True), ahead <= 0),
+        (mask(shape, window=3, global_tokens=1), (ahead.abs() <= 3) | (rows < 1) | (columns < 1)),
+        (sinks, (ahead <= 40) & ((ahead >= 35) | (columns < 2))),
+    ]:
+        assert len(pattern) == allowed.sum()
+        dense, inputs = partial(functional.scaled_dot_product_attention, attn_mask=allowed), operands(2, dtype=dtype)
+        check(partial(attention, pattern), *inputs, reference=dense, tolerance=2 * TOLERANCES[dtype])
+    assert len(mask(1 << 20, causal=True)) == (1 << 39) + (1 << 19)
+    with pytest.raises(RuntimeError, match=r"the window is \[-1, 0\], but must be two sizes"):
+        mask(8, window=(-1, 0))
+
+
+def test_a_pattern_for_each_batch_or_head() -> None:
+    causal, lower = Pattern.mask((ROWS, COLUMNS), causal=True, device=DEVICE), torch.ones_like(MASK).tril()
+    by_batch, allowed = Pattern.stack([graph(), causal]), torch.stack([MASK, lower])
+    dense = partial(functional.scaled_dot_product_attention, enable_gqa=True)
+    query, (_, key, value) = random(2, 4, ROWS, 16), operands(2, 2)
+    check(partial(attention, by_batch), query, key, value, reference=partial(dense, attn_mask=allowed[:, None]))
+    by_head = Pattern.stack([graph(), causal] * 2)
+    check(partial(attention, by_head), *operands(2, 2), reference=partial(dense, attn_mask=allowed))
+
+    def biased(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+        second = bias.new_full((4, ROWS, COLUMNS), -torch.inf).masked_scatter(lower, bias[:, ENTRIES:])
+        return dense(query, key, value, torch.stack([spread(bias[:, :ENTRIES]), second]))
+
+    check(partial(attention, by_batch), query, key, value, random(4, len(by_batch)), reference=biased)
+    compiled = torch.compile(partial(attention, by_batch, return_weights=True), backend="aot_eager", fullgraph=True)
+    _, weights = compiled(query.requires_grad_(), key, value)
+    torch.testing.assert_close(weights[:, ENTRIES:].sum(1), weights.new_full((4,), ROWS))
+    with pytest.raises(ValueError, match=r"the stack has 2 patterns.* leading axes, \[4, 2\]"):
+        attention(by_batch, *operands(4, 2))
+    with pytest.raises(ValueError, match="a stack has no pattern"):
+        Pattern.stack([])
+
+
 def test_views_and_shared_key_heads() -> None:
     query, (key, value) = random(ROWS, 4, 8).transpose(0, 1), random(COLUMNS, 2, 2, 8).permute(1, 2, 0, 3)
     output, *_ = check(partial(attention, graph()), query, key, value, reference=masked)
@@ -110,8 +151,8 @@ def test_opcheck(side_by_side: bool) -> None:
     seed = torch.ones(1, dtype=torch.int64, device=DEVICE)
     for operator, *arguments in [
         (torch.ops.warpweft.softmax.default, handle, inputs[3], side_by_side),
-        (torch.ops.warpweft.attention.default, handle, *inputs[:3], None, None, None, None, 0.0, side_by_side, None),
-        (torch.ops.warpweft.attention.default, handle, *inputs, seed, 0.5, None, 0.5, side_by_side, ENTRIES),
+        (torch.ops.warpweft.attention.default, handle, *inputs[:3], None, None, None, None, 0.0, side_by_side, None, 1),
+        (torch.ops.warpweft.attention.default, handle, *inputs, seed, 0.5, None, 0.5, side_by_side, ENTRIES, 1),
     ]:
         assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
 

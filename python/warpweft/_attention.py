@@ -92,24 +92,39 @@ def attention(
     then heads, of which the key and the value may have fewer. The bias is broadcast to the query's leading axes and one
     of entries. With a `negative_slope` the score is GAT's, `leaky_relu(scale * (query + key) + bias)`, on a query and a
     key of depth 1. It returns the output and, if asked, the weights after dropout, in f32 and without a gradient.
+
+    A stack has a pattern for each index of the key's first few leading axes. The bias and the weights lack those axes.
     """
     if not 2 <= query.dim() == key.dim() == value.dim() or not query.shape[:-3] == key.shape[:-3] == value.shape[:-3]:
         shapes = [list(operand.shape) for operand in (query, key, value)]
         raise ValueError(f"the query, key and value are {shapes}, but must be matrices with the same axes of batches")
-    leading, entries = query.shape[:-2], pattern._entries
+    leading, by_entry = query.shape[:-2], (*_axes_that_share(pattern, query, key), pattern._entries)
     query, key, value = (_with_one_leading_axis(autocast(operand), 2) for operand in (query, key, value))
     if bias is not None:
         # The kernels read an f32 bias beside 16-bit operands, so autocast need not copy that.
         bias = bias if bias.dtype == torch.float32 else autocast(bias)
-        bias = _with_one_leading_axis(bias.expand(*leading, entries), 1)
+        bias = _with_one_leading_axis(bias.expand(by_entry), 1)
     # A seed on the device is drawn anew whenever a CUDA graph is replayed.
     seed = torch.randint(2**63 - 1, (1,), device=query.device) if dropout else None
     options = scale, negative_slope, dropout, _is_side_by_side(value if value.size(0) > 1 else query)
+    entries = pattern._entries if return_weights else None
     output, _, weights = operators.attention.default(
-        pattern._handle, query, key, value, bias, seed, *options, entries if return_weights else None
+        pattern._handle, query, key, value, bias, seed, *options, entries, pattern._parts
     )
     result: Tensor = output.view(*leading, *output.shape[1:])
-    return (result, weights.view(*leading, entries)) if return_weights else result
+    return (result, weights.view(by_entry)) if return_weights else result
+
+
+def _axes_that_share(pattern: Pattern, query: Tensor, key: Tensor) -> Sequence[int]:
+    """The query's leading axes along which the pattern stays the same."""
+    for axes in range(key.dim() - 1):
+        if math.prod(key.shape[:axes]) == pattern._parts:
+            group = math.prod(query.shape[:axes]) // pattern._parts
+            return query.shape[axes:-2] if group == 1 else (group,)
+    raise ValueError(
+        f"the stack has {pattern._parts} patterns, but must have one for each index of the first few of the key's "
+        f"leading axes, {list(key.shape[:-2])}"
+    )
 
 
 def _with_one_leading_axis(tensor: Tensor, trailing: int) -> Tensor:
@@ -140,18 +155,18 @@ def _softmax_backward(ctx: Context, gradient: Tensor) -> tuple[Tensor | None, ..
     return None, operators.softmax_backward.default(*ctx.saved_tensors, ctx.side_by_side, gradient), None
 
 
-def _forward_fake(*arguments: int | None) -> tuple[Tensor, ...]:
-    layer, entries = _Layer._make(arguments[:_FIELDS]), arguments[_FIELDS]
+def _forward_fake(*arguments: int) -> tuple[Tensor, ...]:
+    layer, (entries, parts) = _Layer._make(arguments[:_FIELDS]), arguments[_FIELDS:]
     heads, rows, _ = layer.query.shape
     log_sum_exp = layer.query.new_empty([rows, heads], dtype=torch.float32)
-    weights = layer.empty(heads, 0 if entries is None else entries, dtype=torch.float32)
+    weights = layer.empty(*((0, 0) if entries is None else (heads // parts, entries)), dtype=torch.float32)
     return layer.empty(heads, rows, layer.value.size(2)), log_sum_exp, weights
 
 
 def _backward_fake(*arguments: object) -> tuple[Tensor, ...]:
     layer, has_bias_gradient = _Layer._make(arguments[:_FIELDS]), arguments[-1]
     bias = layer.query if layer.bias is None else layer.bias
-    of_bias = layer.empty(layer.query.size(0), bias.size(1) if has_bias_gradient else 0, dtype=bias.dtype)
+    of_bias = layer.empty(*(bias.shape if has_bias_gradient else (0, 0)), dtype=bias.dtype)
     return *(layer.empty(*operand.shape) for operand in (layer.query, layer.key, layer.value)), of_bias
 
 
@@ -165,11 +180,11 @@ def _save(ctx: Context, inputs: Sequence[Any], output: Sequence[Tensor]) -> None
 
 def _backward(ctx: Context, of_output: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if of_output is None:
-        return (None,) * (_FIELDS + 1)
+        return (None,) * (_FIELDS + 2)
     *tensors, output, log_sum_exp = ctx.saved_tensors
     wanted = ctx.needs_input_grad
     gradients = operators.attention_backward.default(*tensors, *ctx.options, output, log_sum_exp, of_output, wanted[4])
-    every = None, *gradients, *[None] * (_FIELDS - 4)
+    every = None, *gradients, *[None] * (_FIELDS - 3)
     return tuple(gradient if is_wanted else None for gradient, is_wanted in zip(every, wanted, strict=True))
 
 

@@ -41,14 +41,49 @@ class Pattern:
         if edge_index.dim() != 2 or len(edge_index) != 2:
             raise ValueError(f"the edge index is {list(edge_index.shape)}, but must have two rows")
         pattern = cls.__new__(cls)
-        pattern._import(edge_index[0], edge_index[1], (shape, shape) if isinstance(shape, int) else shape, None)
+        pattern._import(edge_index[0], edge_index[1], _pair(shape), None)
         return pattern
+
+    @classmethod
+    def mask(
+        cls,
+        shape: int | Sequence[int],
+        *,
+        causal: bool = False,
+        window: int | Sequence[int] | None = None,
+        global_tokens: int | Sequence[int] = 0,
+        offset: int = 0,
+        device: torch.device | str | None = None,
+    ) -> "Pattern":
+        """The pattern of a causal or sliding-window mask, whose entries attention never lists. They count row by row.
+
+        Row `i` is the query at position `i + offset`, and column `j` the key at position `j`. The `window` has so many
+        keys before and after a query's own, and the first `global_tokens` queries and keys are exempt from it. If the
+        mask is `causal`, no query attends to a later key. One number stands for both of a pair.
+        """
+        like, sides = torch.empty(0, device=device), None if window is None else _pair(window)
+        number = operators.make_mask.default(like, _pair(shape), causal, sides, _pair(global_tokens), offset)
+        pattern = cls.__new__(cls)
+        pattern._adopt(number, _pair(shape), like.device)
+        return pattern
+
+    @classmethod
+    def stack(cls, patterns: Sequence["Pattern"]) -> "Pattern":
+        """One pattern for each batch or head, which only attention takes. It has the entries of each in turn."""
+        number = _native.stack_patterns([int(pattern._handle) for pattern in patterns])
+        stack = cls.__new__(cls)
+        stack._adopt(number, patterns[0].shape, patterns[0].device, len(patterns))
+        return stack
 
     def _import(self, rows: Tensor, columns: Tensor, shape: Sequence[int], block: Sequence[int] | None) -> None:
         number = operators.import_pattern.default(rows.contiguous(), columns.contiguous(), shape, block)
+        self._adopt(number, shape, columns.device)
+
+    def _adopt(self, number: int, shape: Sequence[int], device: torch.device, parts: int = 1) -> None:
         self._shape = shape[0], shape[1]
-        self._entries = len(columns) if block is None else int(rows[-1]) * block[0] * block[1]
-        self._device = columns.device
+        self._parts = parts
+        self._entries = _native.count_entries(number)
+        self._device = device
         # Operators take the pattern as this tensor. Autograd saves it, so the pattern lives as long as its storage.
         with torch.inference_mode(False):
             self._handle = torch.tensor([number], device="cpu")
@@ -80,6 +115,10 @@ class Pattern:
 
     def __reduce__(self) -> str:
         raise TypeError("a Pattern exists only in its process: pickle its indices instead")
+
+
+def _pair(sizes: int | Sequence[int]) -> Sequence[int]:
+    return (sizes, sizes) if isinstance(sizes, int) else sizes
 
 
 # The numbers and GPUs of patterns that nothing refers to any more.

@@ -32,7 +32,7 @@ mod operation;
 mod plans;
 mod sparse;
 
-pub use warpweft::{Activation, Padding, PaddingMode, PerAxis, Precision};
+pub use warpweft::{Activation, Mask, Padding, PaddingMode, PerAxis, Precision};
 
 pub use self::causal::{CausalConfig, causal_conv1d, causal_conv1d_with_state};
 pub use self::conv::{ConvConfig, ConvEpilogue, conv, conv_fused};

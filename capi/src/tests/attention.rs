@@ -2,7 +2,7 @@
 
 use super::sparse::{NULL, small};
 use super::*;
-use crate::{attention::*, softmax::*};
+use crate::{attention::*, pattern::*, softmax::*};
 
 #[test]
 fn one_plan_runs_both_passes_of_a_softmax() {
@@ -22,6 +22,52 @@ fn one_plan_runs_both_passes_of_a_softmax() {
     invalid(backward(ptr::null()), "`weights_gradient` is null");
     ok(backward([1.0, 1.0, 4.0, 4.0, 0.0, 0.0].as_ptr()));
     assert_eq!(dx, [0.0, 0.0, 1.0, 0.0, -1.0, 0.0]);
+}
+
+/// The output where all scores are equal, which is the mean of each row's `values`.
+fn means<const N: usize>(attention: &ww_attention, device: &ww_device, values: &[f32]) -> [f32; N] {
+    let plan =
+        made(|out| ww_attention_plan(Some(attention), WW_PASS_FORWARD, WW_DTYPE_F32, WW_DTYPE_F32, Some(device), out));
+    let (zeros, mut output) = ([0f32; 16], [f32::NAN; N]);
+    let operands = ww_attention_operands {
+        struct_size: size_of::<ww_attention_operands>() as u32,
+        query: zeros.as_ptr().cast(),
+        key: zeros.as_ptr().cast(),
+        value: values.as_ptr().cast(),
+        output: output.as_mut_ptr().cast(),
+        ..unsafe { std::mem::zeroed() }
+    };
+    ok(unsafe { ww_attention_run(Some(&plan), &raw const operands, NULL, 0, NULL) });
+    output
+}
+
+/// Attention of depth 1 on operands that lie anywhere.
+fn unaligned(pattern: &ww_pattern) -> Box<ww_attention> {
+    let mut attention = made(|out| ww_attention_create(Some(pattern), 1, out));
+    (0..4).for_each(|operand| ok(ww_attention_set_alignment(Some(&mut attention), operand, 4)));
+    attention
+}
+
+#[test]
+fn a_mask_is_made_from_its_parameters() {
+    let (device, struct_size) = (emulated(), size_of::<ww_mask>() as u32);
+    let mask = ww_mask { struct_size, causal: 1, before: 0, after: 9, global_queries: 1, global_keys: 1, offset: 3 };
+    let pattern = made(|out| unsafe { ww_pattern_create_mask(Some(&device), 2, 6, &raw const mask, out) });
+    assert_eq!(means(&unaligned(&pattern), &device, &[1.0, 3.0, 5.0, 7.0, 21.0, 99.0]), [4.0, 11.0]);
+    invalid(refused(|out| unsafe { ww_pattern_create_mask(Some(&device), 2, 6, ptr::null(), out) }), "`mask` is null");
+}
+
+#[test]
+fn each_head_has_its_pattern_of_a_stack() {
+    let (device, struct_size) = (emulated(), size_of::<ww_mask>() as u32);
+    let mask = ww_mask { struct_size, causal: 1, before: 9, ..unsafe { std::mem::zeroed() } };
+    let (causal, listed) =
+        (made(|out| unsafe { ww_pattern_create_mask(Some(&device), 2, 3, &raw const mask, out) }), small(&device));
+    let parts = [&raw const *causal, &raw const *listed, ptr::null()];
+    let mut attention = unaligned(&made(|out| unsafe { ww_pattern_create_stack(parts.as_ptr(), 2, out) }));
+    ok(ww_attention_set_heads(Some(&mut attention), 2, 2));
+    assert_eq!(means(&attention, &device, &[1.0, 3.0, 5.0, 10.0, 30.0, 50.0]), [1.0, 2.0, 50.0, 30.0]);
+    invalid(refused(|out| unsafe { ww_pattern_create_stack(parts.as_ptr(), 3, out) }), "`patterns[2]` is null");
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! The flags of `warpweft attention`.
 
-use clap::ValueEnum;
+use clap::{ArgAction, ValueEnum};
 use serde::Serialize;
 
+use super::mask::MaskFlags;
 use crate::operand::Source;
 use crate::options::Options;
 use crate::pattern::{Algorithm, PatternFlags};
@@ -10,16 +11,23 @@ use crate::pattern::{Algorithm, PatternFlags};
 const EXAMPLES: &str = "\
 An operand is a shape (8x2708x64, filled with seeded random numbers), a .npy file, FILE.npz:NAME or
 FILE.safetensors:NAME. A row of the pattern is a query, so PyG's edge_index needs --transpose-pattern.
+Repeat --pattern to give one to each batch or head: the key heads are divided evenly among them.
 
 Examples:
   warpweft attention --pattern mask.npy --q q.npy --k k.npy --v v.npy --dtype bf16 --out output.npy
+  warpweft attention --causal --window 256 --q 8x4096x64 --k 2x4096x64 --v 2x4096x64 --dtype bf16
   warpweft attention --pattern graph.mtx.gz --q 2708x8x16 --k 2708x8x16 --v 2708x8x16 --heads-axis 1 --pass backward";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+#[command(mut_arg("pattern", |arg| {
+    arg.action(ArgAction::Append).required(false).required_unless_present_any(["causal", "window"])
+}))]
 pub struct Flags {
     #[command(flatten)]
     pub pattern: PatternFlags,
+    #[command(flatten)]
+    pub mask: MaskFlags,
     /// The pattern's rows × depth, with an optional leading axis of heads
     #[arg(long, value_name = "OPERAND")]
     pub q: Source,

@@ -39,7 +39,7 @@ pub fn run<T: Element>(
     let (ordered, gradient) = ([dense(&inputs[0])?, dense(&inputs[1])?, dense(&inputs[2])?], output_gradient.as_ref());
     let bias = bias.as_ref().map(|bias| match bias.shape.len() {
         1 => memory::admit_on_host(by_entry.elements() * size_of::<T>(), "the bias of each head")
-            .map(|()| bias.values.repeat(problem.heads).into()),
+            .map(|()| bias.values.repeat(by_entry[problem.heads_axis]).into()),
         _ => heads_first(bias, is_transposed(&bias.shape, 2)),
     });
     let (bias, ordered_gradient) = (bias.transpose()?, gradient.map(dense).transpose()?);

@@ -2,6 +2,7 @@
 
 mod flags;
 mod job;
+mod mask;
 mod problem;
 
 use anyhow::Result;
@@ -15,7 +16,7 @@ use crate::formats::sparse::Need;
 use crate::operand::{Operand, Source};
 use crate::options::with_element;
 use crate::output::OutFile;
-use crate::pattern::Validated;
+use crate::pattern::{Extent, Validated};
 use crate::report::Report;
 use crate::{memory, require};
 
@@ -32,11 +33,15 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let (options, mut notes) = (&flags.options, Vec::new());
     let out = OutFile::requested(options, &["npy"])?;
-    let matrix = flags.pattern.read(Need::Positions, &mut notes)?;
+    let matrices = flags.pattern.read_all(Need::Positions, &mut notes)?;
     let [q, k, v] =
         [Operand::open("query", &flags.q)?, Operand::open("key", &flags.k)?, Operand::open("value", &flags.v)?];
     let bias = flags.bias.as_ref().map(|source| Operand::open("bias", source)).transpose()?;
-    let problem = Problem::new(flags, &matrix, [&q.shape, &k.shape, &v.shape], bias.as_ref().map(|it| &it.shape))?;
+    let extent = match matrices.first() {
+        Some(matrix) => Extent::from(matrix),
+        None => problem::extent_of_mask(flags, &q.shape, &k.shape)?,
+    };
+    let problem = Problem::new(flags, extent, [&q.shape, &k.shape, &v.shape], bias.as_ref().map(|it| &it.shape))?;
     let (pass, output) = (problem.pass, &problem.output);
     let gradient = Operand::open("output's gradient", flags.grad.as_ref().unwrap_or(&Source::Random(output.clone())))?;
     require!(
@@ -45,8 +50,13 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
         gradient.shape
     );
 
-    let (device, bytes) = (options.open_device()?, problem.work(size_of::<T>()).bytes as usize);
-    let validated = Validated::new(&matrix, &device)?;
+    let device = options.open_device()?;
+    let validated = match &matrices[..] {
+        [] => Validated::of_mask(extent.shape, flags.mask.mask(), &device),
+        matrices => Validated::of_stack(matrices, &device),
+    }?;
+    let problem = problem.with_entries_of(&validated.pattern, matrices.len().max(1))?;
+    let bytes = problem.work(size_of::<T>()).bytes as usize;
     let attention = problem.describe(&validated.pattern).workspace_limit(options.workspace_limit);
     let attention = flags.algorithm.forced().into_iter().fold(attention, Attention::algorithm);
     let planned_pass = if pass == Pass::Forward { AttentionPass::Forward } else { AttentionPass::Backward };

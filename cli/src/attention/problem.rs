@@ -5,9 +5,8 @@ use serde::Serialize;
 use warpweft::{Attention, Pattern};
 
 use super::flags::{Flags, Pass};
-use crate::formats::sparse::Matrix;
 use crate::options::spelling;
-use crate::pattern::{heads_and_depth, resized};
+use crate::pattern::{Extent, heads_and_depth, resized, rows_in};
 use crate::report::{Facts, Rows};
 use crate::require;
 use crate::tensor::Shape;
@@ -17,13 +16,15 @@ use crate::timing::Work;
 pub struct Problem {
     pub pass: Pass,
     pattern: Shape,
+    patterns: usize,
+    /// Of all patterns together.
     pub entries: usize,
     q: Shape,
     k: Shape,
     v: Shape,
     pub output: Shape,
     pub bias: Option<Shape>,
-    pub heads: usize,
+    heads: usize,
     key_heads: usize,
     pub heads_axis: usize,
     depth: usize,
@@ -35,12 +36,23 @@ pub struct Problem {
     dtype: String,
 }
 
+/// A mask has a row for each of Q's, and a column for each of K's.
+pub fn extent_of_mask(flags: &Flags, q: &Shape, k: &Shape) -> Result<Extent> {
+    let rows = |name: &str, shape: &Shape| {
+        let rows = rows_in(shape, flags.heads_axis.into());
+        require!(rows.is_some(), "{name} has the shape {shape}, but must have 2 axes, or 3 with heads");
+        Ok(rows.unwrap_or_default())
+    };
+    Ok(Extent { shape: [rows("Q", q)?, rows("K", k)?], is_inferred: false })
+}
+
 impl Problem {
-    pub fn new(flags: &Flags, matrix: &Matrix, [q, k, v]: [&Shape; 3], bias: Option<&Shape>) -> Result<Self> {
+    /// It lacks [its entries](Self::with_entries_of).
+    pub fn new(flags: &Flags, extent: Extent, [q, k, v]: [&Shape; 3], bias: Option<&Shape>) -> Result<Self> {
         let heads_axis = usize::from(flags.heads_axis);
-        let [heads, depth] = heads_and_depth("Q", q, matrix, 0, heads_axis)?;
-        let [key_heads, key_depth] = heads_and_depth("K", k, matrix, 1, heads_axis)?;
-        let [value_heads, value_depth] = heads_and_depth("V", v, matrix, 1, heads_axis)?;
+        let [heads, depth] = heads_and_depth("Q", q, extent, 0, heads_axis)?;
+        let [key_heads, key_depth] = heads_and_depth("K", k, extent, 1, heads_axis)?;
+        let [value_heads, value_depth] = heads_and_depth("V", v, extent, 1, heads_axis)?;
         require!(depth == key_depth, "the depth, which is the last axis, is {depth} in Q but {key_depth} in K");
         require!(
             key_heads == value_heads,
@@ -50,14 +62,15 @@ impl Problem {
             depth == 1 || flags.negative_slope.is_none(),
             "Q and K have the depth {depth}, but with --negative-slope it must be 1"
         );
-        let problem = Self {
+        Ok(Self {
             pass: flags.pass,
-            pattern: Shape(vec![matrix.rows, matrix.columns]),
-            entries: matrix.row_indices.len(),
+            pattern: Shape(extent.shape.into()),
+            patterns: 1,
+            entries: 0,
             q: q.clone(),
             k: k.clone(),
             v: v.clone(),
-            output: resized(q, heads_axis, [matrix.rows, value_depth]),
+            output: resized(q, heads_axis, [extent.shape[0], value_depth]),
             bias: bias.cloned(),
             heads,
             key_heads,
@@ -69,9 +82,14 @@ impl Problem {
             dropout: flags.dropout,
             seed: flags.seed,
             dtype: spelling(flags.options.dtype),
-        };
+        })
+    }
+
+    /// The same on a `stack` of so many `patterns`.
+    pub fn with_entries_of(self, stack: &Pattern, patterns: usize) -> Result<Self> {
+        let problem = Self { patterns, entries: stack.len(), ..self };
         let (entries, by_entry) = (problem.entries, problem.by_entry());
-        if let Some(bias) = bias {
+        if let Some(bias) = &problem.bias {
             require!(
                 bias[..] == [entries] || *bias == by_entry,
                 "the bias is {bias}, but must be {entries} or {by_entry}"
@@ -80,9 +98,10 @@ impl Problem {
         Ok(problem)
     }
 
-    /// The shape of a tensor with a value for each head and entry.
+    /// The shape of a tensor with a value for each head of a pattern, and each entry.
     pub fn by_entry(&self) -> Shape {
-        Shape(if self.heads_axis == 0 { vec![self.heads, self.entries] } else { vec![self.entries, self.heads] })
+        let heads = self.heads / self.patterns;
+        Shape(if self.heads_axis == 0 { vec![heads, self.entries] } else { vec![self.entries, heads] })
     }
 
     pub fn describe(&self, pattern: &Pattern) -> Attention {
@@ -96,7 +115,7 @@ impl Problem {
     pub fn row_cost(&self) -> usize {
         /// An entry's exponentials, and finding its rows.
         const ENTRY: usize = 64;
-        self.entries.div_ceil(self.pattern[0].max(1)).saturating_mul(self.depth + ENTRY)
+        self.entries.div_ceil(self.pattern[0].max(1) * self.patterns).saturating_mul(self.depth + ENTRY)
     }
 
     /// For elements of so many bytes. The backward pass computes the scores again, and that counts once.
@@ -119,6 +138,7 @@ impl Facts for Problem {
         let pass = if self.pass == Pass::Backward { "gradients of " } else { "" };
         rows.add("problem", format_args!("{pass}Q {q}, K {k}, V {v} -> {output}, {dtype}"));
         let options = [
+            (self.patterns > 1).then(|| format!(", in {} patterns", self.patterns)),
             self.bias.as_ref().map(|bias| format!(", bias {bias}")),
             self.negative_slope.map(|slope| format!(", additive with slope {slope:?}")),
             (*dropout > 0.0).then(|| format!(", dropout {dropout:?}")),

@@ -6,6 +6,8 @@ on_both_devices!(
     a_row_attends_to_its_entries,
     every_result_of_both_passes_is_checked,
     a_mask_runs_on_tiles,
+    flags_describe_a_mask,
+    each_batch_may_have_its_own_pattern,
     spmm_multiplies_by_the_files_values
 );
 
@@ -56,6 +58,52 @@ fn a_mask_runs_on_tiles(bench: &Bench) {
         assert_eq!((&report["plan"]["algorithm"], &report["check"]["passed"]), (&"tiles".into(), &true.into()));
     }
     bench.fails("attention", operands, 1, "none of its kernels takes f32");
+}
+
+fn flags_describe_a_mask(bench: &Bench) {
+    bench.write("v.npy", npy_f32("6, 1", &[1.0, 3.0, 5.0, 7.0, 21.0, 99.0]));
+    for (flags, expected) in [
+        ("--causal", [1.0, 2.0]),
+        ("--window 1", [2.0, 3.0]),
+        ("--causal --window 0,9 --global-tokens 1 --query-offset 3", [4.0, 11.0]),
+        ("--window 0,1 --query-offset -1", [1.0, 2.0]),
+    ] {
+        bench.text(&format!("attention {flags} --q 2x4 --k 6x4 --v v.npy --scale 0 --out y.npy"));
+        let results = bench.load::<f32>("y.npy").1;
+        assert!(results.iter().zip(expected).all(|(result, expected)| (result - expected).abs() < 1e-3), "{results:?}");
+    }
+    let operands = "--q 2x70x16 --k 90x16 --v 90x16 --dtype bf16";
+    for flags in ["--causal --algorithm tiles", "--window 3 --global-tokens 1,2 --dropout 0.5"] {
+        assert_eq!(bench.json(&format!("attention {flags} {operands} --pass backward"))["check"]["passed"], true);
+    }
+    for (flags, cause) in [
+        ("", "--pattern"),
+        ("--causal --pattern v.npy", "cannot be used with"),
+        ("--causal --global-tokens 1", "--window"),
+        ("--window 1,2,3", "give one count, or two"),
+    ] {
+        bench.fails("attention", &format!("{flags} {operands}"), 2, cause);
+    }
+}
+
+fn each_batch_may_have_its_own_pattern(bench: &Bench) {
+    bench.write("a.txt", "0 1\n1 0\n1 1\n");
+    bench.write("b.txt", "0 0\n1 1\n");
+    bench.write("v.npy", npy_f32("2, 2, 1", &[1.0, 3.0, 10.0, 30.0]));
+    let both = "--pattern a.txt --pattern b.txt";
+    bench.text(&format!("attention {both} --q 2x2x4 --k 2x2x4 --v v.npy --scale 0 --out y.npy"));
+    let results = bench.load::<f32>("y.npy").1;
+    assert!(
+        results.iter().zip([3.0, 2.0, 10.0, 30.0]).all(|(result, mean)| (result - mean).abs() < 1e-3),
+        "{results:?}"
+    );
+    for operands in ["--q 6x2x8 --bias 5", "--q 6x2x8 --bias 3x5 --dropout 0.5", "--q 2x6x8 --bias 5x3 --heads-axis 1"]
+    {
+        let report = bench.json(&format!("attention {both} {operands} --k 2x2x8 --v 2x2x8 --pass backward"));
+        assert_eq!((&report["problem"]["patterns"], &report["check"]["passed"]), (&2.into(), &true.into()));
+    }
+    bench.fails("attention", &format!("{both} --q 2x2x8 --k 2x8 --v 2x8"), 2, "must divide the 1 key heads");
+    bench.fails("spmm", &format!("{both} --dense 2x8"), 2, "cannot be used multiple times");
 }
 
 fn spmm_multiplies_by_the_files_values(bench: &Bench) {

@@ -6,7 +6,7 @@ use warpweft_kernels::ops::sparse::attention::{Role, Spec};
 use warpweft_kernels::table::Row;
 use warpweft_kernels::table::attention::ROWS;
 
-use super::problem::Problem;
+use super::problem::{Part, Problem};
 use crate::families::search::{Cost, Search};
 use crate::prelude::*;
 use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, balanced_length, fitting_length};
@@ -20,14 +20,16 @@ const TILES: &str = "attention_tiles";
 const THREADS_A_MULTIPROCESSOR: f64 = 512.0;
 /// The factors of the default length of segments that tuning tries.
 const STRETCHES: [f64; 5] = [1.0, 0.25, 0.5, 2.0, 4.0];
+/// The most tiles in a segment. Past that, the tensor cores' sums drift.
+const MOST_TILES: u32 = 256;
 
 /// The launches of a run.
 #[derive(Clone, Debug)]
 pub(crate) struct Recipe {
     pub lanes: Lanes,
-    /// Over the rows and, backward, then over the columns.
+    /// For each pattern in turn: over the rows and, backward, then over the columns.
     pub sweeps: Vec<Sweep>,
-    /// The same with tiles, or none. A run that has a bias or a result by entry takes the others.
+    /// The same with tiles where there are any, or none. A run that has a bias or a result by entry takes the others.
     pub tiled: Vec<Sweep>,
 }
 
@@ -43,7 +45,9 @@ pub(crate) struct Lanes {
 #[derive(Clone, Debug)]
 pub(crate) struct Sweep {
     pub role: Role,
+    pub part: Part,
     pub rows: Arc<Rows>,
+    /// Those of the part.
     pub heads: u32,
     /// The most entries in a segment.
     pub length: u32,
@@ -67,11 +71,13 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
         AttentionPass::Forward => &[Role::Forward],
         AttentionPass::Backward => &[Role::QueryGradient, Role::KeyValueGradients],
     };
-    let rows = roles.iter().map(|&role| Rows::of(&problem.pattern, role == Role::KeyValueGradients));
-    let (rows, limit) = (rows.collect::<Result<Vec<_>>>()?, search.limit_bytes());
+    let (mut analyses, limit) = (Vec::new(), search.limit_bytes());
+    for (part, &role) in problem.parts().flat_map(|part| std::iter::repeat(part).zip(roles)) {
+        analyses.push((Rows::unexpanded(&part.pattern, role == Role::KeyValueGradients)?, part, role));
+    }
     let mut gathers = Lanes::all(problem).flat_map(|lanes| STRETCHES.map(|stretch| (lanes, stretch))).map(|choice| {
-        let sweep = |(&role, rows)| Sweep::new(problem, role, rows, choice, target, limit);
-        Recipe { lanes: choice.0, sweeps: roles.iter().zip(&rows).map(sweep).collect(), tiled: Vec::new() }
+        let sweeps = analyses.iter().map(|analysis| Sweep::new(problem, analysis.clone(), choice, target, limit));
+        Recipe { lanes: choice.0, sweeps: sweeps.collect(), tiled: Vec::new() }
     });
     let default = gathers.next().expect("some lanes suit any operands");
 
@@ -86,13 +92,21 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
         }
     }
     if search.admits(TILES, Algorithm::Tiles) {
+        // A long causal mask has gigabytes of tiles, so those are not sought if no cut of them could fit.
+        let least_bytes = default.sweeps.iter().map(|sweep| sweep.least_tiled_bytes(problem)).fold(0, u64::max);
         match default.lanes.tile_depth(problem, target) {
             Err(reason) => search.refuse(TILES, reason),
+            Ok(_) if least_bytes > limit => search.refuse(
+                TILES,
+                format_args!("its long rows need at least {least_bytes} bytes of workspace, and the limit is {limit}"),
+            ),
             Ok(depth) => {
                 let tiled = default.sweeps.iter().map(|sweep| sweep.tiled(problem, default.lanes, depth, target));
-                match tiled.collect::<Result<Option<_>>>()? {
-                    Some(tiled) => Recipe { tiled, ..default }.offer(problem, target, search),
-                    None => search.refuse(TILES, "the entries are too scattered for any tile, or the tiles too many"),
+                let tiled = tiled.collect::<Result<Vec<_>>>()?;
+                if tiled.iter().any(|sweep| sweep.tiles.is_some()) {
+                    Recipe { tiled, ..default }.offer(problem, target, search);
+                } else {
+                    search.refuse(TILES, "the entries are too scattered for any tile, or the tiles too many");
                 }
             }
         }
@@ -104,6 +118,21 @@ impl Recipe {
     /// The sweeps of a run that has no bias and no result by entry.
     fn plain_sweeps(&self) -> &[Sweep] {
         if self.tiled.is_empty() { &self.sweeps } else { &self.tiled }
+    }
+
+    /// Describes the `sweeps` of one pattern.
+    fn describe(&self, sweeps: &[Sweep], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tiles: Vec<_> = sweeps.iter().filter_map(|sweep| sweep.tiles.as_ref()).collect();
+        if let Some(first) = tiles.first() {
+            let (names, [count, entries]) = (tiles.iter().map(|it| it.kernel.entry.name), first.tiling.counts());
+            write!(f, "{}: {count} tiles, and {entries} entries by ", names.collect::<Vec<_>>().join(", "))?;
+        }
+        let names: Vec<_> = sweeps.iter().map(|sweep| self.lanes.kernel(sweep).name).collect();
+        write!(f, "{}: subwarps of {}", names.join(", "), self.lanes.count)?;
+        sweeps.iter().zip(["rows", "columns"]).try_for_each(|(sweep, lines)| match sweep.slots {
+            0 => write!(f, ", whole {lines}"),
+            _ => write!(f, ", {lines} in segments of {}", sweep.length),
+        })
     }
 
     fn offer(self, problem: &Problem, target: &Target, search: &mut Search<Self>) {
@@ -119,8 +148,8 @@ pub(super) fn fixed_workspace_bytes(problem: &Problem) -> u64 {
 }
 
 /// The kernel for a role that reads rows one element at a time.
-pub(super) fn elementwise_kernel(role: Role, dtype: DType) -> &'static Entry {
-    entry_for(ROWS, |&spec| spec == Spec { role, dtype, elements: 1, loads: 1, tile_depth: 0 })
+pub(super) fn elementwise_kernel(role: Role, dtype: DType, is_implicit: bool) -> &'static Entry {
+    entry_for(ROWS, |&spec| spec == Spec { role, dtype, elements: 1, loads: 1, tile_depth: 0, is_implicit })
 }
 
 impl Lanes {
@@ -134,7 +163,7 @@ impl Lanes {
         });
         // Empty operands do not show whether the depths are whole vectors.
         let in_vectors = in_vectors && problem.head_rows() > 0;
-        let specs = ROWS.iter().map(|row| row.spec);
+        let specs = ROWS.iter().map(|row| row.spec).filter(|spec| !spec.is_implicit);
         let specs = specs.filter(move |spec| spec.role == Role::Forward && spec.dtype == dtype && spec.tile_depth == 0);
         specs.filter(move |spec| spec.elements == 1 || in_vectors).filter_map(move |spec| {
             let depth = key_depth.max(value_depth);
@@ -162,40 +191,35 @@ impl Lanes {
         }
     }
 
-    pub fn kernel(&self, role: Role) -> &'static Entry {
-        entry_for(ROWS, |&spec| spec == Spec { role, ..self.spec })
+    pub fn kernel(&self, sweep: &Sweep) -> &'static Entry {
+        entry_for(ROWS, |&spec| spec == Spec { role: sweep.role, is_implicit: sweep.rows.is_implicit(), ..self.spec })
     }
 }
 
 impl Sweep {
     fn new(
         problem: &Problem,
-        role: Role,
-        rows: &Arc<Rows>,
+        (rows, part, role): (Arc<Rows>, Part, Role),
         (lanes, stretch): (Lanes, f64),
         target: &Target,
         limit_bytes: u64,
     ) -> Self {
-        let heads = problem.definition.heads[usize::from(role == Role::KeyValueGradients)];
-        let length = segment_length(rows, share(problem.pattern.len() as u32, heads, lanes, target), stretch);
-        let (length, slots) =
-            fitting_length(rows, length, |slots| offsets(problem, role, heads, slots)[2] <= limit_bytes);
-        Self {
-            role,
-            rows: rows.clone(),
-            heads,
-            length,
-            slots,
-            offsets: offsets(problem, role, heads, slots),
-            tiles: None,
-        }
+        let heads = problem.definition.part_heads[usize::from(role == Role::KeyValueGradients)];
+        let length = segment_length(&rows, share(part.pattern.len(), heads, lanes, target), stretch);
+        // Without heads any number of slots would fit, and a mask's segments might fill the host's memory.
+        let fits = |slots| slots < u32::MAX.into() && offsets(problem, role, heads.max(1), slots)[2] <= limit_bytes;
+        let (length, slots) = fitting_length(&rows, length, fits);
+        Self { role, part, rows, heads, length, slots, offsets: offsets(problem, role, heads, slots), tiles: None }
+    }
+
+    /// A lower bound on the workspace of [`Self::tiled`].
+    fn least_tiled_bytes(&self, problem: &Problem) -> u64 {
+        offsets(problem, self.role, self.heads, self.rows.slots(MOST_TILES * SIDE))[2]
     }
 
     /// The same with its dense tiles on the kernel for this `depth`, if it has any and one launch can take them.
-    fn tiled(&self, problem: &Problem, lanes: Lanes, depth: u32, target: &Target) -> Result<Option<Self>> {
-        /// Past so many tiles, the tensor cores' sums drift.
-        const MOST_TILES: u32 = 256;
-        let Some(tiling) = self.rows.tiling()? else { return Ok(None) };
+    fn tiled(&self, problem: &Problem, lanes: Lanes, depth: u32, target: &Target) -> Result<Self> {
+        let Some(tiling) = self.rows.tiling()? else { return Ok(self.clone()) };
         let (spec, [tiles, entries]) = (Spec { role: self.role, tile_depth: depth, ..lanes.spec }, tiling.counts());
         let kernel = ROWS.iter().find(|row| row.spec == spec).expect("each role has a tile kernel of every depth");
         let all_tiles = u64::from(tiles) * u64::from(self.heads);
@@ -203,23 +227,23 @@ impl Sweep {
         let block_share = all_tiles / u64::from(kernel.entry.resident_blocks * target.multiprocessors);
         let lengths = [
             (block_share / 2).clamp(8, MOST_TILES.into()) as u32,
-            segment_length(&self.rows, share(entries, self.heads, lanes, target), 1.0),
+            segment_length(&self.rows, share(entries as usize, self.heads, lanes, target), 1.0),
         ];
         let (slots, tiles) =
             (tiling.slots(lengths), Some(Tiles { kernel, tiling: tiling.clone(), length: lengths[0] }));
         let offsets = offsets(problem, self.role, self.heads, slots);
         let sweep = Self { length: lengths[1], slots, offsets, tiles, ..self.clone() };
-        Ok((all_tiles <= Grid::MAX_BLOCKS.into()).then_some(sweep))
+        Ok(if all_tiles <= Grid::MAX_BLOCKS.into() { sweep } else { self.clone() })
     }
 
     /// A rough time, which is not fitted: it borrows the rates of SDDMM's gather kernel, and the tensor cores' peak.
     fn estimate_us(&self, problem: &Problem, lanes: Lanes, target: &Target) -> f64 {
         let (fit, Spec { loads, .. }) = (&target.calibration.sddmm_gather, lanes.spec);
-        let passes = f64::from(problem.definition.heads[0] / self.heads.max(1));
+        let passes = f64::from(problem.definition.part_heads[0] / self.heads.max(1));
         let entry_bytes = THREADS_A_MULTIPROCESSOR * f64::from(2 * loads) * VECTOR_BYTES as f64;
         let entry_us = passes * entry_bytes / (fit.bytes_per_cycle * target.cycles_per_us);
-        let gathered = self.tiles.as_ref().map_or(problem.pattern.len() as u32, |tiles| tiles.tiling.counts()[1]);
-        let longest = self.rows.longest.min(gathered);
+        let gathered = self.tiles.as_ref().map_or(self.part.pattern.len(), |tiles| tiles.tiling.counts()[1] as usize);
+        let longest = gathered.min(self.rows.longest as usize) as u32;
         let entries = share(gathered, self.heads, lanes, target).max(f64::from(self.length.min(longest)) / 2.0);
         let partials_us = 2.0 * (self.offsets[2] - self.offsets[0]) as f64 / target.bytes_per_us;
         let merge_us = fit.launch_us + partials_us + f64::from(longest / self.length / 16) * fit.load_us;
@@ -271,23 +295,21 @@ fn segment_length(rows: &Rows, share: f64, stretch: f64) -> u32 {
 }
 
 /// The part of so many `entries` that each of the device's threads would go over if all had the same number.
-fn share(entries: u32, heads: u32, lanes: Lanes, target: &Target) -> f64 {
-    let terms = f64::from(entries) * f64::from(heads) * f64::from(lanes.count);
+fn share(entries: usize, heads: u32, lanes: Lanes, target: &Target) -> f64 {
+    let terms = entries as f64 * f64::from(heads) * f64::from(lanes.count);
     terms / (THREADS_A_MULTIPROCESSOR * f64::from(target.multiprocessors))
 }
 
 impl fmt::Display for Recipe {
+    /// The patterns of a stack that are treated alike are described once.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tiles: Vec<_> = self.tiled.iter().filter_map(|sweep| sweep.tiles.as_ref()).collect();
-        if let Some(first) = tiles.first() {
-            let (names, [count, entries]) = (tiles.iter().map(|it| it.kernel.entry.name), first.tiling.counts());
-            write!(f, "{}: {count} tiles, and {entries} entries by ", names.collect::<Vec<_>>().join(", "))?;
+        let mut descriptions = Vec::new();
+        for sweeps in self.plain_sweeps().chunk_by(|_, next| next.role == Role::KeyValueGradients) {
+            let description = fmt::from_fn(|f| self.describe(sweeps, f)).to_string();
+            if !descriptions.contains(&description) {
+                descriptions.push(description);
+            }
         }
-        let names: Vec<_> = self.sweeps.iter().map(|sweep| self.lanes.kernel(sweep.role).name).collect();
-        write!(f, "{}: subwarps of {}", names.join(", "), self.lanes.count)?;
-        self.plain_sweeps().iter().zip(["rows", "columns"]).try_for_each(|(sweep, lines)| match sweep.slots {
-            0 => write!(f, ", whole {lines}"),
-            _ => write!(f, ", {lines} in segments of {}", sweep.length),
-        })
+        f.write_str(&descriptions.join("; "))
     }
 }

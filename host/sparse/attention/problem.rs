@@ -4,6 +4,7 @@ use crate::prelude::*;
 use crate::problem::constraints::Constraints;
 use crate::problem::expectation::Expectation;
 use crate::problem::strides::count_fits;
+use crate::sparse::problem::import::MAX_ENTRIES;
 use crate::sparse::problem::storage::{Matrices, ValueArray, head_count};
 use crate::{Algorithm, Pattern, Storage};
 
@@ -88,6 +89,8 @@ pub enum AttentionOperand {
 pub(crate) struct Definition {
     /// Of the queries, and of the keys and values.
     pub heads: [u32; 2],
+    /// The same for each pattern of a stack.
+    pub part_heads: [u32; 2],
     /// Of the queries and keys, and of the values.
     pub depths: [u32; 2],
     pub scale: f64,
@@ -107,6 +110,16 @@ pub(crate) struct Problem {
     pub bias: ValueArray,
     /// The weights or, backward, the bias's gradient.
     pub by_entry: ValueArray,
+}
+
+/// The heads that have one pattern, which are all of them unless there is a stack.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub pattern: Pattern,
+    /// The heads before its own: of the queries, and of the keys and values.
+    pub first_heads: [u32; 2],
+    /// The entries of the patterns before it.
+    pub first_entry: u64,
 }
 
 /// Whether a pass takes an operand.
@@ -142,7 +155,8 @@ impl Attention {
         Self { value_depth: Some(depth), ..self }
     }
 
-    /// Sets the number of heads, over all sequences of a batch that share the pattern. The default is 1.
+    /// Sets the number of heads, over all sequences of a batch. The default is 1. They share the pattern, unless it is
+    /// a [stack](Pattern::stack).
     pub fn heads(self, heads: usize) -> Self {
         Self { heads, ..self }
     }
@@ -220,13 +234,19 @@ impl Attention {
             heads.is_multiple_of(key_heads) && key_heads <= heads,
             "there are {key_heads} key heads, but their number must divide the {heads} heads"
         );
+        let parts = self.pattern.parts().len();
+        require!(
+            key_heads.is_multiple_of(parts),
+            "the stack has {parts} patterns, but their number must divide the {key_heads} key heads"
+        );
         let scale = self.scale.unwrap_or((depths[0] as f64).sqrt().recip());
         for (name, factor) in [("scale", scale), ("negative slope", negative_slope.unwrap_or(0.0))] {
             require!((factor as f32).is_finite(), "the {name} is {factor:e}, but must be finite in f32");
         }
         require!((0.0..=1.0).contains(&dropout), "the probability of dropout is {dropout}, but must be from 0 to 1");
         let heads = [head_count("heads", heads)?, key_heads as u32];
-        Ok(Definition { heads, depths: depths.map(|depth| depth as u32), scale, negative_slope, dropout })
+        let part_heads = heads.map(|heads| (heads as usize / parts) as u32);
+        Ok(Definition { heads, part_heads, depths: depths.map(|depth| depth as u32), scale, negative_slope, dropout })
     }
 
     pub(super) fn validate(&self, pass: AttentionPass, [dtype, bias]: [DType; 2], device: &Device) -> Result<Problem> {
@@ -253,9 +273,12 @@ impl Attention {
             Matrices::new(names[index / 4], storage, [heads, rows, depth], dtype, writable)
         };
         let dense: Vec<_> = (0..8).map(matrices).collect::<Result<_>>()?;
+        // A run is refused these arrays if the entries are too many, so their sizes must not fail the plan.
+        let entries = if pattern.len() <= MAX_ENTRIES { pattern.len() } else { 0 };
         let array = |name, strides: Option<[usize; 2]>, dtypes, writable| {
+            let heads = definition.part_heads[0] as usize;
             let strides = strides.or(self.heads_side_by_side.then_some([1, heads]));
-            ValueArray::named(name, [heads, pattern.len()], strides, dtypes, writable)
+            ValueArray::named(name, [heads, entries], strides, dtypes, writable)
         };
         let (name, dtypes) =
             if is_forward { ("array of weights", [DType::F32; 2]) } else { ("bias's gradient", [dtype, bias]) };
@@ -275,9 +298,26 @@ impl Problem {
         self.bias.dtypes[0]
     }
 
+    pub fn parts(&self) -> impl Iterator<Item = Part> {
+        (0..).zip(self.pattern.parts()).scan(0, |entries, (index, pattern): (u32, _)| {
+            let first_entry = std::mem::replace(entries, *entries + pattern.len() as u64);
+            Some(Part {
+                pattern: pattern.clone(),
+                first_heads: self.definition.part_heads.map(|it| index * it),
+                first_entry,
+            })
+        })
+    }
+
     /// The rows of all heads together.
     pub fn head_rows(&self) -> u64 {
         self.pattern.shape()[0] as u64 * u64::from(self.definition.heads[0])
+    }
+
+    /// Checks that the entries are few enough for the bias, its gradient and the weights, if a run `has` any.
+    pub fn admit_by_entry(&self, has: [bool; 3]) -> Result<()> {
+        let mut given = ["a bias", "a bias's gradient", "the weights"].into_iter().zip(has).filter(|&(_, has)| has);
+        given.try_for_each(|(name, _)| self.pattern.require_positions(name))
     }
 
     /// What a run takes: the dense operands, the bias, its gradient, the weights, the log-sum-exp and the seed.

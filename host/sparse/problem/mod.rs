@@ -1,7 +1,9 @@
 //! What the sparse operations are stated in: a pattern and its analyses, and how the operands lie in memory.
 
 pub(super) mod grouping;
+pub(super) mod import;
 pub(super) mod indices;
+pub(super) mod mask;
 pub(super) mod pattern;
 pub(super) mod rows;
 pub(super) mod scratch;

@@ -1,10 +1,12 @@
-//! Sparse patterns: validated once, on the device, into one form.
+//! Sparse patterns: lists of entries, blocks, masks, and stacks of those.
 
-use warpweft_kernels::ops::sparse::import::{ENTRIES_A_THREAD, Findings, Params};
-use warpweft_kernels::table::import::ROWS;
+use std::sync::OnceLock;
+
+use warpweft_kernels::ops::sparse::import::ENTRIES_A_THREAD;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::indices::DeviceIndices;
+use super::import::{LIST_NAMES, Lists, MAX_ENTRIES, Source, unit_of};
+use super::mask::{Band, Mask};
 use super::rows::{Analyses, Rows};
 use super::tables::Table;
 use crate::Indices;
@@ -12,14 +14,17 @@ use crate::prelude::*;
 
 /// The most rows or columns.
 const MAX_SIDE: usize = i32::MAX as usize;
-/// The most entries, which leaves 32-bit positions room to run past the end.
-const MAX_ENTRIES: usize = u32::MAX as usize - 255;
+/// Blocks stay blocks if their number times their longer side is at most this, as kernels divide such numbers.
+const MAX_TERMS: u128 = (1 << 31) - 256;
 
 /// The positions of a sparse matrix's entries, in a device's memory. Clones are cheap.
 ///
 /// Entries may come in any order and more than once, and values always follow the order in which they were given.
-/// Making a pattern checks every index and waits for the stream. It keeps eight bytes an entry, and nothing of the
-/// caller's.
+/// Making a pattern checks every index and waits for the stream. It keeps eight bytes for each entry or block that it was
+/// given, and nothing of the caller's.
+///
+/// Attention takes [blocks](Self::blocks) and [masks](Self::mask) as they are. The first plan of any other operation lists
+/// their entries, which the pattern then keeps, and fails if there are more than 2³² − 256.
 ///
 /// ```
 /// # let stream = warpweft::Device::best()?.stream()?;
@@ -36,10 +41,25 @@ pub struct Pattern {
     device: Device,
     shape: [usize; 2],
     len: usize,
-    /// Each entry's row, and its column. Both are filled up with zeros to a multiple of four.
-    pub(crate) lists: [Table; 2],
-    /// By whether they are the transpose's.
-    pub(super) rows: Arc<Analyses<bool, Rows>>,
+    pub(super) form: Form,
+    /// Full from the start if the form is [`Form::Listed`].
+    lists: Arc<OnceLock<Lists>>,
+    /// By whether they are the transpose's, and whether they are implicit.
+    pub(super) rows: Arc<Analyses<[bool; 2], Rows>>,
+}
+
+/// What a pattern is made of.
+#[derive(Clone, Debug)]
+pub(super) enum Form {
+    Listed,
+    Blocks {
+        /// An entry for each block.
+        places: Arc<Pattern>,
+        block: [usize; 2],
+    },
+    Mask(Band),
+    /// Two or more, none of them a stack.
+    Stack(Arc<[Pattern]>),
 }
 
 /// A pattern's entries, on the host.
@@ -62,7 +82,9 @@ impl Pattern {
     ) -> Result<Self> {
         let (rows, columns) = (rows.into(), columns.into());
         require!(rows.len == columns.len, "there are {} row indices, but {} column indices", rows.len, columns.len);
-        Source { shape, block: [1, 1], compressed: false }.import(stream, rows, columns)
+        require_sides(shape)?;
+        let source = Source { shape, block: [1, 1], compressed: false };
+        Ok(Self::listed(stream, shape, source.entries(stream, rows, columns)?))
     }
 
     /// A matrix of `shape` whose row `i` has entries at `columns[offsets[i]..offsets[i + 1]]`. Later columns are not
@@ -107,7 +129,64 @@ impl Pattern {
             unit_of(block),
             rows as u128 + 1
         );
-        Source { shape, block, compressed: true }.import(stream, offsets, columns.into())
+        require_sides(shape)?;
+        let (source, columns) = (Source { shape, block, compressed: true }, columns.into());
+        if block == [1, 1] || columns.len as u128 * block[0].max(block[1]) as u128 > MAX_TERMS {
+            return Ok(Self::listed(stream, shape, source.entries(stream, offsets, columns)?));
+        }
+        let places = source.places(stream, offsets, columns)?;
+        let places = Arc::new(Self::listed(stream, source.blocks().map(|count| count as usize), places));
+        Ok(Self::new(stream.device(), shape, places.len * block[0] * block[1], Form::Blocks { places, block }))
+    }
+
+    /// A matrix of `shape` with the entries that a `mask` allows, row by row and from left to right.
+    ///
+    /// It takes time linear in the rows to count them, and no memory on the device.
+    ///
+    /// # Errors
+    ///
+    /// If a side is over 2³¹ − 1.
+    pub fn mask(device: &Device, shape: [usize; 2], mask: Mask) -> Result<Self> {
+        require_sides(shape)?;
+        let band = mask.band(shape.map(|side| side as u32));
+        Ok(Self::new(device, shape, band.count(), Form::Mask(band)))
+    }
+
+    /// One pattern for each batch or head, which only [attention](crate::Attention) takes.
+    ///
+    /// The key heads are divided evenly among the `patterns`, in order, and a query head has the pattern of its key head.
+    /// The entries are those of one pattern after another. A stack of one pattern is that pattern.
+    ///
+    /// # Errors
+    ///
+    /// If there are none, they differ in shape or device, or one is itself a stack.
+    pub fn stack(patterns: &[Self]) -> Result<Self> {
+        require!(!patterns.is_empty(), "a stack has no pattern, but must have at least one");
+        let (Self { device, shape, .. }, mut len) = (&patterns[0], 0usize);
+        for (index, pattern) in patterns.iter().enumerate() {
+            require!(pattern.parts().len() == 1, "pattern {index} of the stack is itself a stack");
+            require!(
+                pattern.shape == *shape,
+                "pattern {index} of the stack is {:?}, but the first is {shape:?}",
+                pattern.shape
+            );
+            pattern.device.require_same(device, "stack's first pattern")?;
+            len = len.saturating_add(pattern.len);
+        }
+        require!(len <= isize::MAX as usize, "the stack's entries overflow 63 bits");
+        Ok(if let [only] = patterns {
+            only.clone()
+        } else {
+            Self::new(device, *shape, len, Form::Stack(patterns.into()))
+        })
+    }
+
+    fn new(device: &Device, shape: [usize; 2], len: usize, form: Form) -> Self {
+        Self { device: device.clone(), shape, len, form, lists: Arc::default(), rows: Arc::default() }
+    }
+
+    fn listed(stream: &Stream, shape: [usize; 2], (len, lists): (usize, Lists)) -> Self {
+        Self { lists: Arc::new(lists.into()), ..Self::new(stream.device(), shape, len, Form::Listed) }
     }
 
     /// The rows and the columns of the matrix.
@@ -130,126 +209,72 @@ impl Pattern {
         &self.device
     }
 
+    /// The patterns of a stack, or else itself.
+    pub(crate) fn parts(&self) -> &[Self] {
+        if let Form::Stack(parts) = &self.form { parts } else { std::slice::from_ref(self) }
+    }
+
+    pub(crate) fn band(&self) -> Option<Band> {
+        if let Form::Mask(band) = self.form { Some(band) } else { None }
+    }
+
+    /// Checks that a 32-bit position can name each entry, which this `user` needs.
+    pub(crate) fn require_positions(&self, user: &str) -> Result<()> {
+        let len = self.len;
+        require!(len <= MAX_ENTRIES, "the pattern has {len} entries, but {user} may have at most {MAX_ENTRIES}");
+        Ok(())
+    }
+
+    /// The first call lists the entries of blocks or of a mask.
+    pub(crate) fn lists(&self) -> Result<&Lists> {
+        if let Some(lists) = self.lists.get() {
+            return Ok(lists);
+        }
+        require!(
+            self.parts().len() == 1,
+            "the pattern is a stack of {}, which only attention takes",
+            self.parts().len()
+        );
+        self.require_positions("an operation with a value for each")?;
+        let stream = &self.device.stream()?;
+        let lists = match &self.form {
+            Form::Listed | Form::Stack(_) => unreachable!("one is made with its lists, and the other was refused"),
+            &Form::Blocks { ref places, block } => {
+                let list = |side: usize| places.lists()?[side].buffer.view(..places.len).map(Indices::from);
+                Source { shape: self.shape, block, compressed: false }.entries(stream, list(0)?, list(1)?)?.1
+            }
+            Form::Mask(band) => {
+                let Entries { rows, columns } = band.entries(self.len.next_multiple_of(ENTRIES_A_THREAD))?;
+                [Table::upload(stream, LIST_NAMES[0], &rows)?, Table::upload(stream, LIST_NAMES[1], &columns)?]
+            }
+        };
+        Ok(self.lists.get_or_init(|| lists))
+    }
+
     pub(crate) fn download(&self, stream: &Stream) -> Result<Entries> {
-        let list = |i: usize| stream.download(self.lists[i].buffer.view(..self.len)?);
+        let list = |side: usize| stream.download(self.lists()?[side].buffer.view(..self.len)?);
         Ok(Entries { rows: list(0)?, columns: list(1)? })
     }
 
-    /// Its part of the key of a tuning result, with a digest of the entries in their order.
+    /// Its part of the key of a tuning result, with a digest of any entries or blocks in their order.
     pub(crate) fn cache_key(&self) -> Result<String> {
-        let Entries { rows, columns } = self.download(&self.device.stream()?)?;
-        let [rows, columns] = [rows, columns].map(|list| xxh3_128(bytemuck::cast_slice(&list)));
-        Ok(format!("{:?} with {} entries {rows:032x} {columns:032x}", self.shape, self.len))
-    }
-}
-
-/// The form in which a caller gave a pattern.
-struct Source {
-    shape: [usize; 2],
-    block: [usize; 2],
-    compressed: bool,
-}
-
-impl Source {
-    fn import(&self, stream: &Stream, rows: Indices<'_>, columns: Indices<'_>) -> Result<Pattern> {
-        let Self { shape, block, compressed } = *self;
-        require!(
-            shape.iter().all(|&side| side <= MAX_SIDE),
-            "the matrix is {shape:?}, but a side is at most {MAX_SIDE}"
-        );
-        let capacity = columns.len as u128 * (block[0] * block[1]) as u128;
-        require!(
-            capacity <= MAX_ENTRIES as u128,
-            "the column indices stand for {capacity} entries, but a pattern has at most {MAX_ENTRIES}"
-        );
-        let threads = (capacity as usize).div_ceil(ENTRIES_A_THREAD);
-        let list = || Buffer::<u32>::uninitialized(stream, threads * ENTRIES_A_THREAD);
-        let (listed_rows, listed_columns, findings) = (list()?, list()?, stream.zeros::<Findings>(1)?);
-        let given = [
-            rows.on_device(stream, if compressed { "offsets" } else { "rows" })?,
-            columns.on_device(stream, "columns")?,
-        ];
-
-        let params = Params {
-            rows: given[0].indices,
-            columns: given[1].indices,
-            listed_rows: Global::new(listed_rows.address()),
-            listed_columns: Global::new(listed_columns.address()),
-            findings: Global::new(findings.address()),
-            block_width: WideDivisor::new(block[1] as u64),
-            block_height: WideDivisor::new(block[0] as u64),
-            shape: self.blocks(),
-            capacity: columns.len as u32,
-            compressed: compressed.into(),
-        };
-        let outputs = [listed_rows.region("listed rows", true), listed_columns.region("listed columns", true)];
-        let regions = &[given[0].region, given[1].region, outputs[0], outputs[1], findings.region("findings", true)];
-        let entry = &ROWS[0].entry;
-        let blocks = threads.max(if compressed { rows.len } else { 1 }).div_ceil(entry.threads as usize);
-        let queue = &Queue::new(stream.backend(), stream.as_raw(), regions)?;
-        // SAFETY: the arrays have the lengths in the parameters, and the download below waits for the launch.
-        unsafe { queue.launch(entry, Grid::of(blocks as u32), &params) }?;
-        let findings = stream.download(&findings)?[0];
-
-        if let Some(message) = self.explain(findings, &given, columns.len, stream)? {
-            return Err(Error::InvalidArgument(message));
+        match &self.form {
+            Form::Listed => {
+                let Entries { rows, columns } = self.download(&self.device.stream()?)?;
+                let [rows, columns] = [rows, columns].map(|list| xxh3_128(bytemuck::cast_slice(&list)));
+                Ok(format!("{:?} with {} entries {rows:032x} {columns:032x}", self.shape, self.len))
+            }
+            Form::Blocks { places, block } => Ok(format!("blocks of {block:?} in {}", places.cache_key()?)),
+            Form::Mask(band) => Ok(format!("{band:?}")),
+            Form::Stack(parts) => {
+                let keys = parts.iter().map(Self::cache_key).collect::<Result<Vec<_>>>()?.join(", ");
+                Ok(format!("a stack of {} patterns {:032x}", parts.len(), xxh3_128(keys.as_bytes())))
+            }
         }
-        let len = findings.count as usize * block[0] * block[1];
-        let table = |name, list| trimmed(list, len, stream).map(|list| Table { name, buffer: Arc::new(list) });
-        let lists = [table("pattern's rows", listed_rows)?, table("pattern's columns", listed_columns)?];
-        Ok(Pattern { device: stream.device().clone(), shape, len, lists, rows: Arc::default() })
-    }
-
-    /// The rows and columns of blocks.
-    fn blocks(&self) -> [u32; 2] {
-        [0, 1].map(|i| (self.shape[i] / self.block[i]) as u32)
-    }
-
-    /// The first fault that the kernel found, if any.
-    fn explain(
-        &self,
-        findings: Findings,
-        [rows, columns]: &[DeviceIndices; 2],
-        capacity: usize,
-        stream: &Stream,
-    ) -> Result<Option<String>> {
-        if findings.bad_offset != 0 {
-            let (index, offset) = (!findings.bad_offset, rows.get(stream, !findings.bad_offset)?);
-            return Ok(Some(match index.checked_sub(1).map(|before| rows.get(stream, before)).transpose()? {
-                None => format!("the first offset is {offset}, but must be 0"),
-                Some(before) if offset < before => {
-                    format!("offset {index} is {offset}, less than the {before} before it")
-                }
-                Some(_) => format!("offset {index} is {offset}, but there are only {capacity} column indices"),
-            }));
-        }
-        if findings.bad_index == 0 {
-            return Ok(None);
-        }
-        let (index, [height, width]) = (!findings.bad_index, self.blocks());
-        let row = if self.compressed { 0 } else { rows.get(stream, index)? };
-        let (axis, value, count) = if (0..height.into()).contains(&row) {
-            ("column", columns.get(stream, index)?, width)
-        } else {
-            ("row", row, height)
-        };
-        let (what, unit) = (if self.block == [1, 1] { "entry" } else { "block" }, unit_of(self.block));
-        Ok(Some(format!("{what} {index} has {axis} {value}, but the matrix has {count} {axis}s{unit}")))
     }
 }
 
-/// What follows "rows" or "columns" in a message.
-fn unit_of(block: [usize; 2]) -> &'static str {
-    if block == [1, 1] { "" } else { " of blocks" }
-}
-
-/// A complete list of `entries`, without the room that it had for columns past the last offset.
-fn trimmed(list: Buffer<u32>, entries: usize, stream: &Stream) -> Result<Buffer<u32>> {
-    let len = entries.next_multiple_of(ENTRIES_A_THREAD);
-    if len == list.len() {
-        return Ok(list);
-    }
-    let mut shorter = Buffer::uninitialized(stream, len)?;
-    stream.copy(list.view(..len)?, &mut shorter)?;
-    stream.synchronize().map(|()| shorter)
+fn require_sides(shape: [usize; 2]) -> Result<()> {
+    require!(shape.iter().all(|&side| side <= MAX_SIDE), "the matrix is {shape:?}, but a side is at most {MAX_SIDE}");
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! The device memory that a sparse plan owns.
 
+use std::collections::HashSet;
+
 use crate::View;
 use crate::prelude::*;
 
@@ -51,7 +53,9 @@ impl Tables {
         self.0.iter().map(|table| table.buffer.region(table.name, false))
     }
 
+    /// A table that was kept twice counts once.
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|table| table.buffer.bytes()).sum()
+        let mut seen = HashSet::new();
+        self.0.iter().filter(|table| seen.insert(Arc::as_ptr(&table.buffer))).map(|table| table.buffer.bytes()).sum()
     }
 }

@@ -48,7 +48,7 @@ impl Work {
     /// Every entry, from the pattern's own lists.
     fn gathered(problem: &Problem) -> Self {
         let (pattern, mut tables) = (&problem.pattern, Tables::default());
-        let [rows, columns] = pattern.lists.each_ref().map(|list| tables.share(list));
+        let [rows, columns] = problem.lists.each_ref().map(|list| tables.share(list));
         let list = List { rows, columns, positions: Global::new(0), entries: pattern.len() as u32 };
         Self { tables, tiles: None, list: Some(list) }
     }

@@ -1,6 +1,7 @@
 //! An SDDMM as the user describes it, and as validated.
 
 use crate::problem::constraints::Constraints;
+use crate::sparse::problem::import::Lists;
 use crate::sparse::problem::storage::{Matrices, ValueArray};
 use crate::{Algorithm, DType, Device, Pattern, Precision, Result, Spmm, Storage};
 
@@ -41,6 +42,7 @@ pub struct Sddmm {
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
     pub pattern: Pattern,
+    pub lists: Lists,
     pub dtype: DType,
     pub precision: Precision,
     pub batches: u64,
@@ -115,6 +117,7 @@ impl Sddmm {
                 operand("matrix B", self.b, pattern.shape()[1])?,
             ],
             values: ValueArray::new([*batches, pattern.len()], self.value_strides, [dtype, values], true)?,
+            lists: pattern.lists()?.clone(),
         })
     }
 

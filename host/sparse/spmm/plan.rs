@@ -80,7 +80,7 @@ impl Work {
             }
             Split::Rounds { longest } => {
                 let stream = planner.device.stream()?;
-                for round in in_rounds(&rows.starts, longest)? {
+                for round in in_rounds(rows, longest)? {
                     work.launches.push(multiply(work.tables.keep(&Table::upload(&stream, "segments", &round)?))?);
                 }
             }

@@ -1,26 +1,40 @@
-//! Attention's gather kernels, by type, elements in a load, loads of a row in each lane, and entries in flight.
-//! Its tile kernels are by type and steps of 16 along the depth.
+//! Attention's gather kernels, by type, indexing, elements in a load, loads of a row in each lane, and entries in
+//! flight. Its tile kernels are by type and steps of 16 along the depth.
 
 use crate::ops::sparse::attention::Spec;
 use crate::ops::sparse::attention::backward::Backward;
 use crate::ops::sparse::attention::forward::{Forward, Merge, Weights};
+use crate::ops::sparse::attention::indexing::{Implicit, Listed};
 use crate::ops::sparse::attention::tiles::passes as tiles;
 
 rows! { Spec;
-    attention_{bf16,f16}_x8 = Forward<T, 8, 1, 4>;
-    attention_f32_x4 = Forward<f32, 4, 1, 4>;
-    attention_f32_2x4 = Forward<f32, 4, 2, 2>;
-    attention_{bf16,f16,f32}_8x1 = Forward<T, 1, 8, 1>;
+    attention_{bf16,f16}_x8 = Forward<T, Listed, 8, 1, 4>;
+    attention_f32_x4 = Forward<f32, Listed, 4, 1, 4>;
+    attention_f32_2x4 = Forward<f32, Listed, 4, 2, 2>;
+    attention_{bf16,f16,f32}_8x1 = Forward<T, Listed, 1, 8, 1>;
     attention_merge_{bf16,f16,f32} = Merge<T>;
-    attention_weights = Weights;
-    attention_dq_{bf16,f16}_x8 = Backward<T, 8, 1, 4, false>;
-    attention_dq_f32_x4 = Backward<f32, 4, 1, 4, false>;
-    attention_dq_f32_2x4 = Backward<f32, 4, 2, 2, false>;
-    attention_dq_{bf16,f16,f32}_8x1 = Backward<T, 1, 8, 1, false>;
-    attention_dkv_{bf16,f16}_x8 = Backward<T, 8, 1, 4, true>;
-    attention_dkv_f32_x4 = Backward<f32, 4, 1, 4, true>;
-    attention_dkv_f32_2x4 = Backward<f32, 4, 2, 2, true>;
-    attention_dkv_{bf16,f16,f32}_8x1 = Backward<T, 1, 8, 1, true>;
+    attention_weights = Weights<Listed>;
+    attention_dq_{bf16,f16}_x8 = Backward<T, Listed, 8, 1, 4, false>;
+    attention_dq_f32_x4 = Backward<f32, Listed, 4, 1, 4, false>;
+    attention_dq_f32_2x4 = Backward<f32, Listed, 4, 2, 2, false>;
+    attention_dq_{bf16,f16,f32}_8x1 = Backward<T, Listed, 1, 8, 1, false>;
+    attention_dkv_{bf16,f16}_x8 = Backward<T, Listed, 8, 1, 4, true>;
+    attention_dkv_f32_x4 = Backward<f32, Listed, 4, 1, 4, true>;
+    attention_dkv_f32_2x4 = Backward<f32, Listed, 4, 2, 2, true>;
+    attention_dkv_{bf16,f16,f32}_8x1 = Backward<T, Listed, 1, 8, 1, true>;
+    attention_implicit_{bf16,f16}_x8 = Forward<T, Implicit, 8, 1, 4>;
+    attention_implicit_f32_x4 = Forward<f32, Implicit, 4, 1, 4>;
+    attention_implicit_f32_2x4 = Forward<f32, Implicit, 4, 2, 2>;
+    attention_implicit_{bf16,f16,f32}_8x1 = Forward<T, Implicit, 1, 8, 1>;
+    attention_implicit_weights = Weights<Implicit>;
+    attention_implicit_dq_{bf16,f16}_x8 = Backward<T, Implicit, 8, 1, 4, false>;
+    attention_implicit_dq_f32_x4 = Backward<f32, Implicit, 4, 1, 4, false>;
+    attention_implicit_dq_f32_2x4 = Backward<f32, Implicit, 4, 2, 2, false>;
+    attention_implicit_dq_{bf16,f16,f32}_8x1 = Backward<T, Implicit, 1, 8, 1, false>;
+    attention_implicit_dkv_{bf16,f16}_x8 = Backward<T, Implicit, 8, 1, 4, true>;
+    attention_implicit_dkv_f32_x4 = Backward<f32, Implicit, 4, 1, 4, true>;
+    attention_implicit_dkv_f32_2x4 = Backward<f32, Implicit, 4, 2, 2, true>;
+    attention_implicit_dkv_{bf16,f16,f32}_8x1 = Backward<T, Implicit, 1, 8, 1, true>;
     attention_tiles_{bf16,f16}_64 = tiles::Forward<T, 4>;
     attention_tiles_{bf16,f16}_128 = tiles::Forward<T, 8>;
     attention_tiles_dq_{bf16,f16}_64 = tiles::Backward<T, 4, 2, false>;

@@ -38,14 +38,16 @@ arguments! {
         layer: Layer,
         /// The pattern's, if the weights are wanted.
         entries: Option<i64>,
+        /// The patterns of a stack, or 1.
+        parts: i64,
     }
 }
 
 // SAFETY: the schema lists the fields, in order.
 unsafe impl CustomOperator for Forward {
     const SCHEMA: &CStr = c"attention(Tensor pattern, Tensor query, Tensor key, Tensor value, Tensor? bias, \
-        Tensor? seed, float? scale, float? negative_slope, float dropout, bool side_by_side, SymInt? entries) \
-        -> (Tensor, Tensor, Tensor)";
+        Tensor? seed, float? scale, float? negative_slope, float dropout, bool side_by_side, SymInt? entries, \
+        int parts) -> (Tensor, Tensor, Tensor)";
 }
 
 // SAFETY: the schema above has these types.
@@ -57,6 +59,7 @@ unsafe impl Operator for Forward {
         let mut call = Call::new(&self.layer, AttentionPass::Forward)?;
         let entries = call.pattern.entries.len();
         require!(self.entries.is_none_or(|given| given == entries as i64), "the pattern has {entries} entries");
+        require!(self.parts == call.pattern.parts as i64, "the stack has {} patterns", call.pattern.parts);
         let (output, weights) = (call.result(Output)?, call.by_entry(DType::F32, self.entries.is_some())?);
         let shape = call.log_sum_exp_shape();
         let log_sum_exp = Tensor::empty(&shape, &strides_of_result(&shape, false), DType::F32, call.location)?;
@@ -189,7 +192,12 @@ impl Call {
         call.operands.key = call.take("key", Key, key)?;
         call.operands.value = call.take("value", Value, value)?;
         if let Some(bias) = &layer.bias {
-            call.require("bias", bias, call.problem.dtypes[1], &[heads, call.pattern.entries.len()])?;
+            call.require(
+                "bias",
+                bias,
+                call.problem.dtypes[1],
+                &[heads / call.pattern.parts, call.pattern.entries.len()],
+            )?;
             (call.operands.bias, call.problem.bias_strides) = (address(bias), bias.strides().try_into().ok());
         }
         if let Some(seed) = &layer.seed {
@@ -249,9 +257,10 @@ impl Call {
         address(tensor)
     }
 
-    /// A result with an element for each head and entry, which lies as the plan's do by default.
+    /// A result with an element for each head of a pattern and each entry, which lies as the plan's do by default.
     fn by_entry(&self, dtype: DType, is_wanted: bool) -> Result<Tensor> {
-        let shape = [self.problem.heads[0], if is_wanted { self.pattern.entries.len() } else { 0 }];
+        let shape =
+            if is_wanted { [self.problem.heads[0] / self.pattern.parts, self.pattern.entries.len()] } else { [0; 2] };
         Tensor::empty(&shape, &strides_of_result(&shape, self.problem.side_by_side), dtype, self.location)
     }
 

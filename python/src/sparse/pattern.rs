@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use warpweft::Indices;
+use warpweft::{Indices, Mask};
 
 use super::attention;
 use super::cache::Plans;
@@ -23,6 +23,8 @@ static NEXT_NUMBER: AtomicI64 = AtomicI64::new(0);
 
 pub struct Pattern {
     pub entries: warpweft::Pattern,
+    /// The patterns of a stack, or 1.
+    pub parts: usize,
     pub place: Place,
     plans: Plans<Problem, Plan>,
     pub(super) attention: Plans<attention::Problem, attention::Plan>,
@@ -35,7 +37,19 @@ impl Pattern {
         require!(is_handle && handle.address() != 0, "a pattern's handle is one int64 on the CPU");
         // SAFETY: the tensor has one such element, in the host's memory.
         let number = unsafe { std::ptr::with_exposed_provenance::<i64>(handle.address() as usize).read_unaligned() };
+        Self::numbered(number)
+    }
+
+    pub fn numbered(number: i64) -> Result<Arc<Self>> {
         lock(&PATTERNS).get(&number).cloned().ok_or_else(|| Error::Declined(format!("there is no pattern {number}")))
+    }
+
+    /// Keeps a pattern until it is released, and returns its number.
+    fn register(entries: warpweft::Pattern, parts: usize, place: Place) -> i64 {
+        let number = NEXT_NUMBER.fetch_add(1, Relaxed);
+        lock(&PATTERNS)
+            .insert(number, Arc::new(Self { entries, parts, place, plans: Plans::new(), attention: Plans::new() }));
+        number
     }
 
     /// Enqueues an operation of two `operands` on the current stream.
@@ -54,6 +68,13 @@ impl Pattern {
         stats::count_call();
         Ok(())
     }
+}
+
+/// Stacks the patterns with these `numbers`, and returns the stack's.
+pub fn stack(numbers: &[i64]) -> Result<i64> {
+    let parts = numbers.iter().map(|&number| Pattern::numbered(number)).collect::<Result<Vec<_>>>()?;
+    let stack = warpweft::Pattern::stack(&parts.iter().map(|part| part.entries.clone()).collect::<Vec<_>>())?;
+    Ok(Pattern::register(stack, parts.len(), parts[0].place))
 }
 
 /// Frees a pattern and its plans. The GPU must have finished every product on it.
@@ -94,10 +115,41 @@ unsafe impl Operator for Import {
             Some(block) => warpweft::Pattern::blocks(&stream, shape, pair("block", block)?, rows, columns),
             None => warpweft::Pattern::coo(&stream, shape, rows, columns),
         }?;
-        let number = NEXT_NUMBER.fetch_add(1, Relaxed);
-        lock(&PATTERNS)
-            .insert(number, Arc::new(Pattern { entries, place, plans: Plans::new(), attention: Plans::new() }));
-        Ok(number)
+        Ok(Pattern::register(entries, 1, place))
+    }
+}
+
+arguments! {
+    /// Makes the pattern of a mask, and returns its number.
+    pub struct MakeMask {
+        /// Any tensor on the pattern's device.
+        like: Tensor,
+        shape: Vec<i64>,
+        causal: bool,
+        window: Option<Vec<i64>>,
+        global_tokens: Vec<i64>,
+        offset: i64,
+    }
+}
+
+// SAFETY: the schema lists the fields, in order.
+unsafe impl CustomOperator for MakeMask {
+    const SCHEMA: &CStr =
+        c"make_mask(Tensor like, int[] shape, bool causal, int[]? window, int[] global_tokens, int offset) -> int";
+}
+
+// SAFETY: the schema above has these types.
+unsafe impl Operator for MakeMask {
+    const NAME: &CStr = c"make_mask";
+    type Results = i64;
+
+    fn run(&self) -> Result<i64> {
+        let (place, shape) = (Place::of(self.like.location()?)?, pair("shape", &self.shape)?);
+        let [before, after] = self.window.as_ref().map_or(Ok([usize::MAX; 2]), |window| pair("window", window))?;
+        let [queries, keys] = pair("count of global tokens", &self.global_tokens)?;
+        let mask = Mask::new().window(before, after).global(queries, keys).offset(self.offset as isize);
+        let mask = if self.causal { mask.causal() } else { mask };
+        Ok(Pattern::register(warpweft::Pattern::mask(&place.device()?, shape, mask)?, 1, place))
     }
 }
 

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use warpweft::AttentionOperand::{self, *};
 use warpweft::AttentionPass::{Backward, Forward};
 use warpweft::reference::{Expected, SparseAttention, norm_tolerance};
-use warpweft::{Algorithm, Attention, AttentionExtras, DType, Device, Element, bf16, f16};
+use warpweft::{Algorithm, Attention, AttentionExtras, DType, Device, Element, Pattern, bf16, f16};
 
 use super::case::{Placement, Positions};
 use crate::tensor::{Fill, Placed};
@@ -33,21 +33,21 @@ const OPERANDS: [AttentionOperand; 8] =
 
 /// All that attention has besides its pattern and its types.
 #[derive(Clone, Copy, Debug)]
-struct Setup {
-    heads: [usize; 2],
-    depths: [usize; 2],
-    negative_slope: Option<f64>,
-    dropout: f64,
-    has_bias: bool,
+pub(super) struct Setup {
+    pub heads: [usize; 2],
+    pub depths: [usize; 2],
+    pub negative_slope: Option<f64>,
+    pub dropout: f64,
+    pub has_bias: bool,
     /// Whether some operands are neither aligned nor contiguous along the depth.
-    is_ragged: bool,
-    limit: usize,
+    pub is_ragged: bool,
+    pub limit: usize,
     /// The most candidates of each pass to check.
-    candidates: usize,
-    algorithm: Algorithm,
+    pub candidates: usize,
+    pub algorithm: Algorithm,
 }
 
-const PLAIN: Setup = Setup {
+pub(super) const PLAIN: Setup = Setup {
     heads: [2, 2],
     depths: [16, 16],
     negative_slope: None,
@@ -66,13 +66,28 @@ fn graph(shape: [usize; 2], random: &mut Rng) -> Positions {
     })
 }
 
-/// Checks every result of both passes, twice for the same bits. Returns the plans' descriptions.
 fn check<T: Element, V: Element>(
     device: &Device,
     positions: &Positions,
     setup: Setup,
     random: &mut Rng,
 ) -> Vec<String> {
+    check_on::<T, V>(&positions.upload(device), std::slice::from_ref(positions), setup, random)
+}
+
+/// Checks every result of both passes on a `pattern`, twice for the same bits, against the reference on lists of the
+/// entries of its `parts`. Returns the plans' descriptions.
+pub(super) fn check_on<T: Element, V: Element>(
+    pattern: &Pattern,
+    parts: &[Positions],
+    setup: Setup,
+    random: &mut Rng,
+) -> Vec<String> {
+    let device = pattern.device();
+    let listed = Pattern::stack(&parts.iter().map(|part| part.upload(device)).collect::<Vec<_>>()).unwrap();
+    let positions =
+        Positions { shape: pattern.shape(), entries: parts.iter().flat_map(|part| part.entries.clone()).collect() };
+    let part_heads = setup.heads[0] / parts.len();
     let Setup { heads: [heads, key_heads], depths: [depth, value_depth], negative_slope, dropout, .. } = setup;
     let (stream, [rows, columns], entries) = (&device.stream().unwrap(), positions.shape, positions.entries.len());
     let depth = if negative_slope.is_some() { 1 } else { depth };
@@ -87,33 +102,34 @@ fn check<T: Element, V: Element>(
         (shape, false, true) => Placement::packed(shape),
         (shape @ [heads, _, depth], ..) => Placement { strides: [depth, heads * depth, 1], ..Placement::packed(shape) },
     });
-    let [bias_strides, weight_strides] = [(); 2].map(|()| random.choice([[entries, 1], [1, heads]]).unwrap());
-    let attention = Attention::new(&positions.upload(device), depth).value_depth(value_depth).heads(heads);
-    let attention =
-        attention.key_heads(key_heads).dropout(dropout).workspace_limit(setup.limit).algorithm(setup.algorithm);
+    let [bias_strides, weight_strides] = [(); 2].map(|()| random.choice([[entries, 1], [1, part_heads]]).unwrap());
     // A run with a result for each entry takes no tiles, which round the weights as well as the sums.
     let by_entry = setup.algorithm == Algorithm::Gather || setup.has_bias;
     let tolerance = norm_tolerance(T::DTYPE) * if by_entry { 1.0 } else { 2.0 };
-    let attention = negative_slope.into_iter().fold(attention, Attention::additive);
-    let attention = (0..8).fold(attention, |it, i| it.storage(OPERANDS[i], places[i].storage()));
-    let attention = attention.bias_strides(bias_strides).weight_strides(weight_strides);
     // The default scale leaves weights so even that a wrong score might pass.
-    let attention = if random.bool() { attention.scale(-6.0 / (depth as f64).sqrt()) } else { attention };
+    let scale = random.bool().then(|| -6.0 / (depth as f64).sqrt());
+    let [attention, listed] = [pattern, &listed].map(|pattern| {
+        let attention = Attention::new(pattern, depth).value_depth(value_depth).heads(heads).key_heads(key_heads);
+        let attention = attention.dropout(dropout).workspace_limit(setup.limit).algorithm(setup.algorithm);
+        let attention = negative_slope.into_iter().fold(attention, Attention::additive);
+        let attention = (0..8).fold(attention, |it, i| it.storage(OPERANDS[i], places[i].storage()));
+        scale.into_iter().fold(attention.bias_strides(bias_strides).weight_strides(weight_strides), Attention::scale)
+    });
 
     let [q, k, v, of_output] = [0, 1, 2, 7].map(|i| places[i].values::<T>(Fill::Noise, random));
-    let mut bias = Fill::Noise.values::<V>(heads * entries, random);
+    let mut bias = Fill::Noise.values::<V>(part_heads * entries, random);
     let is_masked = |[row, column]: [usize; 2]| row == 2 || (row + column) % 13 == 0 || (row == 0 && column < 20);
     (0..bias.len())
         .filter(|i| is_masked(positions.entries[i % entries]))
         .for_each(|i| bias[i] = V::from_f64(f64::NEG_INFINITY));
     let seed = random.u64(..);
-    let reference = SparseAttention::new(&attention, [&q, &k, &v]).unwrap().bias(setup.has_bias.then_some(&bias[..]));
+    let reference = SparseAttention::new(&listed, [&q, &k, &v]).unwrap().bias(setup.has_bias.then_some(&bias[..]));
     let reference = reference.seed(seed).output_gradient(&of_output);
 
     let inputs = [(0, &q), (1, &k), (2, &v)].map(|(i, values)| places[i].place(stream, values));
     let (inputs, of_output) = (inputs.each_ref().map(Placed::view), places[7].place(stream, &of_output));
     let (bias, seed) =
-        (Placed::new(stream, &bias, &[heads, entries], &bias_strides, 2), stream.upload(&[seed]).unwrap());
+        (Placed::new(stream, &bias, &[part_heads, entries], &bias_strides, 2), stream.upload(&[seed]).unwrap());
     let extras = || {
         let extras = AttentionExtras::new().seed(&seed);
         if setup.has_bias { extras.bias(bias.view()) } else { extras }
@@ -134,7 +150,8 @@ fn check<T: Element, V: Element>(
     let (forward, backward) = (plans(Forward), plans(Backward));
     for plan in &forward {
         assert!(plan.workspace_bytes() <= setup.limit, "{plan}");
-        let (mut alone, mut weights) = (result(3), unwritten::<f32>(stream, &[heads, entries], &weight_strides, 4));
+        let (mut alone, mut weights) =
+            (result(3), unwritten::<f32>(stream, &[part_heads, entries], &weight_strides, 4));
         let all = extras().log_sum_exp(log_sum_exp.view_mut());
         let all = if by_entry { all.weights(weights.view_mut()) } else { all };
         plan.run(stream, inputs, output.view_mut(), all).unwrap();
@@ -153,7 +170,7 @@ fn check<T: Element, V: Element>(
         assert!(plan.workspace_bytes() <= setup.limit + 8 * rows * heads, "{plan}");
         let [results, again] = [(); 2].map(|()| {
             let (mut gradients, mut of_bias) =
-                ([4, 5, 6].map(result), unwritten(stream, &[heads, entries], &weight_strides, 2));
+                ([4, 5, 6].map(result), unwritten(stream, &[part_heads, entries], &weight_strides, 2));
             let (to, extras) = (
                 gradients.each_mut().map(Placed::view_mut),
                 if by_entry { extras().bias_gradient(of_bias.view_mut()) } else { extras() },
@@ -215,8 +232,8 @@ fn every_candidate_of_every_kernel_is_right(device: &Device) {
             }
         }
     }
-    let follows = |name: &String| ["merge", "weights", "tiles"].iter().any(|word| name.contains(word));
-    assert_eq!(used, kernel_names(&["attention"]).into_iter().filter(|name| !follows(name)).collect());
+    let is_other = |name: &String| ["merge", "weights", "tiles", "implicit"].iter().any(|word| name.contains(word));
+    assert_eq!(used, kernel_names(&["attention"]).into_iter().filter(|name| !is_other(name)).collect());
 }
 
 fn a_hub_is_right_within_any_limit(device: &Device) {

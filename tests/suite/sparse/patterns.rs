@@ -91,7 +91,7 @@ fn a_bad_pattern_is_explained_and_the_device_still_works(device: &Device) {
             Pattern::blocks(&stream, [4, 6], [2, 3], &[0, 1, 1], &[2]),
             "block 0 has column 2, but the matrix has 2 columns of blocks",
         ),
-        (Pattern::blocks(&stream, [1 << 16; 2], [1 << 16; 2], &[0, 1], &[0]), "stand for 4294967296 entries"),
+        (Pattern::blocks(&stream, [2, 1 << 30], [2, 1 << 30], &[0, 2], &[0, 0]), "stand for 4294967296 entries"),
     ] {
         let message = message(result);
         assert!(message.contains(expected), "{message}");

@@ -44,7 +44,8 @@ impl Pattern {
     /// softmax(scale · `query` · `key`ᵀ + `bias`) · `value` at the entries, keeping nothing for any of them.
     ///
     /// The query is rows×depth, and the key and the value are columns×depth. Each may have a leading axis of heads, of
-    /// which the key and the value may have fewer. The bias is broadcast to the query's heads and the entries.
+    /// which the key and the value may have fewer. The bias is broadcast to the query's heads, or to those of one
+    /// pattern of a [stack](Self::stack), and the entries.
     ///
     /// # Errors
     ///
@@ -67,7 +68,8 @@ impl Pattern {
         if config.negative_slope.is_some() && depth != 1 {
             bail!("the query's depth is {depth}, but must be 1 for an additive score");
         }
-        let bias = bias.map(|bias| bias.broadcast_as([heads, &[self.len()]].concat())?.contiguous()).transpose()?;
+        let by_entry: Vec<_> = heads.iter().map(|heads| heads / self.0.parts).chain([self.len()]).collect();
+        let bias = bias.map(|bias| bias.broadcast_as(by_entry)?.contiguous()).transpose()?;
         let attention = Attention {
             pattern: self.clone(),
             sizes: Sizes {

@@ -7,7 +7,7 @@ mod softmax;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
-use warpweft::Stream;
+use warpweft::{Mask, Stream};
 
 pub use self::attention::AttentionConfig;
 use self::product::{Description, Kind, Plan, Product};
@@ -36,6 +36,8 @@ pub struct Pattern(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     pattern: warpweft::Pattern,
+    /// The patterns of a stack, or 1.
+    parts: usize,
     device: Device,
     /// None is ever evicted, as a run may still be reading its tables.
     plans: Plans<Description, Plan>,
@@ -75,6 +77,28 @@ impl Pattern {
         })
     }
 
+    /// A matrix of `shape` with the entries that a `mask` allows, row by row. [`Self::attention`] never lists them.
+    ///
+    /// # Errors
+    ///
+    /// If a side is over 2³¹ − 1.
+    pub fn mask(shape: [usize; 2], mask: Mask, device: &Device) -> Result<Self> {
+        let pattern = warpweft::Pattern::mask(&device_at(device.location())?, shape, mask).map_err(Error::wrap)?;
+        Ok(Self::on(device.clone(), pattern, 1))
+    }
+
+    /// One pattern for each batch or head, which only [`Self::attention`] takes. The key's heads are divided evenly
+    /// among them, in order, and the entries are those of one after another.
+    ///
+    /// # Errors
+    ///
+    /// If there are none, they differ in shape or device, or one is itself a stack.
+    pub fn stack(patterns: &[Self]) -> Result<Self> {
+        let parts: Vec<_> = patterns.iter().map(|part| part.0.pattern.clone()).collect();
+        let stack = warpweft::Pattern::stack(&parts).map_err(Error::wrap)?;
+        Ok(Self::on(patterns[0].0.device.clone(), stack, parts.len()))
+    }
+
     fn new(
         indices: [&Tensor; 2],
         import: impl Fn(&Stream, &[i64], &[i64]) -> warpweft::Result<warpweft::Pattern>,
@@ -85,9 +109,12 @@ impl Pattern {
         });
         let device = indices[1].device().clone();
         let stream = device_at(device.location())?.stream().map_err(Error::wrap)?;
-        let pattern = import(&stream, &first?, &second?).map_err(Error::wrap)?;
+        Ok(Self::on(device, import(&stream, &first?, &second?).map_err(Error::wrap)?, 1))
+    }
+
+    fn on(device: Device, pattern: warpweft::Pattern, parts: usize) -> Self {
         let (plans, softmax, attention) = (Plans::new(usize::MAX), Plans::new(usize::MAX), Plans::new(usize::MAX));
-        Ok(Self(Arc::new(Shared { pattern, device, plans, softmax, attention })))
+        Self(Arc::new(Shared { pattern, parts, device, plans, softmax, attention }))
     }
 
     /// The rows and the columns of the matrix.

@@ -287,6 +287,24 @@ fn attention_matches_a_masked_softmax(device: &Device) -> Result<()> {
             dense_softmax((q.broadcast_matmul(&k.t()?)? / 2.0)?)?.broadcast_matmul(v)
         }],
     )?;
+    let causal = Pattern::mask([3, 4], ours::Mask::new().causal().offset(1), device)?;
+    let later = Tensor::new(&[[0f32, 0.0, -1e4, -1e4], [0.0, 0.0, 0.0, -1e4], [0.0; 4]], device)?;
+    assert_same(
+        [&q, &k, &v],
+        [&|[q, k, v]| causal.attention(q, k, v, None, &config), &|[q, k, v]| {
+            candle_nn::ops::softmax(&(q.broadcast_matmul(&k.t()?)? / 2.0)?.broadcast_add(&later)?, 2)?
+                .broadcast_matmul(v)
+        }],
+    )?;
+    let stack = Pattern::stack(&[pattern.clone(), causal.clone()])?;
+    let [keys, of_both] = [&[2, 4, 4][..], &[stack.len()]].map(|shape| integers(shape, device).unwrap());
+    assert_same(
+        [&q, &keys, &of_both],
+        [&|[q, k, bias]| stack.attention(q, k, k, Some(bias), &config), &|[q, k, bias]| {
+            let first = pattern.attention(&q.i(0)?, &k.i(0)?, &k.i(0)?, Some(&bias.i(..6)?), &config)?;
+            Tensor::stack(&[first, causal.attention(&q.i(1)?, &k.i(1)?, &k.i(1)?, Some(&bias.i(6..)?), &config)?], 0)
+        }],
+    )?;
     let additive = |[q, k, v, bias]: [&Tensor; 4]| {
         let sums = ((q.i((.., .., ..1))?.broadcast_add(&k.i((.., 0))?)? * 0.3)? + spread(bias)?)?;
         dense_softmax(sums.gt(0.0)?.where_cond(&sums, &(&sums * 0.25)?)?)?.broadcast_matmul(v)

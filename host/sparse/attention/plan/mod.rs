@@ -181,6 +181,7 @@ impl<T, V> AttentionPlan<T, V> {
         for ((expected, need), address) in arguments.into_iter().zip(addresses) {
             require!(address == 0 || need != Need::Refused, "the {pass} pass takes no {}", expected.name);
         }
+        self.problem().admit_by_entry([operands.bias, operands.bias_gradient, operands.weights].map(|it| it != 0))?;
         require!(
             operands.seed != 0 || self.problem().definition.dropout == 0.0,
             "the plan has dropout, so it needs a seed"
@@ -199,12 +200,12 @@ impl<T, V> AttentionPlan<T, V> {
         self.problem().dense[operand as usize].expected.elements as usize
     }
 
-    /// The elements that a buffer for the bias must have.
+    /// The elements that a buffer for the bias must have, or 0 if the pattern has too many entries for one.
     pub fn bias_len(&self) -> usize {
         self.problem().bias.expected.elements as usize
     }
 
-    /// The elements that a buffer for the weights, or for the bias's gradient, must have.
+    /// The elements that a buffer for the weights, or for the bias's gradient, must have, or 0 likewise.
     pub fn weights_len(&self) -> usize {
         self.problem().by_entry.expected.elements as usize
     }

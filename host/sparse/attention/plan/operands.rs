@@ -27,7 +27,8 @@ impl<'a, V> AttentionExtras<'a, V> {
         Self { bias: None, bias_gradient: None, weights: None, log_sum_exp: None, seed: None }
     }
 
-    /// Adds an element to the score of each head and entry. One of −∞ masks its entry.
+    /// Adds an element to the score of each head and entry. One of −∞ masks its entry. With a
+    /// [stack](crate::Pattern::stack), arrays like this one have the heads of one pattern, and the entries of all.
     pub fn bias(self, bias: impl Into<View<'a, V>>) -> Self {
         Self { bias: Some(bias.into()), ..self }
     }
@@ -62,6 +63,7 @@ impl<'a, V> AttentionExtras<'a, V> {
         stream: &Stream,
         [q, k, v]: [View<'_, T>; 3],
     ) -> Result<AttentionOperands> {
+        problem.admit_by_entry([self.bias.is_some(), self.bias_gradient.is_some(), self.weights.is_some()])?;
         let [query, key, value, .., bias, bias_gradient, weights, log_sum_exp, seed] =
             problem.arguments().map(|it| it.0);
         Ok(AttentionOperands {

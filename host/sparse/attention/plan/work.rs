@@ -1,6 +1,7 @@
 //! The launches of a planned pass, and the tables that they read.
 
 use warpweft_kernels::ops::sparse::attention::dropout::Dropout;
+use warpweft_kernels::ops::sparse::attention::indexing::Structure;
 use warpweft_kernels::ops::sparse::attention::{Params, Role, tiles};
 use warpweft_kernels::ops::sparse::segments::Segment;
 use warpweft_kernels::ops::sparse::spmm;
@@ -11,6 +12,7 @@ use crate::sparse::attention::problem::{Definition, Problem};
 use crate::sparse::families::balance::{Launch, Spread};
 use crate::sparse::families::row_sums::RowSums;
 use crate::sparse::problem::rows::Cut;
+use crate::sparse::problem::storage::{Matrices, ValueArray};
 use crate::sparse::problem::tables::Tables;
 use crate::{AttentionOperand, AttentionOperands};
 
@@ -31,6 +33,7 @@ struct Stage {
     tiles: Option<(&'static Entry, Grid, tiles::Params)>,
     /// The columns of the entries that it gathers.
     sources: Global<u32>,
+    structure: Structure,
     gather: Launch,
     follow_up: FollowUp,
 }
@@ -130,27 +133,37 @@ impl Stage {
             tables.keep(table);
         }
         let (spread, dtype) = (Spread::new(sweep.heads, lanes.count), problem.dtype());
-        let sums =
-            |gradient: AttentionOperand| RowSums::of_partials(&cut.cut_rows, &problem.dense[gradient as usize], dtype);
+        let sums = |gradient: AttentionOperand| {
+            let all @ Matrices { sizes: [_, rows, depth], .. } = problem.dense[gradient as usize];
+            RowSums::of_partials(&cut.cut_rows, &Matrices { sizes: [sweep.heads.into(), rows, depth], ..all }, dtype)
+        };
         let follow_up = match sweep.role {
             Role::Forward => {
                 let by_element = Spread::new(sweep.heads, problem.definition.depths[1].next_power_of_two());
                 FollowUp::Forward {
-                    merge: by_element.over(&cut.cut_rows, elementwise_kernel(Role::Merge, dtype))?,
-                    weights: spread.over(&cut.segments, elementwise_kernel(Role::Weights, DType::F32))?,
+                    merge: by_element.over(&cut.cut_rows, elementwise_kernel(Role::Merge, dtype, false))?,
+                    weights: spread
+                        .over(&cut.segments, elementwise_kernel(Role::Weights, DType::F32, sweep.rows.is_implicit()))?,
                 }
             }
             Role::QueryGradient => FollowUp::Backward(vec![sums(AttentionOperand::QueryGradient)?]),
             _ => FollowUp::Backward(vec![sums(AttentionOperand::KeyGradient)?, sums(AttentionOperand::ValueGradient)?]),
         };
-        let gather = spread.over(&cut.segments, lanes.kernel(sweep.role))?;
-        Ok(Self { sweep: sweep.clone(), cut, tiles, sources: tables.share(sources), gather, follow_up })
+        let gather = spread.over(&cut.segments, lanes.kernel(sweep))?;
+        let (sources, structure) = (tables.share(sources), sweep.rows.structure(tables));
+        Ok(Self { sweep: sweep.clone(), cut, tiles, sources, structure, gather, follow_up })
     }
 
     fn params(&self, problem: &Problem, operands: &AttentionOperands) -> Params {
-        let Definition { heads: [heads, key_heads], depths, scale, negative_slope, dropout } = problem.definition;
-        let (Sweep { role, rows, offsets, .. }, addresses) = (&self.sweep, operands.addresses());
-        let [q, k, v, output, dq, dk, dv, of_output] = std::array::from_fn(|i| problem.dense[i].at(addresses[i]));
+        let Definition { heads: [heads, key_heads], depths, scale, negative_slope, dropout, .. } = problem.definition;
+        let (Sweep { role, part, rows, offsets, .. }, addresses) = (&self.sweep, operands.addresses());
+        let [q, k, v, output, dq, dk, dv, of_output] = std::array::from_fn(|i| {
+            let (operand, first_head) = (&problem.dense[i], part.first_heads[usize::from(matches!(i % 4, 1 | 2))]);
+            operand.at(addresses[i] + u64::from(first_head) * operand.strides[0] * operand.expected.size)
+        });
+        let values = |array: &ValueArray, address: u64| {
+            array.at(if address == 0 { 0 } else { address + part.first_entry * array.strides[1] * array.expected.size })
+        };
         let (own, gathered, gradients, by_entry) = match role {
             Role::Forward => ([q, of_output], [k, v], [dq; 2], operands.weights),
             Role::QueryGradient => ([q, of_output], [k, v], [dq; 2], operands.bias_gradient),
@@ -164,8 +177,8 @@ impl Stage {
             gathered,
             gradients,
             output,
-            bias: problem.bias.at(operands.bias),
-            by_entry: problem.by_entry.at(by_entry),
+            bias: values(&problem.bias, operands.bias),
+            by_entry: values(&problem.by_entry, by_entry),
             sources: self.sources,
             positions: Global::new(if needs_positions { rows.positions.buffer.address() } else { 0 }),
             pieces: Global::new(self.cut.pieces.buffer.address()),
@@ -182,6 +195,9 @@ impl Stage {
             scale: scale as f32,
             additive: negative_slope.is_some().into(),
             negative_slope: negative_slope.unwrap_or(1.0) as f32,
+            structure: Structure { needs_positions: needs_positions.into(), ..self.structure },
+            first_head: part.first_heads[0],
+            all_heads: heads,
         }
     }
 }

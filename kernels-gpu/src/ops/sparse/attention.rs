@@ -4,6 +4,8 @@
 //! of one operand in registers and gathers the rows of two others for each entry, several entries at a time.
 //! No score is stored: the [`forward`] pass is an online softmax, and the [`backward`] pass computes the scores again.
 //!
+//! A kernel's [`indexing`] finds the entries in lists or, for a mask or blocks, works them out.
+//!
 //! Where a pattern has dense [`tiles`], other kernels may take those on the tensor cores.
 //!
 //! Operands come in pairs. The first of a pair has the keys' depth, and the second the values'.
@@ -19,9 +21,11 @@ pub mod dropout;
 mod entries;
 pub mod forward;
 mod fragment;
+pub mod indexing;
 pub mod tiles;
 
 use self::dropout::Dropout;
+use self::indexing::Structure;
 use super::dense::Dense;
 use super::segments::{Segment, Subwarps};
 use crate::gemm::epilogue::values::Values;
@@ -57,6 +61,8 @@ pub struct Spec {
     pub loads: u32,
     /// The longest row of a kernel for [`tiles`], or 0 for one that gathers.
     pub tile_depth: u32,
+    /// Whether its indexing is [`indexing::Implicit`].
+    pub is_implicit: bool,
 }
 
 /// The argument of every kernel that gathers.
@@ -86,7 +92,7 @@ pub struct Params {
     pub positions: Global<u32>,
     /// The segment of each slot.
     pub pieces: Global<Segment>,
-    /// Rows × heads. It may be null in a forward pass without weights.
+    /// Rows × `all_heads`. It may be null in a forward pass without weights.
     pub log_sum_exp: Global<f32>,
     /// Forward, the normalizers' maxima and sums, as slots × heads. Backward, the log-sum-exp and dO · O, as rows × heads.
     pub statistics: Global<[f32; 2]>,
@@ -104,4 +110,17 @@ pub struct Params {
     pub additive: u32,
     /// That function's slope below zero.
     pub negative_slope: f32,
+    /// What a kernel with implicit indexing has in place of lists of entries.
+    pub structure: Structure,
+    /// The query heads before the launch's first, which have other patterns. Only dropout and `log_sum_exp` count them.
+    pub first_head: u32,
+    /// The query heads of all patterns.
+    pub all_heads: u32,
+}
+
+impl Params {
+    /// The log-sum-exp of a row in one of the launch's heads.
+    fn log_sum_exp_at(&self, row: u32, head: u32) -> Global<f32> {
+        self.log_sum_exp.offset(u64::from(row) * u64::from(self.all_heads) + u64::from(self.first_head + head))
+    }
 }

@@ -6,6 +6,7 @@
 
 use super::entries::{Entries, Heads};
 use super::fragment::{Matrix, Sums};
+use super::indexing::Indexing;
 use super::{Params, Role, Spec, THREADS};
 use crate::ops::sparse::normalizer::Normalizer;
 use crate::ops::sparse::segments::{Item, Segment};
@@ -13,10 +14,12 @@ use crate::prelude::*;
 
 /// Either launch, with lanes as in [`Forward`](super::forward::Forward). The second is `TRANSPOSED`: its items are in
 /// key heads, and each goes over its segment once for every query head that shares it.
-pub struct Backward<T, const N: usize, const LOADS: usize, const B: usize, const TRANSPOSED: bool>(PhantomData<T>);
+pub struct Backward<T, I, const N: usize, const LOADS: usize, const B: usize, const TRANSPOSED: bool>(
+    PhantomData<(T, I)>,
+);
 
-impl<T: Packed, const N: usize, const LOADS: usize, const B: usize, const TRANSPOSED: bool> Kernel
-    for Backward<T, N, LOADS, B, TRANSPOSED>
+impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize, const TRANSPOSED: bool> Kernel
+    for Backward<T, I, N, LOADS, B, TRANSPOSED>
 {
     type Params = Params;
     type Spec = Spec;
@@ -26,10 +29,11 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize, const TRANSP
         elements: N as u32,
         loads: LOADS as u32,
         tile_depth: 0,
+        is_implicit: I::IS_IMPLICIT,
     };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = if N == 1 { 3 } else { 4 };
+    const RESIDENT_BLOCKS: u32 = if N == 1 || I::IS_IMPLICIT { 3 } else { 4 };
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let item = p.work.item(THREADS);
@@ -72,8 +76,8 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize, const TRANSP
     }
 }
 
-impl<T: Packed, const N: usize, const LOADS: usize, const B: usize, const TRANSPOSED: bool>
-    Backward<T, N, LOADS, B, TRANSPOSED>
+impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize, const TRANSPOSED: bool>
+    Backward<T, I, N, LOADS, B, TRANSPOSED>
 {
     /// The finite log-sum-exp and the δ of an item's row. The row's first segment also stores them.
     ///
@@ -84,7 +88,7 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize, const TRANSP
         let (Segment { row, slot, .. }, index) = (item.segment, p.work.index(item.segment.row, item.head));
         let follows_a_piece = slot != Segment::WHOLE && slot != 0;
         let row_before = p.pieces.offset(slot.wrapping_sub(1).into()).cast::<u32>().load_if(follows_a_piece);
-        let log_sum_exp = p.log_sum_exp.offset(index).load_if(item.exists);
+        let log_sum_exp = p.log_sum_exp_at(row, item.head).load_if(item.exists);
         let output = Matrix::<T, N, LOADS>::new::<1>(p, &p.output, item.head, item).own_row(item);
         let [delta] = item.all_reduce([output_gradient.dot(output)], |a, b| a + b);
 
@@ -107,7 +111,7 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize, const TRANSP
         statistics: impl Fn([u32; B], u32) -> [[f32; 2]; B],
         acc: &mut [Sums<N, LOADS>; 2],
     ) {
-        Entries::<T, N, LOADS, B>::each(p, item, heads, &own[0], statistics, |entries, statistics| {
+        Entries::<T, N, LOADS, B>::each::<I, _>(p, item, heads, &own[0], statistics, |entries, statistics| {
             let weights: [f32; B] = array::from_fn(|i| (entries.scores[i] - statistics[i][0]).exp_of_negative());
             let mut dots = [0.0; B];
             for i in 0..B {

@@ -2,6 +2,7 @@
 
 use super::Params;
 use super::fragment::{Fragment, Matrix, Sums};
+use super::indexing::Indexing;
 use crate::ops::sparse::segments::{Item, Segment, Terms};
 use crate::prelude::*;
 
@@ -39,7 +40,7 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Entries<T, N
     ///
     /// Collective over the warp, which makes as many visits as its longest segment needs. The contract of [`Params`]
     /// holds.
-    pub unsafe fn each<X>(
+    pub unsafe fn each<I: Indexing, X>(
         p: &Params,
         item: &Item,
         heads: Heads,
@@ -49,15 +50,17 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Entries<T, N
     ) {
         let scored = Matrix::<T, N, LOADS>::new::<0>(p, &p.gathered[0], heads.gathered, item);
         let weighted = Matrix::<T, N, LOADS>::new::<1>(p, &p.gathered[1], heads.gathered, item);
-        let (dropout, Segment { start: mut first, end, .. }) = (p.dropout.in_head(heads.query), item.segment);
-        let mut sources = Terms::<B>::until(first, end).look_up(p.sources);
+        let (dropout, Segment { start: mut first, end, .. }) =
+            (p.dropout.in_head(p.first_head + heads.query), item.segment);
+        let indexing = I::new(p, item);
+        let mut sources = indexing.sources(p, Terms::<B>::until(first, end));
         while warp::ballot(first < end) != 0 {
-            let (positions, count) = (Terms::until(first, end).positions(p.positions), end - first);
+            let (positions, count) = (indexing.positions(p, Terms::until(first, end)), end - first);
             let rows = [scored.gather(sources, count), weighted.gather(sources, count)];
             let others = also_gather(sources, count);
             // The next indices arrive with these rows, so an iteration waits for memory once.
             first = end.min(first + B as u32);
-            sources = Terms::until(first, end).look_up(p.sources);
+            sources = indexing.sources(p, Terms::until(first, end));
 
             let (scores, slopes) = Self::scores(p, item, heads.query, own, &rows[0], (positions, count));
             visit(&Self { positions, count, rows, scores, slopes, kept: dropout(positions) }, others);

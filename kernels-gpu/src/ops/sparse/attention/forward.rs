@@ -2,6 +2,7 @@
 
 use super::entries::{Entries, Heads};
 use super::fragment::{Matrix, Sums};
+use super::indexing::Indexing;
 use super::{Params, Role, Spec, THREADS};
 use crate::ops::sparse::normalizer::Normalizer;
 use crate::ops::sparse::segments::{Item, Segment, Terms};
@@ -11,16 +12,22 @@ use crate::prelude::*;
 ///
 /// A piece of a cut row leaves its weighted sum and its normalizer. Where the weights are wanted, it stores the scores
 /// in their place.
-pub struct Forward<T, const N: usize, const LOADS: usize, const B: usize>(PhantomData<T>);
+pub struct Forward<T, I, const N: usize, const LOADS: usize, const B: usize>(PhantomData<(T, I)>);
 
-impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Kernel for Forward<T, N, LOADS, B> {
+impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize> Kernel for Forward<T, I, N, LOADS, B> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec =
-        Spec { role: Role::Forward, dtype: T::DTYPE, elements: N as u32, loads: LOADS as u32, tile_depth: 0 };
+    const SPEC: Spec = Spec {
+        role: Role::Forward,
+        dtype: T::DTYPE,
+        elements: N as u32,
+        loads: LOADS as u32,
+        tile_depth: 0,
+        is_implicit: I::IS_IMPLICIT,
+    };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = if N == 1 { 4 } else { 5 };
+    const RESIDENT_BLOCKS: u32 = if N == 1 || I::IS_IMPLICIT { 4 } else { 5 };
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let item = p.work.item(THREADS);
@@ -36,7 +43,7 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Kernel for F
             }
             entries.store::<f32>(&p, &item, entries.scores);
         };
-        Entries::each(&p, &item, heads, &query, |_, _| (), visit);
+        Entries::each::<I, _>(&p, &item, heads, &query, |_, _| (), visit);
         if !item.exists {
             return;
         }
@@ -57,7 +64,7 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Kernel for F
 ///
 /// The contract of [`Params`] holds, and the item exists and has all of its row's terms.
 unsafe fn store_log_sum_exp(p: &Params, item: &Item, normalizer: Normalizer<f32>) {
-    let to = p.log_sum_exp.offset(p.work.index(item.segment.row, item.head));
+    let to = p.log_sum_exp_at(item.segment.row, item.head);
     to.store_if(item.lane == 0 && !p.log_sum_exp.is_null(), normalizer.log_sum_exp());
 }
 
@@ -67,7 +74,8 @@ pub struct Merge<T>(PhantomData<T>);
 impl<T: Packed> Kernel for Merge<T> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { role: Role::Merge, dtype: T::DTYPE, elements: 1, loads: 1, tile_depth: 0 };
+    const SPEC: Spec =
+        Spec { role: Role::Merge, dtype: T::DTYPE, elements: 1, loads: 1, tile_depth: 0, is_implicit: false };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 5;
@@ -102,22 +110,31 @@ impl<T: Packed> Kernel for Merge<T> {
 }
 
 /// Turns the scores that [`Forward`] stored into weights, after dropout. It has the same subwarps.
-pub struct Weights;
+pub struct Weights<I>(PhantomData<I>);
 
-impl Kernel for Weights {
+impl<I: Indexing> Kernel for Weights<I> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { role: Role::Weights, dtype: DType::F32, elements: 1, loads: 1, tile_depth: 0 };
+    const SPEC: Spec = Spec {
+        role: Role::Weights,
+        dtype: DType::F32,
+        elements: 1,
+        loads: 1,
+        tile_depth: 0,
+        is_implicit: I::IS_IMPLICIT,
+    };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
 
     unsafe fn run(p: Arguments<'_, Params>) {
         const B: usize = 4;
         let item = p.work.item(THREADS);
-        let log_sum_exp = p.log_sum_exp.offset(p.work.index(item.segment.row, item.head)).load_if(item.exists);
-        let (normalizer, dropout) = (Normalizer::of_log_sum_exp(log_sum_exp), p.dropout.in_head(item.head));
+        let log_sum_exp = p.log_sum_exp_at(item.segment.row, item.head).load_if(item.exists);
+        let (normalizer, dropout) =
+            (Normalizer::of_log_sum_exp(log_sum_exp), p.dropout.in_head(p.first_head + item.head));
+        let indexing = I::new(&p, &item);
         item.each_batch::<B>(|terms| {
-            let (positions, count) = (terms.positions(p.positions), terms.count);
+            let (positions, count) = (indexing.positions(&p, terms), terms.count);
             let (scores, kept) = (p.by_entry.load_each::<f32, B>(item.head, positions, count), dropout(positions));
             let weights = array::from_fn(|i| normalizer.weight(scores[i]) * kept[i]);
             p.by_entry.store_each::<f32, B>(item.head, positions, count, weights);

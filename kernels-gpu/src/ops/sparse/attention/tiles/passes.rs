@@ -11,7 +11,7 @@ use crate::prelude::*;
 const TILE_STEPS: usize = (SIDE / STEP) as usize;
 
 const fn spec(role: Role, dtype: DType, steps: usize) -> Spec {
-    Spec { role, dtype, elements: 8, loads: 1, tile_depth: STEP * steps as u32 }
+    Spec { role, dtype, elements: 8, loads: 1, tile_depth: STEP * steps as u32, is_implicit: false }
 }
 
 /// The forward pass, for rows of up to `16 STEPS` elements.
@@ -50,7 +50,7 @@ impl<T: Packed + Operand, const STEPS: usize> Kernel for Forward<T, STEPS> {
             let (slot, is_first_lane) = (block.slot(row), warp::lane_id().is_multiple_of(4));
             let is_whole = slot == Segment::WHOLE;
             block.store((&common.output, 1), &acc, h, slot, if is_whole { total.reciprocal() } else { 1.0 });
-            let log_sum_exp = common.log_sum_exp.offset(common.work.index(row, block.head));
+            let log_sum_exp = common.log_sum_exp_at(row, block.head);
             log_sum_exp.store_if(is_first_lane & is_whole & !common.log_sum_exp.is_null(), total.log_sum_exp());
             let statistics = common.statistics.offset(common.work.index(slot, block.head));
             statistics.store_if(is_first_lane & !is_whole, [total.max, total.sum]);
@@ -79,7 +79,9 @@ impl<T: Packed + Operand, const STEPS: usize, const N: usize, const TRANSPOSED: 
         let own = [block.own_rows(&common.own[0], 0), block.own_rows(&common.own[1], 1)];
         let (mut acc, group) = ([[[[0.0; 4]; 2]; STEPS]; 2], common.group.get());
         if TRANSPOSED {
-            for head in block.head * group..(block.head + 1) * group {
+            for head in 0..group {
+                // Each head reads the segment anew, as keeping its start over the tiles would spill on `sm_80`.
+                let (head, block) = (block.head * group + head, Block::<T, STEPS>::new(&p));
                 let statistics = (common.statistics.offset(head.into()), common.work.heads * group);
                 block.each_tile(head, Some(statistics), |stage, mask| {
                     let first = stage + 2 * Block::<T, STEPS>::OPERAND_BYTES + 16 * (warp::lane_id() % 4);
@@ -130,7 +132,7 @@ impl<T: Packed + Operand, const STEPS: usize, const N: usize, const TRANSPOSED: 
         array::from_fn(|h| {
             let (row, exists) = block.row(h);
             let index = common.work.index(row, block.head);
-            let normalizer = Normalizer::of_log_sum_exp(common.log_sum_exp.offset(index).load_if(exists));
+            let normalizer = Normalizer::of_log_sum_exp(common.log_sum_exp_at(row, block.head).load_if(exists));
             let statistics = [normalizer.max, across_row(deltas[h], |a, b| a + b)];
             let is_first = (block.segment.slot == 0) & warp::lane_id().is_multiple_of(4);
             common.statistics.offset(index).store_if(exists & is_first, statistics);

@@ -1,13 +1,15 @@
 //! A pattern's rows, divided into dense tiles and the entries that those leave, for attention on the tensor cores.
 
+pub(super) mod implicit;
+
 use warpweft_kernels::ops::sparse::attention::tiles::{MASK_WORDS, SIDE, mask_bit};
 use warpweft_kernels::ops::sparse::segments::Segment;
 
-use super::rows::Cut;
-use super::scratch;
-use super::segments::Segments;
-use super::tables::Table;
 use crate::prelude::*;
+use crate::sparse::problem::rows::Cut;
+use crate::sparse::problem::scratch;
+use crate::sparse::problem::segments::Segments;
+use crate::sparse::problem::tables::Table;
 
 /// A tile with fewer entries, one in 16, is cheaper to gather.
 const LEAST_ENTRIES: u32 = SIDE * SIDE / 16;
@@ -22,12 +24,27 @@ pub(crate) struct Tiling {
     tile_starts: Vec<u32>,
     /// Each tile's column among the tiles, and the index of its mask.
     pub tiles: Table,
-    /// All full tiles share the first.
+    /// All full tiles share the first. Equal partial ones of a mask or of blocks share one too.
     pub masks: Table,
     /// Row `i` has the other entries `starts[i]..starts[i + 1]`. A repeat of an entry in a tile is one of them.
     starts: Vec<u32>,
     /// Each of those entries' column.
     pub sources: Table,
+}
+
+/// A [`Tiling`]'s tiles, on the host.
+pub(crate) struct Tiles {
+    starts: Vec<u32>,
+    list: Vec<[u32; 2]>,
+    masks: Vec<[u32; MASK_WORDS]>,
+}
+
+impl Tiles {
+    /// None yet, in a matrix of so many `rows`.
+    fn new(rows: usize) -> Result<Self> {
+        let starts = scratch::zeros(rows.div_ceil(SIDE as usize) + 1)?;
+        Ok(Self { starts, list: Vec::new(), masks: vec![[u32::MAX; MASK_WORDS]] })
+    }
 }
 
 /// The segments of a [`Tiling`]'s tiles. Each is a piece of all rows of its tiles.
@@ -42,8 +59,7 @@ impl Tiling {
     pub fn new(stream: &Stream, starts: &[u32], columns: &[u32], width: usize) -> Result<Option<Self>> {
         let (side, rows) = (SIDE as usize, starts.len() - 1);
         let entries_of = |first: usize, end: usize| &columns[starts[first] as usize..starts[end] as usize];
-        let (mut tile_starts, mut other_starts) = (scratch::zeros(rows.div_ceil(side) + 1)?, scratch::zeros(rows + 1)?);
-        let (mut tiles, mut masks, mut others) = (Vec::new(), vec![[u32::MAX; MASK_WORDS]], Vec::new());
+        let (mut tiles, mut other_starts, mut others) = (Tiles::new(rows)?, scratch::zeros(rows + 1)?, Vec::new());
         // For each tile of one row of tiles: first its entries, and then its place among the dense ones.
         let mut cells = scratch::zeros::<u32>(width.div_ceil(side))?;
         for (block, first) in (0..rows).step_by(side).enumerate() {
@@ -73,24 +89,33 @@ impl Tiling {
             }
             met.into_iter().for_each(|cell| cells[cell as usize] = 0);
 
-            scratch::reserve(&mut tiles, dense.len())?;
-            scratch::reserve(&mut masks, dense.len())?;
+            scratch::reserve(&mut tiles.list, dense.len())?;
+            scratch::reserve(&mut tiles.masks, dense.len())?;
             for (cell, mask) in dense {
-                let is_full = mask == masks[0];
-                tiles.push([cell, if is_full { 0 } else { masks.len() as u32 }]);
-                masks.extend((!is_full).then_some(mask));
+                let is_full = mask == tiles.masks[0];
+                tiles.list.push([cell, if is_full { 0 } else { tiles.masks.len() as u32 }]);
+                tiles.masks.extend((!is_full).then_some(mask));
             }
-            tile_starts[block + 1] = tiles.len() as u32;
+            tiles.starts[block + 1] = tiles.list.len() as u32;
         }
-        if tiles.is_empty() {
+        Self::upload(stream, tiles, other_starts, &others)
+    }
+
+    /// That of a matrix of so many `rows` whose entries are all in the `tiles`, if there are any.
+    pub fn whole(stream: &Stream, tiles: Option<Tiles>, rows: usize) -> Result<Option<Self>> {
+        tiles.map_or(Ok(None), |tiles| Self::upload(stream, tiles, scratch::zeros(rows + 1)?, &[]))
+    }
+
+    fn upload(stream: &Stream, tiles: Tiles, starts: Vec<u32>, others: &[u32]) -> Result<Option<Self>> {
+        if tiles.list.is_empty() {
             return Ok(None);
         }
         Ok(Some(Self {
-            tile_starts,
-            tiles: Table::upload(stream, "tiles", &tiles)?,
-            masks: Table::upload(stream, "masks", &masks)?,
-            starts: other_starts,
-            sources: Table::upload(stream, "sources", &others)?,
+            tiles: Table::upload(stream, "tiles", &tiles.list)?,
+            masks: Table::upload(stream, "masks", &tiles.masks)?,
+            tile_starts: tiles.starts,
+            starts,
+            sources: Table::upload(stream, "sources", others)?,
         }))
     }
 
