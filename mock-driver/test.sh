@@ -8,7 +8,7 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 packages=(--package warpweft --package warpweft-mock-driver --package warpweft-cli --features warpweft-mock-driver/cuda)
 
-cargo build "${packages[@]}" --lib --bins --test backend --test reset
+cargo build "${packages[@]}" --lib --bins --test backend --test graphs --test reset
 cp "$built/warpweft" "$built/libwarpweft_mock_driver.so" "$scratch"
 export LD_LIBRARY_PATH=$scratch
 
@@ -91,6 +91,9 @@ driver_without
 export MOCK_CUDA_EMULATES=1
 echo "-- The manual's examples, where Device::best() is a GPU"
 cargo test --quiet "${packages[@]}" --doc
+
+echo "-- Sparse patterns in a captured graph"
+cargo test --quiet "${packages[@]}" --test graphs
 
 echo "-- A user's kernels"
 cargo test --quiet "${packages[@]}" --package warpweft-own-kernels --test stack -- --ignored --skip each_kind

@@ -7,8 +7,8 @@ mod patterns;
 use std::cell::LazyCell;
 use std::process::ExitCode;
 
-use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use warpweft::{Buffer, Element, Pattern, Result, Sddmm, SddmmEpilogue, Storage, Stream, bf16, f16};
+use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput};
+use warpweft::{Attention, Buffer, Element, Pattern, Result, Sddmm, SddmmEpilogue, Storage, Stream, bf16, f16};
 
 use self::harness::{Rotation, random};
 use self::patterns::{Generator, power_law, pruned, window};
@@ -87,24 +87,24 @@ fn layer<T: Element>(
     Ok(())
 }
 
-/// Times planning on the host, at two sizes. If it is linear, their throughputs are alike.
+/// Times the first plan on a pattern, which analyses it, at two sizes. If that is linear, their throughputs are alike.
 fn planning(criterion: &mut Criterion, stream: &Stream) {
     let device = stream.device();
     for (name, generate) in [("graph", power_law as Generator), ("pruned", pruned), ("mask", window)] {
         let mut group = criterion.benchmark_group(format!("planning/{name}"));
         group.sampling_mode(SamplingMode::Flat).sample_size(10);
         for entries in [ENTRIES, 10 * ENTRIES] {
-            let sddmm = LazyCell::new(|| Sddmm::new(&generate(stream, entries).expect("cannot make a pattern"), 64));
-            let mut time = |pass, plan: &dyn Fn(&Sddmm) -> Result<()>| {
+            let mut time = |pass, plan: &dyn Fn(&Pattern) -> Result<()>| {
                 group.throughput(Throughput::Elements(entries as u64));
                 group.bench_function(BenchmarkId::new(pass, entries), |bencher| {
-                    let sddmm = &*sddmm;
-                    bencher.iter(|| plan(sddmm).expect("cannot plan"));
+                    let fresh = || generate(stream, entries).expect("cannot make a pattern");
+                    bencher.iter_batched_ref(fresh, |it| plan(it).expect("cannot plan"), BatchSize::PerIteration);
                 });
             };
-            time("forward", &|sddmm| sddmm.plan::<f16>(device).map(drop));
-            time("grad-a", &|sddmm| sddmm.gradient_of_a().plan::<f16>(device).map(drop));
-            time("grad-b", &|sddmm| sddmm.gradient_of_b().plan::<f16>(device).map(drop));
+            time("forward", &|it| Sddmm::new(it, 64).plan::<f16>(device).map(drop));
+            time("grad-a", &|it| Sddmm::new(it, 64).gradient_of_a().plan::<f16>(device).map(drop));
+            time("grad-b", &|it| Sddmm::new(it, 64).gradient_of_b().plan::<f16>(device).map(drop));
+            time("attention", &|it| Attention::new(it, 64).backward::<f16>(device).map(drop));
         }
         group.finish();
     }

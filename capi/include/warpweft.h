@@ -63,7 +63,7 @@ typedef struct ww_norm ww_norm;
 // The positions of a sparse matrix's entries, in a device's memory.
 //
 // Entries may come in any order and more than once, and values always follow the order in which they were given.
-// Making a pattern checks every index and waits for the device. It keeps nothing of the caller's.
+// Making a pattern checks every index and waits for the device, unless they are trusted. It keeps nothing of the caller's.
 typedef struct ww_pattern ww_pattern;
 
 // An operation with its kernels chosen and loaded. It may run on several streams at once.
@@ -308,7 +308,7 @@ typedef struct ww_mask {
     size_t before;
     // The window's keys after that position, or `SIZE_MAX` for all.
     size_t after;
-    // The first so many queries are global.
+    // The queries at the first so many positions are global.
     size_t global_queries;
     // The first so many keys are global.
     size_t global_keys;
@@ -457,6 +457,10 @@ typedef struct ww_candidate {
 
 // In the device's memory.
 #define WW_MEMORY_DEVICE 2
+
+// In the device's memory, and not to be checked. Making the pattern and planning on it then only enqueue work on the given
+// stream, which must outlive both and may be in a capture. Runs must follow that work.
+#define WW_MEMORY_DEVICE_TRUSTED 3
 
 // In any way that meets the type's tolerance, such as Winograd's, or three TF32 products for each of f32.
 #define WW_PRECISION_FULL 0
@@ -1174,15 +1178,14 @@ ww_status ww_sddmm_set_alignment(struct ww_sddmm *sddmm, ww_operand operand, siz
 // Sets how f32 may be multiplied. The default is `WW_PRECISION_FULL`.
 ww_status ww_sddmm_set_precision(struct ww_sddmm *sddmm, ww_precision precision);
 
-// Allows one algorithm only. `WW_ALGORITHM_GATHER` skips the analysis, so the pattern never leaves the device: that
-// suits one that is used once.
+// Allows one algorithm only. `WW_ALGORITHM_GATHER` skips the analysis, which suits a pattern that is used once.
 ww_status ww_sddmm_set_algorithm(struct ww_sddmm *sddmm, ww_algorithm algorithm);
 
 // Sets the most workspace that a plan may need, also for the gradients. Every problem has a plan with a limit of 0. The
 // default is 256 MiB.
 ww_status ww_sddmm_set_workspace_limit(struct ww_sddmm *sddmm, size_t bytes);
 
-// Analyses the pattern, in time and memory linear in its entries, and plans what is expected to be fastest.
+// Analyses the pattern on the device, and plans what is expected to be fastest.
 //
 // `dtype` is that of A and B. `values_dtype` is the same or, if they have 16 bits, may be f32.
 ww_status ww_sddmm_plan(const struct ww_sddmm *sddmm,
@@ -1279,6 +1282,9 @@ ww_status ww_softmax_run_backward(const struct ww_plan *plan,
 // the pattern's columns.
 ww_status ww_spmm_create(const struct ww_pattern *pattern, size_t depth, struct ww_spmm **spmm);
 
+// Allows one algorithm only. `WW_ALGORITHM_GATHER` spares planning the search for tiles.
+ww_status ww_spmm_set_algorithm(struct ww_spmm *spmm, ww_algorithm algorithm);
+
 // Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
 ww_status ww_spmm_set_workspace_limit(struct ww_spmm *spmm, size_t bytes);
 
@@ -1301,7 +1307,7 @@ ww_status ww_spmm_set_memory_strides(struct ww_spmm *spmm, ww_operand operand, c
 // Sets the least alignment of the addresses that the dense input or the output will have. The default is 16 bytes.
 ww_status ww_spmm_set_alignment(struct ww_spmm *spmm, ww_operand operand, size_t bytes);
 
-// Balances the pattern's rows, in time and memory linear in its entries and sides, and makes a plan.
+// Analyses the pattern on the device, and makes a plan.
 //
 // `dtype` is that of the dense input and the output. `values_dtype` is the same or, if they have 16 bits, may be f32.
 ww_status ww_spmm_plan(const struct ww_spmm *spmm,

@@ -89,6 +89,9 @@ pub type ww_memory = i32;
 pub const WW_MEMORY_HOST: ww_memory = 1;
 /// In the device's memory.
 pub const WW_MEMORY_DEVICE: ww_memory = 2;
+/// In the device's memory, and not to be checked. Making the pattern and planning on it then only enqueue work on the given
+/// stream, which must outlive both and may be in a capture. Runs must follow that work.
+pub const WW_MEMORY_DEVICE_TRUSTED: ww_memory = 3;
 
 /// How products may be computed.
 pub type ww_precision = i32;

@@ -8,7 +8,8 @@ use warpweft::{Error, Index, Indices, Mask, Pattern, RawStream, Result, Stream};
 
 use crate::boundary::{Growable, address, create, read_growable, require, required};
 use crate::codes::{
-    WW_INDEX_I32, WW_INDEX_I64, WW_INDEX_U32, WW_INDEX_U64, WW_MEMORY_DEVICE, WW_MEMORY_HOST, ww_index_type, ww_memory,
+    WW_INDEX_I32, WW_INDEX_I64, WW_INDEX_U32, WW_INDEX_U64, WW_MEMORY_DEVICE, WW_MEMORY_DEVICE_TRUSTED, WW_MEMORY_HOST,
+    ww_index_type, ww_memory,
 };
 use crate::device::ww_device;
 use crate::status::{guard, ww_status};
@@ -16,8 +17,11 @@ use crate::status::{guard, ww_status};
 /// The positions of a sparse matrix's entries, in a device's memory.
 ///
 /// Entries may come in any order and more than once, and values always follow the order in which they were given.
-/// Making a pattern checks every index and waits for the device. It keeps nothing of the caller's.
+/// Making a pattern checks every index and waits for the device, unless they are trusted. It keeps nothing of the caller's.
 pub struct ww_pattern(pub(crate) Pattern);
+
+/// The handle that stands for each thread's own default stream.
+const STREAM_PER_THREAD: usize = 2;
 
 /// What the two arrays of a pattern have in common.
 #[derive(Clone, Copy)]
@@ -32,14 +36,20 @@ impl Source {
     ///
     /// # Safety
     ///
-    /// If they are on the device, their stream belongs to its primary context.
-    unsafe fn reader(self, device: Option<&ww_device>) -> Result<&Stream> {
-        let reader = required(device, "device")?.stream()?;
+    /// If they are on the device, their stream belongs to its primary context, and is as their `ww_memory` asks.
+    unsafe fn reader(self, device: Option<&ww_device>) -> Result<Stream> {
+        let (device, stream) = (required(device, "device")?, RawStream::from_ptr(self.stream));
+        if self.memory == WW_MEMORY_DEVICE_TRUSTED {
+            require!(self.stream.addr() != STREAM_PER_THREAD, "trusted indices need a stream that all threads share");
+            // SAFETY: the caller's contract.
+            return Ok(unsafe { device.device.borrow_stream(stream) });
+        }
+        let reader = device.stream()?;
         if self.memory == WW_MEMORY_DEVICE {
             // SAFETY: the caller's contract.
-            unsafe { reader.wait_for_raw(RawStream::from_ptr(self.stream)) }?;
+            unsafe { reader.wait_for_raw(stream) }?;
         }
-        Ok(reader)
+        Ok(reader.clone())
     }
 
     /// # Safety
@@ -70,6 +80,8 @@ impl Source {
             WW_MEMORY_HOST => Ok(unsafe { slice::from_raw_parts(data.cast::<I>(), count) }.into()),
             // SAFETY: the caller's contract, and the reader waits for the writes.
             WW_MEMORY_DEVICE => Ok(unsafe { Indices::from_raw::<I>(address(data), count) }),
+            // SAFETY: the caller's contract, and the reader is their own stream.
+            WW_MEMORY_DEVICE_TRUSTED => Ok(unsafe { Indices::from_raw::<I>(address(data), count) }.trusted()),
             code => Err(Error::InvalidArgument(format!("{code} is not a ww_memory"))),
         }
     }
@@ -100,7 +112,7 @@ pub unsafe extern "C" fn ww_pattern_create_coo(
     // SAFETY: the caller's contract.
     let import = || unsafe {
         let (rows, columns) = (source.array(rows, count, "rows")?, source.array(columns, count, "columns")?);
-        Pattern::coo(source.reader(device)?, [height, width], rows, columns).map(ww_pattern)
+        Pattern::coo(&source.reader(device)?, [height, width], rows, columns).map(ww_pattern)
     };
     guard(|| create(pattern, "pattern", import))
 }
@@ -162,7 +174,7 @@ pub unsafe extern "C" fn ww_pattern_create_blocks(
     let import = || unsafe {
         let offsets = source.array(offsets, offset_count, "offsets")?;
         let columns = source.array(columns, count, "columns")?;
-        Pattern::blocks(source.reader(device)?, shape, block, offsets, columns).map(ww_pattern)
+        Pattern::blocks(&source.reader(device)?, shape, block, offsets, columns).map(ww_pattern)
     };
     guard(|| create(pattern, "pattern", import))
 }
@@ -182,7 +194,7 @@ pub struct ww_mask {
     pub before: usize,
     /// The window's keys after that position, or `SIZE_MAX` for all.
     pub after: usize,
-    /// The first so many queries are global.
+    /// The queries at the first so many positions are global.
     pub global_queries: usize,
     /// The first so many keys are global.
     pub global_keys: usize,
@@ -236,8 +248,8 @@ pub unsafe extern "C" fn ww_pattern_create_stack(
     let make = || {
         require!(!patterns.is_null(), "`patterns` is null");
         require!(count <= i32::MAX as usize, "there are {count} patterns, more than attention has heads");
-        // SAFETY: the caller's contract.
         let part = |index| {
+            // SAFETY: the caller's contract.
             required(unsafe { patterns.add(index).read().as_ref() }, &format!("patterns[{index}]"))
                 .map(|it| it.0.clone())
         };

@@ -89,8 +89,7 @@ pub extern "C" fn ww_sddmm_set_precision(sddmm: Option<&mut ww_sddmm>, precision
     set(sddmm, |product| Ok(product.precision(Precision::decode(precision)?)))
 }
 
-/// Allows one algorithm only. `WW_ALGORITHM_GATHER` skips the analysis, so the pattern never leaves the device: that
-/// suits one that is used once.
+/// Allows one algorithm only. `WW_ALGORITHM_GATHER` skips the analysis, which suits a pattern that is used once.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_sddmm_set_algorithm(sddmm: Option<&mut ww_sddmm>, algorithm: ww_algorithm) -> ww_status {
     set(sddmm, |product| Ok(product.algorithm(Algorithm::decode(algorithm)?)))
@@ -103,7 +102,7 @@ pub extern "C" fn ww_sddmm_set_workspace_limit(sddmm: Option<&mut ww_sddmm>, byt
     set(sddmm, |product| Ok(product.workspace_limit(bytes)))
 }
 
-/// Analyses the pattern, in time and memory linear in its entries, and plans what is expected to be fastest.
+/// Analyses the pattern on the device, and plans what is expected to be fastest.
 ///
 /// `dtype` is that of A and B. `values_dtype` is the same or, if they have 16 bits, may be f32.
 #[unsafe(no_mangle)]

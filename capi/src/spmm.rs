@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{RawStream, Spmm, SpmmOperands, SpmmPlan, Untyped};
+use warpweft::{Algorithm, RawStream, Spmm, SpmmOperands, SpmmPlan, Untyped};
 
 use crate::boundary::{address, create, required};
-use crate::codes::{WW_OPERAND_DENSE, WW_OPERAND_OUTPUT, ww_dtype, ww_operand};
+use crate::codes::{Coded, WW_OPERAND_DENSE, WW_OPERAND_OUTPUT, ww_algorithm, ww_dtype, ww_operand};
 use crate::description::{Description, create_plan, create_ranking, set};
 use crate::device::ww_device;
 use crate::pattern::ww_pattern;
@@ -56,6 +56,12 @@ pub extern "C" fn ww_spmm_create(
     guard(|| create(spmm, "spmm", || Ok(ww_spmm::new(Spmm::new(&required(pattern, "pattern")?.0, depth)))))
 }
 
+/// Allows one algorithm only. `WW_ALGORITHM_GATHER` spares planning the search for tiles.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_set_algorithm(spmm: Option<&mut ww_spmm>, algorithm: ww_algorithm) -> ww_status {
+    set(spmm, |product| Ok(product.algorithm(Algorithm::decode(algorithm)?)))
+}
+
 /// Sets the most workspace that a plan may need. Every problem has a plan with a limit of 0. The default is 256 MiB.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_spmm_set_workspace_limit(spmm: Option<&mut ww_spmm>, bytes: usize) -> ww_status {
@@ -99,7 +105,7 @@ pub extern "C" fn ww_spmm_set_alignment(spmm: Option<&mut ww_spmm>, operand: ww_
     guard(|| required(spmm, "spmm")?.operands.set_alignment(operand, bytes))
 }
 
-/// Balances the pattern's rows, in time and memory linear in its entries and sides, and makes a plan.
+/// Analyses the pattern on the device, and makes a plan.
 ///
 /// `dtype` is that of the dense input and the output. `values_dtype` is the same or, if they have 16 bits, may be f32.
 #[unsafe(no_mangle)]

@@ -10,7 +10,7 @@ use crate::memory;
 use crate::operand::{self, Operand, Source};
 use crate::options::{Options, spelling, with_element};
 use crate::output::OutFile;
-use crate::pattern::{self, ByRow, PatternFlags, Validated};
+use crate::pattern::{self, Algorithm, ByRow, PatternFlags, Validated};
 use crate::report::{Facts, Report, Rows};
 use crate::tensor::{Shape, Tensor};
 use crate::timing::Work;
@@ -34,6 +34,9 @@ pub struct Flags {
     /// Where the heads, or batches, are. With 1, the operand and the result are rows × heads × depth
     #[arg(long, value_name = "AXIS", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
     heads_axis: u8,
+    /// Allows one algorithm only
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Algorithm::Auto)]
+    algorithm: Algorithm,
 
     #[command(flatten)]
     options: Options,
@@ -80,6 +83,7 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let storage = if heads_axis == 0 { Storage::row_major() } else { side_by_side };
     let spmm =
         Spmm::new(&validated.pattern, depth).batches(batches).value_strides([0, 1]).dense(storage).output(storage);
+    let spmm = flags.algorithm.forced().into_iter().fold(spmm, Spmm::algorithm);
     let rank = || spmm.workspace_limit(options.workspace_limit).rank(T::DTYPE, T::DTYPE, &device);
     let (explained, plan) = validated.plan(options, bytes, &mut notes, rank, |best| best.plan()?.typed::<T>())?;
     let Some(plan) = plan else { return Report::planned(&device, problem, explained, notes).conclude(options.json) };

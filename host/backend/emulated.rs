@@ -78,8 +78,16 @@ impl Backend for Emulated {
         Ok(())
     }
 
-    unsafe fn is_capturing(&self, _: RawStream) -> Result<bool> {
-        Ok(false)
+    unsafe fn capture_id(&self, _: RawStream) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    unsafe fn retain(&self, _: RawStream, _: Box<dyn Send>) -> Result<()> {
+        unreachable!("the emulator captures nothing")
+    }
+
+    fn enter_beside_capture(&self) -> Result<Entered> {
+        self.enter()
     }
 
     unsafe fn order(&self, _: RawStream, _: RawStream) -> Result<()> {

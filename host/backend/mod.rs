@@ -37,7 +37,16 @@ pub(crate) struct Entered {
     /// Restores the device that was current before, unless it is the same.
     #[cfg(feature = "cuda")]
     _pushed: Option<cuda::Pushed>,
+    /// Restores the thread's mode of capture.
+    #[cfg(feature = "cuda")]
+    _relaxed: Option<cuda::Relaxed>,
     thread_bound: PhantomData<*const ()>,
+}
+
+/// Drops what graphs [retained](Backend::retain), and no longer need. The thread must be free to release memory.
+pub(crate) fn release_retained() {
+    #[cfg(feature = "cuda")]
+    cuda::release_retained();
 }
 
 /// A device's memory, streams and launches. It tracks nothing: ordering is the caller's.
@@ -62,8 +71,13 @@ pub(crate) trait Backend: Debug + Send + Sync {
     /// Work already enqueued still runs.
     unsafe fn destroy_stream(&self, stream: RawStream);
     unsafe fn synchronize(&self, stream: RawStream) -> Result<()>;
-    /// Whether the stream's work is being recorded in a CUDA graph.
-    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool>;
+    /// The ID of the capture that is recording the stream's work in a CUDA graph, if there is one.
+    unsafe fn capture_id(&self, stream: RawStream) -> Result<Option<u64>>;
+    /// Keeps a `value` until the graph that is capturing the stream, and each copy of it, has run and been destroyed. The
+    /// next [`release_retained`] after that drops it.
+    unsafe fn retain(&self, stream: RawStream, value: Box<dyn Send>) -> Result<()>;
+    /// Enters the device, and lets this thread allocate and wait on other streams although one is being captured.
+    fn enter_beside_capture(&self) -> Result<Entered>;
     /// Makes what `then` is given from now on wait for all that `first` has been given so far.
     unsafe fn order(&self, first: RawStream, then: RawStream) -> Result<()>;
     /// The device's time from the start to the end of what `work` enqueues. Waits for it.

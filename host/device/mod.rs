@@ -112,6 +112,17 @@ impl Device {
         Ok(Stream::from_parts(self.clone(), self.backend.create_stream()?, None))
     }
 
+    /// A caller's stream as one of ours, which does not destroy it.
+    ///
+    /// # Safety
+    ///
+    /// `stream` belongs to this device's primary context, and is not the per-thread default stream. It outlives the result,
+    /// and each buffer, pattern and plan that was made or used on that. A graph lets go of its plans at some time
+    /// after it is destroyed, so if one captures a plan that was made on the stream before, the stream must last for good.
+    pub unsafe fn borrow_stream(&self, stream: RawStream) -> Stream {
+        Stream::from_parts(self.clone(), stream, Some(Arc::new(())))
+    }
+
     /// The product's name.
     pub fn name(&self) -> &str {
         &self.backend.identity().name
@@ -165,8 +176,8 @@ impl Device {
         self.backend.was_reset()
     }
 
-    /// Whether a caller's stream is being captured into a CUDA graph. Until that ends, planning a convolution and raw
-    /// runs are allowed, but nothing that waits for the device, such as tuning or making a pattern.
+    /// Whether a caller's stream is being captured into a CUDA graph. Until that ends, planning a convolution, raw
+    /// runs and [trusted patterns](crate::Indices::trusted) are allowed, but nothing that waits for the device, such as tuning.
     ///
     /// # Errors
     ///
@@ -177,7 +188,7 @@ impl Device {
     /// `stream` is a live stream of this device's primary context.
     pub unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
         // SAFETY: the caller's contract.
-        unsafe { self.backend.is_capturing(stream) }
+        unsafe { self.backend.capture_id(stream) }.map(|id| id.is_some())
     }
 
     /// What warpweft holds of the device's memory, and what is free.
@@ -196,6 +207,7 @@ impl Device {
     ///
     /// If the driver fails.
     pub fn release_unused_memory(&self) -> Result<()> {
+        crate::backend::release_retained();
         self.backend.trim_pool()
     }
 

@@ -244,6 +244,12 @@ impl Stream {
         self.device().backend()
     }
 
+    /// The ID of the capture that is recording its work in a CUDA graph, if there is one.
+    pub(crate) fn capture_id(&self) -> Result<Option<u64>> {
+        // SAFETY: the stream is live.
+        unsafe { self.backend().capture_id(self.as_raw()) }
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.owned, &other.owned)
     }

@@ -24,6 +24,11 @@ pub(crate) trait Tunable: Operation {
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan>;
 
+    /// Orders a `stream`'s later work after any that is still filling the plan's tables.
+    fn await_tables(_plan: &Self::Plan, _stream: &Stream) -> Result<()> {
+        Ok(())
+    }
+
     /// Enqueues a run.
     ///
     /// # Safety
@@ -75,6 +80,7 @@ impl Stopwatch {
     /// The device's time for one run of one of its choices, in a batch of runs that lasts about so long.
     pub fn time<O: Tunable>(&mut self, choice: &Choice<O>, batch: Duration) -> Result<Duration> {
         let plan = O::plan(choice)?;
+        O::await_tables(&plan, &self.stream)?;
         // After a failure, earlier runs may still be reading the plan's tables.
         self.time_plan::<O>(&plan, batch).inspect_err(|_| drop(self.stream.synchronize()))
     }

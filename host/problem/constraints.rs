@@ -17,7 +17,7 @@ pub enum Algorithm {
     /// An SDDMM, SpMM or attention that fetches the dense rows of each entry. It takes every legal problem, and an SDDMM then needs
     /// no analysis.
     Gather,
-    /// An SDDMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
+    /// An SDDMM, SpMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
     Tiles,
 }
 

@@ -233,9 +233,9 @@ impl<'a, T: Element, V: Element> SparseAttention<'a, T, V> {
 
     /// The row of Q, K or V that an entry reads in a query head.
     fn input(&self, operand: usize, head: usize, entry: usize) -> &[T] {
-        let (side, head) = if operand == 0 { (0, head) } else { (1, head / self.group()) };
+        let (side, own_head) = if operand == 0 { (0, head) } else { (1, head / self.group()) };
         let (row, depth) = (self.places(head).of(side, entry), self.definition.depths[operand / 2] as usize);
-        &self.inputs[operand][(head * self.shape[side] + row) * depth..][..depth]
+        &self.inputs[operand][(own_head * self.shape[side] + row) * depth..][..depth]
     }
 
     /// The derivative of an entry's product by an element of Q or K, given the `other` of them.

@@ -26,7 +26,7 @@ impl Places {
             (0..band.shape[0]).for_each(|row| starts.push(starts[row as usize] + band.terms(row).len()));
             return Ok(Self::Mask { band, starts });
         }
-        let entries = pattern.download(&pattern.device().stream()?)?;
+        let entries = pattern.download()?;
         let (places, mut lines) =
             ([entries.rows, entries.columns], pattern.shape().map(|count| vec![Vec::new(); count]));
         for (places, lines) in places.iter().zip(&mut lines) {

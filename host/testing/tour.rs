@@ -232,9 +232,14 @@ fn sparse(device: &Device) {
                 plan.run(&stream, &a, &b, &mut stream.zeros(plan.values_len()).unwrap()).unwrap();
             }
         }
-        let plan = sddmm.gradient_of_a().plan::<T>(device).unwrap();
-        let (values, dense) = (noise(&stream, plan.values_len()), noise(&stream, plan.dense_len()));
-        plan.run(&stream, &values, &dense, &mut stream.zeros(plan.output_len()).unwrap()).unwrap();
+        let ranking = sddmm.gradient_of_a().rank(T::DTYPE, T::DTYPE, device).unwrap();
+        let is_new =
+            |it: &&crate::SpmmCandidate| it.algorithm() == crate::Algorithm::Tiles && seen.insert(it.to_string());
+        for candidate in ranking.candidates().iter().filter(is_new).chain(ranking.best()) {
+            let plan = candidate.plan().unwrap().typed::<T>().unwrap();
+            let (values, dense) = (noise(&stream, plan.values_len()), noise(&stream, plan.dense_len()));
+            plan.run(&stream, &values, &dense, &mut stream.zeros(plan.output_len()).unwrap()).unwrap();
+        }
         stream.synchronize().unwrap();
     }
 
@@ -253,7 +258,10 @@ fn sparse(device: &Device) {
             with_element!(dtype, T => run::<T>(&sddmm.precision(precision), &device, &mut seen));
         }
     }
-    require_launched(&["import", "sddmm_gather", "sddmm_hopper", "sddmm_tiles", "spmm"]);
+    // Attention's tiles have steps of the analysis to themselves.
+    let attention = crate::Attention::new(&pattern, 8).algorithm(crate::Algorithm::Tiles);
+    attention.backward::<crate::f16>(device).unwrap();
+    require_launched(&["analysis", "sddmm_gather", "sddmm_hopper", "sddmm_tiles", "spmm"]);
 }
 
 fn attention(device: &Device) {

@@ -11,6 +11,7 @@ use warpweft_kernels::instr::entry::packed_offset;
 use warpweft_kernels::kernel::target_number;
 use warpweft_kernels::table::{self, Entry};
 
+use crate::capture::enqueue;
 use crate::contexts::current;
 use crate::devices::current_gpu;
 use crate::memory::allocations;
@@ -135,24 +136,29 @@ unsafe fn launch(config: &LaunchConfig, function: usize, params: *const *const u
         packed.extend(slice::from_raw_parts(*params.add(index), size));
     }
     let attributes = slice::from_raw_parts(config.attributes, config.attribute_count as usize);
-    let regions: Vec<_> = (allocations(current()?).into_iter())
-        .map(|it| Region { name: "allocation", address: it.start as u64, bytes: it.len() as u64, writable: true })
-        .collect();
-    let launch = Launch {
-        name: entry.name,
-        kernel: entry.emulate,
-        target: target_number(entry.tier),
-        params: &packed,
-        blocks: config.grid,
-        threads: config.block,
-        cluster: attributes.iter().find(|it| it.id == CLUSTER_DIMENSIONS).map_or(1, |it| it.value[0]),
-        shared_bytes: config.shared_bytes,
-        pdl: attributes.iter().any(|it| it.id == PROGRAMMATIC_STREAM_SERIALIZATION && it.value[0] != 0),
-        regions: &regions,
-        is_thorough: false,
-    };
-    let (capability, shared_bytes_per_block) = current_gpu()?;
-    Gpu { capability, shared_bytes_per_block, seed: 0 }.launch(&launch).unwrap_or_else(|fault| panic!("{fault}"));
+    let cluster = attributes.iter().find(|it| it.id == CLUSTER_DIMENSIONS).map_or(1, |it| it.value[0]);
+    let pdl = attributes.iter().any(|it| it.id == PROGRAMMATIC_STREAM_SERIALIZATION && it.value[0] != 0);
+    let (context, (capability, shared_bytes_per_block)) = (current()?, current_gpu()?);
+    let LaunchConfig { grid: blocks, block: threads, shared_bytes, stream, .. } = *config;
+    enqueue(stream, move || {
+        let regions: Vec<_> = (allocations(context).into_iter())
+            .map(|it| Region { name: "allocation", address: it.start as u64, bytes: it.len() as u64, writable: true })
+            .collect();
+        let launch = Launch {
+            name: entry.name,
+            kernel: entry.emulate,
+            target: target_number(entry.tier),
+            params: &packed,
+            blocks,
+            threads,
+            cluster,
+            shared_bytes,
+            pdl,
+            regions: &regions,
+            is_thorough: false,
+        };
+        Gpu { capability, shared_bytes_per_block, seed: 0 }.launch(&launch).unwrap_or_else(|fault| panic!("{fault}"));
+    });
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::{ptr, slice};
 
-use crate::capture::potentially_unsafe_call;
+use crate::capture::{enqueue, potentially_unsafe_call, uncaptured_call};
 use crate::contexts::current;
 use crate::devices::MEMORY_BYTES;
 use crate::objects::{check, unique_number};
@@ -92,15 +92,15 @@ pub fn free_all_but_pooled(context: usize) {
 /// Checks the stream and the ranges on the device, then copies.
 unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize, stream: usize, on_device: &[*const u8]) -> u32 {
     status(|| {
-        check(&[stream])?;
+        check(&[stream]).and(uncaptured_call(stream))?;
         on_device.iter().try_for_each(|&start| check_range(start, bytes)).map(|()| to.copy_from(from, bytes))
     })
 }
 
 /// Checks the stream and the range, then sets each element.
-unsafe fn fill<T: Copy>(to: *mut T, value: T, len: usize, stream: usize) -> u32 {
+unsafe fn fill<T: Copy + 'static>(to: *mut T, value: T, len: usize, stream: usize) -> u32 {
     let checked = check(&[stream]).and(check_range(to.cast(), len * size_of::<T>()));
-    status(|| checked.map(|()| slice::from_raw_parts_mut(to, len).fill(value)))
+    status(|| checked.map(|()| enqueue(stream, move || slice::from_raw_parts_mut(to, len).fill(value))))
 }
 
 #[unsafe(no_mangle)]
@@ -210,10 +210,12 @@ pub unsafe extern "system" fn cuMemAllocFromPoolAsync(
     pool: usize,
     stream: usize,
 ) -> u32 {
-    status(|| check_pool(pool).and(check(&[stream])).and_then(|()| allocate(memory, bytes, true)))
+    status(|| {
+        check_pool(pool).and(check(&[stream])).and(uncaptured_call(stream)).and_then(|()| allocate(memory, bytes, true))
+    })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "system" fn cuMemFreeAsync(memory: *mut u8, stream: usize) -> u32 {
-    status(|| check(&[stream]).and_then(|()| free(memory)))
+    status(|| check(&[stream]).and(uncaptured_call(stream)).and_then(|()| free(memory)))
 }

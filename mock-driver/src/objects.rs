@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::capture::uncaptured_call;
 use crate::contexts::{INVALID_CONTEXT, current};
 use crate::{SUCCESS, ensure, memory, status};
 
@@ -76,12 +77,12 @@ pub extern "system" fn cuStreamDestroy_v2(stream: usize) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "system" fn cuStreamSynchronize(stream: usize) -> u32 {
-    status(|| check(&[stream]))
+    status(|| check(&[stream]).and(uncaptured_call(stream)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "system" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> u32 {
-    status(|| check(&[stream, event]))
+    status(|| check(&[stream, event]).and(uncaptured_call(stream)))
 }
 
 #[unsafe(no_mangle)]
@@ -96,7 +97,7 @@ pub extern "system" fn cuEventDestroy_v2(event: usize) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "system" fn cuEventRecord(event: usize, stream: usize) -> u32 {
-    status(|| check(&[event, stream]))
+    status(|| check(&[event, stream]).and(uncaptured_call(stream)))
 }
 
 #[unsafe(no_mangle)]

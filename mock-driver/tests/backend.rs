@@ -1,9 +1,13 @@
 //! The CUDA back end on the mock's GPUs. `test.sh` runs this under several drivers.
 
+mod support;
+
 use std::time::Duration;
 use std::{ptr, thread};
 
 use warpweft::{Conv, ConvOperands, DType, Device, Element, Error, Layout, Pass, Pattern, RawStream, Sddmm, Tier, f16};
+
+use self::support::call;
 
 const ILLEGAL_ADDRESS: u32 = 700;
 const CONTEXT_IS_DESTROYED: u32 = 709;
@@ -14,16 +18,6 @@ const SPARE: usize = 11;
 const TO_RESET: usize = 12;
 const TO_FAULT: usize = 13;
 const OPENED_LATE: usize = 14;
-
-/// Calls one of the mock's functions that take one word.
-fn call<A, R>(name: &str, argument: A) -> R {
-    // SAFETY: the mock is loaded already, and each caller names the function's types.
-    unsafe {
-        libloading::Library::new("libcuda.so.1").unwrap().get::<extern "system" fn(A) -> R>(name.as_bytes()).unwrap()(
-            argument,
-        )
-    }
-}
 
 /// Plans and launches each pass of a dense layer and a depthwise one.
 fn exercise<T: Element>(device: &Device) {

@@ -120,7 +120,7 @@ mod _native {
         Ok(pattern.entries.len())
     }
 
-    /// Frees a pattern. The GPU must have finished every product on it.
+    /// Frees a pattern, once its products have ended. It waits for nothing.
     #[pyfunction]
     fn release_pattern(number: i64) {
         pattern::release(number);

@@ -94,6 +94,18 @@ def test_a_pattern_lasts_as_long_as_its_edge_index_is_unchanged(is_inference: bo
 
 
 @pytest.mark.parametrize("layer", [pyg.GATConv, pyg.TransformerConv])
+def test_a_trusted_layer_checks_no_index(layer: type[torch.nn.Module]) -> None:
+    checked, trusted = layer(6, 8, heads=2).to(DEVICE), layer(6, 8, heads=2, trusted=True).to(DEVICE)
+    trusted.load_state_dict(checked.state_dict())
+    x, index = random(30, 6), edges()
+    torch.testing.assert_close(trusted(x, index), checked(x, index))
+    index[0, 0] = 30
+    assert trusted(x, index).isfinite().all()
+    with pytest.raises(RuntimeError, match="has column 30"):
+        checked(x, index)
+
+
+@pytest.mark.parametrize("layer", [pyg.GATConv, pyg.TransformerConv])
 def test_a_layer_runs_in_inference_mode_under_autocast_and_compiled(layer: type[torch.nn.Module]) -> None:
     model, x, index = layer(6, 8, heads=2).to(DEVICE), random(30, 6), edges()
     with torch.inference_mode():

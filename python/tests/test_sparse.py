@@ -131,6 +131,36 @@ def test_a_pattern_lives_as_long_as_a_gradient_needs_it() -> None:
         torch.ops.warpweft.sddmm(stale, a, b, 8)
 
 
+def test_trusted_indices_give_the_same_results() -> None:
+    pattern = Pattern.from_edge_index(EDGES.to(DEVICE), (5, 7), trusted=True)
+    check(partial(sddmm, pattern), random(5, 16), random(7, 16), reference=gathered)
+    matrix, dense = (random(9, 200).relu() * (torch.arange(9, device=DEVICE) % 3)[:, None]), random(200, 4)
+    csr = matrix.to_sparse_csr()
+    assert_close(spmm(Pattern(csr, trusted=True), csr.values(), dense), matrix.double() @ dense.double())
+
+
+@needs_gpu
+def test_a_graph_captures_a_trusted_pattern_and_keeps_it() -> None:
+    edges, a, b = EDGES.to(DEVICE), random(5, 16).requires_grad_(), random(7, 16).requires_grad_()
+    captured = torch.cuda.CUDAGraph()
+
+    def step(trusted: bool) -> list[Tensor]:
+        output = attend(Pattern.from_edge_index(edges, (5, 7), trusted=trusted), a, b)
+        return [output.detach(), *torch.autograd.grad(output.square().sum(), [a, b])]
+
+    with torch.cuda.graph(captured):
+        with pytest.raises(RuntimeError, match="trusted=True"):
+            Pattern.from_edge_index(edges, (5, 7))
+        results, inner = step(True), Pattern.from_edge_index(edges, (5, 7), trusted=True)
+    with pytest.raises(RuntimeError, match="made in a graph's capture"):
+        attend(inner, a, b)
+    del inner
+    for _ in range(3):
+        edges[0], edges[1] = torch.randint(5, (8,)), torch.randint(7, (8,))
+        captured.replay()
+        torch.testing.assert_close(results, step(False))
+
+
 @needs_gpu
 def test_a_graph_captures_products_that_have_run_once() -> None:
     pattern, unused, a, b, captured = graph(), graph(), random(5, 16), random(7, 16), torch.cuda.CUDAGraph()

@@ -3,6 +3,7 @@
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -14,11 +15,12 @@ from ._operators import operators
 class Pattern:
     """The positions of a sparse matrix's entries, on one device, with the plans that have been made for them.
 
-    Making one checks every index and waits for the GPU, and each new shape of operands analyses it again, so keep it.
-    It holds nothing of the tensors that it was made from.
+    Making one checks every index and waits for the GPU, as its first products do. With `trusted` indices nothing
+    waits, so a CUDA graph can capture it all, and wrong ones give unspecified results. It holds nothing of the tensors
+    that it was made from.
     """
 
-    def __init__(self, matrix: Tensor) -> None:
+    def __init__(self, matrix: Tensor, *, trusted: bool = False) -> None:
         """The pattern of a sparse CSR, COO or BSR matrix, whose entries are in the order of its flattened values."""
         layouts = torch.sparse_csr, torch.sparse_coo, torch.sparse_bsr
         if matrix.layout not in layouts:
@@ -27,13 +29,13 @@ class Pattern:
             raise ValueError(f"the matrix is {list(matrix.shape)}, but must have two sparse axes and no others")
         if matrix.layout == torch.sparse_coo:
             rows, columns = matrix._indices()
-            self._import(rows, columns, matrix.shape, None)
+            self._import(rows, columns, matrix.shape, None, trusted)
         else:
             block = matrix.values().shape[1:] if matrix.layout == torch.sparse_bsr else (1, 1)
-            self._import(matrix.crow_indices(), matrix.col_indices(), matrix.shape, block)
+            self._import(matrix.crow_indices(), matrix.col_indices(), matrix.shape, block, trusted)
 
     @classmethod
-    def from_edge_index(cls, edge_index: Tensor, shape: int | Sequence[int]) -> "Pattern":
+    def from_edge_index(cls, edge_index: Tensor, shape: int | Sequence[int], *, trusted: bool = False) -> "Pattern":
         """A graph's pattern: entry `e` is in row `edge_index[0, e]` and column `edge_index[1, e]`.
 
         `shape` is the number of nodes, or of rows and of columns. Edges may repeat, and come in any order.
@@ -41,7 +43,7 @@ class Pattern:
         if edge_index.dim() != 2 or len(edge_index) != 2:
             raise ValueError(f"the edge index is {list(edge_index.shape)}, but must have two rows")
         pattern = cls.__new__(cls)
-        pattern._import(edge_index[0], edge_index[1], _pair(shape), None)
+        pattern._import(edge_index[0], edge_index[1], _pair(shape), None, trusted)
         return pattern
 
     @classmethod
@@ -75,8 +77,10 @@ class Pattern:
         stack._adopt(number, patterns[0].shape, patterns[0].device, len(patterns))
         return stack
 
-    def _import(self, rows: Tensor, columns: Tensor, shape: Sequence[int], block: Sequence[int] | None) -> None:
-        number = operators.import_pattern.default(rows.contiguous(), columns.contiguous(), shape, block)
+    def _import(
+        self, rows: Tensor, columns: Tensor, shape: Sequence[int], block: Sequence[int] | None, trusted: bool
+    ) -> None:
+        number = operators.import_pattern.default(rows.contiguous(), columns.contiguous(), shape, block, trusted)
         self._adopt(number, shape, columns.device)
 
     def _adopt(self, number: int, shape: Sequence[int], device: torch.device, parts: int = 1) -> None:
@@ -121,22 +125,16 @@ def _pair(sizes: int | Sequence[int]) -> Sequence[int]:
     return (sizes, sizes) if isinstance(sizes, int) else sizes
 
 
-# The numbers and GPUs of patterns that nothing refers to any more.
-_unused: deque[tuple[int, torch.device]] = deque()
+# The numbers of patterns that nothing refers to any more.
+_unused: deque[int] = deque()
 
 
 def _release(number: int, device: torch.device) -> None:
-    """Frees a pattern once its products have ended. Waiting would spoil a graph's capture, so it is then put off."""
+    """Frees a pattern once its products have ended. That would spoil a graph's capture, so it is then put off."""
     if device.type != "cuda":
         _native.release_pattern(number)
         return
-    _unused.append((number, device))
-    if torch.cuda.is_current_stream_capturing():
-        return
-    while True:
-        try:
-            number, device = _unused.popleft()
-        except IndexError:
-            return
-        torch.cuda.synchronize(device)
-        _native.release_pattern(number)
+    _unused.append(number)
+    with suppress(IndexError):
+        while not torch.cuda.is_current_stream_capturing():
+            _native.release_pattern(_unused.popleft())

@@ -1,7 +1,8 @@
 """Layers that stand in for PyTorch Geometric's `TransformerConv` and `GATConv`, and load their weights.
 
 They take PyG's arguments and do not need it. An edge index has sources in its first row and targets in its second. Its
-pattern is made at the first call, and kept for as long as that tensor lives and is not changed.
+pattern is made at the first call, and kept for as long as that tensor lives and is not changed. With
+`trusted=True` no index is checked, and a CUDA graph that captures a layer takes the edges that each replay finds.
 """
 
 from typing import TypeAlias
@@ -22,8 +23,11 @@ _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "min": "amin", "max":
 
 
 class _MultiHead(nn.Module):  # type: ignore[misc]
-    def __init__(self, in_channels: int | tuple[int, int], out_channels: int, heads: int, concat: bool) -> None:
+    def __init__(
+        self, in_channels: int | tuple[int, int], out_channels: int, heads: int, concat: bool, trusted: bool
+    ) -> None:
         super().__init__()
+        self.trusted = trusted
         self.in_channels, self.out_channels, self.heads, self.concat = in_channels, out_channels, heads, concat
 
     def _split(self, features: Tensor) -> Tensor:
@@ -51,8 +55,10 @@ class TransformerConv(_MultiHead):
         edge_dim: int | None = None,
         bias: bool = True,
         root_weight: bool = True,
+        *,
+        trusted: bool = False,
     ) -> None:
-        super().__init__(in_channels, out_channels, heads, concat)
+        super().__init__(in_channels, out_channels, heads, concat, trusted)
         self.beta, self.dropout, self.edge_dim, self.root_weight = beta and root_weight, dropout, edge_dim, root_weight
         (of_sources, of_targets), width = _pair(in_channels), heads * out_channels
         self.lin_key = nn.Linear(of_sources, width, bias)
@@ -78,7 +84,7 @@ class TransformerConv(_MultiHead):
         if (edge_attr is None) != (self.lin_edge is None):
             raise ValueError(f"the layer's edge_dim is {self.edge_dim}, and it takes edge_attr only if it has one")
         sources, targets = x if isinstance(x, tuple | list) else (x, x)
-        pattern = graph_of(edge_index, len(targets), len(sources)).pattern
+        pattern = graph_of(edge_index, len(targets), len(sources), trusted=self.trusted).pattern
         query = self._split(self.lin_query(targets))
         key, value = self._split(self.lin_key(sources)), self._split(self.lin_value(sources))
 
@@ -122,8 +128,10 @@ class GATConv(_MultiHead):
         fill_value: float | Tensor | str = "mean",
         bias: bool = True,
         residual: bool = False,
+        *,
+        trusted: bool = False,
     ) -> None:
-        super().__init__(in_channels, out_channels, heads, concat)
+        super().__init__(in_channels, out_channels, heads, concat, trusted)
         if isinstance(fill_value, str) and fill_value not in _REDUCTIONS:
             raise ValueError(f"the fill value is {fill_value!r}, but must be a number or one of {list(_REDUCTIONS)}")
         self.negative_slope, self.dropout, self.add_self_loops = negative_slope, dropout, add_self_loops
@@ -170,7 +178,7 @@ class GATConv(_MultiHead):
         else:
             query = _score(self._split(for_targets(targets)), self.att_dst)
         counts = query.size(1), key.size(1)
-        graph = graph_of(edge_index, *counts, min(counts) if self.add_self_loops else None)
+        graph = graph_of(edge_index, *counts, min(counts) if self.add_self_loops else None, self.trusted)
         edges = edge_index if graph.looped is None else graph.looped
         bias = None
         if edge_attr is not None and self.lin_edge is not None:

@@ -194,9 +194,17 @@ fn blocks_list_their_entries_row_by_row() {
 }
 
 #[test]
+fn trusted_indices_are_not_checked() {
+    let (device, source) = (emulated(), [WW_INDEX_I32, WW_MEMORY_DEVICE_TRUSTED]);
+    let pattern = made(|out| csr([0i32, 1, 3], &[2, 0, 2], source, &device, out));
+    assert_eq!(products(&plan_sddmm(&mut sddmm(&pattern), &device), &A, &B), PRODUCTS);
+    assert_eq!(entries(&made(|out| csr([0i32, 2, 1], &[2, 9, 2], source, &device, out))), 3);
+}
+
+#[test]
 fn an_empty_pattern_needs_no_arrays() {
     let device = emulated();
-    for memory in [WW_MEMORY_HOST, WW_MEMORY_DEVICE] {
+    for memory in [WW_MEMORY_HOST, WW_MEMORY_DEVICE, WW_MEMORY_DEVICE_TRUSTED] {
         let pattern = made(|out| unsafe {
             ww_pattern_create_coo(Some(&device), 2, 3, NULL, NULL, 0, WW_INDEX_I64, memory, NULL, out)
         });

@@ -69,11 +69,11 @@ pub fn store_global<T: Pod>(address: u64, value: T) {
     }
 }
 
-/// `atom.global`: replaces the word with `update(word, value)`, and returns what it was.
-pub fn atomic_global(address: u64, value: u32, update: fn(u32, u32) -> u32) -> u32 {
+/// `atom.global`: replaces the word with `update(word)`, and returns what it was.
+pub fn atomic_global(address: u64, update: impl Fn(u32) -> u32) -> u32 {
     // SAFETY: the pointer is checked, and a kernel that also used it otherwise would race.
     let word = unsafe { AtomicU32::from_ptr(global_pointer(address, 4, Access::Write).cast()) };
-    word.update(Ordering::Relaxed, Ordering::Relaxed, |old| update(old, value))
+    word.update(Ordering::Relaxed, Ordering::Relaxed, update)
 }
 
 /// `prefetch.global.L2`.

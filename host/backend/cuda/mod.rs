@@ -20,6 +20,7 @@ use warpweft_kernels::instr::tma::TensorMap;
 use warpweft_kernels::table::Entry;
 
 use self::api::{Api, CUevent};
+pub(super) use self::capture::{Relaxed, release_retained};
 use self::context::Context;
 pub(super) use self::context::Pushed;
 use self::hopper::Hopper;
@@ -159,13 +160,22 @@ impl Backend for Cuda {
         self.api.cuStreamSynchronize(stream.as_ptr())
     }
 
-    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+    unsafe fn capture_id(&self, stream: RawStream) -> Result<Option<u64>> {
         // The default stream cannot be captured, and asking about it fails while a blocking stream is.
         if stream == RawStream::DEFAULT {
-            return Ok(false);
+            return Ok(None);
         }
         let _entered = self.context.enter()?;
-        capture::is_capturing(stream.as_ptr())
+        capture::id(stream.as_ptr())
+    }
+
+    unsafe fn retain(&self, stream: RawStream, value: Box<dyn Send>) -> Result<()> {
+        let _entered = self.context.enter()?;
+        capture::retain(stream.as_ptr(), value)
+    }
+
+    fn enter_beside_capture(&self) -> Result<Entered> {
+        Ok(Entered { _relaxed: Relaxed::begin(), ..self.context.enter()? })
     }
 
     unsafe fn order(&self, first: RawStream, then: RawStream) -> Result<()> {

@@ -165,6 +165,12 @@ impl<'a, T> View<'a, T> {
         self.users_for(stream, what)?.map_or(Ok(()), |users| users.add_reader(stream, what)).map(|()| self.address)
     }
 
+    /// The address, for work on `stream` that its caller orders with the other uses.
+    pub(crate) fn unordered_address(&self, stream: &Stream, what: &str) -> Result<u64> {
+        let owner = self.users_for(stream, what)?.map(Users::writer);
+        owner.map_or(Ok(()), |owner| stream.device().require_same(owner.device(), what)).map(|()| self.address)
+    }
+
     /// The streams to order `stream` with, if the memory is tracked. If not it is a GPU's, which the emulator would
     /// take for the host's.
     fn users_for(&self, stream: &Stream, what: &str) -> Result<Option<&'a Users>> {

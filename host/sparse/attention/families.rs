@@ -1,17 +1,17 @@
 //! Attention's recipes. They differ in how lanes share a row, in how long rows are cut, and in whether dense tiles go to
 //! the tensor cores.
 
-use warpweft_kernels::ops::sparse::attention::tiles::SIDE;
 use warpweft_kernels::ops::sparse::attention::{Role, Spec};
-use warpweft_kernels::table::Row;
+use warpweft_kernels::ops::sparse::tile::SIDE;
 use warpweft_kernels::table::attention::ROWS;
 
 use super::problem::{Part, Problem};
 use crate::families::search::{Cost, Search};
 use crate::prelude::*;
 use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, balanced_length, fitting_length};
+use crate::sparse::families::tile_work::{MOST_TILES, Tiles};
 use crate::sparse::problem::rows::Rows;
-use crate::sparse::problem::tiling::Tiling;
+use crate::sparse::problem::tiling::Contents;
 use crate::{Algorithm, AttentionPass};
 
 /// The name under which the tile kernels decline together.
@@ -20,8 +20,6 @@ const TILES: &str = "attention_tiles";
 const THREADS_A_MULTIPROCESSOR: f64 = 512.0;
 /// The factors of the default length of segments that tuning tries.
 const STRETCHES: [f64; 5] = [1.0, 0.25, 0.5, 2.0, 4.0];
-/// The most tiles in a segment. Past that, the tensor cores' sums drift.
-const MOST_TILES: u32 = 256;
 
 /// The launches of a run.
 #[derive(Clone, Debug)]
@@ -54,16 +52,8 @@ pub(crate) struct Sweep {
     slots: u64,
     /// Where the partials of both results start in the workspace, after the statistics, and where they end.
     pub offsets: [u64; 3],
-    pub tiles: Option<Tiles>,
-}
-
-/// The part of a sweep that a tile kernel takes.
-#[derive(Clone, Debug)]
-pub(crate) struct Tiles {
-    pub kernel: &'static Row<Spec>,
-    pub tiling: Arc<Tiling>,
-    /// The most tiles in a segment.
-    pub length: u32,
+    /// With the depth that their kernel has.
+    pub tiles: Option<(Tiles, u32)>,
 }
 
 pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Recipe>) -> Result<()> {
@@ -77,14 +67,15 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
     }
     let mut gathers = Lanes::all(problem).flat_map(|lanes| STRETCHES.map(|stretch| (lanes, stretch))).map(|choice| {
         let sweeps = analyses.iter().map(|analysis| Sweep::new(problem, analysis.clone(), choice, target, limit));
-        Recipe { lanes: choice.0, sweeps: sweeps.collect(), tiled: Vec::new() }
+        Ok::<_, Error>(Recipe { lanes: choice.0, sweeps: sweeps.collect::<Result<_>>()?, tiled: Vec::new() })
     });
-    let default = gathers.next().expect("some lanes suit any operands");
+    let default = gathers.next().expect("some lanes suit any operands")?;
 
     if search.admits("attention", Algorithm::Gather) {
         let mut offered = Vec::new();
         let others = gathers.take(if search.is_thorough() { usize::MAX } else { 0 });
-        for recipe in [default.clone()].into_iter().chain(others) {
+        for recipe in [Ok(default.clone())].into_iter().chain(others) {
+            let recipe = recipe?;
             if !offered.contains(&recipe.to_string()) {
                 offered.push(recipe.to_string());
                 recipe.offer(problem, target, search);
@@ -93,7 +84,8 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
     }
     if search.admits(TILES, Algorithm::Tiles) {
         // A long causal mask has gigabytes of tiles, so those are not sought if no cut of them could fit.
-        let least_bytes = default.sweeps.iter().map(|sweep| sweep.least_tiled_bytes(problem)).fold(0, u64::max);
+        let mut sweeps = default.sweeps.iter();
+        let least_bytes = sweeps.try_fold(0, |most, sweep| sweep.least_tiled_bytes(problem).map(|it| it.max(most)))?;
         match default.lanes.tile_depth(problem, target) {
             Err(reason) => search.refuse(TILES, reason),
             Ok(_) if least_bytes > limit => search.refuse(
@@ -101,7 +93,8 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
                 format_args!("its long rows need at least {least_bytes} bytes of workspace, and the limit is {limit}"),
             ),
             Ok(depth) => {
-                let tiled = default.sweeps.iter().map(|sweep| sweep.tiled(problem, default.lanes, depth, target));
+                let tiled =
+                    default.sweeps.iter().map(|sweep| sweep.tiled(problem, default.lanes, depth, target, limit));
                 let tiled = tiled.collect::<Result<Vec<_>>>()?;
                 if tiled.iter().any(|sweep| sweep.tiles.is_some()) {
                     Recipe { tiled, ..default }.offer(problem, target, search);
@@ -122,9 +115,9 @@ impl Recipe {
 
     /// Describes the `sweeps` of one pattern.
     fn describe(&self, sweeps: &[Sweep], f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tiles: Vec<_> = sweeps.iter().filter_map(|sweep| sweep.tiles.as_ref()).collect();
+        let tiles: Vec<_> = sweeps.iter().filter_map(|sweep| Some(&sweep.tiles.as_ref()?.0)).collect();
         if let Some(first) = tiles.first() {
-            let (names, [count, entries]) = (tiles.iter().map(|it| it.kernel.entry.name), first.tiling.counts());
+            let (names, [count, entries]) = (tiles.iter().map(|it| it.entry.name), first.tiling.counts());
             write!(f, "{}: {count} tiles, and {entries} entries by ", names.collect::<Vec<_>>().join(", "))?;
         }
         let names: Vec<_> = sweeps.iter().map(|sweep| self.lanes.kernel(sweep).name).collect();
@@ -182,6 +175,7 @@ impl Lanes {
         let depth = depths.filter(|&depth| depth >= needed).min();
         let depth = depth.ok_or_else(|| format!("none of its kernels takes {dtype} at a depth of {needed}"))?;
         target.admit(Tier::Sm80)?;
+        problem.pattern.admit_tiles()?;
         if definition.negative_slope.is_some() || definition.dropout > 0.0 {
             Err("it has neither an additive score nor dropout".into())
         } else if self.spec.elements == 1 {
@@ -203,37 +197,31 @@ impl Sweep {
         (lanes, stretch): (Lanes, f64),
         target: &Target,
         limit_bytes: u64,
-    ) -> Self {
+    ) -> Result<Self> {
         let heads = problem.definition.part_heads[usize::from(role == Role::KeyValueGradients)];
         let length = segment_length(&rows, share(part.pattern.len(), heads, lanes, target), stretch);
-        // Without heads any number of slots would fit, and a mask's segments might fill the host's memory.
+        // Without heads any number of slots would fit, and a mask's segments might fill the device's memory.
         let fits = |slots| slots < u32::MAX.into() && offsets(problem, role, heads.max(1), slots)[2] <= limit_bytes;
-        let (length, slots) = fitting_length(&rows, length, fits);
-        Self { role, part, rows, heads, length, slots, offsets: offsets(problem, role, heads, slots), tiles: None }
+        let (length, slots) = fitting_length(&rows, length, fits)?;
+        Ok(Self { role, part, rows, heads, length, slots, offsets: offsets(problem, role, heads, slots), tiles: None })
     }
 
     /// A lower bound on the workspace of [`Self::tiled`].
-    fn least_tiled_bytes(&self, problem: &Problem) -> u64 {
-        offsets(problem, self.role, self.heads, self.rows.slots(MOST_TILES * SIDE))[2]
+    fn least_tiled_bytes(&self, problem: &Problem) -> Result<u64> {
+        Ok(offsets(problem, self.role, self.heads, self.rows.slots(MOST_TILES * SIDE)?)[2])
     }
 
     /// The same with its dense tiles on the kernel for this `depth`, if it has any and one launch can take them.
-    fn tiled(&self, problem: &Problem, lanes: Lanes, depth: u32, target: &Target) -> Result<Self> {
-        let Some(tiling) = self.rows.tiling()? else { return Ok(self.clone()) };
-        let (spec, [tiles, entries]) = (Spec { role: self.role, tile_depth: depth, ..lanes.spec }, tiling.counts());
-        let kernel = ROWS.iter().find(|row| row.spec == spec).expect("each role has a tile kernel of every depth");
-        let all_tiles = u64::from(tiles) * u64::from(self.heads);
-        // As with entries, a segment is at most half of a block's share.
-        let block_share = all_tiles / u64::from(kernel.entry.resident_blocks * target.multiprocessors);
-        let lengths = [
-            (block_share / 2).clamp(8, MOST_TILES.into()) as u32,
-            segment_length(&self.rows, share(entries as usize, self.heads, lanes, target), 1.0),
-        ];
-        let (slots, tiles) =
-            (tiling.slots(lengths), Some(Tiles { kernel, tiling: tiling.clone(), length: lengths[0] }));
-        let offsets = offsets(problem, self.role, self.heads, slots);
-        let sweep = Self { length: lengths[1], slots, offsets, tiles, ..self.clone() };
-        Ok(if all_tiles <= Grid::MAX_BLOCKS.into() { sweep } else { self.clone() })
+    fn tiled(&self, problem: &Problem, lanes: Lanes, depth: u32, target: &Target, limit_bytes: u64) -> Result<Self> {
+        let entry = entry_for(ROWS, |&spec| spec == Spec { role: self.role, tile_depth: depth, ..lanes.spec });
+        let tiles =
+            self.rows.tiling(Contents::Entries)?.and_then(|it| Tiles::new(entry, it, self.heads.into(), target));
+        let Some(tiles) = tiles else { return Ok(self.clone()) };
+        let length =
+            segment_length(&self.rows, share(tiles.tiling.counts()[1] as usize, self.heads, lanes, target), 1.0);
+        let offsets = |slots| offsets(problem, self.role, self.heads, slots);
+        let (tiles, length, slots) = tiles.fitted(length, |slots| offsets(slots)[2] <= limit_bytes)?;
+        Ok(Self { length, slots, offsets: offsets(slots), tiles: Some((tiles, depth)), ..self.clone() })
     }
 
     /// A rough time, which is not fitted: it borrows the rates of SDDMM's gather kernel, and the tensor cores' peak.
@@ -242,32 +230,31 @@ impl Sweep {
         let passes = f64::from(problem.definition.part_heads[0] / self.heads.max(1));
         let entry_bytes = THREADS_A_MULTIPROCESSOR * f64::from(2 * loads) * VECTOR_BYTES as f64;
         let entry_us = passes * entry_bytes / (fit.bytes_per_cycle * target.cycles_per_us);
-        let gathered = self.tiles.as_ref().map_or(self.part.pattern.len(), |tiles| tiles.tiling.counts()[1] as usize);
+        let gathered =
+            self.tiles.as_ref().map_or(self.part.pattern.len(), |(tiles, _)| tiles.tiling.counts()[1] as usize);
         let longest = gathered.min(self.rows.longest as usize) as u32;
         let entries = share(gathered, self.heads, lanes, target).max(f64::from(self.length.min(longest)) / 2.0);
         let partials_us = 2.0 * (self.offsets[2] - self.offsets[0]) as f64 / target.bytes_per_us;
         let merge_us = fit.launch_us + partials_us + f64::from(longest / self.length / 16) * fit.load_us;
-        let tiles_us = |tiles: &Tiles| fit.launch_us + passes * tiles.busy_us(self.heads, target);
+        let tiles_us = |(tiles, depth): &(Tiles, u32)| {
+            fit.launch_us + passes * tiles.busy_us(tile_cycles(self.role, *depth, target), target)
+        };
         (if gathered > 0 || self.tiles.is_none() { fit.launch_us + entries * entry_us } else { 0.0 })
             + if self.slots > 0 { merge_us } else { 0.0 }
             + self.tiles.as_ref().map_or(0.0, tiles_us)
     }
 }
 
-impl Tiles {
-    /// The time of its products in so many heads.
-    fn busy_us(&self, heads: u32, target: &Target) -> f64 {
-        /// Each warp reads a whole tile from shared memory for only 16 rows, which is slower than its products.
-        const SHARE_OF_PEAK: f64 = 0.5;
-        let products = match self.kernel.spec.role {
-            Role::Forward => 2,
-            Role::QueryGradient => 3,
-            _ => 4,
-        };
-        let cycles = f64::from(SIDE * SIDE * self.kernel.spec.tile_depth * products) / target.rates.tensor_16_bit;
-        let count = f64::from(self.tiling.counts()[0]) * f64::from(heads) / f64::from(target.multiprocessors);
-        count.max(f64::from(self.length.min(self.tiling.counts()[0]))) * cycles / (SHARE_OF_PEAK * target.cycles_per_us)
-    }
+/// The cycles of a tile's products in a `role`, on a kernel of this `depth`.
+fn tile_cycles(role: Role, depth: u32, target: &Target) -> f64 {
+    /// Each warp reads a whole tile from shared memory for only 16 rows, which is slower than its products.
+    const SHARE_OF_PEAK: f64 = 0.5;
+    let products = match role {
+        Role::Forward => 2,
+        Role::QueryGradient => 3,
+        _ => 4,
+    };
+    f64::from(SIDE * SIDE * depth * products) / (SHARE_OF_PEAK * target.rates.tensor_16_bit)
 }
 
 /// Where the partials of both results start in the workspace and where they end, for so many `slots` in each head.

@@ -1,7 +1,5 @@
 //! Spreading a pattern's rows evenly over the device: where to cut them, and how subwarps take the segments.
 
-use std::iter::successors;
-
 use warpweft_kernels::ops::sparse::segments::{Segment, Subwarps};
 
 use crate::prelude::*;
@@ -24,10 +22,14 @@ pub(crate) fn balanced_length(longest_row: u32, share: f64) -> u32 {
 }
 
 /// Doubles a `length` of segments until their number of slots `fits`, as none always does. Returns both.
-pub(crate) fn fitting_length(rows: &Rows, length: u32, fits: impl Fn(u64) -> bool) -> (u32, u64) {
-    let lengths = successors(Some(length), |length| Some(length.saturating_mul(2)));
-    let mut cuts = lengths.map(|length| (length.min(rows.longest.max(MIN_SEGMENT)), rows.slots(length)));
-    cuts.find(|&(_, slots)| slots == 0 || fits(slots)).expect("whole rows need no slot")
+pub(crate) fn fitting_length(rows: &Rows, length: u32, fits: impl Fn(u64) -> bool) -> Result<(u32, u64)> {
+    let mut length = length.max(rows.least_length());
+    loop {
+        match rows.slots(length)? {
+            slots if slots == 0 || fits(slots) => return Ok((length.min(rows.longest.max(MIN_SEGMENT)), slots)),
+            _ => length = length.saturating_mul(2),
+        }
+    }
 }
 
 /// How the subwarps of a launch take segments and heads.
@@ -65,7 +67,7 @@ impl Spread {
             "the problem is too large: {count} segments of rows in {heads} heads do not fit in one launch"
         );
         let work = Subwarps {
-            segments: Global::new(segments.buffer.address()),
+            segments: segments.address(),
             heads_together: Divisor::new(together),
             group_blocks: Divisor::new(group_blocks.max(1) as u32),
             group_items: group_items as u32,

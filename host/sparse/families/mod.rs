@@ -3,3 +3,4 @@
 pub(super) mod balance;
 pub(super) mod repack;
 pub(super) mod row_sums;
+pub(super) mod tile_work;

@@ -1,7 +1,7 @@
 //! The launches of SpMM's kernels, whose second also adds up the partial sums of attention's gradients.
 
 use warpweft_kernels::ops::sparse::segments::Segment;
-use warpweft_kernels::ops::sparse::spmm::Params;
+use warpweft_kernels::ops::sparse::spmm::{Params, Role};
 use warpweft_kernels::table::spmm::ROWS;
 
 use crate::prelude::*;
@@ -19,23 +19,21 @@ pub(crate) struct RowSums {
 impl RowSums {
     /// The product of these `segments`' entries with a dense operand, in vectors of so many `elements`.
     pub fn of_entries(segments: &Table, output: &Matrices, dtype: DType, elements: u64) -> Result<Self> {
-        Self::new(segments, output, dtype, elements, false)
+        Self::new(segments, output, dtype, elements, Role::Gather)
     }
 
     /// The sum of the partials of these `cut_rows`, which lie as slot × batch × depth.
     pub fn of_partials(cut_rows: &Table, output: &Matrices, dtype: DType) -> Result<Self> {
-        Self::new(cut_rows, output, dtype, 1, true)
+        Self::new(cut_rows, output, dtype, 1, Role::AddPartials)
     }
 
-    fn new(segments: &Table, output: &Matrices, dtype: DType, elements: u64, adds_partials: bool) -> Result<Self> {
+    fn new(segments: &Table, output: &Matrices, dtype: DType, elements: u64, role: Role) -> Result<Self> {
         let entry = entry_for(ROWS, |spec| {
-            spec.vector.dtype == dtype
-                && u64::from(spec.vector.elements) == elements
-                && spec.adds_partials == adds_partials
+            spec.vector.dtype == dtype && u64::from(spec.vector.elements) == elements && spec.role == role
         });
         let [batches, _, depth] = output.sizes;
         let params = Params {
-            segments: Global::new(segments.buffer.address()),
+            segments: segments.address(),
             vectors: WideDivisor::new(depth / elements),
             batches: WideDivisor::new(batches.max(1)),
             items: row_elements(output, segments.count::<Segment>())? / elements,

@@ -1,8 +1,10 @@
 //! Checks a caller's indices on the device, and lists the entries or the blocks that they stand for.
 
-use warpweft_kernels::ops::sparse::import::{ENTRIES_A_THREAD, Findings, Params};
-use warpweft_kernels::table::import::ROWS;
+use warpweft_kernels::ops::sparse::analysis::THREADS;
+use warpweft_kernels::ops::sparse::analysis::import::{ENTRIES_A_THREAD, Findings, Params};
 
+use super::analysis::Analysis;
+use super::home::Home;
 use super::indices::DeviceIndices;
 use super::tables::Table;
 use crate::Indices;
@@ -25,22 +27,22 @@ pub(super) struct Source {
 
 impl Source {
     /// The number of entries, and their lists.
-    pub fn entries(&self, stream: &Stream, rows: Indices<'_>, columns: Indices<'_>) -> Result<(usize, Lists)> {
-        self.import(stream, rows, columns, self.block)
+    pub fn entries(&self, home: &Home, indices: [Indices<'_>; 2]) -> Result<(usize, Lists)> {
+        home.analyse(|analysis| self.import(analysis, indices, self.block, home.is_trusted))
     }
 
     /// The same with one entry for each block, in a matrix of [`Self::blocks`].
-    pub fn places(&self, stream: &Stream, rows: Indices<'_>, columns: Indices<'_>) -> Result<(usize, Lists)> {
-        self.import(stream, rows, columns, [1, 1])
+    pub fn places(&self, home: &Home, indices: [Indices<'_>; 2]) -> Result<(usize, Lists)> {
+        home.analyse(|analysis| self.import(analysis, indices, [1, 1], home.is_trusted))
     }
 
     /// Lists a `block` of entries for each column index.
     fn import(
         &self,
-        stream: &Stream,
-        rows: Indices<'_>,
-        columns: Indices<'_>,
+        analysis: &mut Analysis,
+        [rows, columns]: [Indices<'_>; 2],
         block: [usize; 2],
+        is_trusted: bool,
     ) -> Result<(usize, Lists)> {
         let compressed = self.compressed;
         let capacity = columns.len as u128 * (block[0] * block[1]) as u128;
@@ -48,41 +50,46 @@ impl Source {
             capacity <= MAX_ENTRIES as u128,
             "the column indices stand for {capacity} entries, but a pattern has at most {MAX_ENTRIES}"
         );
+        require!(
+            !is_trusted || capacity == 0 || !self.shape.contains(&0),
+            "there are {} column indices, but a matrix of {:?} has no room for any",
+            columns.len,
+            self.shape
+        );
         let threads = (capacity as usize).div_ceil(ENTRIES_A_THREAD);
-        let list = || Buffer::<u32>::uninitialized(stream, threads * ENTRIES_A_THREAD);
-        let (listed_rows, listed_columns, findings) = (list()?, list()?, stream.zeros::<Findings>(1)?);
+        let padded = (threads * ENTRIES_A_THREAD) as u64;
+        let lists = [analysis.table(LIST_NAMES[0], padded)?, analysis.table(LIST_NAMES[1], padded)?];
+        let findings = analysis.zeros("findings", if is_trusted { 0 } else { size_of::<Findings>() as u64 / 4 })?;
         let given = [
-            rows.on_device(stream, if compressed { "offsets" } else { "rows" })?,
-            columns.on_device(stream, "columns")?,
+            rows.on_device(analysis, if compressed { "offsets" } else { "rows" })?,
+            columns.on_device(analysis, "columns")?,
         ];
 
         let params = Params {
             rows: given[0].indices,
             columns: given[1].indices,
-            listed_rows: Global::new(listed_rows.address()),
-            listed_columns: Global::new(listed_columns.address()),
-            findings: Global::new(findings.address()),
+            listed_rows: lists[0].address(),
+            listed_columns: lists[1].address(),
+            findings: findings.address(),
             block_width: WideDivisor::new(block[1] as u64),
             block_height: WideDivisor::new(block[0] as u64),
             shape: self.blocks(),
             capacity: columns.len as u32,
             compressed: compressed.into(),
         };
-        let outputs = [listed_rows.region("listed rows", true), listed_columns.region("listed columns", true)];
-        let regions = &[given[0].region, given[1].region, outputs[0], outputs[1], findings.region("findings", true)];
-        let entry = &ROWS[0].entry;
-        let blocks = threads.max(if compressed { rows.len } else { 1 }).div_ceil(entry.threads as usize);
-        let queue = &Queue::new(stream.backend(), stream.as_raw(), regions)?;
-        // SAFETY: the arrays have the lengths in the parameters, and the download below waits for the launch.
-        unsafe { queue.launch(entry, Grid::of(blocks as u32), &params) }?;
-        let findings = stream.download(&findings)?[0];
+        let blocks = threads.max(if compressed { rows.len } else { 1 }).div_ceil(THREADS as usize);
+        // SAFETY: the arrays have the lengths in the parameters, and last until the stream has run the launch.
+        unsafe { analysis.launch(Grid::of(blocks as u32), &params) }?;
+        if is_trusted {
+            return Ok((capacity as usize, lists));
+        }
 
+        let (findings, stream) = (analysis.download::<Findings>(&findings, 1)?[0], analysis.stream());
         if let Some(message) = self.explain(findings, &given, columns.len, stream)? {
             return Err(Error::InvalidArgument(message));
         }
-        let len = findings.count as usize * block[0] * block[1];
-        let table = |name, list| trimmed(list, len, stream).map(|list| Table { name, buffer: Arc::new(list) });
-        Ok((len, [table(LIST_NAMES[0], listed_rows)?, table(LIST_NAMES[1], listed_columns)?]))
+        let (len, [rows, columns]) = (findings.count as usize * block[0] * block[1], lists);
+        Ok((len, [trimmed(rows, len, stream)?, trimmed(columns, len, stream)?]))
     }
 
     /// The rows and columns of blocks.
@@ -129,12 +136,12 @@ pub(super) fn unit_of(block: [usize; 2]) -> &'static str {
 }
 
 /// A complete list of `entries`, without the room that it had for columns past the last offset.
-fn trimmed(list: Buffer<u32>, entries: usize, stream: &Stream) -> Result<Buffer<u32>> {
+fn trimmed(list: Table, entries: usize, stream: &Stream) -> Result<Table> {
     let len = entries.next_multiple_of(ENTRIES_A_THREAD);
-    if len == list.len() {
+    if len == list.buffer.len() {
         return Ok(list);
     }
     let mut shorter = Buffer::uninitialized(stream, len)?;
-    stream.copy(list.view(..len)?, &mut shorter)?;
-    stream.synchronize().map(|()| shorter)
+    stream.copy(list.buffer.view(..len)?, &mut shorter)?;
+    Ok(Table { buffer: Arc::new(shorter), ..list })
 }

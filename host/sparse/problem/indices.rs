@@ -1,7 +1,8 @@
 //! A caller's array of indices, on the host or on a device.
 
-use warpweft_kernels::ops::sparse::import;
+use warpweft_kernels::ops::sparse::analysis::import;
 
+use super::analysis::Analysis;
 use crate::View;
 use crate::prelude::*;
 
@@ -33,6 +34,7 @@ pub struct Indices<'a> {
     pub(crate) len: usize,
     size: usize,
     signed: bool,
+    pub(crate) is_trusted: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,20 +50,35 @@ impl<'a> Indices<'a> {
     /// # Safety
     ///
     /// They lie in the memory of the device that the pattern is made on. They are written before the stream that it is
-    /// made on reaches that call (see [`Stream::wait_for_raw`]), and do not change until the call returns.
+    /// made on reaches that call (see [`Stream::wait_for_raw`]), and do not change until the call returns or, if they are
+    /// [trusted](Self::trusted), until that stream has run its work so far.
     pub unsafe fn from_raw<I: Index>(address: u64, len: usize) -> Self {
         Self::new::<I>(Place::Raw(address), len)
     }
 
-    fn new<I: Index>(place: Place<'a>, len: usize) -> Self {
-        Self { place, len, size: size_of::<I>(), signed: I::SIGNED }
+    /// Vouches for them, so that neither making a pattern nor planning on it waits for the device, and a CUDA graph can
+    /// capture both. Both of a pattern's arrays must be trusted, or neither. The host's are still uploaded, which
+    /// waits and cannot be captured.
+    ///
+    /// The pattern is then analysed on the stream that it is made on. Its plans use no tiles, and their workspace is sized
+    /// for the worst case. Every column index counts as an entry, so the last offset must be their number. Wrong indices
+    /// give unspecified results, though never an access outside an array.
+    #[must_use]
+    pub fn trusted(self) -> Self {
+        Self { is_trusted: true, ..self }
     }
 
-    /// Makes them readable by work on `stream`. `name` is for errors.
-    pub(crate) fn on_device(self, stream: &Stream, name: &'static str) -> Result<DeviceIndices> {
+    fn new<I: Index>(place: Place<'a>, len: usize) -> Self {
+        Self { place, len, size: size_of::<I>(), signed: I::SIGNED, is_trusted: false }
+    }
+
+    /// Makes them readable by an `analysis`. `name` is for errors.
+    pub(crate) fn on_device(self, analysis: &mut Analysis, name: &'static str) -> Result<DeviceIndices> {
         let (address, copy) = match self.place {
-            Place::Host(bytes) => stream.upload(bytes).map(|copy| (copy.address(), Some(copy)))?,
-            Place::Device(view) => (view.read_on(stream, name)?, None),
+            Place::Host(bytes) => analysis.waiting_stream()?.upload(bytes).map(|copy| (copy.address(), Some(copy)))?,
+            // A captured stream cannot wait for work outside its graph, so the caller orders the replays after the writes.
+            Place::Device(view) if analysis.is_captured() => (view.unordered_address(analysis.stream(), name)?, None),
+            Place::Device(view) => (view.read_on(analysis.stream(), name)?, None),
             Place::Raw(address) => (address, None),
         };
         let size = self.size as u64;
@@ -69,9 +86,11 @@ impl<'a> Indices<'a> {
             self.len == 0 || (address != 0 && address.is_multiple_of(size)),
             "the address of the {name} is {address:#x}, but must be a positive multiple of {size}"
         );
+        let region = Region { name, address, bytes: self.len as u64 * size, writable: false };
+        analysis.admit(region);
         Ok(DeviceIndices {
             indices: import::Indices { data: Global::new(address), bytes: size as u32, signed: self.signed.into() },
-            region: Region { name, address, bytes: self.len as u64 * size, writable: false },
+            region,
             _copy: copy,
         })
     }
@@ -79,7 +98,7 @@ impl<'a> Indices<'a> {
 
 pub(crate) struct DeviceIndices {
     pub indices: import::Indices,
-    pub region: Region,
+    region: Region,
     _copy: Option<Buffer<u8>>,
 }
 

@@ -52,7 +52,7 @@ impl Mask {
         Self { window: [before, after], ..self }
     }
 
-    /// Exempts the first so many `queries` and `keys` from the window. Longformer has both kinds, and attention sinks are
+    /// Exempts the `queries` and `keys` at the first so many positions from the window. Longformer has both kinds, and attention sinks are
     /// keys.
     pub fn global(self, queries: usize, keys: usize) -> Self {
         Self { global: [queries, keys], ..self }
@@ -63,16 +63,18 @@ impl Mask {
         Self { offset, ..self }
     }
 
-    /// That on a matrix of this `shape`.
+    /// The diagonals and the global lines that it has on a matrix of this `shape`.
     pub(super) fn band(self, shape: [u32; 2]) -> Band {
         /// No matrix has a diagonal so far out.
         const FAR: i64 = 1 << 32;
         let diagonal = |steps: i128| (self.offset as i128 + steps).clamp((-FAR).into(), FAR.into()) as i64;
+        let global = [self.global[0] as i128 - self.offset as i128, self.global[1] as i128];
+        let global = if self.global[0] == 0 { [0, global[1]] } else { global };
         Band {
             shape,
             window: [diagonal(-(self.window[0] as i128)), diagonal(self.window[1] as i128 + 1)],
             limit: [-FAR, if self.is_causal { diagonal(1) } else { FAR }],
-            global: [0, 1].map(|side| self.global[side].min(shape[side] as usize) as u32),
+            global: [0, 1].map(|side| global[side].clamp(0, shape[side].into()) as u32),
         }
     }
 }
@@ -121,6 +123,12 @@ impl Band {
     /// The number of entries.
     pub fn count(&self) -> usize {
         (0..self.shape[0]).map(|row| self.terms(row).len()).sum()
+    }
+
+    /// Each row's first term, and then the term after each one's last.
+    pub(super) fn bounds(&self) -> Result<Vec<u32>> {
+        let terms = || (0..self.shape[0]).map(|row| self.terms(row));
+        scratch::collect(2 * self.shape[0] as usize, terms().map(|it| it.start).chain(terms().map(|it| it.end)))
     }
 
     /// What a kernel needs of each row.

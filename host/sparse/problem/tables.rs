@@ -5,16 +5,22 @@ use std::collections::HashSet;
 use crate::View;
 use crate::prelude::*;
 
-/// An array on the device that is complete, and never changes. Clones share it.
+pub(super) const ONLY_IN_ITS_CAPTURE: &str =
+    "the pattern was made in a graph's capture, so it serves only raw runs in that capture, on that stream";
+
+/// An array on the device that never changes once an analysis has filled it. Clones share it.
 #[derive(Clone, Debug)]
 pub(crate) struct Table {
     pub name: &'static str,
     pub buffer: Arc<Buffer<u32>>,
+    /// Whether only the replays of a CUDA graph fill it.
+    pub is_captured: bool,
 }
 
 impl Table {
-    pub fn upload<S: Pod>(stream: &Stream, name: &'static str, values: &[S]) -> Result<Self> {
-        Ok(Self { name, buffer: Arc::new(stream.upload(bytemuck::cast_slice(values))?) })
+    /// Its address, which is null if it is empty.
+    pub fn address<T: Pod>(&self) -> Global<T> {
+        Global::new(self.buffer.address())
     }
 
     /// Its length, as an array of `S`.
@@ -36,16 +42,12 @@ impl Tables {
 
     /// Keeps a table alive, and returns its address.
     pub fn share<T: Pod>(&mut self, table: &Table) -> Global<T> {
-        Global::new(self.keep(table).buffer.address())
+        self.keep(table).address()
     }
 
-    /// Makes a table, and returns its address, which is null if it is empty.
-    pub fn upload<S: Pod, T: Pod>(&mut self, stream: &Stream, name: &'static str, values: &[S]) -> Result<Global<T>> {
-        Ok(self.share(&Table::upload(stream, name, values)?))
-    }
-
-    /// Makes the tables' release wait for the work that `stream` is about to get.
+    /// Orders the work that `stream` is about to get after the tables' analysis, and before their release.
     pub fn read_on(&self, stream: &Stream) -> Result<()> {
+        require!(!self.0.iter().any(|table| table.is_captured), "{ONLY_IN_ITS_CAPTURE}");
         self.0.iter().try_for_each(|table| View::from(&*table.buffer).read_on(stream, table.name).map(drop))
     }
 

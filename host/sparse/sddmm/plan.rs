@@ -1,16 +1,12 @@
 //! A planned SDDMM: its tables on the device, and its runs.
 
 use std::borrow::Cow;
-use std::iter;
 use std::marker::PhantomData;
 
-use warpweft_kernels::gemm::epilogue::sample::Tiles;
+use warpweft_kernels::gemm::epilogue::sample::{Corner, Tiles};
 use warpweft_kernels::gemm::epilogue::values::Results;
 use warpweft_kernels::ops::sparse::dense::Dense;
-use warpweft_kernels::ops::sparse::sddmm_gather::QUAD;
 
-use super::families::bitmaps::Bitmaps;
-use super::families::census::Census;
 use super::families::gather::List;
 use super::families::{Recipe, Tiled};
 use super::problem::Problem;
@@ -21,7 +17,7 @@ use crate::planner::stopwatch::Tunable;
 use crate::prelude::*;
 use crate::problem::expectation::{Expectation, checked_regions};
 use crate::sparse::plan::impl_sparse_plan;
-use crate::sparse::problem::scratch;
+use crate::sparse::problem::bitmaps::Bitmaps;
 use crate::sparse::problem::tables::Tables;
 use crate::{Algorithm, Element, Sddmm, SddmmCandidate, SddmmEpilogue, SddmmOperands, Untyped, View, ViewMut};
 
@@ -40,6 +36,8 @@ pub struct SddmmPlan<T, V = T> {
 #[derive(Clone, Debug, Default)]
 struct Work {
     tables: Tables,
+    /// Other plans on the pattern find them for as long as one holds them.
+    _bitmaps: Option<Arc<Bitmaps>>,
     tiles: Option<Tiles>,
     list: Option<List>,
 }
@@ -50,38 +48,33 @@ impl Work {
         let (pattern, mut tables) = (&problem.pattern, Tables::default());
         let [rows, columns] = problem.lists.each_ref().map(|list| tables.share(list));
         let list = List { rows, columns, positions: Global::new(0), entries: pattern.len() as u32 };
-        Self { tables, tiles: None, list: Some(list) }
+        Self { tables, list: Some(list), ..Self::default() }
     }
 
-    fn divided(planner: &Planner<Problem>, Tiled { kernel, least, .. }: Tiled, census: &Census) -> Result<Self> {
-        let (stream, mut tables) = (planner.device.stream()?, Tables::default());
-        let mut chosen = census.tiles(kernel.shape)?;
-        chosen.retain(|tile| tile.entries >= least);
-        let Bitmaps { corners, words, positions, others } = Bitmaps::new(census, kernel.shape, &chosen)?;
+    fn divided(problem: &Problem, Tiled { kernel, least, .. }: Tiled) -> Result<Self> {
+        let (bitmaps, mut tables) = (Bitmaps::of(&problem.pattern, kernel.shape, least)?, Tables::default());
+        let (Bitmaps { corners, words, positions, others }, count) =
+            (&*bitmaps, bitmaps.corners.count::<Corner>() as u32);
         let tiles = Tiles {
-            corners: tables.upload(&stream, "tiles", &corners)?,
-            words: tables.upload(&stream, "bitmaps", &words)?,
-            positions: tables.upload(&stream, "tiled positions", &positions)?,
-            count: Divisor::new(corners.len() as u32),
-            items: corners.len() as u32 * planner.problem.batches as u32,
+            corners: tables.share(corners),
+            words: tables.share(words),
+            positions: tables.share(positions),
+            count: Divisor::new(count),
+            items: count * problem.batches as u32,
         };
-        let of_others = |all: &[u32]| {
-            let list = others.iter().map(|&position| all[position as usize]);
-            scratch::collect(others.len().next_multiple_of(QUAD), list.chain(iter::repeat(0)))
-        };
-        let list = List {
-            rows: tables.upload(&stream, "gathered rows", &of_others(&census.entries.rows)?)?,
-            columns: tables.upload(&stream, "gathered columns", &of_others(&census.entries.columns)?)?,
-            positions: tables.upload(&stream, "gathered positions", &others)?,
-            entries: others.len() as u32,
-        };
-        Ok(Self { tables, tiles: Some(tiles), list: Some(list).filter(|list| list.entries > 0) })
+        let [rows, columns] = others.lists.each_ref().map(|list| tables.share(list));
+        let list = List { rows, columns, positions: tables.share(&others.positions), entries: others.len };
+        Ok(Self {
+            tables,
+            tiles: Some(tiles),
+            list: Some(list).filter(|list| list.entries > 0),
+            _bitmaps: Some(bitmaps),
+        })
     }
 }
 
 impl_sparse_plan! {
-    /// Analyses the pattern, in time and memory linear in its entries and sides, and plans the product that is expected
-    /// to be fastest.
+    /// Analyses the pattern on the device, and plans the product that is expected to be fastest.
     ///
     /// # Errors
     ///
@@ -238,15 +231,19 @@ impl Tunable for Problem {
     }
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan> {
-        let (Choice { planner, recipe, .. }, mut choice) = (choice, choice.clone());
-        let work = match recipe.tiled.zip(choice.recipe.census.take()) {
-            Some((tiled, census)) => Work::divided(planner, tiled, &census)?,
+        let Choice { planner, recipe, .. } = choice;
+        let work = match recipe.tiled {
+            Some(tiled) => Work::divided(&planner.problem, tiled)?,
             None if recipe.gathered == 0 => Work::default(),
             None => Work::gathered(&planner.problem),
         };
         // Any plan's run may have α = 0, and so need the gather kernel.
         planner.device.backend().load(&[recipe.kernels(), vec![recipe.gather.entry]].concat())?;
-        Ok(SddmmPlan { choice, work, dtypes: planner.problem.values.dtypes, types: PhantomData })
+        Ok(SddmmPlan { choice: choice.clone(), work, dtypes: planner.problem.values.dtypes, types: PhantomData })
+    }
+
+    fn await_tables(plan: &Self::Plan, stream: &Stream) -> Result<()> {
+        plan.work.tables.read_on(stream)
     }
 
     unsafe fn run(plan: &Self::Plan, stream: RawStream, tensors: &[u64], workspace: u64) -> Result<()> {

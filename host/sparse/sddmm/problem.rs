@@ -91,8 +91,8 @@ impl Sddmm {
         Self { precision, ..self }
     }
 
-    /// Allows one algorithm only. [`Algorithm::Gather`] skips the analysis, so the pattern never leaves the device:
-    /// that suits one that is used once.
+    /// Allows one algorithm only. [`Algorithm::Gather`] skips the search for tiles, for the gradients too, which suits a
+    /// pattern that is used once.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { constraints: Constraints { algorithm: Some(algorithm), ..self.constraints }, ..self }
     }
@@ -135,6 +135,9 @@ impl Sddmm {
         let product = Spmm::new(&self.pattern, self.depth)
             .batches(self.batches)
             .workspace_limit(self.constraints.workspace_limit);
+        // Forcing tiles would refuse more problems here than it does for the SDDMM.
+        let gather = self.constraints.algorithm.filter(|&algorithm| algorithm == Algorithm::Gather);
+        let product = gather.into_iter().fold(product, Spmm::algorithm);
         self.value_strides.into_iter().fold(product, Spmm::value_strides)
     }
 }

@@ -10,7 +10,8 @@ use crate::plan::with_workspace;
 use crate::prelude::*;
 use crate::problem::expectation::{Expectation, checked_regions};
 use crate::sparse::families::balance::{Launch, Spread, balanced_length, fitting_length};
-use crate::sparse::problem::rows::{Cut, Rows};
+use crate::sparse::problem::rows::Rows;
+use crate::sparse::problem::segments::Cut;
 use crate::sparse::problem::tables::Tables;
 use crate::{Element, Softmax, Untyped, View, ViewMut};
 
@@ -70,7 +71,7 @@ impl Work {
         let slot_bytes = u64::from(batches) * 2 * sum_type(dtype).size() as u64;
         let length = lanes * balanced_length(rows.longest.div_ceil(lanes), share);
         let (length, slots) =
-            fitting_length(&rows, length, |slots| slots.saturating_mul(slot_bytes) <= workspace_limit);
+            fitting_length(&rows, length, |slots| slots.saturating_mul(slot_bytes) <= workspace_limit)?;
 
         let (cut, entry, mut tables) = (rows.cut(length)?, entry_for(ROWS, |&it| it == dtype), Tables::default());
         let spread = Spread::new(batches, lanes);
@@ -94,7 +95,7 @@ impl Work {
 }
 
 impl Softmax {
-    /// Balances the pattern's rows, in time and memory linear in its entries and rows, and loads the kernel.
+    /// Balances the pattern's rows on the device, and loads the kernel.
     ///
     /// # Errors
     ///

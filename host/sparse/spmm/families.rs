@@ -1,15 +1,26 @@
-//! SpMM's one family. Its recipes differ in how they cut long rows, and in whether they repack the dense operand.
+//! SpMM's recipes. They differ in how they cut long rows, in whether they repack the dense operand, and in whether dense
+//! tiles go to the tensor cores.
 
 use std::iter::successors;
 
+use warpweft_kernels::ops::sparse::spmm::Role;
+use warpweft_kernels::ops::sparse::tile::SIDE;
+use warpweft_kernels::table::spmm::ROWS;
+
 use super::problem::Problem;
+use crate::Algorithm;
 use crate::families::search::{Cost, Search};
 use crate::prelude::*;
 use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, SECOND_LAUNCH_ENTRIES, balanced_length};
 use crate::sparse::families::repack::MaybeRepacked;
 use crate::sparse::families::row_sums::row_elements;
+use crate::sparse::families::tile_work::Tiles;
+use crate::sparse::problem::census::Census;
 use crate::sparse::problem::rows::Rows;
+use crate::sparse::problem::tiling::Contents;
 
+/// The name under which the tile kernels decline together.
+const TILES: &str = "spmm_tiles";
 const THREADS_A_MULTIPROCESSOR: f64 = 1024.0;
 
 /// The launches of a run.
@@ -20,6 +31,8 @@ pub(crate) struct Recipe {
     pub split: Split,
     /// The entries by the row of the output that they add to, unless the output is empty.
     pub rows: Option<Arc<Rows>>,
+    /// The tiles of those rows, and the elements in a slice of the depth. The split is then that of the other entries.
+    pub tiles: Option<(Tiles, u32)>,
 }
 
 /// How rows are cut into segments of at most `longest` entries.
@@ -31,54 +44,170 @@ pub(crate) enum Split {
     Rounds { longest: u32 },
 }
 
+/// What the recipes for an output that is not empty are made from.
+struct Family<'a> {
+    problem: &'a Problem,
+    target: &'a Target,
+    rows: Arc<Rows>,
+    /// The size of one slot's partials.
+    slot_bytes: u64,
+}
+
 pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Recipe>) -> Result<()> {
-    let (&Problem { dtype, dense, output, .. }, target) = (problem, &device.target);
-    let ([batches, _, depth], in_place) = (output.sizes, MaybeRepacked::in_place([dense]));
+    let Problem { pattern, transposed, dense, output, .. } = problem;
     if output.expected.elements == 0 {
-        let split = Split::Partials { longest: 0, bytes: 0 };
-        search.offer(Cost::default(), Recipe { dense: in_place, split, rows: None });
+        let (dense, split) = (MaybeRepacked::in_place([*dense]), Split::Partials { longest: 0, bytes: 0 });
+        search.offer(Cost::default(), Recipe { dense, split, rows: None, tiles: None });
         return Ok(());
     }
-    let rows = Rows::of(&problem.pattern, problem.transposed)?;
-    let slot_bytes = row_elements(&output, dense.expected.size.max(4))?;
-    let partials = |longest: u32| Split::Partials {
-        longest: longest.min(rows.longest.max(MIN_SEGMENT)),
-        bytes: rows.slots(longest).saturating_mul(slot_bytes),
-    };
-    let recipe = |dense: &MaybeRepacked<1>, split| Recipe { dense: dense.clone(), split, rows: Some(rows.clone()) };
-    let doubling = |first| successors(Some(first), |length| Some(2 * length).filter(|&length| length <= MAX_CHAIN));
-    // The entries that each of the device's threads would sum if all had the same number.
-    let share = |dense: &MaybeRepacked<1>| {
-        let terms = problem.pattern.len() as f64 * (batches * depth / dense.elements_a_load()) as f64;
-        terms / (THREADS_A_MULTIPROCESSOR * f64::from(target.multiprocessors))
-    };
-
-    // A copy pays where rows are scattered in memory, and each is read more than once.
-    let is_scattered = depth.is_multiple_of(dense.vector_len()) && dense.strides[2] > 1;
-    let repacked = is_scattered.then(|| MaybeRepacked::in_vectors([dense], target)).flatten();
-    let pays = |copy: &&MaybeRepacked<1>| {
-        problem.pattern.len() as u64 > dense.sizes[1] && copy.repack.cost.bytes <= search.limit_bytes()
-    };
-    let chosen = repacked.as_ref().filter(pays).unwrap_or(&in_place);
-    // Rounding a 16-bit output after each round would lose more than one long chain does.
-    let rounds = Split::Rounds { longest: if dtype.size() == 2 { u32::MAX } else { MAX_CHAIN } };
-    let mut splits = doubling(balanced_length(rows.longest, share(chosen))).map(partials);
-    let split = splits.find(|&split| recipe(chosen, split).workspace_bytes() <= search.limit_bytes());
-    let mut recipes = vec![recipe(chosen, split.unwrap_or(rounds))];
-
-    if search.is_thorough() {
-        let mut splits: Vec<_> = doubling(MIN_SEGMENT).map(partials).collect();
-        splits.dedup();
-        for dense in [&in_place].into_iter().chain(&repacked) {
-            let is_chosen = dense.repack.cost.bytes == chosen.repack.cost.bytes;
-            recipes.extend(splits.iter().filter(|&&it| !(is_chosen && Some(it) == split)).map(|&it| recipe(dense, it)));
+    let (rows, slot_bytes) = (Rows::of(pattern, *transposed)?, row_elements(output, dense.expected.size.max(4))?);
+    let family = Family { problem, target: &device.target, rows, slot_bytes };
+    if search.admits("spmm", Algorithm::Gather) {
+        family.search_gathers(search)?;
+    }
+    if search.admits(TILES, Algorithm::Tiles) {
+        match family.operand_for_tiles().map(|dense| family.search_tiles(dense, search)) {
+            Err(reason) => search.refuse(TILES, reason),
+            Ok(Err(error @ Error::OutOfMemory { .. })) => {
+                search.refuse(TILES, format_args!("finding them failed: {error}"))
+            }
+            Ok(result) => result?,
         }
     }
-    for recipe in recipes {
-        let us = recipe.estimate_us(share(&recipe.dense), rows.longest, target);
-        search.offer(Cost { us, bytes: recipe.workspace_bytes() }, recipe);
-    }
     Ok(())
+}
+
+impl Family<'_> {
+    fn search_gathers(&self, search: &mut Search<Recipe>) -> Result<()> {
+        let (&Problem { dtype, dense, .. }, rows, entries) = (self.problem, &self.rows, self.problem.pattern.len());
+        let partials = |longest: u32| {
+            let bytes = rows.slots(longest)?.saturating_mul(self.slot_bytes);
+            Ok(Split::Partials { longest: longest.min(rows.longest.max(MIN_SEGMENT)), bytes })
+        };
+        let recipe = |dense: &MaybeRepacked<1>, split| Recipe {
+            dense: dense.clone(),
+            split,
+            rows: Some(rows.clone()),
+            tiles: None,
+        };
+        let doubling = |first| successors(Some(first), |length| Some(2 * length).filter(|&length| length <= MAX_CHAIN));
+
+        // A copy pays where rows are scattered in memory, and each is read more than once.
+        let (in_place, repacked) =
+            (MaybeRepacked::in_place([dense]), self.in_vectors().filter(|_| dense.strides[2] > 1));
+        let pays = |copy: &&MaybeRepacked<1>| {
+            entries as u64 > dense.sizes[1] && copy.repack.cost.bytes <= search.limit_bytes()
+        };
+        let chosen = repacked.as_ref().filter(pays).unwrap_or(&in_place);
+        // Rounding a 16-bit output after each round would lose more than one long chain does.
+        let rounds = Split::Rounds { longest: if dtype.size() == 2 { u32::MAX } else { MAX_CHAIN } };
+        let length = balanced_length(rows.longest, self.share(entries, chosen)).max(rows.least_length());
+        let is_too_large = |&split: &Split| recipe(chosen, split).workspace_bytes() > search.limit_bytes();
+        let split =
+            doubling(length).map(partials).find(|it: &Result<_>| !it.as_ref().is_ok_and(is_too_large)).transpose()?;
+        self.offer(recipe(chosen, split.unwrap_or(rounds)), search);
+
+        if search.is_thorough() {
+            let mut splits = doubling(MIN_SEGMENT).map(partials).collect::<Result<Vec<_>>>()?;
+            splits.dedup();
+            for dense in [&in_place].into_iter().chain(&repacked) {
+                let is_chosen = dense.repack.cost.bytes == chosen.repack.cost.bytes;
+                let others = splits.iter().filter(|&&it| !(is_chosen && Some(it) == split));
+                others.for_each(|&it| self.offer(recipe(dense, it), search));
+            }
+        }
+        Ok(())
+    }
+
+    /// The dense operand in vectors, if its depth is a whole number of them.
+    fn in_vectors(&self) -> Option<MaybeRepacked<1>> {
+        let dense = self.problem.dense;
+        let is_whole = dense.sizes[2].is_multiple_of(dense.vector_len()) && dense.expected.elements > 0;
+        is_whole.then(|| MaybeRepacked::in_vectors([dense], self.target)).flatten()
+    }
+
+    /// The dense operand as the tile kernels would read it, or why they decline.
+    fn operand_for_tiles(&self) -> Result<MaybeRepacked<1>, String> {
+        let Problem { pattern, dtype, values, .. } = self.problem;
+        if dtype.size() != 2 || values.dtypes[1] != *dtype {
+            return Err("it takes only operands and values of one 16-bit type".into());
+        }
+        self.target.admit(Tier::Sm80)?;
+        pattern.admit_tiles()?;
+        let is_near = |it: &MaybeRepacked<1>| {
+            [it.matrices[0].strides[1], it.matrices[0].sizes[2], values.strides[1]].iter().all(|&step| step < 1 << 30)
+        };
+        self.in_vectors()
+            .filter(is_near)
+            .ok_or_else(|| "the depth is no multiple of 8, or a stride is 2³⁰ or more".into())
+    }
+
+    fn search_tiles(&self, dense: MaybeRepacked<1>, search: &mut Search<Recipe>) -> Result<()> {
+        let is_scattered = Census::of(&self.problem.pattern)?.is_scattered;
+        let Some(tiling) = (if is_scattered { None } else { self.rows.tiling(Contents::Values)? }) else {
+            search.refuse(TILES, "the entries are too scattered for any tile");
+            return Ok(());
+        };
+        let ([batches, _, depth], gathered) = (self.problem.output.sizes, tiling.counts()[1]);
+        let longest = balanced_length(self.rows.longest.min(gathered), self.share(gathered as usize, &dense));
+        let kernels =
+            ROWS.iter().filter(|row| row.spec.role == Role::Tiles && row.spec.vector.dtype == self.problem.dtype);
+        for (entry, slice) in kernels.map(|row| (&row.entry, row.spec.vector.elements)) {
+            let Some(tiles) = Tiles::new(entry, tiling.clone(), batches * depth.div_ceil(slice.into()), self.target)
+            else {
+                search.refuse(entry.name, "its tiles are too many for one launch");
+                continue;
+            };
+            let bytes = |slots: u64| slots.saturating_mul(self.slot_bytes);
+            let fits = |slots| dense.repack.cost.bytes.saturating_add(bytes(slots)) <= search.limit_bytes();
+            let (tiles, longest, slots) = tiles.fitted(longest, fits)?;
+            let (split, rows) = (Split::Partials { longest, bytes: bytes(slots) }, Some(self.rows.clone()));
+            self.offer(Recipe { dense: dense.clone(), split, rows, tiles: Some((tiles, slice)) }, search);
+        }
+        Ok(())
+    }
+
+    /// The part of so many `entries` that each of the device's threads would sum if all had the same number.
+    fn share(&self, entries: usize, dense: &MaybeRepacked<1>) -> f64 {
+        let [batches, _, depth] = self.problem.output.sizes;
+        let terms = entries as f64 * (batches * depth / dense.elements_a_load()) as f64;
+        terms / (THREADS_A_MULTIPROCESSOR * f64::from(self.target.multiprocessors))
+    }
+
+    fn offer(&self, recipe: Recipe, search: &mut Search<Recipe>) {
+        search.offer(Cost { us: self.estimate_us(&recipe), bytes: recipe.workspace_bytes() }, recipe);
+    }
+
+    /// A rough time. It is not fitted: it borrows the rates of SDDMM's gather kernel, and takes a lone thread to be twice as
+    /// fast as one of many, as [`balanced_length`] does.
+    fn estimate_us(&self, Recipe { dense, split, tiles, .. }: &Recipe) -> f64 {
+        let (target, fit) = (self.target, &self.target.calibration.sddmm_gather);
+        let entry_us = THREADS_A_MULTIPROCESSOR * 16.0 / (fit.bytes_per_cycle * target.cycles_per_us) / 2.0;
+        let gathered = tiles.as_ref().map_or(self.problem.pattern.len() as u32, |(tiles, _)| tiles.tiling.counts()[1]);
+        let longest_row = self.rows.longest.min(gathered);
+        let (longest, later_entries, partials_bytes) = match *split {
+            Split::Partials { longest, bytes: 0 } => (longest, 0.0, 0),
+            Split::Partials { longest, bytes } => {
+                (longest, SECOND_LAUNCH_ENTRIES + f64::from(longest_row / longest), bytes)
+            }
+            Split::Rounds { longest } => (longest_row, SECOND_LAUNCH_ENTRIES * f64::from(longest_row / longest), 0),
+        };
+        let entries =
+            f64::from(longest.min(longest_row)).max(2.0 * self.share(gathered as usize, dense)) + later_entries;
+        let tiles_us = tiles.as_ref().map_or(0.0, |(tiles, slice)| {
+            let later_us = if gathered > 0 { fit.launch_us } else { 0.0 };
+            tiles.busy_us(tile_cycles(*slice), target) + later_us + 2.0 * partials_bytes as f64 / target.bytes_per_us
+        });
+        dense.repack.cost.us + fit.launch_us + entry_us * entries + tiles_us
+    }
+}
+
+/// The cycles of a tile in a `slice` of so many elements. Shared memory bounds it, and moves one line in each.
+fn tile_cycles(slice: u32) -> f64 {
+    const SHARE_OF_PEAK: f64 = 0.5;
+    // A row of values has two shuffles, two loads, a store and its share of the fragments. A dense row is written once, and
+    // read by four warps.
+    f64::from(SIDE * (6 + 5 * 2 * slice / LINE_BYTES as u32)) / SHARE_OF_PEAK
 }
 
 impl Recipe {
@@ -86,24 +215,14 @@ impl Recipe {
         let partials = if let Split::Partials { bytes, .. } = self.split { bytes } else { 0 };
         self.dense.repack.cost.bytes.saturating_add(partials)
     }
-
-    /// A rough time, which only decides what tuning tries. It is not fitted: it borrows the gather kernel's rates, and
-    /// takes a lone thread to be twice as fast as one of many, as [`balanced_length`] does.
-    fn estimate_us(&self, share: f64, longest_row: u32, target: &Target) -> f64 {
-        let fit = &target.calibration.sddmm_gather;
-        let entry_us = THREADS_A_MULTIPROCESSOR * 16.0 / (fit.bytes_per_cycle * target.cycles_per_us) / 2.0;
-        let (longest, later_entries) = match self.split {
-            Split::Partials { longest, bytes: 0 } => (longest, 0.0),
-            Split::Partials { longest, .. } => (longest, SECOND_LAUNCH_ENTRIES + f64::from(longest_row / longest)),
-            Split::Rounds { longest } => (longest_row, SECOND_LAUNCH_ENTRIES * f64::from(longest_row / longest)),
-        };
-        let entries = f64::from(longest.min(longest_row)).max(2.0 * share) + later_entries;
-        self.dense.repack.cost.us + fit.launch_us + entry_us * entries
-    }
 }
 
 impl fmt::Display for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((Tiles { entry, tiling, length, .. }, _)) = &self.tiles {
+            let [count, entries] = tiling.counts();
+            write!(f, "{}: {count} tiles in segments of {length}, and {entries} entries by ", entry.name)?;
+        }
         match self.split {
             Split::Partials { longest: 0, .. } => f.write_str("no launch, as the output is empty"),
             Split::Partials { bytes: 0, .. } | Split::Rounds { longest: u32::MAX } => f.write_str("spmm: whole rows"),

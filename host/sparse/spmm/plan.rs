@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use warpweft_kernels::ops::sparse::spmm::Params;
+use warpweft_kernels::ops::sparse::spmm::{Params, tiles};
 
-use super::families::Split;
+use super::families::{Recipe, Split};
 use super::problem::Problem;
 use crate::plan::with_workspace;
 use crate::planner::Planner;
@@ -13,11 +13,12 @@ use crate::planner::stopwatch::Tunable;
 use crate::prelude::*;
 use crate::problem::expectation::checked_regions;
 use crate::sparse::families::row_sums::RowSums;
+use crate::sparse::families::tile_work::Tiles;
 use crate::sparse::plan::impl_sparse_plan;
-use crate::sparse::problem::rows::{Cut, Rows};
-use crate::sparse::problem::segments::in_rounds;
+use crate::sparse::problem::rows::Rows;
+use crate::sparse::problem::segments::Cut;
 use crate::sparse::problem::tables::{Table, Tables};
-use crate::{Element, Spmm, SpmmCandidate, Untyped, View, ViewMut};
+use crate::{Algorithm, Element, Spmm, SpmmCandidate, Untyped, View, ViewMut};
 
 /// A sparse-times-dense product with its kernels chosen and loaded, for dense operands of `T` and values of `V`.
 ///
@@ -36,6 +37,8 @@ struct Work {
     tables: Tables,
     /// Other plans on the pattern find it for as long as one holds it.
     cut: Option<Arc<Cut>>,
+    /// The launch over the tiles, which comes first, without the operands and the factors.
+    tiles: Option<(&'static Entry, Grid, tiles::Params)>,
     launches: Vec<RowSums>,
 }
 
@@ -65,36 +68,68 @@ impl SpmmOperands {
 }
 
 impl Work {
-    fn new(Choice { planner, recipe, .. }: &Choice<Problem>, rows: &Rows) -> Result<Self> {
-        let (Problem { dtype, output, .. }, mut work) = (&*planner.problem, Self::default());
-        let (sources, positions) = (work.tables.share(&rows.sources), work.tables.share(&rows.positions));
+    fn new(problem: &Problem, recipe: &Recipe, rows: &Rows) -> Result<Self> {
+        let (Problem { dtype, output, .. }, mut work) = (problem, Self::default());
+        let tiled = recipe
+            .tiles
+            .as_ref()
+            .and_then(|(tiles, _)| Some([&tiles.tiling.sources, &tiles.tiling.values.as_ref()?.1]));
+        let [sources, positions] = tiled.unwrap_or([&rows.sources, &rows.positions]).map(|it| work.tables.share(it));
         let multiply = |segments: &Table| {
             let sums = RowSums::of_entries(segments, output, *dtype, recipe.dense.elements_a_load())?;
             Ok::<_, Error>(RowSums { params: Params { sources, positions, ..sums.params }, ..sums })
         };
         match recipe.split {
             Split::Partials { longest, .. } => {
-                let cut = work.cut.insert(rows.cut(longest)?);
+                let cut = match &recipe.tiles {
+                    Some((tiles, slice)) => Arc::new(work.add_tiles(problem, tiles, *slice, longest)?),
+                    None => rows.cut(longest)?,
+                };
                 work.launches.push(multiply(work.tables.keep(&cut.segments))?);
                 work.launches.push(RowSums::of_partials(work.tables.keep(&cut.cut_rows), output, *dtype)?);
+                work.cut = Some(cut);
             }
             Split::Rounds { longest } => {
-                let stream = planner.device.stream()?;
-                for round in in_rounds(rows, longest)? {
-                    work.launches.push(multiply(work.tables.keep(&Table::upload(&stream, "segments", &round)?))?);
+                for round in rows.rounds(longest)? {
+                    work.launches.push(multiply(work.tables.keep(&round))?);
                 }
             }
         }
         Ok(work)
     }
+
+    /// Adds the launch over `tiles` in slices of the depth, and returns the other entries in segments of this `length`.
+    fn add_tiles(&mut self, problem: &Problem, tiles: &Tiles, slice: u32, length: u32) -> Result<Cut> {
+        let (Problem { dense, output, .. }, tables) = (problem, &mut self.tables);
+        let (work, grid, cut) = tiles.cut(length, [output, dense].map(|it| it.sizes[1] as usize), tables)?;
+        let (bitmaps, _) = tiles.tiling.values.as_ref().expect("the tiles were found for values");
+        let [batches, _, depth] = output.sizes;
+        let common = Params {
+            positions: tables.share(&bitmaps.positions),
+            vectors: WideDivisor::new(depth / 2),
+            batches: WideDivisor::new(batches),
+            stores_vectors: output.is_in_vectors().into(),
+            ..Params::zeroed()
+        };
+        let params = tiles::Params {
+            common,
+            work,
+            words: tables.share(&bitmaps.words),
+            slices: Divisor::new((depth as u32).div_ceil(slice)),
+            is_transposed: problem.transposed.into(),
+        };
+        self.tiles = Some((tiles.entry, Grid { shared_bytes: tiles::shared_bytes(slice), ..grid }, params));
+        Ok(cut)
+    }
 }
 
 impl_sparse_plan! {
-    /// Balances the pattern's rows, in time and memory linear in its entries and sides, and loads the kernels.
+    /// Analyses the pattern on the device, and loads the kernels.
     ///
     /// # Errors
     ///
-    /// If the description is illegal, there is too little memory, or the driver fails.
+    /// If the description is illegal, a forced algorithm cannot take it, there is too little memory, or the driver
+    /// fails.
     Spmm, SpmmCandidate, SpmmPlan
 }
 
@@ -168,21 +203,32 @@ impl<T, V> SpmmPlan<T, V> {
 
         // SAFETY: the caller's contract, and the alignments were just checked.
         let [dense] = unsafe { recipe.dense.enqueue(queue, [operands.dense], operands.workspace) }?;
+        let filled = |params: Params, beta: f64| Params {
+            values: values.at(operands.values),
+            dense,
+            output: output.at(operands.output),
+            partials: Global::new(operands.workspace + recipe.dense.repack.cost.bytes),
+            alpha: Scalar::new(operands.alpha, *dtype),
+            beta: Scalar::new(beta, *dtype),
+            accumulates: (beta != 0.0).into(),
+            ..params
+        };
+        if let Some((entry, grid, params)) = work.tiles {
+            // SAFETY: as above. The tables come from the validated pattern, and the family has checked the strides.
+            unsafe {
+                queue.launch(entry, grid, &tiles::Params { common: filled(params.common, operands.beta), ..params })
+            }?;
+        }
         work.launches.iter().enumerate().try_for_each(|(index, sums)| {
             let beta = if matches!(recipe.split, Split::Rounds { .. }) && index > 0 { 1.0 } else { operands.beta };
-            let params = Params {
-                values: values.at(operands.values),
-                dense,
-                output: output.at(operands.output),
-                partials: Global::new(operands.workspace + recipe.dense.repack.cost.bytes),
-                alpha: Scalar::new(operands.alpha, *dtype),
-                beta: Scalar::new(beta, *dtype),
-                accumulates: (beta != 0.0).into(),
-                ..sums.params
-            };
-            // SAFETY: as above. The tables come from the validated pattern.
-            unsafe { sums.enqueue(queue, &params) }
+            // SAFETY: as above.
+            unsafe { sums.enqueue(queue, &filled(sums.params, beta)) }
         })
+    }
+
+    /// The algorithm that was chosen.
+    pub fn algorithm(&self) -> Algorithm {
+        self.choice.algorithm()
     }
 
     /// The elements that a buffer for the values must have.
@@ -205,14 +251,8 @@ impl<T, V> SpmmPlan<T, V> {
     }
 
     fn kernels(&self) -> Vec<&'static Entry> {
-        self.choice
-            .recipe
-            .dense
-            .repack
-            .kernel()
-            .into_iter()
-            .chain(self.work.launches.iter().filter_map(RowSums::kernel))
-            .collect()
+        let first = [self.choice.recipe.dense.repack.kernel(), self.work.tiles.map(|(entry, ..)| entry)];
+        first.into_iter().chain(self.work.launches.iter().map(RowSums::kernel)).flatten().collect()
     }
 }
 
@@ -242,10 +282,16 @@ impl Tunable for Problem {
     }
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan> {
-        let work = choice.recipe.rows.as_ref().map_or(Ok(Work::default()), |rows| Work::new(choice, rows))?;
+        let Choice { planner, recipe, .. } = choice;
+        let work =
+            recipe.rows.as_ref().map_or(Ok(Work::default()), |rows| Work::new(&planner.problem, recipe, rows))?;
         let plan =
             SpmmPlan { dtypes: choice.planner.problem.values.dtypes, choice: choice.clone(), work, types: PhantomData };
         plan.device().backend().load(&plan.kernels()).map(|()| plan)
+    }
+
+    fn await_tables(plan: &Self::Plan, stream: &Stream) -> Result<()> {
+        plan.work.tables.read_on(stream)
     }
 
     unsafe fn run(plan: &Self::Plan, stream: RawStream, tensors: &[u64], workspace: u64) -> Result<()> {

@@ -14,8 +14,8 @@ pub struct SpmmCandidate(pub(super) Choice<Problem>);
 impl_candidate!(SpmmCandidate, Problem);
 
 impl Spmm {
-    /// Lists the candidates for the product, which differ in how they cut long rows and in whether they repack the dense
-    /// operand. The first is the one that [`Self::plan`] chooses. Their estimates are rough, so tune to choose another.
+    /// Lists the candidates for the product, which differ in their kernels, in how they cut long rows and in whether they
+    /// repack the dense operand. The first is the one that [`Self::plan`] chooses. Their estimates are rough, so tune to choose another.
     ///
     /// # Errors
     ///
@@ -28,14 +28,14 @@ impl Spmm {
 impl Operation for Problem {
     type Recipe = Recipe;
 
-    /// The default choice follows rules, and not the rough estimates.
+    /// The gather kernel's default follows rules, and not the rough estimates.
     const QUICK_SEARCH_IS_EXACT: bool = false;
 
     fn search(&self, device: &Device, search: &mut Search<Recipe>) -> Result<()> {
         families::search(self, device, search)
     }
 
-    fn algorithm(_: &Recipe) -> Algorithm {
-        Algorithm::Gather
+    fn algorithm(recipe: &Recipe) -> Algorithm {
+        if recipe.tiles.is_some() { Algorithm::Tiles } else { Algorithm::Gather }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::problem::constraints::Constraints;
 use crate::sparse::problem::storage::{Matrices, ValueArray};
-use crate::{DType, Device, Pattern, Result, Storage};
+use crate::{Algorithm, DType, Device, Pattern, Result, Storage};
 
 /// A sparse matrix, or its transpose, times a dense one whose rows are `depth` long. Repeated entries add up.
 ///
@@ -85,6 +85,11 @@ impl Spmm {
     /// Sets the values from one batch to the next, and from one entry to the next. The default is `[entries, 1]`.
     pub fn value_strides(self, strides: [usize; 2]) -> Self {
         Self { value_strides: Some(strides), ..self }
+    }
+
+    /// Allows one algorithm only. [`Algorithm::Gather`] spares planning the search for tiles.
+    pub fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self { constraints: Constraints { algorithm: Some(algorithm), ..self.constraints }, ..self }
     }
 
     /// Sets the most workspace, in bytes, that a plan may need. With little, long rows are slow, as few threads share

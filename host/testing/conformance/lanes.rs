@@ -31,9 +31,14 @@ fn exchanges(device: &Device) {
 fn atomics(device: &Device) {
     const BLOCKS: usize = 40;
     let input: Vec<u32> = noise(BLOCKS * THREADS);
-    let sums = input.chunks(THREADS).map(|values| values.iter().copied().fold(0, u32::wrapping_add));
-    let found = Probe::new("probe_atomics", 4).blocks(BLOCKS as u32, 1).run(device, &input, &[0; 1 + BLOCKS]);
-    assert_eq!(found, Vec::from_iter(input.iter().copied().max().into_iter().chain(sums)));
+    let sum = |values: &[u32]| values.iter().copied().fold(0, u32::wrapping_add);
+    let (most, least) = (*input.iter().max().unwrap(), *input.iter().min().unwrap());
+    let bits = input.iter().fold(0, |bits, value| bits | 1 << (value % 31));
+    let mut start = [0; 5 + BLOCKS];
+    start[1] = u32::MAX;
+    let found = Probe::new("probe_atomics", 4).blocks(BLOCKS as u32, 1).run(device, &input, &start);
+    assert_eq!(found[..5], [most, least, sum(&input), bits, sum(&input)]);
+    assert_eq!(found[5..], Vec::from_iter(input.chunks(THREADS).map(sum)));
 }
 
 fn arithmetic(device: &Device) {

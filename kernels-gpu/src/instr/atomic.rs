@@ -4,20 +4,51 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::{global::Global, shared::Shared};
 
+macro_rules! global_updates {
+    ($($(#[$doc:meta])* $name:ident: $operation:literal, $update:expr;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Safety
+        ///
+        /// The address lies in an output of the launch and is a multiple of 4. Other threads use it only atomically.
+        #[doc(hidden)]
+        #[inline(always)]
+        #[cfg_attr(feature = "emulator", track_caller)]
+        pub unsafe fn $name(self, value: u32) -> u32 {
+            instruction! {
+                gpu: asm_value!(reg32: u32, concat!("atom.global.", $operation, " {out}, [{a}], {v};"),
+                    a = in(reg64) self.address(), v = in(reg32) value),
+                emulator: isa::atomic_global(self.address(), |old| $update(old, value)),
+            }
+        }
+    )*};
+}
+
 impl Global<u32> {
-    /// Keeps the greater value, and returns what was there.
+    global_updates! {
+        /// Keeps the greater value, and returns what was there.
+        atomic_max: "max.u32", u32::max;
+        /// Keeps the lesser value, and returns what was there.
+        atomic_min: "min.u32", u32::min;
+        /// Adds `value`, wrapping, and returns what was there.
+        atomic_add: "add.u32", u32::wrapping_add;
+        /// Sets the bits of `value`, and returns what was there.
+        atomic_or: "or.b32", core::ops::BitOr::bitor;
+    }
+
+    /// Stores `value` if the word is as `expected`, and returns what was there.
     ///
     /// # Safety
     ///
-    /// The address lies in an output of the launch and is a multiple of 4. Other threads use it only atomically.
+    /// As [`Self::atomic_max`].
     #[doc(hidden)]
     #[inline(always)]
     #[cfg_attr(feature = "emulator", track_caller)]
-    pub unsafe fn atomic_max(self, value: u32) -> u32 {
+    pub unsafe fn atomic_compare_and_swap(self, expected: u32, value: u32) -> u32 {
         instruction! {
-            gpu: asm_value!(reg32: u32, "atom.global.max.u32 {out}, [{a}], {v};",
-                a = in(reg64) self.address(), v = in(reg32) value),
-            emulator: isa::atomic_global(self.address(), value, u32::max),
+            gpu: asm_value!(reg32: u32, "atom.global.cas.b32 {out}, [{a}], {e}, {v};",
+                a = in(reg64) self.address(), e = in(reg32) expected, v = in(reg32) value),
+            emulator: isa::atomic_global(self.address(), |old| if old == expected { value } else { old }),
         }
     }
 }

@@ -147,6 +147,7 @@ macro_rules! families {
 }
 
 families! {
+    analysis = "analysis",
     attention = "attention",
     block_diagonal = "block_diagonal",
     channel_sum = "channel_sum",
@@ -162,7 +163,6 @@ families! {
     conv_halo = "conv_halo",
     conv_turing = "conv_turing" if custom_epilogues,
     im2col = "im2col",
-    import = "import",
     interleave = "interleave",
     norm = "norm",
     repack = "repack",

@@ -1,5 +1,6 @@
-//! SpMM, by type and elements in a load.
+//! SpMM, by type and elements in a load. Its tile kernels are by type and steps of 16 along the depth.
 
+use crate::ops::sparse::spmm::tiles::Tiles;
 use crate::ops::sparse::spmm::{AddPartials, Multiply, Spec};
 
 rows! { Spec;
@@ -8,4 +9,6 @@ rows! { Spec;
     spmm_f32_x4 = Multiply<f32, 4>;
     spmm_f64_x2 = Multiply<f64, 2>;
     spmm_add_{bf16,f16,f32,f64} = AddPartials<T>;
+    spmm_tiles_{bf16,f16}_64 = Tiles<T, 4>;
+    spmm_tiles_{bf16,f16}_128 = Tiles<T, 8>;
 }

@@ -270,12 +270,11 @@ impl Call {
     ///
     /// Each address is of a live tensor that this call has checked or made, and those that it writes are new.
     unsafe fn run(mut self) -> Result<()> {
-        let Pattern { entries, place, attention: plans, .. } = &*self.pattern;
-        plans.run((entries, *place), self.problem, Plan::new, |plan, stream| {
+        self.pattern.attention.run(&self.pattern, self.problem, Plan::new, |plan, stream| {
             let scratch = Tensor::workspace(plan.kernels.workspace_bytes(), self.location)?;
             self.operands.workspace = scratch.as_ref().map_or(0, Tensor::address);
             // SAFETY: the caller's contract. PyTorch reuses memory in the order of the current stream. The cache keeps the
-            // plan, and Python waits for the GPU before it releases the pattern.
+            // plan's tables.
             unsafe { plan.kernels.run_raw(stream, &self.operands) }?;
             plan.tally.count_run();
             Ok(())

@@ -26,6 +26,8 @@ pub struct Pattern {
     /// The patterns of a stack, or 1.
     pub parts: usize,
     pub place: Place,
+    /// Whether a graph captured its making, and so can capture its analyses.
+    pub is_captured: bool,
     plans: Plans<Problem, Plan>,
     pub(super) attention: Plans<attention::Problem, attention::Plan>,
 }
@@ -45,10 +47,9 @@ impl Pattern {
     }
 
     /// Keeps a pattern until it is released, and returns its number.
-    fn register(entries: warpweft::Pattern, parts: usize, place: Place) -> i64 {
-        let number = NEXT_NUMBER.fetch_add(1, Relaxed);
-        lock(&PATTERNS)
-            .insert(number, Arc::new(Self { entries, parts, place, plans: Plans::new(), attention: Plans::new() }));
+    fn register(entries: warpweft::Pattern, parts: usize, place: Place, is_captured: bool) -> i64 {
+        let (number, plans, attention) = (NEXT_NUMBER.fetch_add(1, Relaxed), Plans::new(), Plans::new());
+        lock(&PATTERNS).insert(number, Arc::new(Self { entries, parts, place, is_captured, plans, attention }));
         number
     }
 
@@ -58,11 +59,11 @@ impl Pattern {
     ///
     /// The `problem` describes the live tensors at those addresses, and the `result`, which is new.
     pub(super) unsafe fn run(&self, problem: Problem, [first, second]: [u64; 2], result: &Tensor) -> Result<()> {
-        self.plans.run((&self.entries, self.place), problem, Plan::new, |plan, stream| {
+        self.plans.run(self, problem, Plan::new, |plan, stream| {
             let scratch = Tensor::workspace(plan.workspace_bytes, self.place.location())?;
             let addresses = [first, second, result.address(), scratch.as_ref().map_or(0, Tensor::address)];
             // SAFETY: the caller's contract, and the last two are new. PyTorch reuses memory in the order of the current
-            // stream. The cache keeps the plan, and Python waits for the GPU before it releases the pattern.
+            // stream. The cache keeps the plan's tables.
             unsafe { plan.run(stream, addresses) }
         })?;
         stats::count_call();
@@ -74,29 +75,31 @@ impl Pattern {
 pub fn stack(numbers: &[i64]) -> Result<i64> {
     let parts = numbers.iter().map(|&number| Pattern::numbered(number)).collect::<Result<Vec<_>>>()?;
     let stack = warpweft::Pattern::stack(&parts.iter().map(|part| part.entries.clone()).collect::<Vec<_>>())?;
-    Ok(Pattern::register(stack, parts.len(), parts[0].place))
+    Ok(Pattern::register(stack, parts.len(), parts[0].place, parts.iter().all(|part| part.is_captured)))
 }
 
-/// Frees a pattern and its plans. The GPU must have finished every product on it.
+/// Frees a pattern and its plans, once their runs have ended.
 pub fn release(number: i64) {
     let released = lock(&PATTERNS).remove(&number);
     drop(released);
 }
 
 arguments! {
-    /// Checks and copies indices, and returns the new pattern's number.
+    /// Copies indices, checks them unless they are `trusted`, and returns the new pattern's number.
     pub struct Import {
         /// Each entry's row or, if there is a `block`, the offsets of the rows of blocks.
         rows: Tensor,
         columns: Tensor,
         shape: Vec<i64>,
         block: Option<Vec<i64>>,
+        trusted: bool,
     }
 }
 
 // SAFETY: the schema lists the fields, in order.
 unsafe impl CustomOperator for Import {
-    const SCHEMA: &CStr = c"import_pattern(Tensor rows, Tensor columns, int[] shape, int[]? block) -> int";
+    const SCHEMA: &CStr =
+        c"import_pattern(Tensor rows, Tensor columns, int[] shape, int[]? block, bool trusted) -> int";
 }
 
 // SAFETY: the schema above has these types.
@@ -107,15 +110,21 @@ unsafe impl Operator for Import {
     fn run(&self) -> Result<i64> {
         let location = self.columns.location()?;
         let (place, shape) = (Place::of(location)?, pair("shape", &self.shape)?);
-        require!(!place.is_capturing()?, "making a pattern waits for the GPU, so a graph cannot capture it");
-        let stream = place.following_stream()?;
-        // SAFETY: the stream follows the current one, which has written the indices, and the import waits for it.
-        let [rows, columns] = unsafe { [indices(&self.rows, location)?, indices(&self.columns, location)?] };
+        let is_captured = place.is_capturing()?;
+        require!(
+            self.trusted || !is_captured,
+            "checking a pattern's indices waits for the GPU, so a graph captures only a pattern with trusted=True"
+        );
+        // SAFETY: PyTorch's streams belong to the device's primary context, and it never destroys them.
+        let stream = unsafe { place.device()?.borrow_stream(place.current_stream()?) };
+        // SAFETY: the current stream has written the indices, and PyTorch reuses their memory in its order.
+        let given = unsafe { [indices(&self.rows, location)?, indices(&self.columns, location)?] };
+        let [rows, columns] = if self.trusted { given.map(Indices::trusted) } else { given };
         let entries = match &self.block {
             Some(block) => warpweft::Pattern::blocks(&stream, shape, pair("block", block)?, rows, columns),
             None => warpweft::Pattern::coo(&stream, shape, rows, columns),
         }?;
-        Ok(Pattern::register(entries, 1, place))
+        Ok(Pattern::register(entries, 1, place, is_captured))
     }
 }
 
@@ -149,7 +158,7 @@ unsafe impl Operator for MakeMask {
         let [queries, keys] = pair("count of global tokens", &self.global_tokens)?;
         let mask = Mask::new().window(before, after).global(queries, keys).offset(self.offset as isize);
         let mask = if self.causal { mask.causal() } else { mask };
-        Ok(Pattern::register(warpweft::Pattern::mask(&place.device()?, shape, mask)?, 1, place))
+        Ok(Pattern::register(warpweft::Pattern::mask(&place.device()?, shape, mask)?, 1, place, false))
     }
 }
 
@@ -164,7 +173,7 @@ fn pair(name: &str, values: &[i64]) -> Result<[usize; 2]> {
 ///
 /// # Safety
 ///
-/// They are written before the stream of any import reads them, and do not change until it has returned.
+/// They are written before the stream of any import reads them, and do not change until it has.
 unsafe fn indices(tensor: &Tensor, location: Location) -> Result<Indices<'_>> {
     require!(tensor.location()? == location, "a pattern's rows and columns must both be on {location}");
     require!(tensor.shape().len() == 1 && tensor.has_strides(&[1]), "a pattern's indices must be contiguous vectors");

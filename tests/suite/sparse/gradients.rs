@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use warpweft::reference::{Expected, norm_tolerance};
-use warpweft::{Device, Element, Precision, Sddmm, Spmm, bf16, f16};
+use warpweft::{Device, Element, Precision, Sddmm, Spmm, SpmmPlan, bf16, f16};
 
 use super::case::{Placement, Positions, Setup};
 use crate::tensor::{Fill, Placed};
@@ -19,7 +19,7 @@ on_both_back_ends!(
     long_rows_are_summed_within_any_limit
 );
 
-/// Checks one gradient, twice for the same bits. `side` is 0 for A's and 1 for B's. Returns the plan's description.
+/// Checks the default plan of one gradient. `side` is 0 for A's and 1 for B's. Returns the plan's description.
 fn check<T: Element, V: Element>(
     device: &Device,
     positions: &Positions,
@@ -29,6 +29,17 @@ fn check<T: Element, V: Element>(
 ) -> String {
     let sddmm = setup.describe(&positions.upload(device));
     let plan = [Sddmm::gradient_of_a, Sddmm::gradient_of_b][side](&sddmm).plan_mixed::<T, V>(device).unwrap();
+    check_plan(&plan, positions, setup, side, random)
+}
+
+/// The same for any `plan`, which runs twice for the same bits.
+pub(super) fn check_plan<T: Element, V: Element>(
+    plan: &SpmmPlan<T, V>,
+    positions: &Positions,
+    setup: Setup,
+    side: usize,
+    random: &mut Rng,
+) -> String {
     let (output, dense): (Placement, Placement) = if side == 0 { (setup.a, setup.b) } else { (setup.b, setup.a) };
     let ([batches, rows, depth], entries) = (output.shape, positions.entries.len());
     let values = setup.fill.values::<V>(batches * entries, random);
@@ -49,7 +60,7 @@ fn check<T: Element, V: Element>(
         sum.scaled(setup.alpha).plus(setup.beta * old[i].to_f64())
     });
 
-    let stream = device.stream().unwrap();
+    let stream = plan.device().stream().unwrap();
     let (values, sources) =
         (Placed::new(&stream, &values, &[batches, entries], &setup.value_strides, 2), dense.place(&stream, &sources));
     let run = || {
@@ -104,8 +115,11 @@ fn each_row_of_the_product_and_of_the_copy_runs(device: &Device) {
             used.extend(kernels.split(", ").map(str::to_owned));
         }
     }
-    // Only a convolution's copy pads.
-    assert_eq!(used, kernel_names(&["spmm"]).into_iter().chain(["repack".into()]).collect());
+    // Only a convolution's copy pads, and the tile kernels have a test of their own.
+    assert_eq!(
+        used,
+        kernel_names(&["spmm"]).into_iter().filter(|name| !name.contains("tiles")).chain(["repack".into()]).collect()
+    );
 }
 
 /// ⟨SDDMM(A, B), G⟩ = ⟨A, dA⟩ = ⟨B, dB⟩ would catch a mistake that the kernels and the reference share.

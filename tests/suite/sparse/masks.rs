@@ -32,7 +32,8 @@ pub(super) fn mask(device: &Device, shape: [usize; 2], reach: usize, random: &mu
     let positions = Positions::of(shape, |row, column| {
         let ahead = column as isize - (row as isize + offset);
         let in_window = ahead.unsigned_abs() <= if ahead < 0 { before } else { after };
-        (in_window || row < queries || column < keys) && !(is_causal && ahead > 0)
+        let is_global = queries > 0 && row as isize + offset < queries as isize;
+        (in_window || is_global || column < keys) && !(is_causal && ahead > 0)
     });
     (Pattern::mask(device, shape, if is_causal { mask.causal() } else { mask }).unwrap(), positions)
 }

@@ -11,5 +11,7 @@ mod masks;
 mod patterns;
 mod products;
 mod softmax;
+mod spmm_tiles;
 mod stacks;
+mod trusted;
 mod tuning;

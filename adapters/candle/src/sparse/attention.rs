@@ -169,7 +169,7 @@ impl Operation for Attention {
 
     unsafe fn run(
         &self,
-        (forward, backward): &Self::Plan,
+        plans @ (forward, backward): &Self::Plan,
         call: &Call<'_>,
         workspace: u64,
         stream: RawStream,
@@ -184,10 +184,12 @@ impl Operation for Attention {
         (inputs.query, inputs.key, inputs.value, inputs.bias) = (all.query, all.key, all.value, all.bias);
         (inputs.output, inputs.log_sum_exp, inputs.workspace) = (all.output, all.log_sum_exp, all.workspace);
         // SAFETY: the caller's contract, and the parts of the workspace do not overlap. The pattern keeps
-        // the plans, and waits for the device before it lets them go.
+        // the plans' tables for the runs.
         unsafe {
-            forward.run_raw(stream, &inputs)?;
-            backward.iter().try_for_each(|backward| backward.run_raw(stream, &all))
+            self.pattern.0.pattern.track_raw(stream, plans, || {
+                forward.run_raw(stream, &inputs)?;
+                backward.iter().try_for_each(|backward| backward.run_raw(stream, &all))
+            })
         }
     }
 

@@ -14,11 +14,14 @@ use self::product::{Description, Kind, Plan, Product};
 use crate::operation::{apply, device_at};
 use crate::plans::Plans;
 
+/// The most plans that a pattern keeps of each kind.
+const CAPACITY: usize = 256;
+
 /// The positions of a sparse matrix's entries, on one device, and the plans that have been made for them. Clones are
 /// cheap.
 ///
-/// Making one passes the indices through the host, and each new shape of operands analyses it again, so keep it.
-/// Dropping the last clone waits for the device.
+/// Making one passes the indices through the host, and its first products wait for the device, so keep it. Dropping it
+/// waits for nothing.
 ///
 /// ```
 /// use candle_core::{Device, Tensor};
@@ -39,21 +42,10 @@ struct Shared {
     /// The patterns of a stack, or 1.
     parts: usize,
     device: Device,
-    /// None is ever evicted, as a run may still be reading its tables.
     plans: Plans<Description, Plan>,
     /// By their batches.
     softmax: Plans<usize, softmax::Plan>,
     attention: Plans<attention::Description, attention::Plan>,
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        // Each thread may have a stream of its own, so only the whole context covers every run.
-        #[cfg(feature = "cuda")]
-        if let Device::Cuda(device) = &self.device {
-            let _ = device.cuda_stream().context().synchronize();
-        }
-    }
 }
 
 impl Pattern {
@@ -113,7 +105,7 @@ impl Pattern {
     }
 
     fn on(device: Device, pattern: warpweft::Pattern, parts: usize) -> Self {
-        let (plans, softmax, attention) = (Plans::new(usize::MAX), Plans::new(usize::MAX), Plans::new(usize::MAX));
+        let (plans, softmax, attention) = (Plans::new(CAPACITY), Plans::new(CAPACITY), Plans::new(CAPACITY));
         Self(Arc::new(Shared { pattern, parts, device, plans, softmax, attention }))
     }
 

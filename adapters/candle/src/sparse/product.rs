@@ -93,12 +93,12 @@ impl Operation for Product {
         let (mut sampled, mut dense) =
             (SddmmOperands::new(first, second, result), SpmmOperands::new(first, second, result));
         (sampled.workspace, dense.workspace) = (workspace, workspace);
-        // SAFETY: the caller's contract. The pattern keeps the plan, and waits for the device before it lets it go.
+        // SAFETY: the caller's contract. The pattern keeps the plan's tables for the run.
         unsafe {
-            match plan {
+            self.pattern.0.pattern.track_raw(stream, plan, || match plan {
                 Plan::Sampled(plan) => plan.run_raw(stream, &sampled),
                 Plan::Dense(plan) => plan.run_raw(stream, &dense),
-            }
+            })
         }
     }
 

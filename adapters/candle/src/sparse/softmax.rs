@@ -57,8 +57,8 @@ impl Operation for Softmax {
     unsafe fn run(&self, plan: &Plan, call: &Call<'_>, workspace: u64, stream: RawStream) -> warpweft::Result<()> {
         let mut operands = SoftmaxOperands::new(call.operand(0), call.result(0));
         (operands.gradient, operands.workspace) = (call.operand(1), workspace);
-        // SAFETY: the caller's contract. The pattern keeps the plan, and waits for the device before it lets it go.
-        unsafe { plan.run_raw(stream, &operands) }
+        // SAFETY: the caller's contract. The pattern keeps the plan's tables for the run.
+        unsafe { self.pattern.0.pattern.track_raw(stream, plan, || plan.run_raw(stream, &operands)) }
     }
 
     fn gradients(&self, &Backward { operands, result, gradient, .. }: &Backward<'_>) -> Result<Gradients> {

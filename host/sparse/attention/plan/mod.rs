@@ -266,6 +266,10 @@ impl Tunable for Problem {
         Ok(AttentionPlan { choice, work, dtypes: problem.bias.dtypes, types: PhantomData })
     }
 
+    fn await_tables(plan: &Self::Plan, stream: &Stream) -> Result<()> {
+        plan.work.tables.read_on(stream)
+    }
+
     unsafe fn run(plan: &Self::Plan, stream: RawStream, tensors: &[u64], workspace: u64) -> Result<()> {
         let mut operands = AttentionOperands { workspace, ..AttentionOperands::default() };
         let places = operands.each().into_iter().zip(plan.problem().arguments());

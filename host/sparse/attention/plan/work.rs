@@ -3,15 +3,14 @@
 use warpweft_kernels::ops::sparse::attention::dropout::Dropout;
 use warpweft_kernels::ops::sparse::attention::indexing::Structure;
 use warpweft_kernels::ops::sparse::attention::{Params, Role, tiles};
-use warpweft_kernels::ops::sparse::segments::Segment;
 use warpweft_kernels::ops::sparse::spmm;
 
 use crate::prelude::*;
-use crate::sparse::attention::families::{Lanes, Recipe, Sweep, Tiles, elementwise_kernel};
+use crate::sparse::attention::families::{Lanes, Recipe, Sweep, elementwise_kernel};
 use crate::sparse::attention::problem::{Definition, Problem};
 use crate::sparse::families::balance::{Launch, Spread};
 use crate::sparse::families::row_sums::RowSums;
-use crate::sparse::problem::rows::Cut;
+use crate::sparse::problem::segments::Cut;
 use crate::sparse::problem::storage::{Matrices, ValueArray};
 use crate::sparse::problem::tables::Tables;
 use crate::{AttentionOperand, AttentionOperands};
@@ -64,7 +63,7 @@ impl Work {
                 FollowUp::Forward { merge, weights } => vec![merge.kernel(), weights.kernel()],
                 FollowUp::Backward(sums) => sums.iter().map(RowSums::kernel).collect(),
             };
-            [sweep.tiles.as_ref().map(|tiles| &tiles.kernel.entry), gather.kernel()].into_iter().chain(later)
+            [sweep.tiles.as_ref().map(|(tiles, _)| tiles.entry), gather.kernel()].into_iter().chain(later)
         };
         self.stages.iter().chain(&self.tiled).flat_map(of_stage).flatten().collect()
     }
@@ -111,22 +110,13 @@ impl Stage {
                 tables.keep(&sweep.rows.positions);
                 (sweep.rows.cut(sweep.length)?, &sweep.rows.sources, None)
             }
-            Some(Tiles { kernel, tiling, length }) => {
-                let (of_tiles, cut) = tiling.cut(&problem.pattern.device().stream()?, [*length, sweep.length])?;
-                let ([rows, columns], count) = (problem.pattern.shape(), of_tiles.segments.count::<Segment>() as u32);
+            Some((tiles, depth)) => {
+                let [rows, columns] = problem.pattern.shape();
                 let sides = if sweep.role == Role::KeyValueGradients { [columns, rows] } else { [rows, columns] };
-                let params = tiles::Params {
-                    segments: tables.share(&of_tiles.segments),
-                    tiles: tables.share(&tiling.tiles),
-                    masks: tables.share(&tiling.masks),
-                    first_slots: tables.share(&of_tiles.first_slots),
-                    count: Divisor::new(count),
-                    sides: sides.map(|side| side as u32),
-                    ..tiles::Params::zeroed()
-                };
-                let grid =
-                    Grid { shared_bytes: tiles::shared_bytes(kernel.spec.tile_depth), ..Grid::of(count * sweep.heads) };
-                (Arc::new(cut), &tiling.sources, Some((&kernel.entry, grid, params)))
+                let (work, grid, cut) = tiles.cut(sweep.length, sides, tables)?;
+                let params = tiles::Params { common: Params::zeroed(), work, masks: tables.share(&tiles.tiling.masks) };
+                let grid = Grid { shared_bytes: tiles::shared_bytes(*depth), ..grid };
+                (Arc::new(cut), &tiles.tiling.sources, Some((tiles.entry, grid, params)))
             }
         };
         for table in [&cut.segments, &cut.pieces, &cut.cut_rows] {
@@ -181,7 +171,7 @@ impl Stage {
             by_entry: values(&problem.by_entry, by_entry),
             sources: self.sources,
             positions: Global::new(if needs_positions { rows.positions.buffer.address() } else { 0 }),
-            pieces: Global::new(self.cut.pieces.buffer.address()),
+            pieces: self.cut.pieces.address(),
             log_sum_exp: Global::new(operands.log_sum_exp),
             statistics: Global::new(operands.workspace),
             partials: [0, 1].map(|side| Global::new(operands.workspace.wrapping_add(offsets[side]))),

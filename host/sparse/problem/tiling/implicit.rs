@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use warpweft_kernels::ops::sparse::attention::tiles::{MASK_WORDS, SIDE, mask_bit};
+use warpweft_kernels::ops::sparse::tile::{MASK_WORDS, SIDE, mask_place};
 
-use super::{LEAST_ENTRIES, Tiles};
+use super::{LEAST_ENTRIES, TileList};
 use crate::prelude::*;
 use crate::sparse::problem::mask::Band;
 use crate::sparse::problem::scratch;
@@ -15,8 +15,11 @@ type Bitmap = [u64; SIDE as usize];
 const EMPTY: Bitmap = [0; SIDE as usize];
 const FULL: Bitmap = [u64::MAX; SIDE as usize];
 
+/// Tiles and their masks, of which the first is that of a full tile.
+pub(crate) type Masked = (TileList, Vec<[u32; MASK_WORDS]>);
+
 /// The tiles that hold all of a mask's entries, unless those are too sparse for that.
-pub(crate) fn of_mask(band: &Band) -> Result<Option<Tiles>> {
+pub(crate) fn of_mask(band: &Band) -> Result<Option<Masked>> {
     Builder::build(band.shape[0], band.count(), |rows, builder| {
         let runs: Vec<_> = rows.map(|row| band.runs(row)).collect();
         // For each kind of run: the columns that any row has, and those that every row has.
@@ -45,7 +48,7 @@ pub(crate) fn of_mask(band: &Band) -> Result<Option<Tiles>> {
 
 /// The same for blocks of `height` × `width`, whose row `i` has them in `columns[starts[i]..starts[i + 1]]`. A block that
 /// is repeated repeats its tiles.
-pub(crate) fn of_blocks(starts: &[u32], columns: &[u32], [height, width]: [u32; 2]) -> Result<Option<Tiles>> {
+pub(crate) fn of_blocks(starts: &[u32], columns: &[u32], [height, width]: [u32; 2]) -> Result<Option<Masked>> {
     let entries = starts[starts.len() - 1] as usize * height as usize * width as usize;
     Builder::build((starts.len() as u32 - 1) * height, entries, |rows, builder| {
         // The tiles of this row of tiles, and the latest of them in each cell.
@@ -84,7 +87,8 @@ fn bits(columns: &Range<u32>, cell: u32) -> u64 {
 }
 
 struct Builder {
-    tiles: Tiles,
+    tiles: TileList,
+    masks: Vec<[u32; MASK_WORDS]>,
     /// The index of each partial tile's mask, which equal ones share.
     known: HashMap<Bitmap, u32>,
 }
@@ -95,9 +99,10 @@ impl Builder {
         rows: u32,
         entries: usize,
         mut push_row: impl FnMut(Range<u32>, &mut Self) -> Result<()>,
-    ) -> Result<Option<Tiles>> {
+    ) -> Result<Option<Masked>> {
         let most = (entries / LEAST_ENTRIES as usize).min(Grid::MAX_BLOCKS as usize);
-        let mut builder = Self { tiles: Tiles::new(rows as usize)?, known: HashMap::new() };
+        let mut builder =
+            Self { tiles: TileList::new(rows)?, masks: vec![[u32::MAX; MASK_WORDS]], known: HashMap::new() };
         for (index, first) in (0..rows).step_by(SIDE as usize).enumerate() {
             push_row(first..rows.min(first + SIDE), &mut builder)?;
             if builder.tiles.list.len() > most {
@@ -105,7 +110,7 @@ impl Builder {
             }
             builder.tiles.starts[index + 1] = builder.tiles.list.len() as u32;
         }
-        Ok(Some(builder.tiles))
+        Ok(Some((builder.tiles, builder.masks)))
     }
 
     /// Adds a tile, unless it is empty.
@@ -122,13 +127,11 @@ impl Builder {
         if let Some(&index) = self.known.get(bitmap) {
             return Ok(index);
         }
-        let (index, mut mask) = (self.tiles.masks.len() as u32, [0; MASK_WORDS]);
-        for (row, columns) in (0..).zip(bitmap) {
-            let places = (0..SIDE).filter(|column| columns >> column & 1 != 0).map(|column| mask_bit(row, column));
-            places.for_each(|(word, bit)| mask[word] |= bit);
-        }
-        scratch::reserve(&mut self.tiles.masks, 1)?;
-        self.tiles.masks.push(mask);
+        let has = |[row, column]: [u32; 2]| (bitmap[row as usize] >> column & 1) as u32;
+        let word = |word: usize| (0..u32::BITS).map(|bit| has(mask_place(word as u32, bit)) << bit).sum();
+        let index = self.masks.len() as u32;
+        scratch::reserve(&mut self.masks, 1)?;
+        self.masks.push(std::array::from_fn(word));
         self.known.insert(*bitmap, index);
         Ok(index)
     }

@@ -1,50 +1,63 @@
-//! A pattern's rows, divided into dense tiles and the entries that those leave, for attention on the tensor cores.
+//! A pattern's rows, divided into dense tiles and the entries that those leave, for attention and SpMM on the tensor cores.
 
 pub(super) mod implicit;
 
-use warpweft_kernels::ops::sparse::attention::tiles::{MASK_WORDS, SIDE, mask_bit};
-use warpweft_kernels::ops::sparse::segments::Segment;
+use std::cmp::Reverse;
 
+use warpweft_kernels::ops::sparse::analysis::cover::ListMasks;
+use warpweft_kernels::ops::sparse::analysis::cut::LENGTH_GRAIN;
+use warpweft_kernels::ops::sparse::segments::Segment;
+use warpweft_kernels::ops::sparse::tile::{MASK_WORDS, SIDE};
+
+use super::analysis::Analysis;
+use super::bitmaps::Bitmaps;
+use super::census::{Census, Count};
+use super::home::Home;
+use super::rows::{Grouped, Order};
+use super::scratch;
+use super::segments::{Counts, Cut, Spans};
+use super::tables::Table;
+use crate::Pattern;
 use crate::prelude::*;
-use crate::sparse::problem::rows::Cut;
-use crate::sparse::problem::scratch;
-use crate::sparse::problem::segments::Segments;
-use crate::sparse::problem::tables::Table;
 
 /// A tile with fewer entries, one in 16, is cheaper to gather.
 const LEAST_ENTRIES: u32 = SIDE * SIDE / 16;
-/// Stands for a tile that is left to the gather kernel.
-const SPARSE: u32 = u32::MAX;
+
+/// What a kernel needs to know of a tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Contents {
+    /// Which entries it has.
+    Entries,
+    /// Also where their values are.
+    Values,
+}
 
 /// It is large, so `Debug` leaves it out.
 #[derive(derive_more::Debug)]
 #[debug("Tiling {{ .. }}")]
 pub(crate) struct Tiling {
+    home: Arc<Home>,
     /// Row `i` of tiles has the tiles `tile_starts[i]..tile_starts[i + 1]`.
     tile_starts: Vec<u32>,
+    /// The same on the device, for each row of entries.
+    tile_spans: Spans,
     /// Each tile's column among the tiles, and the index of its mask.
     pub tiles: Table,
-    /// All full tiles share the first. Equal partial ones of a mask or of blocks share one too.
+    /// For values, these are the words of the pattern's [`Bitmaps`]. Otherwise full tiles share the first mask, and equal
+    /// partial ones of a mask or of blocks share one too.
     pub masks: Table,
-    /// Row `i` has the other entries `starts[i]..starts[i + 1]`. A repeat of an entry in a tile is one of them.
-    starts: Vec<u32>,
+    /// The other entries of each row, and their number. A repeat of an entry in a tile is one of them.
+    others: (Spans, u32),
     /// Each of those entries' column.
     pub sources: Table,
+    /// Only for values: the bitmaps, and the position of each of the other entries.
+    pub values: Option<(Arc<Bitmaps>, Table)>,
 }
 
 /// A [`Tiling`]'s tiles, on the host.
-pub(crate) struct Tiles {
+pub(crate) struct TileList {
     starts: Vec<u32>,
     list: Vec<[u32; 2]>,
-    masks: Vec<[u32; MASK_WORDS]>,
-}
-
-impl Tiles {
-    /// None yet, in a matrix of so many `rows`.
-    fn new(rows: usize) -> Result<Self> {
-        let starts = scratch::zeros(rows.div_ceil(SIDE as usize) + 1)?;
-        Ok(Self { starts, list: Vec::new(), masks: vec![[u32::MAX; MASK_WORDS]] })
-    }
 }
 
 /// The segments of a [`Tiling`]'s tiles. Each is a piece of all rows of its tiles.
@@ -55,100 +68,134 @@ pub(crate) struct TileCut {
 }
 
 impl Tiling {
-    /// Row `i` has entries in `columns[starts[i]..starts[i + 1]]`, which are below `width`. None if no tile is dense.
-    pub fn new(stream: &Stream, starts: &[u32], columns: &[u32], width: usize) -> Result<Option<Self>> {
-        let (side, rows) = (SIDE as usize, starts.len() - 1);
-        let entries_of = |first: usize, end: usize| &columns[starts[first] as usize..starts[end] as usize];
-        let (mut tiles, mut other_starts, mut others) = (Tiles::new(rows)?, scratch::zeros(rows + 1)?, Vec::new());
-        // For each tile of one row of tiles: first its entries, and then its place among the dense ones.
-        let mut cells = scratch::zeros::<u32>(width.div_ceil(side))?;
-        for (block, first) in (0..rows).step_by(side).enumerate() {
-            let (end, mut met, mut dense) = (rows.min(first + side), Vec::new(), Vec::new());
-            scratch::reserve(&mut met, entries_of(first, end).len().min(cells.len()))?;
-            for cell in entries_of(first, end).iter().map(|column| column / SIDE) {
-                met.extend((cells[cell as usize] == 0).then_some(cell));
-                cells[cell as usize] += 1;
-            }
-            scratch::reserve(&mut dense, entries_of(first, end).len() / LEAST_ENTRIES as usize)?;
-            for &cell in &met {
-                let is_dense = cells[cell as usize] >= LEAST_ENTRIES;
-                cells[cell as usize] = if is_dense { dense.len() as u32 } else { SPARSE };
-                dense.extend(is_dense.then_some((cell, [0; MASK_WORDS])));
-            }
-
-            scratch::reserve(&mut others, entries_of(first, end).len())?;
-            for row in first..end {
-                for &column in entries_of(row, row + 1) {
-                    let (word, bit) = mask_bit(row as u32 % SIDE, column % SIDE);
-                    match dense.get_mut(cells[(column / SIDE) as usize] as usize) {
-                        Some((_, mask)) if mask[word] & bit == 0 => mask[word] |= bit,
-                        _ => others.push(column),
-                    }
-                }
-                other_starts[row + 1] = others.len() as u32;
-            }
-            met.into_iter().for_each(|cell| cells[cell as usize] = 0);
-
-            scratch::reserve(&mut tiles.list, dense.len())?;
-            scratch::reserve(&mut tiles.masks, dense.len())?;
-            for (cell, mask) in dense {
-                let is_full = mask == tiles.masks[0];
-                tiles.list.push([cell, if is_full { 0 } else { tiles.masks.len() as u32 }]);
-                tiles.masks.extend((!is_full).then_some(mask));
-            }
-            tiles.starts[block + 1] = tiles.list.len() as u32;
-        }
-        Self::upload(stream, tiles, other_starts, &others)
-    }
-
-    /// That of a matrix of so many `rows` whose entries are all in the `tiles`, if there are any.
-    pub fn whole(stream: &Stream, tiles: Option<Tiles>, rows: usize) -> Result<Option<Self>> {
-        tiles.map_or(Ok(None), |tiles| Self::upload(stream, tiles, scratch::zeros(rows + 1)?, &[]))
-    }
-
-    fn upload(stream: &Stream, tiles: Tiles, starts: Vec<u32>, others: &[u32]) -> Result<Option<Self>> {
-        if tiles.list.is_empty() {
+    /// That of a pattern's listed entries, or of their transpose. None if no tile is dense.
+    pub fn new(pattern: &Pattern, is_transposed: bool, contents: Contents) -> Result<Option<Self>> {
+        let (dense, side) = (Census::of(pattern)?.tiles([SIDE; 2], LEAST_ENTRIES)?, usize::from(is_transposed));
+        if dense.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self {
-            tiles: Table::upload(stream, "tiles", &tiles.list)?,
-            masks: Table::upload(stream, "masks", &tiles.masks)?,
-            tile_starts: tiles.starts,
-            starts,
-            sources: Table::upload(stream, "sources", others)?,
-        }))
+        let (bitmaps, rows) = (Bitmaps::of(pattern, [SIDE; 2], LEAST_ENTRIES)?, pattern.shape()[side] as u32);
+        let (mut tiles, others) = (TileList::by_row(&dense, side, rows)?, &bitmaps.others);
+        pattern.home.analyse(|analysis| {
+            let lists = [others.lists[side].clone(), others.lists[1 - side].clone()];
+            let Grouped { spans, sources, positions: order } =
+                Grouped::new(analysis, &lists, others.len, rows, Order::ToBeChecked)?;
+            let (masks, values) = match contents {
+                Contents::Entries => {
+                    let covered = pattern.len() - others.len as usize;
+                    let has_repeats = covered < dense.iter().map(|tile| tile.entries as usize).sum();
+                    let is_full = |tile: u32| dense[tile as usize].entries == SIDE * SIDE && !has_repeats;
+                    (tiles.give_masks(analysis, &bitmaps.words, is_transposed, is_full)?, None)
+                }
+                Contents::Values => {
+                    let positions = match order.count::<u32>() {
+                        0 => others.positions.clone(),
+                        // SAFETY: the order is that of the other entries.
+                        _ => unsafe { analysis.permute(&others.positions, &order) }?,
+                    };
+                    (bitmaps.words.clone(), Some((bitmaps.clone(), positions)))
+                }
+            };
+            let tiling = Self::upload(&pattern.home, analysis, (tiles, masks), (spans, others.len), sources)?;
+            Ok(Some(Self { values, ..tiling }))
+        })
+    }
+
+    /// That of a matrix of so many `rows` whose entries are all in the `tiles`, with their masks, if there are any.
+    pub fn whole(home: &Arc<Home>, tiles: Option<implicit::Masked>, rows: u32) -> Result<Option<Self>> {
+        let Some((tiles, masks)) = tiles.filter(|(tiles, _)| !tiles.list.is_empty()) else { return Ok(None) };
+        home.analyse(|analysis| {
+            let (masks, sources) = (analysis.upload("masks", &masks)?, analysis.table("sources", 0)?);
+            // All rows are in one block, which is empty.
+            let none = Spans { rows, block: [rows, 0], ..Spans::new(analysis.zeros("starts", 2)?) };
+            Self::upload(home, analysis, (tiles, masks), (none, 0), sources).map(Some)
+        })
+    }
+
+    fn upload(
+        home: &Arc<Home>,
+        analysis: &mut Analysis,
+        (TileList { starts, list }, masks): (TileList, Table),
+        others: (Spans, u32),
+        sources: Table,
+    ) -> Result<Self> {
+        let by_tile = Spans::new(analysis.upload("starts of tiles", &starts)?);
+        let tile_spans = Spans { rows: others.0.rows, block: [SIDE, 1], ..by_tile };
+        let tiles = analysis.upload("tiles", &list)?;
+        Ok(Self { home: home.clone(), tile_starts: starts, tile_spans, tiles, masks, others, sources, values: None })
     }
 
     /// The number of tiles, and of other entries.
     pub fn counts(&self) -> [u32; 2] {
-        [&self.tile_starts, &self.starts].map(|starts| starts[starts.len() - 1])
+        [self.tile_starts[self.tile_starts.len() - 1], self.others.1]
     }
 
     /// The slots for partials that [`Self::cut`] needs.
-    pub fn slots(&self, [tiles, entries]: [u32; 2]) -> u64 {
-        Segments::slots(&self.starts, entries, self.tile_pieces(tiles))
+    pub fn slots(&self, lengths: [u32; 2]) -> Result<u64> {
+        self.home.analyse(|analysis| Ok(self.count(analysis, lengths)?.sizes()?.slots))
     }
 
     /// The rows in segments of at most so many tiles, and so many other entries.
-    pub fn cut(&self, stream: &Stream, [tiles, entries]: [u32; 2]) -> Result<(TileCut, Cut)> {
-        let others = Segments::after(&self.starts, entries, self.tile_pieces(tiles))?;
-        let mut first_slots = scratch::collect(self.starts.len() - 1, std::iter::repeat(Segment::WHOLE))?;
-        others.cut_rows.iter().for_each(|row| first_slots[row.row as usize] = row.start);
-        let mut segments = Segments::new(&self.tile_starts, tiles)?.segments;
-        segments.retain(|segment| segment.start < segment.end);
-        for segment in &mut segments {
-            segment.slot = (segment.start - self.tile_starts[segment.row as usize]) / tiles;
-        }
-        let segments = Table::upload(stream, "segments of tiles", &segments)?;
-        let first_slots = Table::upload(stream, "first slots", &first_slots)?;
-        Ok((TileCut { segments, first_slots }, Cut::upload(stream, &others)?))
+    pub fn cut(&self, lengths @ [tiles, _]: [u32; 2]) -> Result<(TileCut, Cut)> {
+        let of_row = |(row, bounds): (u32, &[u32])| {
+            let (starts, end) = ((bounds[0]..bounds[1]).step_by(tiles as usize), bounds[1]);
+            starts.zip(0..).map(move |(start, slot)| Segment { row, start, end: end.min(start + tiles), slot })
+        };
+        let segments = (0..).zip(self.tile_starts.windows(2)).flat_map(of_row);
+        let mut segments = scratch::collect(segments.clone().count(), segments)?;
+        segments.sort_unstable_by_key(|it| (Reverse((it.end - it.start).div_ceil(LENGTH_GRAIN)), it.start));
+        self.home.analyse(|analysis| {
+            let segments = analysis.upload("segments of tiles", &segments)?;
+            let mut counts = self.count(analysis, lengths)?;
+            Ok((TileCut { segments, first_slots: counts.first_slots()? }, counts.cut(counts.sizes()?)?))
+        })
     }
 
-    /// The function from a row to its segments of at most `longest` tiles.
-    fn tile_pieces(&self, longest: u32) -> impl Fn(u32) -> u32 + Copy {
-        move |row| {
-            let block = (row / SIDE) as usize;
-            (self.tile_starts[block + 1] - self.tile_starts[block]).div_ceil(longest)
+    fn count<'a>(&self, analysis: &'a mut Analysis, [tiles, entries]: [u32; 2]) -> Result<Counts<'a>> {
+        Counts::new(analysis, (&self.others.0, entries), Some((&self.tile_spans, tiles)))
+    }
+}
+
+impl TileList {
+    /// None yet, in a matrix of so many `rows`.
+    fn new(rows: u32) -> Result<Self> {
+        Ok(Self { starts: scratch::zeros(rows.div_ceil(SIDE) as usize + 1)?, list: Vec::new() })
+    }
+
+    /// A pattern's `dense` tiles in the so many `rows` along one `side` of it. Each has its own index for that of its mask.
+    fn by_row(dense: &[Count], side: usize, rows: u32) -> Result<Self> {
+        let place =
+            |(tile, index): (&Count, u32)| ([tile.row, tile.column][side], [[tile.column, tile.row][side], index]);
+        let (mut places, mut starts) =
+            (scratch::collect(dense.len(), dense.iter().zip(0..).map(place))?, Self::new(rows)?.starts);
+        places.sort_unstable();
+        (0..).zip(&mut starts).for_each(|(row, start)| *start = places.partition_point(|place| place.0 < row) as u32);
+        Ok(Self { starts, list: scratch::collect(places.len(), places.iter().map(|place| place.1))? })
+    }
+
+    /// Makes attention's masks from the `words` of those tiles' bitmaps, and has the tiles refer to them instead.
+    fn give_masks(
+        &mut self,
+        analysis: &mut Analysis,
+        words: &Table,
+        is_transposed: bool,
+        is_full: impl Fn(u32) -> bool,
+    ) -> Result<Table> {
+        let mut masked = vec![ListMasks::FULL];
+        scratch::reserve(&mut masked, self.list.len())?;
+        for [_, index] in &mut self.list {
+            masked.extend(Some(*index).filter(|&tile| !is_full(tile)));
+            *index = if is_full(*index) { 0 } else { masked.len() as u32 - 1 };
         }
+        let masks = analysis.table("masks", (masked.len() * MASK_WORDS) as u64)?;
+        let step = ListMasks {
+            words: analysis.read(words),
+            tiles: analysis.upload("tiles of masks", &masked)?.address(),
+            masks: masks.address(),
+            len: masked.len() as u32,
+            is_transposed: is_transposed.into(),
+        };
+        // SAFETY: each index is that of a bitmap, and the table has room for its mask.
+        unsafe { analysis.run(&step) }.map(|()| masks)
     }
 }

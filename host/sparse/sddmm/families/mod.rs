@@ -1,7 +1,5 @@
 //! SDDMM's two families, and the recipes that divide a pattern between a tile kernel and the gather kernel.
 
-pub(super) mod bitmaps;
-pub(super) mod census;
 mod cost;
 pub(super) mod gather;
 mod tiles;
@@ -10,7 +8,6 @@ use std::collections::hash_map::{Entry, HashMap};
 
 use warpweft_kernels::table;
 
-use self::census::{CELL, Census, Count};
 use self::gather::Gather;
 use self::tiles::TileKernel;
 use super::problem::Problem;
@@ -18,19 +15,16 @@ use crate::Algorithm;
 use crate::families::search::{Cost, Search};
 use crate::prelude::*;
 use crate::sparse::families::repack::MaybeRepacked;
+use crate::sparse::problem::census::{CELL, Census, Count, SPARSEST_CELL};
 
 /// The name under which the tile kernels decline together.
 const TILES: &str = "sddmm_tiles";
-/// A cell with fewer entries than this, one in 256, is never worth multiplying whole.
-const SPARSEST_CELL: u32 = CELL * CELL / 256;
 
 /// The launches of a run.
 #[derive(Clone, Debug)]
 pub(crate) struct Recipe {
     pub operands: MaybeRepacked<2>,
     pub tiled: Option<Tiled>,
-    /// What the tiles' bitmaps are built from. It is large, so a plan drops it.
-    pub census: Option<Arc<Census>>,
     pub gather: Gather,
     /// The entries that no tile takes, or 0 if there are no values.
     pub gathered: u64,
@@ -55,14 +49,13 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
         let gathered = if has_work { problem.pattern.len() as u64 } else { 0 };
         for operands in [MaybeRepacked::in_place([a, b])].into_iter().chain(repacked) {
             for gather in Gather::all(problem, &operands, target) {
-                Recipe { operands: operands.clone(), tiled: None, census: None, gather, gathered }
-                    .offer(problem, search);
+                Recipe { operands: operands.clone(), tiled: None, gather, gathered }.offer(problem, search);
             }
         }
     }
     if has_work && search.admits(TILES, Algorithm::Tiles) {
         match in_vectors {
-            Some(operands) => search_tiles(problem, operands, device, search)?,
+            Some(operands) => search_tiles(problem, operands, target, search)?,
             None if has_depth => search.refuse(TILES, "the operands are too large to repack"),
             None => search.refuse(TILES, "the depth is 0"),
         }
@@ -73,10 +66,14 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
 fn search_tiles(
     problem: &Problem,
     operands: MaybeRepacked<2>,
-    device: &Device,
+    target: &Target,
     search: &mut Search<Recipe>,
 ) -> Result<()> {
-    let (Problem { pattern, batches, dtype, .. }, target) = (problem, &device.target);
+    let Problem { pattern, batches, dtype, .. } = problem;
+    if let Err(reason) = pattern.admit_tiles() {
+        search.refuse(TILES, reason);
+        return Ok(());
+    }
     let (entries, kernels) = (pattern.len() as u64, TileKernel::all(problem, operands.matrices, target).into_iter());
     let kernels: Vec<_> =
         kernels.filter_map(|it| it.map_err(|(name, reason)| search.refuse(name, reason)).ok()).collect();
@@ -84,8 +81,8 @@ fn search_tiles(
         search.refuse(TILES, format_args!("none of its kernels takes {dtype} here"));
         return Ok(());
     }
-    let census = Arc::new(Census::new(pattern.download(&device.stream()?)?, pattern.shape())?);
-    if census.entries_in_cells_of(SPARSEST_CELL) < entries.div_ceil(4) {
+    let census = Census::of(pattern)?;
+    if census.is_scattered {
         search.refuse(TILES, "three quarters of the entries are too scattered for any tile");
         return Ok(());
     }
@@ -96,7 +93,7 @@ fn search_tiles(
     for kernel in kernels {
         let tiles = match tiles_by_shape.entry(kernel.shape) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(census.tiles(kernel.shape)?),
+            Entry::Vacant(unknown) => unknown.insert(census.tiles(kernel.shape, 1)?),
         };
         // Either each tile pays for itself, or all are taken to save the second launch.
         let worthwhile = Tiled::new(kernel, tiles, (kernel.us_per_tile(0.0) / us_per_entry) as u32 + 1);
@@ -113,8 +110,7 @@ fn search_tiles(
             let gathered = entries - tiled.entries;
             let estimate = |gather: &Gather| gather.estimate_us(gathered.max(1));
             let gather = gathers().min_by(|a, b| estimate(a).total_cmp(&estimate(b))).expect("some subwarp size suits");
-            let (operands, census) = (operands.clone(), Some(census.clone()));
-            Recipe { operands, tiled: Some(tiled), census, gather, gathered }.offer(problem, search);
+            Recipe { operands: operands.clone(), tiled: Some(tiled), gather, gathered }.offer(problem, search);
         }
     }
     Ok(())

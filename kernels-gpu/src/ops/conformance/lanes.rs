@@ -38,8 +38,8 @@ impl Kernel for Lanes {
     }
 }
 
-/// Given a value a thread, keeps the greatest in the output's first word, and each block's sum in the words after it.
-/// Takes a word of shared memory.
+/// Given a value a thread, leaves five words: the greatest, the least, the sum, a bit for each value modulo 31, and the sum
+/// again by compare-and-swap. Each block's sum follows those. Takes a word of shared memory.
 pub struct Atomics;
 
 impl Kernel for Atomics {
@@ -48,6 +48,16 @@ impl Kernel for Atomics {
     unsafe fn run(p: Arguments<'_, Params>) {
         let ([value], block_sum) = (p.record(), Shared::base());
         p.output.atomic_max(value);
+        p.output.offset(1).atomic_min(value);
+        p.output.offset(2).atomic_add(value);
+        p.output.offset(3).atomic_or(1 << (value % 31));
+        let mut expected = 0u32;
+        loop {
+            match p.output.offset(4).atomic_compare_and_swap(expected, expected.wrapping_add(value)) {
+                found if found == expected => break,
+                found => expected = found,
+            }
+        }
         if thread_idx_x() == 0 {
             block_sum.store(0u32);
         }
@@ -55,7 +65,7 @@ impl Kernel for Atomics {
         block_sum.atomic_add(value);
         sync_threads();
         if thread_idx_x() == 0 {
-            p.output.offset((1 + block_idx_x()).into()).store(block_sum.load());
+            p.output.offset((5 + block_idx_x()).into()).store(block_sum.load());
         }
     }
 }

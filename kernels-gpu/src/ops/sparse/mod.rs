@@ -3,11 +3,12 @@
 pub mod dense;
 pub mod normalizer;
 pub mod segments;
+pub mod tile;
 
+#[cfg(any(not(one_family), family = "analysis"))]
+pub mod analysis;
 #[cfg(any(not(one_family), family = "attention"))]
 pub mod attention;
-#[cfg(any(not(one_family), family = "import"))]
-pub mod import;
 #[cfg(any(not(one_family), family = "sddmm_gather"))]
 pub mod sddmm_gather;
 #[cfg(any(not(one_family), family = "sddmm_hopper"))]

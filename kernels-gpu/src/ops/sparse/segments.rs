@@ -1,6 +1,6 @@
 //! How work on a pattern's rows is balanced.
 //!
-//! The host cuts long rows into *segments*, and sorts all segments by length, so that a warp's threads finish together
+//! Planning cuts long rows into *segments*, and sorts all segments by length, so that a warp's threads finish together
 //! and no row holds the others up. The segments of a row that was cut are its *pieces*. Each leaves a partial result in
 //! a *slot*, and a later launch merges a row's slots in order, so results are deterministic.
 
@@ -23,6 +23,8 @@ pub struct Segment {
 impl Segment {
     /// The slot of a segment that is a whole row.
     pub const WHOLE: u32 = u32::MAX;
+    /// What fills a table that was sized before its segments were counted. Kernels skip it.
+    pub const PADDING: Self = Self { row: u32::MAX, start: 0, end: 0, slot: 0 };
 }
 
 /// A launch in which a subwarp of neighbouring threads takes each *item*: one segment in one head.
@@ -56,7 +58,7 @@ pub struct Item {
     pub lane: u32,
     /// The threads in a subwarp.
     pub lanes: u32,
-    /// False past the last item, where threads only take part in their warp's shuffles.
+    /// False for padding and past the last item, where threads only take part in their warp's shuffles.
     pub exists: bool,
 }
 
@@ -76,7 +78,9 @@ impl Subwarps {
         thread::launch_dependents_and_wait();
         self.segments.offset(segment.into()).load_words_if(exists.into(), 1, &mut words);
         let [row, start, end, slot] = words;
-        Item { segment: Segment { row, start, end, slot }, head, lane: thread as u32 & (lanes - 1), lanes, exists }
+        let exists = exists & (row != Segment::PADDING.row);
+        let segment = Segment { row: if exists { row } else { 0 }, start, end, slot };
+        Item { segment, head, lane: thread as u32 & (lanes - 1), lanes, exists }
     }
 
     /// The index of a head's element in an array of rows, or of slots, × heads.

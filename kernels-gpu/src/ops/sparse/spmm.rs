@@ -3,13 +3,15 @@
 //! A thread accumulates one vector of `N` elements over one [segment](super::segments), in the order of its entries. A
 //! row of several segments is split-K: it leaves partials, which a second launch adds in order.
 
+pub mod tiles;
+
 use crate::gemm::epilogue::values::Values;
 use crate::gemm::split_k::reduce::Splits;
 use crate::ops::sparse::dense::{Dense, VectorSpec};
 use crate::ops::sparse::segments::Segment;
 use crate::prelude::*;
 
-/// The argument of both kernels. An *item* is a vector of a segment in a batch, and any grid works.
+/// The argument of the gather kernel and of the one that adds partials. An *item* is a vector of a segment in a batch, and any grid works.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
@@ -61,7 +63,10 @@ impl Params {
         while item < self.items {
             let (rest, vector) = self.vectors.div_rem(item);
             let (segment, batch) = self.batches.div_rem(rest);
-            compute(Item { segment: self.segments.offset(segment).load(), batch, vector: vector as u32 });
+            let segment = self.segments.offset(segment).load();
+            if segment.row != Segment::PADDING.row {
+                compute(Item { segment, batch, vector: vector as u32 });
+            }
             item += u64::from(thread::grid_dim_x()) * u64::from(threads);
         }
     }
@@ -103,27 +108,38 @@ impl Params {
     }
 }
 
-/// The first launch.
+/// The gather kernel.
 pub struct Multiply<T, const N: usize>(PhantomData<T>);
 
-/// The second launch, whose vectors are single elements and whose segments are the rows that were cut.
+/// The last launch, whose vectors are single elements and whose segments are the rows that were cut.
 ///
 /// Each row has its own number of splits, so it shares only the loop with the convolutions' `split_k_reduce`.
 pub struct AddPartials<T>(PhantomData<T>);
 
-/// What the planner knows of either kernel.
+/// Which of the launches a kernel is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// [`tiles::Tiles`].
+    Tiles,
+    /// [`Multiply`].
+    Gather,
+    /// [`AddPartials`].
+    AddPartials,
+}
+
+/// What the planner knows of any of the kernels.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
-    /// Its type, and the elements in a load.
+    /// Its type, and the elements in a load or, for tiles, in a slice of the depth.
     pub vector: VectorSpec,
-    /// Whether it is the second launch.
-    pub adds_partials: bool,
+    /// Its launch.
+    pub role: Role,
 }
 
 impl<T: Element, const N: usize> Kernel for Multiply<T, N> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { vector: VectorSpec { dtype: T::DTYPE, elements: N as u32 }, adds_partials: false };
+    const SPEC: Spec = Spec { vector: VectorSpec { dtype: T::DTYPE, elements: N as u32 }, role: Role::Gather };
     const PDL: bool = true;
     const THREADS: u32 = 128;
     const RESIDENT_BLOCKS: u32 = 7;
@@ -196,7 +212,7 @@ impl<T: Element, const N: usize> Multiply<T, N> {
 impl<T: Element> Kernel for AddPartials<T> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec { vector: VectorSpec { dtype: T::DTYPE, elements: 1 }, adds_partials: true };
+    const SPEC: Spec = Spec { vector: VectorSpec { dtype: T::DTYPE, elements: 1 }, role: Role::AddPartials };
     const PDL: bool = true;
     const THREADS: u32 = 128;
 

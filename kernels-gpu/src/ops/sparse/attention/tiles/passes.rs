@@ -1,14 +1,12 @@
 //! The tile kernels' passes, whose arithmetic and partials are those of the gather kernels.
 
-use super::{Acc, Block, Params, SIDE, STEP, across_row, each};
+use super::{Block, Params, across_row, each};
 use crate::instr::mma::Operand;
-use crate::ops::sparse::attention::{Role, Spec, THREADS};
+use crate::ops::sparse::attention::{Role, Spec};
 use crate::ops::sparse::normalizer::Normalizer;
 use crate::ops::sparse::segments::Segment;
+use crate::ops::sparse::tile::{Acc, STEP, Staged, THREADS, TILE_STEPS};
 use crate::prelude::*;
-
-/// The steps across a tile.
-const TILE_STEPS: usize = (SIDE / STEP) as usize;
 
 const fn spec(role: Role, dtype: DType, steps: usize) -> Spec {
     Spec { role, dtype, elements: 8, loads: 1, tile_depth: STEP * steps as u32, is_implicit: false }
@@ -47,7 +45,7 @@ impl<T: Packed + Operand, const STEPS: usize> Kernel for Forward<T, STEPS> {
         let sums: [f32; 2] = array::from_fn(|h| across_row(rows[h].sum, |a, b| a + b));
         for h in 0..2 {
             let (total, (row, true)) = (Normalizer { sum: sums[h], ..rows[h] }, block.row(h)) else { return };
-            let (slot, is_first_lane) = (block.slot(row), warp::lane_id().is_multiple_of(4));
+            let (slot, is_first_lane) = (p.work.slot(&block.segment, row), warp::lane_id().is_multiple_of(4));
             let is_whole = slot == Segment::WHOLE;
             block.store((&common.output, 1), &acc, h, slot, if is_whole { total.reciprocal() } else { 1.0 });
             let log_sum_exp = common.log_sum_exp_at(row, block.head);
@@ -105,7 +103,7 @@ impl<T: Packed + Operand, const STEPS: usize, const N: usize, const TRANSPOSED: 
         let block = Block::<T, STEPS>::new(&p);
         for h in 0..2 {
             let (row, true) = block.row(h) else { return };
-            let slot = block.slot(row);
+            let slot = p.work.slot(&block.segment, row);
             block.store((&common.gradients[0], 0), &acc[0], h, slot, common.scale);
             if TRANSPOSED {
                 block.store((&common.gradients[1], 1), &acc[1], h, slot, 1.0);
@@ -157,7 +155,7 @@ impl<T: Packed + Operand, const STEPS: usize, const N: usize, const TRANSPOSED: 
         let mut first = 0;
         while first < TILE_STEPS {
             let mut weights = block.scores::<N>(&own[0], stage, mask, first);
-            let mut of_scores = Block::<T, STEPS>::dots::<N>(&own[1], second, first);
+            let mut of_scores = Staged::<T, STEPS>::dots::<N>(&own[1], second, first);
             for half in 0..2 * N {
                 let (weights, of_scores) = (&mut weights[half / 2][half % 2], &mut of_scores[half / 2][half % 2]);
                 let statistics = statistics(2 * first + half);

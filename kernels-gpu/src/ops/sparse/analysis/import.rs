@@ -1,7 +1,10 @@
 //! Validates a caller's sparse pattern, and lists its entries' rows and columns as 32-bit numbers.
 //!
-//! Whatever the indices hold, no access leaves its array.
+//! Whatever the indices hold, no access leaves its array, and an entry outside the matrix is listed as (0, 0).
 
+use core::any::TypeId;
+
+use super::THREADS;
 use crate::prelude::*;
 
 /// The entries that a thread lists. The lists are filled up with zeros to a multiple of it.
@@ -58,7 +61,7 @@ pub struct Params {
     pub listed_rows: Global<[u32; ENTRIES_A_THREAD]>,
     /// The list of columns.
     pub listed_columns: Global<[u32; ENTRIES_A_THREAD]>,
-    /// The verdict.
+    /// The verdict, or null if none is wanted. Then all `capacity` blocks are listed, whatever the last offset says.
     pub findings: Global<Findings>,
     /// The entries in a row of a block.
     pub block_width: WideDivisor,
@@ -77,19 +80,19 @@ pub struct Import;
 
 impl Kernel for Import {
     type Params = Params;
-    type Spec = ();
-    const SPEC: () = ();
-    const THREADS: u32 = 256;
+    type Spec = TypeId;
+    const SPEC: TypeId = TypeId::of::<Params>();
+    const THREADS: u32 = THREADS;
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let index = thread::block_idx_x() * Self::THREADS + thread::thread_idx_x();
         let finding = |field: usize| p.findings.cast::<u8>().offset(field as u64).cast::<u32>();
-        let capacity = u64::from(p.capacity);
-        let count = if p.compressed != 0 { p.rows.get(p.shape[0]).min(capacity) } else { capacity };
-        if index == 0 {
+        let (capacity, is_checked) = (u64::from(p.capacity), !p.findings.is_null());
+        let count = if is_checked && p.compressed != 0 { p.rows.get(p.shape[0]).min(capacity) } else { capacity };
+        if is_checked && index == 0 {
             finding(core::mem::offset_of!(Findings, count)).store(count as u32);
         }
-        if p.compressed != 0 && index <= p.shape[0] {
+        if is_checked && p.compressed != 0 && index <= p.shape[0] {
             let offset = p.rows.get(index);
             if if index == 0 { offset != 0 } else { offset < p.rows.get(index - 1) || offset > capacity } {
                 finding(core::mem::offset_of!(Findings, bad_offset)).atomic_max(!index);
@@ -113,7 +116,7 @@ impl Kernel for Import {
                 if row < p.shape[0].into() && column < p.shape[1].into() {
                     rows[i] = (row * p.block_height.get() + y) as u32;
                     columns[i] = (column * p.block_width.get() + x) as u32;
-                } else {
+                } else if is_checked {
                     finding(core::mem::offset_of!(Findings, bad_index)).atomic_max(!block);
                 }
             }
