@@ -3,14 +3,18 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use warpweft::{Algorithm, Arch, DType, Device, Element, Mask, Pattern, Spmm, SpmmPlan, Tier, bf16, f16};
+use warpweft::{Algorithm, DType, Device, Element, Mask, Pattern, Spmm, SpmmPlan, Tier, bf16, f16};
 
 use super::case::{Placement, Positions, Setup};
 use super::gradients::check_plan;
 use crate::testing::on_both_back_ends;
 use crate::{kernel_names, message, seeds};
 
-on_both_back_ends!(each_kernel_matches_the_reference, only_entries_pass_on_what_is_not_finite);
+on_both_back_ends!(
+    each_kernel_matches_the_reference,
+    only_entries_pass_on_what_is_not_finite,
+    masks_get_tiles_and_graphs_do_not
+);
 
 /// Two rows of tiles, the first with more than one segment of them: full, partial and ragged ones, and scattered entries.
 fn tiled(random: &mut Rng) -> Positions {
@@ -69,9 +73,8 @@ fn only_entries_pass_on_what_is_not_finite(device: &Device) {
     }
 }
 
-#[test]
-fn masks_get_tiles_and_graphs_do_not() {
-    let (device, mut random) = (&Device::emulated(Arch::Sm90), Rng::with_seed(0));
+fn masks_get_tiles_and_graphs_do_not(device: &Device) {
+    let mut random = Rng::with_seed(0);
     let window = Pattern::mask(device, [1024; 2], Mask::new().window(128, 128)).unwrap();
     let graph = Positions::of([1000; 2], |_, _| random.f64() < 0.01).upload(device);
     let new = |pattern: &Pattern| Spmm::new(pattern, 64).batches(16);
