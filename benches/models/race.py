@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Races PyTorch with warpweft enabled against PyTorch on autotuned cuDNN.
+"""Races PyTorch with warpweft enabled against PyTorch on autotuned cuDNN, and our attention against its peers.
 
 Writes CSV, a row as soon as it is measured. Progress and a summary go to standard error. The exit status is 1 if a
 result is wrong or a run fails, and 2 for bad usage.
@@ -19,9 +19,10 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "peers"))
 
 import convergence
 import latency
+import patterns
 import steps
 import zoo
-from compare import SPARE_CORES, count
+from compare import SPARE_CORES, chosen, count, regex
 from report import Outcome, Ratios, Report, Standing, Table, appending, note
 from sides import Side
 from workers import Crash, isolate
@@ -43,6 +44,10 @@ def command_line() -> argparse.ArgumentParser:
     add = races.add_parser("first-step", parents=[shared], help="ResNet-50's first step in a new process").add_argument
     add("--rounds", type=count, default=latency.FIRST_STEP_ROUNDS, metavar="N", help="processes for each side")
     races.add_parser("loss", parents=[shared], help="whether a small network trains to the same loss")
+    add = races.add_parser("attention", parents=[shared], help="attention, against PyG and FlexAttention").add_argument
+    add("--patterns", type=Path, required=True, metavar="DIR", help="graphs as .mtx.gz files, besides generated ones")
+    add("--suite", nargs="+", action="extend", choices=("graph", "mask"), help="default: both")
+    add("--name", type=regex, default="", metavar="REGEX", help="only patterns whose name it finds")
     return parser
 
 
@@ -72,6 +77,12 @@ def outcomes(options: argparse.Namespace) -> Iterator[Outcome]:
     ours = Side(is_ours=True, tunes=options.tune)
     if options.race == "first-step":
         return latency.race_first_steps(ours, options.rounds)
+    if options.race == "attention":
+        # Only this race needs PyG.
+        import attention
+
+        sources = chosen(patterns.sources(options.patterns), options, "pattern", attention.DEPTHS)
+        return attention.race_attention(attention.makers(sources))
     if options.race != "steps":
         return {"calls": latency.race_calls, "loss": convergence.train_both}[options.race](ours)
     if jobs := step_jobs(options, ours):

@@ -32,13 +32,10 @@ class Pattern:
         every_row = torch.arange(self.height + 1, dtype=torch.int32, device="cuda")
         self.offsets = torch.searchsorted(self.rows, every_row).int()
         self.csr = Csr(self.height, self.width, self.offsets.data_ptr(), self.columns.data_ptr(), self.entries)
-        self._validated: dict[Handle, Handle] = {}
 
     def validated(self, device: Handle) -> Handle:
-        """Our form of it, which is made once for each build of the library."""
-        if device not in self._validated:
-            self._validated[device] = self.csr.validate(device, torch.cuda.current_stream().cuda_stream)
-        return self._validated[device]
+        """Our form of it. It is new each time, so that no case finds the analysis of another."""
+        return self.csr.validate(device, torch.cuda.current_stream().cuda_stream)
 
     @cached_property
     def transposed(self) -> tuple["Pattern", torch.Tensor]:

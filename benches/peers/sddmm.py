@@ -151,6 +151,13 @@ class SparseCase(Case):
         if self._settings.heads > 1:
             yield f"{name} head by head", singly
 
+    def _dense_peers(self, prepare: Peer) -> Iterator[tuple[str, Peer]]:
+        """A dense product, for one head of a pattern that is dense enough."""
+        pattern = self._pattern
+        if self._settings.heads == 1 and pattern.entries > DENSE_PEER_DENSITY * pattern.height * pattern.width:
+            torch.backends.cuda.matmul.allow_tf32 = self._settings.precision == Precision.TF32
+            yield "dense", prepare
+
     def _describe(self, pattern: Handle) -> Sddmm:
         sddmm = Sddmm(pattern, self._depth, self._settings.heads, self._head_stride)
         sddmm.set_precision(self._settings.precision)
@@ -202,9 +209,7 @@ class Forward(SparseCase):
 
     def _peers(self) -> Iterator[tuple[str, Peer]]:
         yield from self._by_heads("cuSPARSE", lambda operands: self._cusparse(operands).preprocessed())
-        pattern = self._pattern
-        if self._settings.heads == 1 and pattern.entries > DENSE_PEER_DENSITY * pattern.height * pattern.width:
-            yield "dense", self._dense_and_gather
+        yield from self._dense_peers(self._dense_and_gather)
 
     def _cusparse(self, operands: Operands) -> Product:
         (a, b, values), pattern = operands, self._pattern
@@ -212,7 +217,6 @@ class Forward(SparseCase):
         return Product("SDDMM", cusparse.dense(a), cusparse.dense(b, transposed=True), result, cusparse.SDDMM_ALGORITHM)
 
     def _dense_and_gather(self, operands: Operands) -> Call:
-        torch.backends.cuda.matmul.allow_tf32 = self._settings.precision == Precision.TF32
         a, b, values, places = operands[0][:, 0], operands[1][:, 0], operands[2][0], self._pattern.flat
         return lambda: torch.take(a @ b.T, places, out=values)
 
@@ -250,7 +254,7 @@ class Once(Forward):
         return {name: WallClock([partial(run, each, way) for each in sets]) for name, way in ways.items()}
 
     def _rank_gathers(self) -> Choices:
-        sddmm = Sddmm(self._pattern.csr.validate(self._device, torch.cuda.current_stream().cuda_stream), self._depth)
+        sddmm = Sddmm(self._pattern.validated(self._device), self._depth)
         sddmm.set_algorithm(Algorithm.GATHER)
         return sddmm.rank(self._device, self._type.ours)
 
@@ -298,6 +302,14 @@ class GradientOfA(SparseCase):
     def _peers(self) -> Iterator[tuple[str, Peer]]:
         for name, algorithm in cusparse.SPMM_ALGORITHMS.items():
             yield from self._by_heads(f"cuSPARSE {name}", partial(_spmm, self._pattern, algorithm, False))
+        yield from self._dense_peers(self._dense_product)
+
+    def _dense_product(self, operands: Operands) -> Call:
+        """The matrix is filled in beforehand, as a pruned layer would keep its weights."""
+        (values, dense, output), pattern = operands, self._pattern
+        matrix = values.new_zeros(pattern.height, pattern.width).put_(pattern.flat, values[0])
+        matrix = matrix.T if self._operand == Operand.B else matrix
+        return lambda: torch.mm(matrix, dense[:, 0], out=output[:, 0])
 
 
 class GradientOfB(GradientOfA):
@@ -316,6 +328,7 @@ class GradientOfB(GradientOfA):
                 yield from self._by_heads(
                     f"cuSPARSE {name} transposing", partial(_spmm, self._pattern, algorithm, True)
                 )
+        yield from self._dense_peers(self._dense_product)
 
     @cached_property
     def _order(self) -> torch.Tensor:

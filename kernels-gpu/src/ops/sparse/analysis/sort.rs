@@ -13,7 +13,7 @@ pub const DIGIT_BITS: u32 = THREADS.ilog2();
 const KEYS_A_THREAD: usize = 8;
 /// The keys of a block.
 pub const TILE: u32 = THREADS * KEYS_A_THREAD as u32;
-/// The shared memory of a block: a [bin] for each warp and digit.
+/// The shared memory of a block: a bin for each warp and digit.
 pub const SHARED_BYTES: u32 = 8 * WARPS * THREADS;
 
 /// The kernel, and its argument. The grid has a block for each [`TILE`] keys.
