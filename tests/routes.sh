@@ -6,6 +6,8 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target}/routes
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+# Each route compiles the library anew and hardly runs it, so optimising would take most of the time.
+export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0
 # Any attempt to compile a kernel fails.
 rust_source=${RUST_SRC-}
 export RUST_SRC=$scratch/no-rust-src
