@@ -75,6 +75,7 @@ class Index(IntEnum):
 class Memory(IntEnum):
     HOST = 1
     DEVICE = 2
+    DEVICE_TRUSTED = 3
 
 
 class Precision(IntEnum):
