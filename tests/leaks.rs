@@ -64,7 +64,7 @@ fn attention_over_a_million_tokens_plans_in_little_memory() {
     for (pattern, dropout, algorithm) in
         [(&window, 0.0, Algorithm::Tiles), (&window, 0.1, Algorithm::Gather), (&blocks, 0.1, Algorithm::Gather)]
     {
-        let before = HEAP.stats().bytes_allocated;
+        let (start, before) = (std::time::Instant::now(), HEAP.stats().bytes_allocated);
         let attention = Attention::new(pattern, 64).heads(4).dropout(dropout);
         let plans = [attention.forward::<f16>(device).unwrap(), attention.backward::<f16>(device).unwrap()];
         let heap = HEAP.stats().bytes_allocated - before;
@@ -72,7 +72,7 @@ fn attention_over_a_million_tokens_plans_in_little_memory() {
         assert!(pattern.len() > 1 << 32 && plans.iter().all(|plan| plan.algorithm() == algorithm), "{}", plans[1]);
         // The heap's total includes what the emulator needs to run the analysis, but is less than a list of columns.
         assert!(heap < 4 * pattern.len() && plans[1].table_bytes() < 128 * TOKENS);
-        assert!(device.memory_usage().unwrap().peak_bytes < 512 * TOKENS);
+        assert!(device.memory_usage().unwrap().peak_bytes < 512 * TOKENS && start.elapsed().as_secs() < 60);
     }
 }
 

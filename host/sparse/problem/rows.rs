@@ -187,7 +187,9 @@ impl Rows {
     /// Segments of at most `length` entries, for launches that each add one more of each long row to the output. It waits
     /// for the device.
     pub fn rounds(&self, length: u32) -> Result<Vec<Table>> {
-        let longest = self.pattern.home.analyse(|analysis| self.spans.longest(analysis))?;
+        let home = &self.pattern.home;
+        let longest =
+            if home.is_trusted { home.analyse(|analysis| self.spans.longest(analysis))? } else { self.longest };
         self.count(length, |mut counts| counts.rounds(longest.div_ceil(length).max(1)))
     }
 
@@ -240,6 +242,8 @@ mod tests {
         let before = device.memory_usage().unwrap().used_bytes;
         let [rows, again, columns] = [false, false, true].map(|it| Rows::of(&pattern.clone(), it).unwrap());
         assert!(Arc::ptr_eq(&rows, &again) && Arc::ptr_eq(&rows.cut(16).unwrap(), &rows.cut(32).unwrap()));
+        let starts = |rows: &Rows| device.stream().unwrap().download(&*rows.spans.bounds.buffer).unwrap();
+        assert_eq!([starts(&rows), starts(&columns)], [vec![0, 1, 3], vec![0, 1, 2, 3]]);
         assert_eq!([rows.longest, columns.longest], [2, 1]);
         drop((rows, again, columns));
         assert_eq!(device.memory_usage().unwrap().used_bytes, before);
