@@ -22,7 +22,7 @@ import latency
 import patterns
 import steps
 import zoo
-from compare import SPARE_CORES, chosen, count, regex
+from compare import chosen, count, regex
 from report import Outcome, Ratios, Report, Standing, Table, appending, note
 from sides import Side
 from workers import Crash, isolate
@@ -39,7 +39,7 @@ def command_line() -> argparse.ArgumentParser:
     add("--model", nargs="+", action="extend", choices=zoo.RACED, help="default: all")
     add("--layout", nargs="+", action="extend", choices=latency.LAYOUTS, help="default: all that a model has")
     add("--execution", nargs="+", action="extend", choices=steps.EXECUTIONS, help="default: all")
-    add("--jobs", type=count, metavar="N", help="processes that take turns on the GPU (default: by cores)")
+    add("--jobs", type=count, metavar="N", help="processes that compile at once (default: one a core)")
     races.add_parser("calls", parents=[shared], help="the host's time for a call")
     add = races.add_parser("first-step", parents=[shared], help="ResNet-50's first step in a new process").add_argument
     add("--rounds", type=count, default=latency.FIRST_STEP_ROUNDS, metavar="N", help="processes for each side")
@@ -62,9 +62,7 @@ def step_jobs(options: argparse.Namespace, ours: Side) -> list[steps.Job]:
 
 
 def race_steps(jobs: list[steps.Job], processes: int | None) -> Iterator[Outcome]:
-    # A tensor that is cut from one of the huge blocks of cuDNN's tuning would keep all of it from the other processes.
-    os.environ.setdefault("PYTORCH_ALLOC_CONF", "max_split_size_mb:1024")
-    for job, result in isolate(steps.work, jobs, processes or max((os.cpu_count() or 1) - SPARE_CORES, 1)):
+    for job, result in isolate(steps.work, jobs, processes or os.cpu_count() or 1):
         if isinstance(result, Crash):
             note(f"{job}: FAILED: its process ended with status {result.status}")
             yield Outcome(Standing(job.model, job.model, job.layout), failures=1)

@@ -67,7 +67,7 @@ class Step:
         return self._run(self._model.call, network, self._x.float(), in_bf16=False)
 
     def compile(self) -> Callable[[], Results]:
-        """The step under `torch.compile`. Both passes are compiled now, but not run, so another process may be timing.
+        """The step under `torch.compile`. Both passes are compiled now, but not run, as their first run tunes them.
 
         Inductor leaves convolutions to the dispatcher, so both sides can run the same generated code.
         """

@@ -4,7 +4,6 @@ import gc
 import statistics
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,7 +24,7 @@ _COMPILED = EXECUTIONS[2:]
 STEPS_IN_A_TIMING = 3
 RACE_SECONDS, MOST_ROUNDS = 1.5, 51
 # A turn includes both sides' tuning. One that hangs would keep every other model waiting.
-TURN_SECONDS = 150
+TURN_SECONDS = 300
 MIB = 1 << 20
 
 
@@ -132,29 +131,25 @@ def hold(
 
 
 def work(job: Job, turn: Turn) -> Iterator[Outcome]:
-    """Races a model in one layout. It builds and compiles outside its turns, while other processes use the GPU."""
+    """Races a model in one layout. It builds and compiles before its turn."""
     model = zoo.RACED[job.model]
-    network = build(model)
     # Only the references have convolutions in f32.
     torch.backends.cudnn.allow_tf32 = False
-    with _taking(turn, job):
-        step = Step(model, network, job.layout, job.device)
+    step = Step(model, build(model), job.layout, job.device)
+    compiled = step.compile() if set(job.executions) & set(_COMPILED) else step
+    # warpweft fuses only what is compiled while it is enabled.
+    with job.ours.active():
+        fused = step.compile() if "fused" in job.executions else None
+    with turn, watchdog(str(job), TURN_SECONDS):
         reference = checks.Reference(step)
         # PyTorch keeps the first algorithm that it chooses for a layer, so the peer tunes before we can fall back.
         with PEER.active():
             step()
         note(f"{job}: {checks.check_convolutions(step, job.ours)} distinct convolutions are right")
         for execution in job.executions:
-            if execution not in _COMPILED:
-                yield _attempt(job, execution, partial(hold, job, execution, step, reference))
-    if executions := [execution for execution in job.executions if execution in _COMPILED]:
-        compiled = step.compile()
-        for execution in executions:
-            # warpweft fuses only what is compiled while it is enabled.
-            with job.ours.active():
-                ours = step.compile() if execution == "fused" else compiled
-            with _taking(turn, job):
-                yield _attempt(job, execution, partial(hold, job, execution, compiled, reference, ours))
+            shared, ours = compiled if execution in _COMPILED else step, fused if execution == "fused" else None
+            yield _attempt(job, execution, partial(hold, job, execution, shared, reference, ours))
+            _free_memory()
 
 
 def _attempt(job: Job, execution: str, contest: Callable[[], Outcome]) -> Outcome:
@@ -169,13 +164,6 @@ def _attempt(job: Job, execution: str, contest: Callable[[], Outcome]) -> Outcom
 
 def _standing(job: Job, execution: str) -> Standing:
     return Standing(execution, execution, str(job), counts_overall=False)
-
-
-@contextmanager
-def _taking(turn: Turn, job: Job) -> Iterator[None]:
-    with turn, watchdog(str(job), TURN_SECONDS):
-        yield
-        _free_memory()
 
 
 def _free_memory() -> None:

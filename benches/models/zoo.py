@@ -136,7 +136,6 @@ _HIFIGAN = _transformers("SpeechT5HifiGan", initializer_range=0.03)
 _MASK_RCNN, _KEYPOINT_RCNN = _with_backbone("maskrcnn_resnet50_fpn"), _with_backbone("keypointrcnn_resnet50_fpn")
 
 RACED = {
-    # It is bound by the host, so it goes first, before anything is compiling.
     "resnet50_b1": replace(_timm("resnet50", batch=1), trains=False),
     "resnet50": _timm("resnet50"),
     "convnext_tiny": _timm("convnext_tiny"),

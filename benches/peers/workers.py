@@ -1,26 +1,19 @@
 """Processes that prepare their cases at once, on the CPU, and take turns on the GPU."""
 
-import fcntl
 import multiprocessing
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import islice
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from pathlib import Path
-from typing import Any, TypeVar
+from multiprocessing.connection import Connection
+from typing import Any, Generic, TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 # While a worker is inside it, no other one is.
 Turn = AbstractContextManager[object]
-
-# In `isolate`, only the process whose turn it is runs on these, so that it never waits for one that is compiling.
-RESERVED_CORES = 4
 
 _worker: Callable[[Any], Any]
 
@@ -55,58 +48,63 @@ class Crash:
 def isolate(
     work: Callable[[Job, Turn], Iterable[Result]], jobs: Iterable[Job], count: int
 ) -> Iterator[tuple[Job, Result | Crash]]:
-    """Results as they come, from `count` jobs at a time, each in a new process.
+    """Results as they come, from `count` jobs at a time, each in a new process and with one turn.
 
     That costs seconds a job, where `take_turns` costs nothing. In return a job starts cold, and its crash is its own.
+    No turn starts until all `count` have prepared, as their work would slow the host of the one that is timing.
     """
-    context, waiting = multiprocessing.get_context("spawn"), iter(jobs)
-    running: dict[Connection, tuple[Job, BaseProcess]] = {}
-    with tempfile.NamedTemporaryFile() as lock:
+    waiting = iter(jobs)
+    while batch := list(islice(waiting, count)):
+        with ExitStack() as stack:
+            running = [_Isolated(work, job, stack) for job in batch]
+            for stage in _Stage:
+                for each in running:
+                    yield from each.results(stage)
+
+
+class _Stage(Enum):
+    """What an isolated job goes through. Its process sends each of the first two as it ends."""
+
+    PREPARING = auto()
+    IN_TURN = auto()
+    FINISHING = auto()
+
+
+class _Isolated(Generic[Job, Result]):
+    """A job's process, which `stack` ends."""
+
+    def __init__(self, work: Callable[[Job, Turn], Iterable[Result]], job: Job, stack: ExitStack) -> None:
+        context, self._job = multiprocessing.get_context("spawn"), job
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(work, job, theirs))
+        with theirs:
+            self._process.start()
+        stack.callback(self._process.kill)
+        stack.enter_context(self._connection)
+
+    def results(self, stage: _Stage) -> Iterator[tuple[Job, Result | Crash]]:
+        """Those until the end of a stage, or of the process."""
+        if self._connection.closed:
+            return
         try:
-            while True:
-                for job in islice(waiting, count - len(running)):
-                    receiver, sender = context.Pipe(duplex=False)
-                    started = context.Process(target=_serve, args=(work, job, Path(lock.name), sender))
-                    started.start()
-                    sender.close()
-                    running[receiver] = job, started
-                if not running:
-                    return
-                ready = wait(list(running))
-                for receiver in [each for each in running if each in ready]:
-                    job, process = running[receiver]
-                    try:
-                        yield job, receiver.recv()
-                    except EOFError:
-                        process.join()
-                        del running[receiver]
-                        receiver.close()
-                        if process.exitcode:
-                            yield job, Crash(process.exitcode)
-        finally:
-            for _, process in running.values():
-                process.kill()
+            if stage is _Stage.IN_TURN:
+                self._connection.send(stage)
+            while (message := self._connection.recv()) is not stage:
+                yield self._job, message
+        except (EOFError, ConnectionError):
+            self._connection.close()
+            self._process.join()
+            if self._process.exitcode:
+                yield self._job, Crash(self._process.exitcode)
 
 
-def _serve(work: Callable[[Job, Turn], Iterable[Result]], job: Job, lock: Path, sender: Connection) -> None:
-    for result in work(job, _FileTurn(lock)):
-        sender.send(result)
+def _serve(work: Callable[[Job, Turn], Iterable[Result]], job: Job, connection: Connection) -> None:
+    @contextmanager
+    def turn() -> Iterator[None]:
+        connection.send(_Stage.PREPARING)
+        connection.recv()
+        yield
+        connection.send(_Stage.IN_TURN)
 
-
-class _FileTurn(AbstractContextManager[None]):
-    """A turn that is a file's lock, which the system releases if its holder dies."""
-
-    def __init__(self, lock: Path) -> None:
-        self._file = os.open(lock, os.O_RDONLY)
-        self._inside = self._outside = cores = sorted(os.sched_getaffinity(0))
-        if len(cores) >= 2 * RESERVED_CORES:
-            self._inside, self._outside = cores[-RESERVED_CORES:], cores[:-RESERVED_CORES]
-        os.sched_setaffinity(0, self._outside)
-
-    def __enter__(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_EX)
-        os.sched_setaffinity(0, self._inside)
-
-    def __exit__(self, *_: object) -> None:
-        os.sched_setaffinity(0, self._outside)
-        fcntl.flock(self._file, fcntl.LOCK_UN)
+    for result in work(job, turn()):
+        connection.send(result)

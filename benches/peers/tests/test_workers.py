@@ -23,24 +23,31 @@ def start(turn: Turn) -> Callable[[int], tuple[int, int, float, float]]:
     return work
 
 
-def twice(job: int, turn: Turn) -> Iterator[tuple[int, int, float, float]]:
-    """Takes two turns. Job 0 dies in its second."""
-    yield start(turn)(job)
-    if job == 0:
-        with turn:
+def around_a_turn(job: int, turn: Turn) -> Iterator[tuple[str, int, float]]:
+    """What happened in which process, and when. Later jobs prepare for longer, and job 0 dies in its turn."""
+    time.sleep(0.1 * job)
+    yield "prepared", os.getpid(), time.monotonic()
+    with turn:
+        yield "began", os.getpid(), time.monotonic()
+        if job == 0:
             os._exit(3)
-    yield start(turn)(job)
+        time.sleep(0.02)
+        yield "ended", os.getpid(), time.monotonic()
+    yield "finished", os.getpid(), time.monotonic()
 
 
 class Isolation(unittest.TestCase):
-    def test_a_death_in_a_turn_loses_neither_earlier_results_nor_other_jobs(self) -> None:
-        results = list(isolate(twice, range(5), 3))
+    def test_turns_wait_for_all_to_prepare_and_a_death_loses_neither_earlier_results_nor_other_jobs(self) -> None:
+        results = list(isolate(around_a_turn, range(5), 3))
         results.remove((0, Crash(3)))
-        jobs, processes, beginnings, ends = zip(*(result for _, result in results), strict=True)
-        self.assertCountEqual(jobs, [0, 1, 1, 2, 2, 3, 3, 4, 4])
-        self.assertEqual(len(set(processes) - {os.getpid()}), 5)
-        for (_, end), (beginning, _) in itertools.pairwise(sorted(zip(beginnings, ends, strict=True))):
-            self.assertLessEqual(end, beginning)
+        self.assertEqual(len({process for _, (_, process, _) in results} - {os.getpid()}), 5)
+        events = [(event, job) for job, (event, *_) in sorted(results, key=lambda result: result[1][2])]
+        self.assertCountEqual([job for event, job in events if event == "finished"], [1, 2, 3, 4])
+        events = [each for each in events if each[0] != "finished"]
+        self.assertCountEqual(events[:3], [("prepared", 0), ("prepared", 1), ("prepared", 2)])
+        self.assertEqual(events[3:8], [("began", 0), ("began", 1), ("ended", 1), ("began", 2), ("ended", 2)])
+        self.assertCountEqual(events[8:10], [("prepared", 3), ("prepared", 4)])
+        self.assertEqual(events[10:], [("began", 3), ("ended", 3), ("began", 4), ("ended", 4)])
 
 
 class Turns(unittest.TestCase):
