@@ -16,7 +16,7 @@ const ACTIVATIONS: [Activation; 11] = {
 arguments! {
     /// An activation and its slope.
     pub struct Function {
-        number: i64,
+        pub number: i64,
         pub slope: Option<f64>,
     }
 }

@@ -10,13 +10,6 @@ use crate::torch::stack::Argument;
 use crate::torch::tensor::Tensor;
 
 /// An operator whose work PyTorch could do in several calls.
-pub trait Attemptable: CustomOperator {
-    /// Runs it, unless an override of PyTorch's operator would decline the call.
-    fn attempt(&self) -> Result<Self::Results> {
-        self.run()
-    }
-}
-
 pub struct Attempt<O>(O);
 
 impl<O: Argument> Argument for Attempt<O> {
@@ -29,17 +22,17 @@ impl<O: Argument> Argument for Attempt<O> {
 }
 
 // SAFETY: the arguments and the results are `O`'s.
-unsafe impl<const N: usize, O: Attemptable<Results = [Tensor; N]>> CustomOperator for Attempt<O> {
+unsafe impl<const N: usize, O: CustomOperator<Results = [Tensor; N]>> CustomOperator for Attempt<O> {
     const SCHEMA: &CStr = O::SCHEMA;
 }
 
 // SAFETY: the arguments and the results are `O`'s.
-unsafe impl<const N: usize, O: Attemptable<Results = [Tensor; N]>> Operator for Attempt<O> {
+unsafe impl<const N: usize, O: Operator<Results = [Tensor; N]>> Operator for Attempt<O> {
     const NAME: &CStr = O::NAME;
     type Results = [Tensor; N];
 
     fn run(&self) -> Result<[Tensor; N]> {
-        self.0.attempt()
+        self.0.run()
     }
 
     /// It counts nothing, as the overrides will count the calls that take its place.

@@ -34,7 +34,8 @@ mod _native {
 
     use crate::attempt::Attempt;
     use crate::conv::activation::ActivationGradient;
-    use crate::conv::{fused::FusedConv, gradient::ConvGradient, overrides};
+    use crate::conv::fused::{CompiledConv, FusedConv};
+    use crate::conv::{gradient::ConvGradient, overrides};
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import, MakeMask};
     use crate::sparse::products::{Sddmm, Spmm};
@@ -64,7 +65,7 @@ mod _native {
         let namespace = namespace.add::<softmax::Softmax>()?.add::<softmax::SoftmaxBackward>()?;
         let namespace = namespace.add::<attention::Forward>()?.add::<attention::Backward>()?;
         mem::forget(namespace.add::<Import>()?.add::<MakeMask>()?.add::<Sddmm>()?.add::<Spmm>()?);
-        let attempts = Namespace::new(c"warpweft_attempt")?.add::<Attempt<FusedConv>>()?;
+        let attempts = Namespace::new(c"warpweft_attempt")?.add::<Attempt<CompiledConv>>()?;
         mem::forget(attempts.add::<Attempt<norm::fused::Forward>>()?.add::<Attempt<norm::fused::Backward>>()?);
         Ok(())
     }

@@ -18,6 +18,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, GraphModule
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
+from warpweft._fusion import chains
 
 SHAPE = 2, 8, 5, 5
 every_mode = pytest.mark.parametrize("mode", ["train", "frozen", "inference"])
@@ -27,6 +28,12 @@ every_mode = pytest.mark.parametrize("mode", ["train", "frozen", "inference"])
 def nothing_compiled() -> Iterator[None]:
     yield
     torch.compiler.reset()
+
+
+@pytest.fixture(autouse=True)
+def any_size_is_folded(monkeypatch: pytest.MonkeyPatch) -> None:
+    """A layer that is large enough would take the emulator minutes."""
+    monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", 0)
 
 
 def without_codegen(graph: GraphModule, inputs: list[Tensor]) -> Callable[..., object]:
@@ -236,6 +243,14 @@ def test_each_activation_before_and_after_a_residual(name: str, function: Callab
 def test_each_kind_of_convolution(layer: partial, norm: Callable[[int], nn.Module], shape: tuple[int, ...]) -> None:
     block = Block(lambda m, x: m.bn(m.conv(x)).relu(), conv=layer(), bn=norm(6))
     assert compare(block, random(*shape), "frozen") == {"conv: scale + Relu": 1}
+
+
+@pytest.mark.parametrize(("least_bytes", "calls"), [(1600, {"conv: scale + Relu": 1}), (1601, {})])
+def test_a_small_layers_batch_norm_is_left_to_inductor(
+    monkeypatch: pytest.MonkeyPatch, least_bytes: int, calls: dict[str, int]
+) -> None:
+    monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", least_bytes)
+    assert compare(small(lambda m, x: m.bn(m.conv(x)).relu()), mode="inference") == calls
 
 
 def second_user(m: Block, x: Tensor) -> Tensor:

@@ -46,6 +46,22 @@ class _Options(NamedTuple):
         """Those that `conv_gradient` takes too."""
         return *self.geometry, self.sides, self.padding_mode, self.channels_last
 
+    @property
+    def packed(self) -> list[int]:
+        """The operator of compiled graphs takes this list and the slope. The other options do not vary there."""
+        epilogue = self.activation, self.is_residual_last, self.saves_pre_activation, self.channels_last
+        lists = *self.stride, *self.padding, *self.dilation, *self.output_padding
+        return [int(each) for each in (self.transposed, self.groups, *epilogue, *lists)]
+
+    @staticmethod
+    def unpacked(packed: list[int], slope: float | None) -> "_Options":
+        transposed, groups, activation, is_residual_last, saves, channels_last, *lists = packed
+        rank = len(lists) // 4
+        stride, padding, dilation, output_padding = (lists[i * rank : (i + 1) * rank] for i in range(4))
+        geometry = stride, padding, dilation, bool(transposed), output_padding, groups
+        epilogue = 1.0, 1.0, activation, slope, bool(is_residual_last), bool(saves), False
+        return _Options(*geometry, [], 0, *epilogue, bool(channels_last))
+
 
 def conv(
     input: Tensor,

@@ -1,7 +1,8 @@
 """The fused operators that compiled graphs call, which fall back to PyTorch's operators whenever the override would.
 
-`warpweft::conv_or_fallback` and its like have the arguments, the shapes and the gradients of the operators that they
-are named for. The choice is made on each call, as a graph outlives `enable` and serves many sizes.
+`warpweft::conv_or_fallback` and its like have the shapes and the gradients of the operators that they are named for,
+and their arguments, but for a convolution's packed options. The choice is made on each call, as a graph outlives
+`enable` and serves many sizes.
 """
 
 import re
@@ -38,10 +39,14 @@ def _define(
     torch.library.register_fake(f"warpweft::{own_name}", fake, lib=_library)
 
 
+def _fake_conv(*arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+    *tensors, packed, slope = arguments
+    return _conv._fake(*tensors, *_conv._Options.unpacked(packed, slope))
+
+
 def _unfused_conv(input: Tensor, weight: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
-    """Fusion gives it zero padding that PyTorch can describe, no `alpha` or `beta`, and results of the input's type."""
-    bias, residual, scale, *rest = arguments
-    options = _conv._Options._make(rest)
+    bias, residual, scale, packed, slope = arguments
+    options = _conv._Options.unpacked(packed, slope)
     affine = _affine(torch.convolution(input, weight, None, *options.geometry), scale, bias)
     output, argument = _activated(affine, residual, options.is_residual_last, options.activation, options.slope)
     saved = _packed(argument, input, options.channels_last) if options.saves_pre_activation else input.new_empty(0)
@@ -122,7 +127,7 @@ def _group_sizes(input: Tensor, groups: int) -> tuple[int, int, int, int]:
     return input.size(0), input.size(1), input.shape[2:].numel(), groups
 
 
-_define("conv", _conv._fake, _unfused_conv)
+_define("conv", _fake_conv, _unfused_conv)
 _define("norm", _norm._forward_fake, _unfused_norm)
 # `torch.cond` fails on an operator that may overwrite an argument, even if that is `None`.
 _define("norm", _norm._forward_fake, _unfused_norm, stateless=True)

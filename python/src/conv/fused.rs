@@ -1,5 +1,6 @@
-//! `warpweft::conv`: a forward pass with the whole epilogue.
+//! `warpweft::conv`, a forward pass with the whole epilogue, and the form in which compiled graphs call it.
 
+use std::array;
 use std::ffi::CStr;
 
 use warpweft::{DType, Layout};
@@ -8,12 +9,11 @@ use super::layer::{Layer, Padding};
 use super::plan::{Epilogue, Planned};
 use super::problem::Source;
 use crate::activation::Function;
-use crate::attempt::Attemptable;
 use crate::error::Result;
 use crate::stats;
 use crate::torch::cxx::{Flags, Geometry};
 use crate::torch::library::{CustomOperator, Operator};
-use crate::torch::stack::arguments;
+use crate::torch::stack::{Argument, arguments};
 use crate::torch::tensor::Tensor;
 
 arguments! {
@@ -54,9 +54,65 @@ unsafe impl Operator for FusedConv {
     }
 }
 
-impl Attemptable for FusedConv {
-    fn attempt(&self) -> Result<[Tensor; 2]> {
-        self.run_with(|planned| planned.unless_slow())
+arguments! {
+    pub struct Packed {
+        input: Tensor,
+        weight: Tensor,
+        bias: Option<Tensor>,
+        residual: Option<Tensor>,
+        scale: Option<Tensor>,
+        /// As `_Options.packed` in `_conv.py` lists them.
+        options: Vec<i64>,
+        slope: Option<f64>,
+    }
+}
+
+/// The same call with its options in one list. The dispatcher spends more time on 21 arguments than a launch takes.
+pub struct CompiledConv(FusedConv);
+
+impl Argument for CompiledConv {
+    const WORDS: usize = Packed::WORDS;
+
+    unsafe fn take(words: &[u64]) -> Self {
+        // SAFETY: the caller's contract.
+        let Packed { input, weight, bias, residual, scale, options, slope } = unsafe { Packed::take(words) };
+        // Too few numbers make a geometry that is declined.
+        let (&[transposed, groups, activation, is_residual_last, saves_pre_activation, channels_last], lists) =
+            options.split_first_chunk().unwrap_or((&[0; 6], &[]));
+        let rank = lists.len() / 4;
+        let [stride, padding, dilation, output_padding] = array::from_fn(|i| lists[i * rank..][..rank].to_vec());
+        Self(FusedConv {
+            input,
+            weight,
+            bias,
+            residual,
+            scale,
+            geometry: Geometry { stride, padding, dilation, transposed: transposed != 0, output_padding, groups },
+            padding: Padding::default(),
+            alpha: 1.0,
+            beta: 1.0,
+            function: Function { number: activation, slope },
+            is_residual_last: is_residual_last != 0,
+            saves_pre_activation: saves_pre_activation != 0,
+            is_output_f32: false,
+            channels_last: channels_last != 0,
+        })
+    }
+}
+
+// SAFETY: the schema lists the fields of `Packed`, in order.
+unsafe impl CustomOperator for CompiledConv {
+    const SCHEMA: &CStr = c"conv(Tensor input, Tensor weight, Tensor? bias, Tensor? residual, Tensor? scale, \
+        int[] options, float? slope) -> (Tensor, Tensor)";
+}
+
+// SAFETY: the schema above has these types.
+unsafe impl Operator for CompiledConv {
+    const NAME: &CStr = c"conv";
+    type Results = [Tensor; 2];
+
+    fn run(&self) -> Result<[Tensor; 2]> {
+        self.0.run_with(|planned| planned.unless_slow())
     }
 }
 

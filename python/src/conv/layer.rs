@@ -22,6 +22,7 @@ const PADDING_MODES: [PaddingMode; 4] =
 
 arguments! {
     /// Padding that PyTorch's convolution operators cannot describe, unchecked.
+    #[derive(Default)]
     pub struct Padding {
         /// Before and after each spatial axis in turn, where a negative amount crops. If it is empty, the geometry's
         /// padding holds.

@@ -9,7 +9,6 @@ use warpweft::{Activation, NormOperand, NormPass};
 use super::call::{Call, Layer};
 use super::layout::Order;
 use crate::activation::Function;
-use crate::attempt::Attemptable;
 use crate::error::Result;
 use crate::torch::library::{CustomOperator, Operator};
 use crate::torch::stack::arguments;
@@ -81,8 +80,6 @@ unsafe impl Operator for Forward {
     }
 }
 
-impl Attemptable for Forward {}
-
 arguments! {
     pub struct Backward {
         shared: Shared,
@@ -128,5 +125,3 @@ unsafe impl Operator for Backward {
         unsafe { call.run() }.map(|()| gradients)
     }
 }
-
-impl Attemptable for Backward {}

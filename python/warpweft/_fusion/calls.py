@@ -71,7 +71,8 @@ class _Conv(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 
     @staticmethod
     def forward(ctx: Context, *arguments: Any) -> tuple[Tensor, Tensor]:  # noqa: ANN401
-        results: tuple[Tensor, Tensor] = operators.conv_or_fallback.default(*arguments)
+        tensors, options = arguments[:5], _conv._Options._make(arguments[5:])
+        results: tuple[Tensor, Tensor] = operators.conv_or_fallback.default(*tensors, options.packed, options.slope)
         _conv._save(ctx, arguments, results, leaves_activation_to_inductor=True)
         return results
 

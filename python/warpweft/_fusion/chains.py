@@ -11,7 +11,12 @@ import torch
 from torch._prims_common import make_contiguous_strides_for
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_unbacked_symbols, sym_eq
+from torch.fx.experimental.symbolic_shapes import (
+    guard_or_false,
+    has_free_unbacked_symbols,
+    statically_known_true,
+    sym_eq,
+)
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
@@ -21,6 +26,9 @@ from .steps import Activation, BatchNorm, Conv, GroupNorm, Identity, Residual, S
 _DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float64
 # The fused calls have no rules for `torch.func` or for forward-mode derivatives, whose regions start with these.
 _TRANSFORMS = "_vmap_increment_nesting", "_grad_increment_nesting", "_jvp_increment_nesting", "_enter_dual_level"
+# A batch normalisation takes a launch to become a convolution's scale and bias, as it does to run. So fusing it saves
+# only a pass over the result, and below this size that takes less time than the fused call adds on the host.
+LEAST_FOLDED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -112,7 +120,8 @@ def _can_follow(steps: list[Step], step: Step) -> bool:
     kinds = [type(earlier) for earlier in steps if not isinstance(earlier, Identity)]
     match step:
         case BatchNorm():
-            return kinds == [Conv] and step.training is False
+            is_small = statically_known_true(value(step.node).numel() * value(step.node).itemsize < LEAST_FOLDED_BYTES)
+            return kinds == [Conv] and step.training is False and not is_small
         case Residual():
             own, other = value(step.input), value(step.residual)
             is_alike = isinstance(other, FakeTensor) and other.dtype == own.dtype and _equal(other.shape, own.shape)
