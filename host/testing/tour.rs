@@ -311,7 +311,9 @@ fn attention(device: &Device) {
     let pattern = Pattern::coo(&device.stream().unwrap(), [66; 2], &rows, &columns).unwrap();
     for (dtype, depth) in [(DType::Bf16, 40), (DType::Bf16, 128), (DType::F16, 64), (DType::F16, 72)] {
         let attention = Attention::new(&pattern, depth).algorithm(crate::Algorithm::Tiles);
-        with_element!(dtype, T => run_tiles::<T>(&attention, 66 * depth, device));
+        for tier in [Tier::Sm90a, Tier::Sm80] {
+            with_element!(dtype, T => run_tiles::<T>(&attention, 66 * depth, &device.clone().with_max_tier(tier)));
+        }
     }
     require_launched(&["attention", "softmax"]);
 }

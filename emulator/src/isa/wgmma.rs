@@ -84,8 +84,8 @@ pub fn wgmma(format: Format, acc: &mut [f32], a: Matrix, b: Matrix, keep: bool) 
     ticket
 }
 
-/// As [`wgmma`] for tf32, with this lane's words of the first operand, laid out as for `mma.sync`.
-pub fn wgmma_tf32_fragment(acc: &mut [f32], a: [u32; 4], b: Matrix, keep: bool) -> u64 {
+/// As [`wgmma`], with this lane's words of the first operand, laid out as for `mma.sync`.
+pub fn wgmma_fragment(format: Format, acc: &mut [f32], a: [u32; 4], b: Matrix, keep: bool) -> u64 {
     const NAME: &str = "wgmma.mma_async from registers";
     let columns = 2 * acc.len();
     let [low, high]: [u64; 2] = bytemuck::cast(a);
@@ -93,12 +93,14 @@ pub fn wgmma_tf32_fragment(acc: &mut [f32], a: [u32; 4], b: Matrix, keep: bool) 
         let agree = operands.iter().all(|lane| lane[2..] == operands[0][2..]);
         require!(agree, Divergence, "lanes give {NAME} different operands");
         let value = |row: usize, k: usize| {
-            Format::Tf32.element(bytemuck::bytes_of(&operands[row % 8 * 4 + k % 4]), k / 4 * 2 + row / 8)
+            let (in_word, word) = (4 / format.bytes(), k / (4 / format.bytes()));
+            let index = (word / 4 * 2 + row / 8) * in_word + k % in_word;
+            format.element(bytemuck::bytes_of(&operands[row % 8 * 4 + word % 4]), index)
         };
-        let a = (0..ROWS).map(|row| Factors::new(Format::Tf32, |k| value(row, k))).collect();
-        [issue(machine, Format::Tf32, (a, Vec::new()), b, columns); LANES]
+        let a = (0..ROWS).map(|row| Factors::new(format, |k| value(row, k))).collect();
+        [issue(machine, format, (a, Vec::new()), b, columns); LANES]
     });
-    accumulate(Format::Tf32, acc, keep);
+    accumulate(format, acc, keep);
     ticket
 }
 

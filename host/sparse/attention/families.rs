@@ -1,7 +1,7 @@
 //! Attention's recipes. They differ in how lanes share a row, in how long rows are cut, and in whether dense tiles go to
 //! the tensor cores.
 
-use warpweft_kernels::ops::sparse::attention::{Role, Spec};
+use warpweft_kernels::ops::sparse::attention::{Role, Spec, TileSpec};
 use warpweft_kernels::ops::sparse::tile::SIDE;
 use warpweft_kernels::table::attention::ROWS;
 
@@ -11,8 +11,9 @@ use crate::prelude::*;
 use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, balanced_length, fitting_length};
 use crate::sparse::families::tile_work::{MOST_TILES, Tiles};
 use crate::sparse::problem::rows::Rows;
+use crate::sparse::problem::storage::Matrices;
 use crate::sparse::problem::tiling::Contents;
-use crate::{Algorithm, AttentionPass};
+use crate::{Algorithm, AttentionOperand, AttentionPass};
 
 /// The name under which the tile kernels decline together.
 const TILES: &str = "attention_tiles";
@@ -52,8 +53,7 @@ pub(crate) struct Sweep {
     slots: u64,
     /// Where the partials of both results start in the workspace, after the statistics, and where they end.
     pub offsets: [u64; 3],
-    /// With the depth that their kernel has.
-    pub tiles: Option<(Tiles, u32)>,
+    pub tiles: Option<(Tiles, TileSpec)>,
 }
 
 pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Recipe>) -> Result<()> {
@@ -140,9 +140,16 @@ pub(super) fn fixed_workspace_bytes(problem: &Problem) -> u64 {
     if problem.pass == AttentionPass::Backward { 8 * problem.head_rows() } else { 0 }
 }
 
+/// The operands whose rows a launch in this `role` gathers.
+pub(super) fn gathered_operands(problem: &Problem, role: Role) -> [Matrices; 2] {
+    use AttentionOperand::{Key, OutputGradient, Query, Value};
+    if role == Role::KeyValueGradients { [Query, OutputGradient] } else { [Key, Value] }
+        .map(|it| problem.dense[it as usize])
+}
+
 /// The kernel for a role that reads rows one element at a time.
 pub(super) fn elementwise_kernel(role: Role, dtype: DType, is_implicit: bool) -> &'static Entry {
-    entry_for(ROWS, |&spec| spec == Spec { role, dtype, elements: 1, loads: 1, tile_depth: 0, is_implicit })
+    entry_for(ROWS, |&spec| spec == Spec { role, dtype, elements: 1, loads: 1, tile: None, is_implicit })
 }
 
 impl Lanes {
@@ -157,7 +164,7 @@ impl Lanes {
         // Empty operands do not show whether the depths are whole vectors.
         let in_vectors = in_vectors && problem.head_rows() > 0;
         let specs = ROWS.iter().map(|row| row.spec).filter(|spec| !spec.is_implicit);
-        let specs = specs.filter(move |spec| spec.role == Role::Forward && spec.dtype == dtype && spec.tile_depth == 0);
+        let specs = specs.filter(move |spec| spec.role == Role::Forward && spec.dtype == dtype && spec.tile.is_none());
         specs.filter(move |spec| spec.elements == 1 || in_vectors).filter_map(move |spec| {
             let depth = key_depth.max(value_depth);
             // A lane that loaded a short row alone would take a cycle of the cache for each element.
@@ -171,7 +178,7 @@ impl Lanes {
     fn tile_depth(&self, problem: &Problem, target: &Target) -> Result<u32, String> {
         let (definition, dtype) = (problem.definition, problem.dtype());
         let needed = definition.depths[0].max(definition.depths[1]);
-        let depths = ROWS.iter().filter(|row| row.spec.dtype == dtype).map(|row| row.spec.tile_depth);
+        let depths = ROWS.iter().filter(|row| row.spec.dtype == dtype).filter_map(|row| Some(row.spec.tile?.depth));
         let depth = depths.filter(|&depth| depth >= needed).min();
         let depth = depth.ok_or_else(|| format!("none of its kernels takes {dtype} at a depth of {needed}"))?;
         target.admit(Tier::Sm80)?;
@@ -213,7 +220,14 @@ impl Sweep {
 
     /// The same with its dense tiles on the kernel for this `depth`, if it has any and one launch can take them.
     fn tiled(&self, problem: &Problem, lanes: Lanes, depth: u32, target: &Target, limit_bytes: u64) -> Result<Self> {
-        let entry = entry_for(ROWS, |&spec| spec == Spec { role: self.role, tile_depth: depth, ..lanes.spec });
+        let has_maps = gathered_operands(problem, self.role).iter().all(Matrices::is_mappable);
+        let tier = if has_maps && target.admit(Tier::Sm90a).is_ok() { Tier::Sm90a } else { Tier::Sm80 };
+        let mut rows = ROWS
+            .iter()
+            .filter(|row| (row.entry.tier, row.spec.role, row.spec.dtype) == (tier, self.role, problem.dtype()));
+        let (entry, spec) = rows
+            .find_map(|row| Some((&row.entry, row.spec.tile.filter(|tile| tile.depth == depth)?)))
+            .expect("each tier has the same depths");
         let tiles =
             self.rows.tiling(Contents::Entries)?.and_then(|it| Tiles::new(entry, it, self.heads.into(), target));
         let Some(tiles) = tiles else { return Ok(self.clone()) };
@@ -221,7 +235,7 @@ impl Sweep {
             segment_length(&self.rows, share(tiles.tiling.counts()[1] as usize, self.heads, lanes, target), 1.0);
         let offsets = |slots| offsets(problem, self.role, self.heads, slots);
         let (tiles, length, slots) = tiles.fitted(length, |slots| offsets(slots)[2] <= limit_bytes)?;
-        Ok(Self { length, slots, offsets: offsets(slots), tiles: Some((tiles, depth)), ..self.clone() })
+        Ok(Self { length, slots, offsets: offsets(slots), tiles: Some((tiles, spec)), ..self.clone() })
     }
 
     /// A rough time, which is not fitted: it borrows the rates of SDDMM's gather kernel, and the tensor cores' peak.
@@ -236,8 +250,8 @@ impl Sweep {
         let entries = share(gathered, self.heads, lanes, target).max(f64::from(self.length.min(longest)) / 2.0);
         let partials_us = 2.0 * (self.offsets[2] - self.offsets[0]) as f64 / target.bytes_per_us;
         let merge_us = fit.launch_us + partials_us + f64::from(longest / self.length / 16) * fit.load_us;
-        let tiles_us = |(tiles, depth): &(Tiles, u32)| {
-            fit.launch_us + passes * tiles.busy_us(tile_cycles(self.role, *depth, target), target)
+        let tiles_us = |(tiles, spec): &(Tiles, TileSpec)| {
+            fit.launch_us + passes * tiles.busy_us(tile_cycles(self.role, spec.depth, target), target)
         };
         (if gathered > 0 || self.tiles.is_none() { fit.launch_us + entries * entry_us } else { 0.0 })
             + if self.slots > 0 { merge_us } else { 0.0 }
@@ -247,7 +261,7 @@ impl Sweep {
 
 /// The cycles of a tile's products in a `role`, on a kernel of this `depth`.
 fn tile_cycles(role: Role, depth: u32, target: &Target) -> f64 {
-    /// Each warp reads a whole tile from shared memory for only 16 rows, which is slower than its products.
+    /// Reading a tile from shared memory, and its exponentials, each take about as long as its products.
     const SHARE_OF_PEAK: f64 = 0.5;
     let products = match role {
         Role::Forward => 2,

@@ -28,9 +28,7 @@ impl<const N: usize> MaybeRepacked<N> {
         for (i, source) in matrices.iter_mut().enumerate() {
             let ([batches, rows, depth], [batch_stride, row_stride, stride]) = (source.sizes, source.strides);
             let Expectation { size, alignment, .. } = source.expected;
-            // A tensor map takes neither repeated rows nor strides of a terabyte.
-            let mappable = (rows == 1 || row_stride > 0) && source.strides.iter().all(|stride| stride * size < 1 << 40);
-            if source.is_in_vectors() && mappable {
+            if source.is_in_vectors() && source.is_mappable() {
                 continue;
             }
             let (padded, distinct) = (depth.next_multiple_of(source.vector_len()), source.distinct_batches());

@@ -1,8 +1,10 @@
 //! How the dense operands and the values of a sparse product lie in memory.
 
+use warpweft_kernels::gemm::epilogue::sample::K_TILE_BYTES;
 use warpweft_kernels::gemm::epilogue::values::Values;
 use warpweft_kernels::ops::sparse::dense::Dense;
 
+use crate::backend::launch::{MapCopy, MapLayout};
 use crate::prelude::*;
 use crate::problem::expectation::Expectation;
 use crate::problem::strides::{count_fits, fits, may_overlap, span};
@@ -114,6 +116,25 @@ impl Matrices {
     /// The number of distinct matrices, which is 1 if all batches share one.
     pub fn distinct_batches(&self) -> u64 {
         if self.strides[0] == 0 { 1 } else { self.sizes[0] }
+    }
+
+    /// Whether a tensor map takes its strides, if it is in vectors: neither repeated rows nor strides of a terabyte.
+    pub fn is_mappable(&self) -> bool {
+        (self.sizes[1] == 1 || self.strides[1] > 0) && self.strides.iter().all(|it| it * self.expected.size < 1 << 40)
+    }
+
+    /// The tensor map that copies one k-tile of so many rows, if it [is mappable](Self::is_mappable).
+    pub fn map(&self, rows: u32) -> MapLayout {
+        let size = self.expected.size;
+        MapLayout {
+            element_bytes: size as u32,
+            sizes: vec![self.sizes[2], self.sizes[1], self.distinct_batches()],
+            // A map wants a legal stride even where it is never taken.
+            byte_strides: [self.strides[1], self.strides[0]].map(|stride| (stride * size).max(16)).into(),
+            swizzle_bytes: K_TILE_BYTES,
+            rounds_to_tf32: false,
+            copy: MapCopy::Tiled(vec![K_TILE_BYTES / size as u32, rows, 1]),
+        }
     }
 
     pub fn at(&self, address: u64) -> Dense {

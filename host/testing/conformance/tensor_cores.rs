@@ -179,9 +179,18 @@ fn wgmma_from_any_line(device: &Device) {
 
 fn wgmma_from_registers(device: &Device) {
     let mut random = fastrand::Rng::with_seed(0);
-    let [a, b] = [64, 32].map(|rows| Operand::new(&mut random, Format::Tf32, rows, 32));
-    let mut image = Vec::from_iter((0..THREADS).flat_map(|thread| a.fragment(thread)).flat_map(u32::to_le_bytes));
-    b.lay_out(&mut image, Lines { span: 128, transposed: false }, 0);
-    let expected = Vec::from_iter((0..THREADS * 16).map(|index| sum(&a, &b, index / 16, index % 16)));
-    Probe::new("probe_wgmma_fragment", image.len()).check(device, &image, &expected);
+    let probes = [
+        ("probe_wgmma_fragment_tf32", Format::Tf32, false),
+        ("probe_wgmma_fragment_bf16", Format::Bf16, false),
+        ("probe_wgmma_fragment_f16_transposed", Format::F16, true),
+    ];
+    for (name, format, transposed) in probes {
+        let [a, b] = [64, 32].map(|rows| Operand::new(&mut random, format, rows, 32));
+        let mut image = Vec::from_iter((0..THREADS).flat_map(|thread| a.fragment(thread)).flat_map(u32::to_le_bytes));
+        let bytes = image.len() + 32 * 128;
+        b.lay_out(&mut image, Lines { span: 128, transposed }, 0);
+        image.resize(bytes, 0);
+        let expected = Vec::from_iter((0..THREADS * 16).map(|index| sum(&a, &b, index / 16, index % 16)));
+        Probe::new(name, image.len()).check(device, &image, &expected);
+    }
 }

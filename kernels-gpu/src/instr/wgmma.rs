@@ -108,7 +108,7 @@ pub trait Width {
     /// visible to the asynchronous proxy, and stays unchanged until a [`wait`] covers this instruction.
     #[doc(hidden)]
     #[cfg(target_arch = "nvptx64")]
-    unsafe fn issue_fragment(acc: &mut Self::Registers, a: [u32; 4], b: Descriptor, keep: u32);
+    unsafe fn issue_fragment<T: Operand, B: Matrix>(acc: &mut Self::Registers, a: [u32; 4], b: B, keep: u32);
 }
 
 #[cfg(target_arch = "nvptx64")]
@@ -122,6 +122,24 @@ macro_rules! issue {
                 inout(reg32) $acc[0], #(inout(reg32) $acc[I],)*
                 a = in(reg64) $a.bits(), b = in(reg64) $b.bits(), keep = in(reg32) $keep,
                 $($name = const $transposed as u32,)*
+            )
+        })
+    };
+}
+
+#[cfg(target_arch = "nvptx64")]
+macro_rules! issue_fragment {
+    ($columns:literal, $registers:literal, $types:literal, $acc:ident, $a:ident, $b:ident, $keep:ident
+        $(, $name:ident = $transposed:expr)?) => {
+        seq_macro::seq!(I in 1..$registers {
+            core::arch::asm!(
+                concat!("{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $columns, $types,
+                    " {{{0}", #(",{", I, "}",)* "}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1",
+                    $(", {", stringify!($name), "}",)? "; }}"),
+                inout(reg32) $acc[0], #(inout(reg32) $acc[I],)*
+                a0 = in(reg32) $a[0], a1 = in(reg32) $a[1], a2 = in(reg32) $a[2], a3 = in(reg32) $a[3],
+                b = in(reg64) $b.bits(), keep = in(reg32) $keep,
+                $($name = const $transposed as u32,)?
             )
         })
     };
@@ -147,16 +165,14 @@ macro_rules! widths {
 
             #[cfg(target_arch = "nvptx64")]
             #[inline(always)]
-            unsafe fn issue_fragment(acc: &mut Self::Registers, a: [u32; 4], b: Descriptor, keep: u32) {
-                seq_macro::seq!(I in 1..$registers {
-                    core::arch::asm!(
-                        concat!("{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $columns,
-                            "k8.f32.tf32.tf32 {{{0}", #(",{", I, "}",)* "}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1; }}"),
-                        inout(reg32) acc[0], #(inout(reg32) acc[I],)*
-                        a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3],
-                        b = in(reg64) b.bits(), keep = in(reg32) keep,
-                    )
-                })
+            unsafe fn issue_fragment<T: Operand, B: Matrix>(acc: &mut Self::Registers, a: [u32; 4], b: B, keep: u32) {
+                match T::FORMAT {
+                    Format::Bf16 => issue_fragment!($columns, $registers, "k16.f32.bf16.bf16", acc, a, b, keep,
+                        tb = B::TRANSPOSED),
+                    Format::F16 => issue_fragment!($columns, $registers, "k16.f32.f16.f16", acc, a, b, keep,
+                        tb = B::TRANSPOSED),
+                    Format::Tf32 => issue_fragment!($columns, $registers, "k8.f32.tf32.tf32", acc, a, b, keep),
+                }
             }
         }
     )*};
@@ -195,6 +211,19 @@ impl<W: Width> Accumulator<W> {
         this
     }
 
+    /// Each register's `value`. The work that yields those cannot be moved below the [`fence`] that follows.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn of(value: impl Fn(usize) -> f32) -> Self {
+        let mut this = Self::ZERO;
+        for i in 0..W::COLUMNS as usize / 2 {
+            this.acc[i] = value(i);
+            // SAFETY: a comment.
+            instruction! { gpu: unsafe { asm!("// {}", inout(reg32) this.acc[i]) }, emulator: () }
+        }
+        this
+    }
+
     /// Starts adding the product of `a` (64 rows) and the transpose of `b` (`W::COLUMNS` rows), over one k-block
     /// of 32 bytes. Unless `keep`, the old values count as zero.
     ///
@@ -217,7 +246,7 @@ impl<W: Width> Accumulator<W> {
         }
     }
 
-    /// Starts adding a TF32 product whose A is in registers: 16 rows a warp, as for [`mma`](super::mma::multiply_add).
+    /// Starts adding a product whose A is in registers: 16 rows a warp, as for [`mma`](super::mma::multiply_add).
     ///
     /// # Safety
     ///
@@ -226,12 +255,13 @@ impl<W: Width> Accumulator<W> {
     #[doc(hidden)]
     #[inline(always)]
     #[cfg_attr(feature = "emulator", track_caller)]
-    pub unsafe fn multiply_add_fragment(&mut self, a: [u32; 4], b: Descriptor, keep: bool) {
+    pub unsafe fn multiply_add_fragment<T: Operand, B: Matrix>(&mut self, a: [u32; 4], b: B, keep: bool) {
+        assert!(!(B::TRANSPOSED && matches!(T::FORMAT, Format::Tf32)), "only 16-bit operands can be transposed");
         collective! {
-            gpu: W::issue_fragment(&mut self.acc, a, b, keep.into()),
+            gpu: W::issue_fragment::<T, B>(&mut self.acc, a, b, keep.into()),
             emulator: {
-                let b = isa::Matrix { descriptor: b.bits(), transposed: false };
-                self.ticket = isa::wgmma_tf32_fragment(self.acc.as_mut(), a, b, keep);
+                let b = isa::Matrix { descriptor: b.bits(), transposed: B::TRANSPOSED };
+                self.ticket = isa::wgmma_fragment(T::FORMAT.into(), self.acc.as_mut(), a, b, keep);
             },
         }
     }

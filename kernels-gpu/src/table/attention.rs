@@ -1,10 +1,14 @@
 //! Attention's gather kernels, by type, indexing, elements in a load, loads of a row in each lane, and entries in
-//! flight. Its tile kernels are by type and steps of 16 along the depth.
+//! flight. Its tile kernels are by engine, type and steps of 16 along the depth. Backward ones add the
+//! steps of a tile that they take at once, and their number of gradients.
 
+use crate::instr::wgmma::Columns;
 use crate::ops::sparse::attention::Spec;
 use crate::ops::sparse::attention::backward::Backward;
 use crate::ops::sparse::attention::forward::{Forward, Merge, Weights};
 use crate::ops::sparse::attention::indexing::{Implicit, Listed};
+use crate::ops::sparse::attention::tiles::ampere::Ampere;
+use crate::ops::sparse::attention::tiles::hopper::Hopper;
 use crate::ops::sparse::attention::tiles::passes as tiles;
 
 rows! { Spec;
@@ -35,10 +39,16 @@ rows! { Spec;
     attention_implicit_dkv_f32_x4 = Backward<f32, Implicit, 4, 1, 4, true>;
     attention_implicit_dkv_f32_2x4 = Backward<f32, Implicit, 4, 2, 2, true>;
     attention_implicit_dkv_{bf16,f16,f32}_8x1 = Backward<T, Implicit, 1, 8, 1, true>;
-    attention_tiles_{bf16,f16}_64 = tiles::Forward<T, 4>;
-    attention_tiles_{bf16,f16}_128 = tiles::Forward<T, 8>;
-    attention_tiles_dq_{bf16,f16}_64 = tiles::Backward<T, 4, 2, false>;
-    attention_tiles_dq_{bf16,f16}_128 = tiles::Backward<T, 8, 2, false>;
-    attention_tiles_dkv_{bf16,f16}_64 = tiles::Backward<T, 4, 2, true>;
-    attention_tiles_dkv_{bf16,f16}_128 = tiles::Backward<T, 8, 1, true>;
+    attention_tiles_{bf16,f16}_64 = tiles::Forward<Ampere, T, 4>;
+    attention_tiles_{bf16,f16}_128 = tiles::Forward<Ampere, T, 8>;
+    attention_tiles_dq_{bf16,f16}_64 = tiles::Backward<Ampere, T, 4, 2, 1>;
+    attention_tiles_dq_{bf16,f16}_128 = tiles::Backward<Ampere, T, 8, 2, 1>;
+    attention_tiles_dkv_{bf16,f16}_64 = tiles::Backward<Ampere, T, 4, 2, 2>;
+    attention_tiles_dkv_{bf16,f16}_128 = tiles::Backward<Ampere, T, 8, 1, 2>;
+    attention_tiles_hopper_{bf16,f16}_64 = tiles::Forward<Hopper<Columns<64>, false>, T, 4>;
+    attention_tiles_hopper_{bf16,f16}_128 = tiles::Forward<Hopper<Columns<128>, false>, T, 8>;
+    attention_tiles_hopper_dq_{bf16,f16}_64 = tiles::Backward<Hopper<Columns<64>, false>, T, 4, 4, 1>;
+    attention_tiles_hopper_dq_{bf16,f16}_128 = tiles::Backward<Hopper<Columns<128>, false>, T, 8, 4, 1>;
+    attention_tiles_hopper_dkv_{bf16,f16}_64 = tiles::Backward<Hopper<Columns<64>, false>, T, 4, 4, 2>;
+    attention_tiles_hopper_dkv_{bf16,f16}_128 = tiles::Backward<Hopper<Columns<128>, true>, T, 8, 4, 2>;
 }

@@ -24,6 +24,8 @@ rows! { Option<WgmmaSpec>;
     probe_wgmma_tf32 = Wgmma<Tf32, Columns<64>, Descriptor, Descriptor>;
     probe_wgmma_bf16_transposed_b = Wgmma<bf16, Columns<128>, Descriptor, Descriptor<128, true>>;
     probe_wgmma_bf16_part_of_a_box = Wgmma<bf16, Columns<160>, Descriptor<128, true>, Descriptor<128, true>>;
-    probe_wgmma_fragment = WgmmaFragment;
+    probe_wgmma_fragment_tf32 = WgmmaFragment<Tf32, Descriptor>;
+    probe_wgmma_fragment_bf16 = WgmmaFragment<bf16, Descriptor>;
+    probe_wgmma_fragment_f16_transposed = WgmmaFragment<f16, Descriptor<128, true>>;
     probe_wgmma_f16_transposed_narrow = Wgmma<f16, Columns<96>, Descriptor<32, true>, Descriptor<64, true>>;
 }

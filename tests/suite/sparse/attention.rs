@@ -270,12 +270,10 @@ fn tiles_and_the_entries_beside_them_match_the_reference(device: &Device) {
             algorithm: Algorithm::Tiles,
             ..PLAIN
         };
-        [check::<bf16, bf16>, check::<f16, f16>][(turn + seed as usize / 8) % 2](
-            device,
-            &positions,
-            setup,
-            &mut random,
-        );
+        let check = [check::<bf16, bf16>, check::<f16, f16>][(turn + seed as usize / 8) % 2];
+        for tier in [warpweft::Tier::Sm90a, warpweft::Tier::Sm80] {
+            check(&device.clone().with_max_tier(tier), &positions, setup, &mut random);
+        }
     }
 }
 

@@ -1,12 +1,14 @@
 //! The launches of a planned pass, and the tables that they read.
 
+use warpweft_kernels::instr::tma::TensorMap;
 use warpweft_kernels::ops::sparse::attention::dropout::Dropout;
 use warpweft_kernels::ops::sparse::attention::indexing::Structure;
 use warpweft_kernels::ops::sparse::attention::{Params, Role, tiles};
 use warpweft_kernels::ops::sparse::spmm;
+use warpweft_kernels::ops::sparse::tile::SIDE;
 
 use crate::prelude::*;
-use crate::sparse::attention::families::{Lanes, Recipe, Sweep, elementwise_kernel};
+use crate::sparse::attention::families::{Lanes, Recipe, Sweep, elementwise_kernel, gathered_operands};
 use crate::sparse::attention::problem::{Definition, Problem};
 use crate::sparse::families::balance::{Launch, Spread};
 use crate::sparse::families::row_sums::RowSums;
@@ -28,7 +30,7 @@ pub(super) struct Work {
 struct Stage {
     sweep: Sweep,
     cut: Arc<Cut>,
-    /// The launch over the tiles, without its common parameters.
+    /// The launch over the tiles, without its common parameters and its maps.
     tiles: Option<(&'static Entry, Grid, tiles::Params)>,
     /// The columns of the entries that it gathers.
     sources: Global<u32>,
@@ -79,7 +81,9 @@ impl Work {
             // the partials that the first launches leave for the others.
             unsafe {
                 if let Some((entry, grid, tiles)) = stage.tiles {
-                    queue.launch(entry, grid, &tiles::Params { common: params, ..tiles })?;
+                    let maps =
+                        if entry.tier == Tier::Sm90a { stage.maps(queue, problem, &params)? } else { tiles.maps };
+                    queue.launch(entry, grid, &tiles::Params { maps, common: params, ..tiles })?;
                 }
                 stage.gather.enqueue(queue, &params)?;
                 match &stage.follow_up {
@@ -110,12 +114,12 @@ impl Stage {
                 tables.keep(&sweep.rows.positions);
                 (sweep.rows.cut(sweep.length)?, &sweep.rows.sources, None)
             }
-            Some((tiles, depth)) => {
+            Some((tiles, spec)) => {
                 let [rows, columns] = problem.pattern.shape();
                 let sides = if sweep.role == Role::KeyValueGradients { [columns, rows] } else { [rows, columns] };
                 let (work, grid, cut) = tiles.cut(sweep.length, sides, tables)?;
-                let params = tiles::Params { common: Params::zeroed(), work, masks: tables.share(&tiles.tiling.masks) };
-                let grid = Grid { shared_bytes: tiles::shared_bytes(*depth), ..grid };
+                let params = tiles::Params { work, masks: tables.share(&tiles.tiling.masks), ..Zeroable::zeroed() };
+                let grid = Grid { shared_bytes: spec.shared_bytes, ..grid };
                 (Arc::new(cut), &tiles.tiling.sources, Some((tiles.entry, grid, params)))
             }
         };
@@ -142,6 +146,17 @@ impl Stage {
         let gather = spread.over(&cut.segments, lanes.kernel(sweep))?;
         let (sources, structure) = (tables.share(sources), sweep.rows.structure(tables));
         Ok(Self { sweep: sweep.clone(), cut, tiles, sources, structure, gather, follow_up })
+    }
+
+    /// Those of the gathered operands, in the heads of the sweep's part.
+    fn maps(&self, queue: &Queue<'_>, problem: &Problem, params: &Params) -> Result<[TensorMap; 2]> {
+        let heads = problem.definition.part_heads[usize::from(self.sweep.role != Role::KeyValueGradients)];
+        let map = |side: usize| {
+            let all @ Matrices { sizes: [_, rows, depth], .. } = gathered_operands(problem, self.sweep.role)[side];
+            let own = Matrices { sizes: [heads.into(), rows, depth], ..all };
+            queue.tensor_map(&own.map(SIDE), params.gathered[side].data.address())
+        };
+        Ok([map(0)?, map(1)?])
     }
 
     fn params(&self, problem: &Problem, operands: &AttentionOperands) -> Params {

@@ -9,7 +9,7 @@ use warpweft_kernels::ops::sparse::sddmm_tiles;
 use warpweft_kernels::table;
 
 use crate::Precision;
-use crate::backend::launch::{MapCopy, MapLayout};
+use crate::backend::launch::MapLayout;
 use crate::device::rates::Rates;
 use crate::prelude::*;
 use crate::sparse::problem::storage::Matrices;
@@ -114,8 +114,9 @@ impl TileKernel {
             return unsafe { queue.launch(self.entry, Grid { shared_bytes, ..Grid::of(tiles.items) }, &params) };
         };
         let map = |i: usize| {
-            queue
-                .tensor_map(&map_of(&self.operands[i], self.shape[i], self.spec.arithmetic), operands[i].data.address())
+            let rounds_to_tf32 = self.spec.arithmetic == Arithmetic::Tf32;
+            let map = MapLayout { rounds_to_tf32, ..self.operands[i].map(self.shape[i]) };
+            queue.tensor_map(&map, operands[i].data.address())
         };
         let params = sddmm_hopper::Params {
             a: map(0)?,
@@ -143,20 +144,6 @@ fn admit_arithmetic(spec: &TileSpec, precision: Precision, depth: u64, target: &
         (Arithmetic::Tf32x3, Precision::Strict) => Err("it needs 3xTF32, which is not allowed".into()),
         _ if !spec.two_level && depth > most.into() => Err(format!("it sums at most {most} terms")),
         _ => Ok(()),
-    }
-}
-
-/// The map that copies one k-tile of so many rows.
-fn map_of(operand: &Matrices, rows: u32, arithmetic: Arithmetic) -> MapLayout {
-    let size = operand.expected.size;
-    MapLayout {
-        element_bytes: size as u32,
-        sizes: vec![operand.sizes[2], operand.sizes[1], operand.distinct_batches()],
-        // A map wants a legal stride even where it is never taken.
-        byte_strides: [operand.strides[1], operand.strides[0]].map(|stride| (stride * size).max(16)).into(),
-        swizzle_bytes: K_TILE_BYTES,
-        rounds_to_tf32: arithmetic == Arithmetic::Tf32,
-        copy: MapCopy::Tiled(vec![K_TILE_BYTES / size as u32, rows, 1]),
     }
 }
 

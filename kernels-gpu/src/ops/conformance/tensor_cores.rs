@@ -161,9 +161,9 @@ impl<T: Operand, W: Width, A: Layout, B: Layout> Kernel for Wgmma<T, W, A, B> {
 }
 
 /// Given the registers of A, multiplies them by a B of 32 rows that follows in the input, and reports the result.
-pub struct WgmmaFragment;
+pub struct WgmmaFragment<T, B>(PhantomData<(T, B)>);
 
-impl Kernel for WgmmaFragment {
+impl<T: Operand, B: Layout> Kernel for WgmmaFragment<T, B> {
     probe!(Tier::Sm90a);
 
     unsafe fn run(p: Arguments<'_, Params>) {
@@ -174,7 +174,7 @@ impl Kernel for WgmmaFragment {
 
         let (mut acc, a) = (Accumulator::<Columns<32>>::arbitrary(), wgmma::settle(p.record()));
         wgmma::fence();
-        acc.multiply_add_fragment(a, Descriptor::rows(Shared::base() + A_BYTES), false);
+        acc.multiply_add_fragment::<T, B>(a, B::at(Shared::base() + A_BYTES, 0, 0), false);
         wgmma::commit();
         wgmma::wait::<0>();
         p.report::<16>(bytemuck::cast(*acc.read()));

@@ -59,10 +59,19 @@ pub struct Spec {
     pub elements: u32,
     /// The loads with which a lane reads its part of a row.
     pub loads: u32,
-    /// The longest row of a kernel for [`tiles`], or 0 for one that gathers.
-    pub tile_depth: u32,
+    /// That of a kernel for [`tiles`], and none for one that gathers.
+    pub tile: Option<TileSpec>,
     /// Whether its indexing is [`indexing::Implicit`].
     pub is_implicit: bool,
+}
+
+/// What it also knows of a kernel for [`tiles`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TileSpec {
+    /// The longest row.
+    pub depth: u32,
+    /// The shared memory of a block.
+    pub shared_bytes: u32,
 }
 
 /// The argument of every kernel that gathers.

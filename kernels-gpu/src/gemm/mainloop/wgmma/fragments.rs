@@ -4,6 +4,7 @@ use super::consumer::Registers;
 use super::operands::{KMajor, Major, OperandA};
 use super::{K_BLOCK_BYTES, K_BLOCKS, ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS, swizzled};
 use crate::gemm::split_k::FRAGMENT_ROWS;
+use crate::instr::mma::Tf32;
 use crate::instr::wgmma::{self, Matrix, Width};
 use crate::prelude::*;
 
@@ -106,7 +107,7 @@ impl<W: Width, const ROW_BLOCKS: usize> OperandA<W, ROW_BLOCKS> for MnMajorFragm
             }
             wgmma::fence();
             for k in 0..USED {
-                acc[block].multiply_add_fragment(
+                acc[block].multiply_add_fragment::<Tf32, _>(
                     fragments[k as usize],
                     b_tile.advanced(k * K_BLOCK_BYTES),
                     keep || k > 0,

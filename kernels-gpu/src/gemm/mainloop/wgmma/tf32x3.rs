@@ -11,6 +11,7 @@ use super::operands::{KMajor, Major, OperandA};
 use super::ping_pong::Turn;
 use super::{K_BLOCK_BYTES, K_BLOCKS, ROW_BYTES};
 use crate::gemm::tf32x3::{Halves, corrected};
+use crate::instr::mma::Tf32;
 use crate::instr::wgmma::{self, Accumulator, Matrix, Width};
 use crate::prelude::*;
 
@@ -97,7 +98,7 @@ impl<F: Fragments, W: Width, const ROW_BLOCKS: usize> OperandA<W, ROW_BLOCKS> fo
                 let (k, halves) = (i / 2, a[block][i / 2]);
                 let (a, b) = if i % 2 == 0 { (halves.small, big(k)) } else { (halves.big, small(k)) };
                 let acc = if is_apart { &mut corrections.acc } else { &mut acc[block] };
-                acc.multiply_add_fragment(a, b, i > 0 || corrections.k_tiles > 0);
+                acc.multiply_add_fragment::<Tf32, _>(a, b, i > 0 || corrections.k_tiles > 0);
             });
         }
         let wait = |is_last: bool| if is_last { wgmma::wait::<0>() } else { wgmma::wait::<1>() };
@@ -108,7 +109,7 @@ impl<F: Fragments, W: Width, const ROW_BLOCKS: usize> OperandA<W, ROW_BLOCKS> fo
             }
             stagger.turn.wait();
             commit_group::<W>(k_blocks, stagger.turn, |k| {
-                acc[block].multiply_add_fragment(a[block][k].big, big(k), k > 0)
+                acc[block].multiply_add_fragment::<Tf32, _>(a[block][k].big, big(k), k > 0)
             });
         }
         for block in 0..ROW_BLOCKS {

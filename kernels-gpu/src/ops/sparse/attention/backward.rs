@@ -28,7 +28,7 @@ impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize,
         dtype: T::DTYPE,
         elements: N as u32,
         loads: LOADS as u32,
-        tile_depth: 0,
+        tile: None,
         is_implicit: I::IS_IMPLICIT,
     };
     const PDL: bool = true;

@@ -22,7 +22,7 @@ impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize>
         dtype: T::DTYPE,
         elements: N as u32,
         loads: LOADS as u32,
-        tile_depth: 0,
+        tile: None,
         is_implicit: I::IS_IMPLICIT,
     };
     const PDL: bool = true;
@@ -75,7 +75,7 @@ impl<T: Packed> Kernel for Merge<T> {
     type Params = Params;
     type Spec = Spec;
     const SPEC: Spec =
-        Spec { role: Role::Merge, dtype: T::DTYPE, elements: 1, loads: 1, tile_depth: 0, is_implicit: false };
+        Spec { role: Role::Merge, dtype: T::DTYPE, elements: 1, loads: 1, tile: None, is_implicit: false };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 5;
@@ -115,14 +115,8 @@ pub struct Weights<I>(PhantomData<I>);
 impl<I: Indexing> Kernel for Weights<I> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec {
-        role: Role::Weights,
-        dtype: DType::F32,
-        elements: 1,
-        loads: 1,
-        tile_depth: 0,
-        is_implicit: I::IS_IMPLICIT,
-    };
+    const SPEC: Spec =
+        Spec { role: Role::Weights, dtype: DType::F32, elements: 1, loads: 1, tile: None, is_implicit: I::IS_IMPLICIT };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
 
