@@ -20,11 +20,8 @@ HEADS, DTYPE = 8, torch.bfloat16
 DEPTHS = {"graph": (16,), "mask": (64, 128)}
 # How far a result may be from f32's, as a fraction of its norm. A peer may sum in bf16, and need only be roughly right.
 OUR_ERROR, PEER_ERROR = 0.01, 0.25
-# FlexAttention's sizes of blocks, each with the tiles of its kernels where the default ones do not divide that.
-FLEX_BLOCKS = {
-    128: None,
-    64: {"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_M1": 32, "BLOCK_N1": 64, "BLOCK_M2": 64, "BLOCK_N2": 32},
-}
+# FlexAttention's sizes of blocks. Only `max-autotune` has backward kernels for the smaller.
+FLEX_BLOCKS, FLEX_MODE = (128, 64), "max-autotune-no-cudagraphs"
 
 # From Q, K and V to the output. All are heads x rows x depth, in any order in memory.
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -87,7 +84,7 @@ def of_blocks(name: str, tokens: int, device: str, side: int, density: float) ->
 def _of_mask(name: str, ours: Any, allows: Callable[[Any, Any, Tensor, Tensor], Tensor]) -> Problem:  # noqa: ANN401
     def flex(block: int) -> Attend:
         mask = create_block_mask(allows, None, None, *ours.shape, device=ours.device, BLOCK_SIZE=block)
-        run = partial(torch.compile(flex_attention, dynamic=False), block_mask=mask, kernel_options=FLEX_BLOCKS[block])
+        run = partial(torch.compile(flex_attention, dynamic=False, mode=FLEX_MODE), block_mask=mask)
         return lambda query, key, value: run(query[None], key[None], value[None])[0]
 
     places = torch.arange(ours.shape[0], device=ours.device)
