@@ -103,7 +103,6 @@ fn recipe(gemm: &Arc<Gemm>, matrices: &Matrices, threads: Threads, target: &Targ
         is_along_m: is_along_m.into(),
         split_bits,
         is_along_k: is_along_k.into(),
-        result_dtype: gemm.result_dtype as u32,
         ..Params::zeroed()
     };
     let entry = target.entry_for(ROWS, |&dtype| dtype == gemm.dtype);

@@ -16,7 +16,11 @@ rows! { Shape;
     conv_fma_dmma8_128x128 = Conv<Dmma<8, 128, 128, 16, 8, 8>>;
     conv_fma_dmma8_128x64 = Conv<Dmma<8, 128, 64, 8, 8, 8>>;
     conv_fma_dmma8_64x64 = Conv<Dmma<8, 64, 64, 8, 4, 8>>;
+    conv_fma_dmma8_128x32 = Conv<Dmma<8, 128, 32, 8, 8, 4>>;
+    conv_fma_dmma8_32x64 = Conv<Dmma<8, 32, 64, 8, 4, 8>>;
     conv_fma_dmma16_128x128 = Conv<Dmma<16, 128, 128, 16, 8, 8>>;
     conv_fma_dmma16_128x64 = Conv<Dmma<16, 128, 64, 8, 8, 8>>;
     conv_fma_dmma16_64x64 = Conv<Dmma<16, 64, 64, 8, 4, 8>>;
+    conv_fma_dmma16_128x32 = Conv<Dmma<16, 128, 32, 8, 8, 4>>;
+    conv_fma_dmma16_32x64 = Conv<Dmma<16, 32, 64, 8, 4, 8>>;
 }

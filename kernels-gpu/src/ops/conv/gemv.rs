@@ -36,10 +36,6 @@ pub struct Params {
     pub split_bits: u32,
     /// Nonzero if those are neighbours. Otherwise neighbours have neighbouring results.
     pub is_along_k: u32,
-    /// The discriminant of the result's [`DType`].
-    pub result_dtype: u32,
-    /// Fills the size up to the alignment.
-    pub unused: u32,
 }
 
 /// The kernel. Its [`Kernel::Spec`] is the operands' type.
@@ -68,7 +64,7 @@ impl<T: Element> Kernel for Gemv<T> {
 
         let total = reduce(Self::dot(&p, lines, split), split_mask);
         if let Some(place) = place.filter(|_| split == 0 && result < p.results) {
-            p.destination.epilogue.finish_as(p.result_dtype, total, place);
+            p.destination.epilogue.finish_as(p.destination.epilogue.dtype as u32, total, place);
         }
     }
 }

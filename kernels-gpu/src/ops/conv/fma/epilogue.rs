@@ -7,6 +7,9 @@
 //!
 //! Shared memory holds a table of the rows' offsets, one of the columns' offsets and biases, and the staging buffer. An
 //! affine stage loads its own bias, and finds the column's channel in that place.
+//!
+//! On the f64 tensor cores, those subtiles take longer than a 1×1 layer's products. So there, a plain result in vectors goes
+//! straight from the accumulators.
 
 use super::Params;
 use crate::gemm::epilogue::destination::{RowOffset, Vectors};
@@ -69,6 +72,14 @@ pub(super) unsafe fn store<C: Config>(acc: &ThreadTile<C>, p: &Params, tile: &Ti
     }
 
     let [row, column] = shape.thread_origin();
+    if shape.dmma_rows.is_some() && destination.plain != 0 && destination.vectors != Vectors::NONE {
+        thread::sync_threads();
+        let first = [row, in_subtile(column)];
+        return match destination.vectors {
+            Vectors::OF_ROWS => store_unstaged::<C, true>(acc, p, first, tile.split),
+            _ => store_unstaged::<C, false>(acc, p, first, tile.split),
+        };
+    }
     let own = Shared::base() + staging_offset(&shape, [row, in_subtile(column)]);
     // The count is hidden, so that the loop stays rolled.
     for index in 0..opaque(counts[0] * counts[1]) {
@@ -87,6 +98,37 @@ pub(super) unsafe fn store<C: Config>(acc: &ThreadTile<C>, p: &Params, tile: &Ti
         thread::sync_threads();
         Subtile::<C>::new(p, [index % counts[0], index / counts[0]]).store(tile.split);
         thread::sync_threads();
+    }
+}
+
+/// Stores a thread's 2 × 2 elements of each subtile, which start at this `row` and `column` of it, as two vectors
+/// `ALONG_M`, where a warp covers 128 bytes, or else along N, where it covers 64.
+///
+/// # Safety
+///
+/// A barrier has followed the writing of the tables. The accumulators are f64, and the destination is plain and has such
+/// vectors.
+unsafe fn store_unstaged<C: Config, const ALONG_M: bool>(
+    acc: &ThreadTile<C>,
+    p: &Params,
+    [row, column]: [u32; 2],
+    split: u32,
+) {
+    let (shape, [rows, columns]) = (C::SHAPE, subtile(&C::SHAPE));
+    let output = p.destination.epilogue.output.cast::<Acc<C>>().offset((split * p.split_stride).into());
+    for n in 0..shape.thread_tile[1] / 2 {
+        let of_columns: [u64; 2] =
+            array::from_fn(|i| (Shared::base() + column_entry(&shape, n * columns + column + i as u32)).load());
+        for m in 0..shape.thread_tile[0] / 2 {
+            let of_rows: [u64; 2] = (Shared::base() + (m * rows + row) * OFFSET_BYTES).load();
+            let value = |[i, j]: [usize; 2]| acc[2 * m as usize + i][2 * n as usize + j];
+            for i in 0..2 {
+                let [first, second] = if ALONG_M { [[0, i], [1, i]] } else { [[i, 0], [i, 1]] };
+                let (row, column, mut words) = (of_rows[first[0]], of_columns[first[1]], [0; 4]);
+                copy_bytes(&[value(first), value(second)], &mut words);
+                output.offset(row.wrapping_add(column)).store_words_if(RowOffset(row | column).is_kept(), 2, words);
+            }
+        }
     }
 }
 
