@@ -25,8 +25,8 @@ RACES = (
     ("transposed.csv", "Transposed convolution with a bias, against autotuned cuDNN", "mode"),
     ("sddmm.csv", "SDDMM, against the faster of cuSPARSE and a dense product", "dtype"),
 )
-# The panels of the models' chart.
-EXECUTIONS = {"eager": "Eager", "graph": "CUDA graph", "compiled": "torch.compile"}
+# The panels of the models' chart. Fusion is on by default, so that is what a compiled model gets.
+EXECUTIONS = {"eager": "Eager", "graph": "CUDA graph", "fused": "torch.compile"}
 
 WIDTH, LINE, TOP = 880, 17, 78
 # Where the columns are.
