@@ -14,6 +14,7 @@ rows! { TileSpec;
 
     sddmm_hopper_tf32_64x64 = Hopper<Tf32, Columns<64>, 1, 64>;
     sddmm_hopper_tf32_64x128 = Hopper<Tf32, Columns<128>, 1, 64>;
+    sddmm_hopper_tf32_64x256 = Hopper<Tf32, Columns<256>, 1, 0>;
     sddmm_hopper_tf32x3_64x64 = Hopper<Tf32x3, Columns<64>, 1, 1>;
     sddmm_hopper_tf32x3_64x128 = Hopper<Tf32x3, Columns<128>, 1, 1>;
     sddmm_hopper_tf32x3_128x64 = Hopper<Tf32x3, Columns<64>, 2, 1>;
