@@ -215,7 +215,7 @@ impl Sweep {
 
     /// A lower bound on the workspace of [`Self::tiled`].
     fn least_tiled_bytes(&self, problem: &Problem) -> Result<u64> {
-        Ok(offsets(problem, self.role, self.heads, self.rows.slots(MOST_TILES * SIDE)?)[2])
+        Ok(offsets(problem, self.role, self.heads, self.rows.slots(most_tiles(problem) * SIDE)?)[2])
     }
 
     /// The same with its dense tiles on the kernel for this `depth`, if it has any and one launch can take them.
@@ -234,7 +234,8 @@ impl Sweep {
         let length =
             segment_length(&self.rows, share(tiles.tiling.counts()[1] as usize, self.heads, lanes, target), 1.0);
         let offsets = |slots| offsets(problem, self.role, self.heads, slots);
-        let (tiles, length, slots) = tiles.fitted(length, |slots| offsets(slots)[2] <= limit_bytes)?;
+        let (tiles, length, slots) =
+            tiles.fitted(length, most_tiles(problem), |slots| offsets(slots)[2] <= limit_bytes)?;
         Ok(Self { length, slots, offsets: offsets(slots), tiles: Some((tiles, spec)), ..self.clone() })
     }
 
@@ -257,6 +258,11 @@ impl Sweep {
             + if self.slots > 0 { merge_us } else { 0.0 }
             + self.tiles.as_ref().map_or(0.0, tiles_us)
     }
+}
+
+/// The longest segment of tiles. bf16 rounds weights and results eight times as coarsely as f16, which hides as much more drift.
+fn most_tiles(problem: &Problem) -> u32 {
+    MOST_TILES * if problem.dtype() == DType::Bf16 { 8 } else { 1 }
 }
 
 /// The cycles of a tile's products in a `role`, on a kernel of this `depth`.

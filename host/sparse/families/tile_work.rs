@@ -9,7 +9,7 @@ use crate::sparse::problem::segments::Cut;
 use crate::sparse::problem::tables::Tables;
 use crate::sparse::problem::tiling::Tiling;
 
-/// The most tiles in a segment. Past that, the tensor cores' sums drift.
+/// The most tiles in a segment. Past that, the drift of the tensor cores' sums shows in an f16 result.
 pub(crate) const MOST_TILES: u32 = 256;
 
 /// The part of a pattern that a tile kernel takes.
@@ -33,15 +33,15 @@ impl Tiles {
         Some(Self { entry, tiling, copies: copies as u32, length })
     }
 
-    /// The same and the `length` to cut the other entries to, both at their longest unless their number of slots `fits`.
-    /// Returns that number too.
-    pub fn fitted(self, length: u32, fits: impl Fn(u64) -> bool) -> Result<(Self, u32, u64)> {
+    /// The same and the `length` to cut the other entries to, unless their number of slots `fits`. Then both are at
+    /// their longest, which is `most` for the tiles. Returns that number too.
+    pub fn fitted(self, length: u32, most: u32, fits: impl Fn(u64) -> bool) -> Result<(Self, u32, u64)> {
         let slots = self.tiling.slots([self.length, length])?;
         if fits(slots) {
             return Ok((self, length, slots));
         }
-        let slots = self.tiling.slots([MOST_TILES, MAX_CHAIN])?;
-        Ok((Self { length: MOST_TILES, ..self }, MAX_CHAIN, slots))
+        let slots = self.tiling.slots([most, MAX_CHAIN])?;
+        Ok((Self { length: most, ..self }, MAX_CHAIN, slots))
     }
 
     /// The time of the launch's blocks, if a tile takes a multiprocessor so many `cycles`.

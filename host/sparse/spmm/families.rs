@@ -14,7 +14,7 @@ use crate::prelude::*;
 use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, SECOND_LAUNCH_ENTRIES, balanced_length};
 use crate::sparse::families::repack::MaybeRepacked;
 use crate::sparse::families::row_sums::row_elements;
-use crate::sparse::families::tile_work::Tiles;
+use crate::sparse::families::tile_work::{MOST_TILES, Tiles};
 use crate::sparse::problem::census::Census;
 use crate::sparse::problem::rows::Rows;
 use crate::sparse::problem::tiling::Contents;
@@ -160,7 +160,7 @@ impl Family<'_> {
             };
             let bytes = |slots: u64| slots.saturating_mul(self.slot_bytes);
             let fits = |slots| dense.repack.cost.bytes.saturating_add(bytes(slots)) <= search.limit_bytes();
-            let (tiles, longest, slots) = tiles.fitted(longest, fits)?;
+            let (tiles, longest, slots) = tiles.fitted(longest, MOST_TILES, fits)?;
             let (split, rows) = (Split::Partials { longest, bytes: bytes(slots) }, Some(self.rows.clone()));
             self.offer(Recipe { dense: dense.clone(), split, rows, tiles: Some((tiles, slice)) }, search);
         }

@@ -19,6 +19,7 @@ on_both_back_ends!(
     every_candidate_of_every_kernel_is_right,
     a_hub_is_right_within_any_limit,
     tiles_and_the_entries_beside_them_match_the_reference,
+    tiles_keep_longer_rows_whole_in_bf16,
     masks_get_tiles_and_graphs_do_not,
     empty_problems_give_zeros,
     nan_outside_the_pattern_stays_out,
@@ -275,6 +276,16 @@ fn tiles_and_the_entries_beside_them_match_the_reference(device: &Device) {
             check(&device.clone().with_max_tier(tier), &positions, setup, &mut random);
         }
     }
+}
+
+fn tiles_keep_longer_rows_whole_in_bf16(device: &Device) {
+    let positions = Positions::of([5, 17_000], |_, _| true);
+    let setup =
+        Setup { heads: [1, 1], depths: [8, 8], has_bias: false, limit: 0, algorithm: Algorithm::Tiles, ..PLAIN };
+    let plans = check::<bf16, bf16>(device, &positions, setup, &mut Rng::with_seed(1));
+    assert!(plans[0].ends_with("whole rows"), "{plans:?}");
+    let attention = Attention::new(&positions.upload(device), 8).workspace_limit(0);
+    assert_eq!(attention.forward::<f16>(device).unwrap().algorithm(), Algorithm::Gather);
 }
 
 fn masks_get_tiles_and_graphs_do_not(device: &Device) {
