@@ -213,11 +213,11 @@ fn too_many_entries_are_refused_only_what_needs_a_value_for_each(device: &Device
 
 fn tiles_decline_what_is_sparse_or_too_long(device: &Device) {
     for (side, mask, reason) in
-        [(1000, Mask::new().window(1, 1), "too scattered"), (1 << 20, Mask::new().causal(), "long rows need at least")]
+        [(1000, Mask::new().window(1, 1), "too scattered"), (1 << 18, Mask::new().causal(), "long rows need at least")]
     {
         let attention = Attention::new(&Pattern::mask(device, [side; 2], mask).unwrap(), 64);
-        assert_eq!(attention.forward::<bf16>(device).unwrap().algorithm(), Algorithm::Gather);
-        let found = message(attention.algorithm(Algorithm::Tiles).forward::<bf16>(device));
+        assert_eq!(attention.forward::<f16>(device).unwrap().algorithm(), Algorithm::Gather);
+        let found = message(attention.algorithm(Algorithm::Tiles).forward::<f16>(device));
         assert!(found.contains(reason), "{found}");
     }
 }
