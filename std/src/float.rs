@@ -22,7 +22,8 @@ macro_rules! floats {
             }
 
             fn narrow(value: f32) -> Self {
-                Element::narrow(value)
+                // Unlike `Element::narrow`, it has no branch for bf16.
+                Element::narrow_each([value])[0]
             }
         }
     )*};

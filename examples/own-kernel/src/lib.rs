@@ -21,7 +21,7 @@ impl Kernels {
         unsafe { self.0.get_function(kernels::add)?.launch(stream, config, (a, b, sum)) }
     }
 
-    /// RMS norm of rows that are as long as `weight`, which is a multiple of 8.
+    /// RMS norm of rows that are as long as `weight`, which is a multiple of 8 up to 32,768.
     pub fn rms_norm(
         &self,
         stream: &Stream,
@@ -31,7 +31,7 @@ impl Kernels {
     ) -> Result<()> {
         let width = weight.len();
         assert!(width.is_multiple_of(kernels::VECTOR) && x.len().is_multiple_of(width) && y.len() == x.len());
-        let threads = (width / kernels::VECTOR).next_multiple_of(32).min(256);
+        let threads = width.div_ceil(kernels::VECTOR * kernels::THREAD_VECTORS).next_multiple_of(32);
         let config = LaunchConfig::new(count(x.len() / width), count(threads));
         // SAFETY: each thread writes its own vectors, and all reach the reduction.
         unsafe { self.0.get_function(kernels::rms_norm)?.launch(stream, config, (x, weight, y, 1e-6)) }

@@ -17,29 +17,37 @@ pub fn add(a: &[f32], b: &[f32], mut sum: SliceMut<f32>) {
 
 /// The bf16 elements in 16 bytes, the widest access.
 pub const VECTOR: usize = 8;
+/// The most vectors of a row that a thread has.
+pub const THREAD_VECTORS: usize = 4;
 
 /// Divides each row of `x` by its root mean square, and multiplies it by `weight`.
 ///
-/// A block has one row, which is whole vectors. Its second reading of the row comes from the cache.
-#[kernel]
+/// A block has one row, which is whole vectors, and keeps it in registers. All of a thread's loads are in flight together.
+#[kernel(launch_bounds(1024))]
 pub fn rms_norm(x: &[bf16], weight: &[bf16], mut y: SliceMut<bf16>, epsilon: f32) {
     let (width, row) = (weight.len(), thread::block_idx_x() as usize);
     let range = row * width..(row + 1) * width;
     let (x, mut y) = (&x[range.clone()], y.slice(range));
-    let (first, stride) = (thread::thread_idx_x() as usize * VECTOR, thread::block_dim_x() as usize * VECTOR);
+    let start = |i: usize| (i as u32 * thread::block_dim_x() + thread::thread_idx_x()) as usize * VECTOR;
 
-    let mut squares = 0.0;
-    for i in (first..width).step_by(stride) {
-        let values = x.load::<VECTOR>(i).map(bf16::widen);
-        for j in 0..VECTOR {
-            squares = values[j].mul_add(values[j], squares);
-        }
+    let mut own = [[bf16::ZERO; VECTOR]; THREAD_VECTORS];
+    for i in 0..THREAD_VECTORS {
+        // Past the end, it reads the last vector again and ignores that.
+        own[i] = x.load(start(i).min(width - VECTOR));
     }
-    let scale = fast::rsqrt(block::reduce(squares, |a, b| a + b) / width as f32 + epsilon);
+    let mut squares = 0.0;
+    for i in 0..THREAD_VECTORS {
+        let sum = own[i].map(bf16::widen).iter().fold(0.0, |sum, value| value.mul_add(*value, sum));
+        squares += if start(i) < width { sum } else { 0.0 };
+    }
+    let scale = fast::rsqrt(block::reduce(squares, |a, b| a + b) * fast::recip(width as f32) + epsilon);
 
-    for i in (first..width).step_by(stride) {
-        let (values, weights) = (x.load::<VECTOR>(i), weight.load::<VECTOR>(i));
-        y.store::<VECTOR>(i, core::array::from_fn(|j| bf16::narrow(values[j].widen() * scale * weights[j].widen())));
+    for i in 0..THREAD_VECTORS {
+        if start(i) < width {
+            let weights = weight.load::<VECTOR>(start(i));
+            let result = |j: usize| bf16::narrow(own[i][j].widen() * scale * weights[j].widen());
+            y.store::<VECTOR>(start(i), core::array::from_fn(result));
+        }
     }
 }
 
