@@ -1282,6 +1282,9 @@ ww_status ww_softmax_run_backward(const struct ww_plan *plan,
 // the pattern's columns.
 ww_status ww_spmm_create(const struct ww_pattern *pattern, size_t depth, struct ww_spmm **spmm);
 
+// Sets how f32 may be multiplied. The default is `WW_PRECISION_FULL` or, for a gradient, the SDDMM's.
+ww_status ww_spmm_set_precision(struct ww_spmm *spmm, ww_precision precision);
+
 // Allows one algorithm only. `WW_ALGORITHM_GATHER` spares planning the search for tiles.
 ww_status ww_spmm_set_algorithm(struct ww_spmm *spmm, ww_algorithm algorithm);
 

@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Algorithm, RawStream, Spmm, SpmmOperands, SpmmPlan, Untyped};
+use warpweft::{Algorithm, Precision, RawStream, Spmm, SpmmOperands, SpmmPlan, Untyped};
 
 use crate::boundary::{address, create, required};
-use crate::codes::{Coded, WW_OPERAND_DENSE, WW_OPERAND_OUTPUT, ww_algorithm, ww_dtype, ww_operand};
+use crate::codes::{Coded, WW_OPERAND_DENSE, WW_OPERAND_OUTPUT, ww_algorithm, ww_dtype, ww_operand, ww_precision};
 use crate::description::{Description, create_plan, create_ranking, set};
 use crate::device::ww_device;
 use crate::pattern::ww_pattern;
@@ -54,6 +54,12 @@ pub extern "C" fn ww_spmm_create(
     spmm: Option<&mut MaybeUninit<*mut ww_spmm>>,
 ) -> ww_status {
     guard(|| create(spmm, "spmm", || Ok(ww_spmm::new(Spmm::new(&required(pattern, "pattern")?.0, depth)))))
+}
+
+/// Sets how f32 may be multiplied. The default is `WW_PRECISION_FULL` or, for a gradient, the SDDMM's.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_spmm_set_precision(spmm: Option<&mut ww_spmm>, precision: ww_precision) -> ww_status {
+    set(spmm, |product| Ok(product.precision(Precision::decode(precision)?)))
 }
 
 /// Allows one algorithm only. `WW_ALGORITHM_GATHER` spares planning the search for tiles.

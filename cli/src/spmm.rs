@@ -83,14 +83,14 @@ fn run_as<T: Element>(flags: &Flags) -> Result<()> {
     let storage = if heads_axis == 0 { Storage::row_major() } else { side_by_side };
     let spmm =
         Spmm::new(&validated.pattern, depth).batches(batches).value_strides([0, 1]).dense(storage).output(storage);
-    let spmm = flags.algorithm.forced().into_iter().fold(spmm, Spmm::algorithm);
+    let spmm = flags.algorithm.forced().into_iter().fold(spmm.precision(options.precision()), Spmm::algorithm);
     let rank = || spmm.workspace_limit(options.workspace_limit).rank(T::DTYPE, T::DTYPE, &device);
     let (explained, plan) = validated.plan(options, bytes, &mut notes, rank, |best| best.plan()?.typed::<T>())?;
     let Some(plan) = plan else { return Report::planned(&device, problem, explained, notes).conclude(options.json) };
     let values = operand::round_all("pattern", &matrix.values, &mut notes)?;
     memory::admit(&device, bytes, plan.workspace_bytes() + plan.table_bytes())?;
 
-    let outcome = problem.execute(&plan, &matrix, &values, &dense.load(&mut notes)?)?;
+    let outcome = problem.execute(&plan, options.precision(), &matrix, &values, &dense.load(&mut notes)?)?;
     outcome.conclude(Report::planned(&device, problem, explained, notes), out, options.json)
 }
 
@@ -106,12 +106,16 @@ impl Problem {
     fn execute<T: Element>(
         &self,
         plan: &SpmmPlan<T>,
+        precision: Precision,
         matrix: &Matrix,
         values: &[T],
         dense: &Tensor<T>,
     ) -> Result<Outcome<T>> {
         let (stream, by_row) = (&plan.device().stream()?, ByRow::new(&matrix.row_indices));
         let rows_axis = if self.output.len() == 3 { 1 - self.heads_axis } else { 0 };
+        // Only a dense GEMM multiplies in any but the strict way.
+        let precision =
+            if plan.algorithm() == warpweft::Algorithm::ImplicitGemm { precision } else { Precision::Strict };
         let reference = |index: usize| {
             let position = self.output.position(index);
             let pair = |entry: usize| {
@@ -119,7 +123,7 @@ impl Problem {
                 let source = self.dense.index(|axis, _| if axis == rows_axis { column } else { position[axis] });
                 (values[entry].to_f64(), dense.values[source].to_f64())
             };
-            Expected::dot(T::DTYPE, Precision::Strict, by_row.entries_of(position[rows_axis]).map(pair))
+            Expected::dot(T::DTYPE, precision, by_row.entries_of(position[rows_axis]).map(pair))
         };
         let output =
             Output::new(stream, &self.output, &self.output.packed_strides(), by_row.cost(matrix.rows), reference)?;

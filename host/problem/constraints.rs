@@ -9,7 +9,7 @@ pub enum Algorithm {
     /// A convolution that sums each output's window where it lies. It takes every legal problem.
     Direct,
     /// A convolution as a GEMM, whose operand is gathered from the input as it is loaded or, for few channels,
-    /// by a launch of its own.
+    /// by a launch of its own. Or an SpMM as a dense GEMM, whose sparse matrix is first written out with its zeros.
     ImplicitGemm,
     /// A 3×3 convolution of stride 1 in fewer products, by Winograd's F(2×2, 3×3) or F(4×4, 3×3). It can blur exact
     /// zeros, and spread a NaN across a tile.

@@ -234,7 +234,7 @@ fn sparse(device: &Device) {
         }
         let ranking = sddmm.gradient_of_a().rank(T::DTYPE, T::DTYPE, device).unwrap();
         let is_new =
-            |it: &&crate::SpmmCandidate| it.algorithm() == crate::Algorithm::Tiles && seen.insert(it.to_string());
+            |it: &&crate::SpmmCandidate| it.algorithm() != crate::Algorithm::Gather && seen.insert(it.to_string());
         for candidate in ranking.candidates().iter().filter(is_new).chain(ranking.best()) {
             let plan = candidate.plan().unwrap().typed::<T>().unwrap();
             let (values, dense) = (noise(&stream, plan.values_len()), noise(&stream, plan.dense_len()));

@@ -2,6 +2,7 @@
 
 mod borders;
 mod crop;
+mod matmul;
 mod slices;
 mod warning;
 

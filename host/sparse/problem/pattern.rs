@@ -59,6 +59,7 @@ pub(super) struct Known {
     /// By whether they are the transpose's, and whether they are implicit.
     pub rows: Analyses<[bool; 2], Rows>,
     pub census: OnceLock<Census>,
+    pub is_strictly_sorted: OnceLock<bool>,
     /// By the tiles' shape, and their least number of entries.
     pub bitmaps: Analyses<([u32; 2], u32), Bitmaps>,
 }

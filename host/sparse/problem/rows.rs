@@ -71,7 +71,9 @@ impl Grouped {
             Order::ToBeChecked => {
                 let keys = analysis.read(keys);
                 // SAFETY: the list has that many.
-                0 == unsafe { analysis.maximum(|result| IsUnsorted { keys, len: len.into(), result }) }?
+                0 == unsafe {
+                    analysis.maximum(|result| IsUnsorted { keys, minor_keys: Global::new(0), len: len.into(), result })
+                }?
             }
         };
         let (keys, sources, positions) = if is_sorted {
@@ -95,6 +97,26 @@ impl Grouped {
         };
         let (lists, rows) = ([lists[side].clone(), lists[1 - side].clone()], pattern.shape()[side] as u32);
         pattern.home.analyse(|analysis| Self::new(analysis, &lists, pattern.len() as u32, rows, order))
+    }
+}
+
+impl Pattern {
+    /// Whether its entries ascend by row and then by column, or the other way round, which shows that none is repeated. The
+    /// first call waits for the device.
+    pub(crate) fn is_strictly_sorted(&self) -> Result<bool> {
+        if let Some(&known) = self.known.is_strictly_sorted.get() {
+            return Ok(known);
+        }
+        let (lists, len) = (self.lists()?, self.len() as u64);
+        let is_sorted_by = |side: usize| {
+            self.home.analyse(|analysis| {
+                let [keys, minor_keys] = [side, 1 - side].map(|side| analysis.read(&lists[side]));
+                // SAFETY: both lists have that many.
+                Ok(0 == unsafe { analysis.maximum(|result| IsUnsorted { keys, minor_keys, len, result }) }?)
+            })
+        };
+        let is_sorted = is_sorted_by(0)? || is_sorted_by(1)?;
+        Ok(*self.known.is_strictly_sorted.get_or_init(|| is_sorted))
     }
 }
 

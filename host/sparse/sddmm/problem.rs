@@ -134,6 +134,7 @@ impl Sddmm {
     fn gradient(&self) -> Spmm {
         let product = Spmm::new(&self.pattern, self.depth)
             .batches(self.batches)
+            .precision(self.precision)
             .workspace_limit(self.constraints.workspace_limit);
         // Forcing tiles would refuse more problems here than it does for the SDDMM.
         let gather = self.constraints.algorithm.filter(|&algorithm| algorithm == Algorithm::Gather);

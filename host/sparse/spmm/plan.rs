@@ -40,6 +40,8 @@ struct Work {
     /// The launch over the tiles, which comes first, without the operands and the factors.
     tiles: Option<(&'static Entry, Grid, tiles::Params)>,
     launches: Vec<RowSums>,
+    /// For a dense GEMM, the rows whole, and the parameters that name them and their entries.
+    whole_rows: Option<(Arc<Cut>, Params)>,
 }
 
 /// The device addresses and factors of one run, for [`SpmmPlan::run_raw`].
@@ -79,6 +81,12 @@ impl Work {
             let sums = RowSums::of_entries(segments, output, *dtype, recipe.dense.elements_a_load())?;
             Ok::<_, Error>(RowSums { params: Params { sources, positions, ..sums.params }, ..sums })
         };
+        if recipe.densified.is_some() {
+            let whole = rows.cut(u32::MAX)?;
+            let params =
+                Params { segments: work.tables.share(&whole.segments), sources, positions, ..Params::zeroed() };
+            work.whole_rows = Some((whole, params));
+        }
         match recipe.split {
             Split::Partials { longest, .. } => {
                 let cut = match &recipe.tiles {
@@ -201,11 +209,9 @@ impl<T, V> SpmmPlan<T, V> {
         let regions: Vec<_> = given.into_iter().chain(work.tables.regions()).collect();
         let queue = &Queue::new(self.device().backend(), stream, &regions)?;
 
-        // SAFETY: the caller's contract, and the alignments were just checked.
-        let [dense] = unsafe { recipe.dense.enqueue(queue, [operands.dense], operands.workspace) }?;
         let filled = |params: Params, beta: f64| Params {
             values: values.at(operands.values),
-            dense,
+            dense: dense.at(operands.dense),
             output: output.at(operands.output),
             partials: Global::new(operands.workspace + recipe.dense.repack.cost.bytes),
             alpha: Scalar::new(operands.alpha, *dtype),
@@ -213,6 +219,18 @@ impl<T, V> SpmmPlan<T, V> {
             accumulates: (beta != 0.0).into(),
             ..params
         };
+        // The last launch could not restore an old output, and with α = 0 the product is left out.
+        if let (Some(densified), Some((_, rows))) = (&recipe.densified, &work.whole_rows)
+            && (operands.beta == 0.0 && operands.alpha as f32 != 0.0)
+        {
+            let factors = (operands.workspace, operands.alpha);
+            // SAFETY: the caller's contract, and the alignments were just checked.
+            return unsafe { densified.enqueue(queue, self.problem(), &filled(*rows, 0.0), factors) };
+        }
+
+        // SAFETY: as above.
+        let [dense] = unsafe { recipe.dense.enqueue(queue, [operands.dense], operands.workspace) }?;
+        let filled = |params, beta| Params { dense, ..filled(params, beta) };
         if let Some((entry, grid, params)) = work.tiles {
             // SAFETY: as above. The tables come from the validated pattern, and the family has checked the strides.
             unsafe {
@@ -252,7 +270,8 @@ impl<T, V> SpmmPlan<T, V> {
 
     fn kernels(&self) -> Vec<&'static Entry> {
         let first = [self.choice.recipe.dense.repack.kernel(), self.work.tiles.map(|(entry, ..)| entry)];
-        first.into_iter().chain(self.work.launches.iter().map(RowSums::kernel)).flatten().collect()
+        let gathers = first.into_iter().chain(self.work.launches.iter().map(RowSums::kernel)).flatten();
+        self.choice.recipe.densified.iter().flat_map(|it| it.kernels()).chain(gathers).collect()
     }
 }
 
@@ -269,10 +288,9 @@ impl Tunable for Problem {
 
     fn cache_key(&self) -> Result<String> {
         let ([dense, output], values) = ([self.dense, self.output].map(|it| it.cache_key()), self.values.cache_key());
-        let (pattern, Self { dtype, transposed, .. }) = (self.pattern.cache_key()?, self);
-        Ok(format!(
-            "SpMM of {pattern} in {dtype}, transposed {transposed}, values {values}, dense {dense}, output {output}"
-        ))
+        let (pattern, Self { dtype, precision, transposed, .. }) = (self.pattern.cache_key()?, self);
+        let operands = format!("values {values}, dense {dense}, output {output}");
+        Ok(format!("SpMM of {pattern} in {dtype}, precision {precision:?}, transposed {transposed}, {operands}"))
     }
 
     fn tensors(choice: &Choice<Self>) -> Vec<(DType, u64)> {

@@ -36,6 +36,10 @@ impl Operation for Problem {
     }
 
     fn algorithm(recipe: &Recipe) -> Algorithm {
-        if recipe.tiles.is_some() { Algorithm::Tiles } else { Algorithm::Gather }
+        match recipe {
+            Recipe { densified: Some(_), .. } => Algorithm::ImplicitGemm,
+            Recipe { tiles: Some(_), .. } => Algorithm::Tiles,
+            _ => Algorithm::Gather,
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::problem::constraints::Constraints;
 use crate::sparse::problem::storage::{Matrices, ValueArray};
-use crate::{Algorithm, DType, Device, Pattern, Result, Storage};
+use crate::{Algorithm, DType, Device, Pattern, Precision, Result, Storage};
 
 /// A sparse matrix, or its transpose, times a dense one whose rows are `depth` long. Repeated entries add up.
 ///
@@ -32,6 +32,7 @@ pub struct Spmm {
     dense: Storage,
     output: Storage,
     value_strides: Option<[usize; 2]>,
+    precision: Precision,
     pub(super) constraints: Constraints,
 }
 
@@ -40,6 +41,7 @@ pub struct Spmm {
 pub(crate) struct Problem {
     pub pattern: Pattern,
     pub dtype: DType,
+    pub precision: Precision,
     pub transposed: bool,
     pub values: ValueArray,
     pub dense: Matrices,
@@ -58,6 +60,7 @@ impl Spmm {
             dense,
             output,
             value_strides: None,
+            precision: Precision::default(),
             constraints: Constraints::default(),
         }
     }
@@ -87,6 +90,11 @@ impl Spmm {
         Self { value_strides: Some(strides), ..self }
     }
 
+    /// Sets how f32 may be multiplied. Only a dense GEMM does so in any but the [strict](Precision::Strict) way.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
     /// Allows one algorithm only. [`Algorithm::Gather`] spares planning the search for tiles.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { constraints: Constraints { algorithm: Some(algorithm), ..self.constraints }, ..self }
@@ -105,6 +113,7 @@ impl Spmm {
         Ok(Problem {
             pattern: pattern.clone(),
             dtype,
+            precision: self.precision,
             transposed,
             values: ValueArray::new([batches, pattern.len()], self.value_strides, [dtype, values], false)?,
             dense: Matrices::new("dense operand", self.dense, [batches, sources, depth], dtype, false)?,

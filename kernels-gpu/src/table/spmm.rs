@@ -1,5 +1,6 @@
 //! SpMM, by type and elements in a load. Its tile kernels are by type and steps of 16 along the depth.
 
+use crate::ops::sparse::spmm::densified::{Densify, Repair};
 use crate::ops::sparse::spmm::tiles::Tiles;
 use crate::ops::sparse::spmm::{AddPartials, Multiply, Spec};
 
@@ -11,4 +12,6 @@ rows! { Spec;
     spmm_add_{bf16,f16,f32,f64} = AddPartials<T>;
     spmm_tiles_{bf16,f16}_64 = Tiles<T, 4>;
     spmm_tiles_{bf16,f16}_128 = Tiles<T, 8>;
+    spmm_densify_{bf16,f16,f32} = Densify<T>;
+    spmm_repair_{bf16,f16,f32} = Repair<T>;
 }

@@ -279,7 +279,7 @@ fn tiles_and_the_entries_beside_them_match_the_reference(device: &Device) {
 }
 
 fn tiles_keep_longer_rows_whole_in_bf16(device: &Device) {
-    let positions = Positions::of([5, 17_000], |_, _| true);
+    let positions = Positions::of([5, 260 * 64], |_, _| true);
     let setup =
         Setup { heads: [1, 1], depths: [8, 8], has_bias: false, limit: 64, algorithm: Algorithm::Tiles, ..PLAIN };
     let plans = check::<bf16, bf16>(device, &positions, setup, &mut Rng::with_seed(1));

@@ -51,12 +51,14 @@ pub(super) fn check_plan<T: Element, V: Element>(
         .iter()
         .enumerate()
         .for_each(|(position, entry)| by_row[entry[side]].push((position, entry[1 - side])));
+    let precision =
+        if plan.algorithm() == warpweft::Algorithm::ImplicitGemm { setup.precision } else { Precision::Strict };
     let expected = (0..batches * rows * depth).map(|i| {
         let (batch, row) = (i / depth / rows, i / depth % rows);
         let pair = |&(position, source): &(usize, usize)| {
             (values[batch * entries + position].to_f64(), dense.row(&sources, batch, source)[i % depth].to_f64())
         };
-        let sum = Expected::dot(T::DTYPE, Precision::Strict, by_row[row].iter().map(pair));
+        let sum = Expected::dot(T::DTYPE, precision, by_row[row].iter().map(pair));
         sum.scaled(setup.alpha).plus(setup.beta * old[i].to_f64())
     });
 
@@ -115,10 +117,11 @@ fn each_row_of_the_product_and_of_the_copy_runs(device: &Device) {
             used.extend(kernels.split(", ").map(str::to_owned));
         }
     }
-    // Only a convolution's copy pads, and the tile kernels have a test of their own.
+    // Only a convolution's copy pads, and the tensor cores' recipes have tests of their own.
+    let is_other = |name: &String| ["tiles", "densify", "repair"].iter().any(|word| name.contains(word));
     assert_eq!(
         used,
-        kernel_names(&["spmm"]).into_iter().filter(|name| !name.contains("tiles")).chain(["repack".into()]).collect()
+        kernel_names(&["spmm"]).into_iter().filter(|name| !is_other(name)).chain(["repack".into()]).collect()
     );
 }
 

@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use warpweft::{Algorithm, DType, Device, Element, Mask, Pattern, Spmm, SpmmPlan, Tier, bf16, f16};
+use warpweft::{Algorithm, DType, Device, Element, Mask, Pattern, Precision, Spmm, SpmmPlan, Tier, bf16, f16};
 
 use super::case::{Placement, Positions, Setup};
 use super::gradients::check_plan;
 use crate::testing::on_both_back_ends;
-use crate::{kernel_names, message, seeds};
+use crate::{TIERS, kernel_names, message, seeds};
 
 on_both_back_ends!(
     each_kernel_matches_the_reference,
     only_entries_pass_on_what_is_not_finite,
-    masks_get_tiles_and_graphs_do_not
+    masks_get_tiles_and_graphs_do_not,
+    a_dense_gemm_matches_the_reference,
+    pruned_weights_get_a_dense_gemm
 );
 
 /// Two rows of tiles, the first with more than one segment of them: full, partial and ragged ones, and scattered entries.
@@ -51,25 +53,82 @@ fn each_kernel_matches_the_reference(device: &Device) {
     assert!(kernel_names(&["spmm"]).iter().all(|name| !name.contains("tiles") || used.contains(name)), "{used:?}");
 }
 
-/// A tile's zeros must not multiply a NaN or an infinity, though a value that is zero does.
+/// The zeros of a tile, or of a whole matrix, must not multiply a NaN or an infinity, though a value that is zero does.
 fn only_entries_pass_on_what_is_not_finite(device: &Device) {
     let (stream, mut random) = (device.stream().unwrap(), Rng::with_seed(0));
-    let positions = Positions::of([90, 90], |_, _| random.f64() < 0.3).scrambled(&mut random);
-    let mut integers = |len| Vec::from_iter((0..len).map(|_| f16::from(random.i8(-2..=2))));
-    let (mut values, mut dense) = (integers(positions.entries.len()), integers(90 * 16));
-    (dense[5 * 16 + 1], dense[70 * 16 + 9], dense[89 * 16]) = (f16::NAN, f16::INFINITY, f16::NEG_INFINITY);
-    values[7] = f16::INFINITY;
-    let [values, dense] = [values, dense].map(|elements| stream.upload(&elements).unwrap());
-    let spmm = Spmm::new(&positions.upload(device), 16);
-    for (spmm, alpha) in [(spmm.clone(), 1.0), (spmm.clone().transposed(), 1.0), (spmm, 0.0)] {
-        let [gathered, tiled] = [Algorithm::Gather, Algorithm::Tiles].map(|algorithm| {
-            let (plan, mut output) =
-                (spmm.clone().algorithm(algorithm).plan::<f16>(device), stream.zeros(90 * 16).unwrap());
-            plan.unwrap().run_scaled(&stream, &values, &dense, &mut output, [alpha, 0.0]).unwrap();
-            Vec::from_iter(stream.download(&output).unwrap().into_iter().map(|it| (!it.is_nan()).then_some(it)))
-        });
-        assert!(gathered == tiled && gathered.iter().flatten().count() > 90 * 14);
-        assert_eq!(gathered.contains(&None), alpha != 0.0);
+    let sorted = Positions::of([90, 90], |_, _| random.f64() < 0.3);
+    for (positions, algorithm) in
+        [(sorted.clone().scrambled(&mut random), Algorithm::Tiles), (sorted, Algorithm::ImplicitGemm)]
+    {
+        let mut integers = |len| Vec::from_iter((0..len).map(|_| f16::from(random.i8(-2..=2))));
+        let (mut values, mut dense) = (integers(positions.entries.len()), integers(90 * 16));
+        (dense[5 * 16 + 1], dense[70 * 16 + 9], dense[89 * 16]) = (f16::NAN, f16::INFINITY, f16::NEG_INFINITY);
+        values[7] = f16::INFINITY;
+        let [values, dense] = [values, dense].map(|elements| stream.upload(&elements).unwrap());
+        let spmm = Spmm::new(&positions.upload(device), 16);
+        for (spmm, alpha) in [(spmm.clone(), 1.0), (spmm.clone().transposed(), 1.0), (spmm, 0.0)] {
+            let [gathered, tiled] = [Algorithm::Gather, algorithm].map(|algorithm| {
+                let (plan, mut output) =
+                    (spmm.clone().algorithm(algorithm).plan::<f16>(device), stream.zeros(90 * 16).unwrap());
+                plan.unwrap().run_scaled(&stream, &values, &dense, &mut output, [alpha, 0.0]).unwrap();
+                Vec::from_iter(stream.download(&output).unwrap().into_iter().map(|it| (!it.is_nan()).then_some(it)))
+            });
+            assert!(gathered == tiled && gathered.iter().flatten().count() > 90 * 14);
+            assert_eq!(gathered.contains(&None), alpha != 0.0);
+        }
+    }
+}
+
+fn a_dense_gemm_matches_the_reference(device: &Device) {
+    fn run<T: Element>(device: &Device, turn: usize, random: &mut Rng) {
+        // The last has rows of more entries than a block takes at once. Each has an empty row.
+        let shape = [[70, 45], [1, 9], [130, 64], [5, 1100]][turn % 4];
+        let mut positions = Positions::of(shape, |row, column| row != 3 && (column == 0 || random.f64() < 0.6));
+        if turn % 5 == 4 {
+            positions.entries.sort_by_key(|&[row, column]| [column, row]);
+        }
+        let (side, depth) = (turn / 2 % 2, [40, 1, 13, 8, 72][turn % 5]);
+        let setup =
+            if turn < 6 { Setup::plain(&positions, 1, depth) } else { Setup::random(&positions, 1, depth, random) };
+        let setup = if turn % 4 == 1 { setup } else { Setup { beta: 0.0, ..setup } };
+        let sddmm = setup.describe(&positions.upload(device)).workspace_limit(1 << 24);
+        let spmm = if side == 0 { sddmm.gradient_of_a() } else { sddmm.gradient_of_b() };
+        let plan = spmm.algorithm(Algorithm::ImplicitGemm).plan::<T>(device).unwrap();
+        assert!(check_plan(&plan, &positions, setup, side, random).starts_with("spmm_densify"));
+    }
+
+    for seed in seeds(device, 24) {
+        let (turn, mut random) = (seed as usize, Rng::with_seed(seed));
+        [run::<bf16>, run::<f16>, run::<f32>][turn % 3](
+            &device.clone().with_max_tier(TIERS[turn / 8 % 3]),
+            turn,
+            &mut random,
+        );
+    }
+}
+
+fn pruned_weights_get_a_dense_gemm(device: &Device) {
+    let mut random = Rng::with_seed(0);
+    let sorted = Positions::of([512; 2], |_, _| random.f64() < 0.2);
+    let mut repeated = sorted.clone();
+    repeated.entries.insert(7, repeated.entries[7]);
+    let graph = Positions::of([1000; 2], |_, _| random.f64() < 0.005).upload(device);
+    let (weights, new) = (sorted.upload(device), |pattern: &Pattern| Spmm::new(pattern, 8192));
+    for spmm in [new(&weights), new(&weights).transposed()] {
+        assert_eq!(spmm.plan::<bf16>(device).unwrap().algorithm(), Algorithm::ImplicitGemm);
+    }
+    let plan = |precision| new(&weights).precision(precision).algorithm(Algorithm::ImplicitGemm).plan::<f32>(device);
+    assert!(plan(Precision::Full).unwrap().to_string().contains("tf32x3"));
+    assert!(!plan(Precision::Strict).unwrap().to_string().contains("tf32"));
+
+    for (spmm, reason) in [
+        (new(&repeated.upload(device)), "the entries are repeated"),
+        (new(&graph), "too sparse"),
+        (new(&weights).batches(2), "only one batch"),
+        (new(&weights).workspace_limit(1000), "needs 524288 bytes of workspace"),
+    ] {
+        let refusal = message(spmm.algorithm(Algorithm::ImplicitGemm).plan::<bf16>(device));
+        assert!(refusal.contains(reason), "{refusal}");
     }
 }
 

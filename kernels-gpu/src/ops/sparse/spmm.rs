@@ -3,6 +3,7 @@
 //! A thread accumulates one vector of `N` elements over one [segment](super::segments), in the order of its entries. A
 //! row of several segments is split-K: it leaves partials, which a second launch adds in order.
 
+pub mod densified;
 pub mod tiles;
 
 use crate::gemm::epilogue::values::Values;
@@ -125,6 +126,10 @@ pub enum Role {
     Gather,
     /// [`AddPartials`].
     AddPartials,
+    /// [`densified::Densify`].
+    Densify,
+    /// [`densified::Repair`].
+    Repair,
 }
 
 /// What the planner knows of any of the kernels.

@@ -5,12 +5,14 @@ use core::ops::Range;
 use super::{Measure, Step, partition_point};
 use crate::prelude::*;
 
-/// Is 1 if some key is less than the one before.
+/// Is 1 if some key is less than the one before or, with minor keys, if some pair of keys is no greater than the one before.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct IsUnsorted {
     /// The keys.
     pub keys: Global<u32>,
+    /// As many minor keys, or null.
+    pub minor_keys: Global<u32>,
     /// Their number.
     pub len: u64,
     /// The result.
@@ -27,7 +29,10 @@ impl Measure for IsUnsorted {
     }
 
     unsafe fn at(&self, index: u64) -> u32 {
-        (self.keys.offset(index + 1).load() < self.keys.offset(index).load()).into()
+        let has_minor = !self.minor_keys.is_null();
+        let [before, after] =
+            [index, index + 1].map(|at| (self.keys.offset(at).load(), self.minor_keys.offset(at).load_if(has_minor)));
+        (after < before || (has_minor && after == before)).into()
     }
 }
 

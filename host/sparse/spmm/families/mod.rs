@@ -1,5 +1,7 @@
 //! SpMM's recipes. They differ in how they cut long rows, in whether they repack the dense operand, and in whether dense
-//! tiles go to the tensor cores.
+//! tiles, or the whole matrix, go to the tensor cores.
+
+mod densified;
 
 use std::iter::successors;
 
@@ -7,6 +9,7 @@ use warpweft_kernels::ops::sparse::spmm::Role;
 use warpweft_kernels::ops::sparse::tile::SIDE;
 use warpweft_kernels::table::spmm::ROWS;
 
+use self::densified::Densified;
 use super::problem::Problem;
 use crate::Algorithm;
 use crate::families::search::{Cost, Search};
@@ -22,6 +25,8 @@ use crate::sparse::problem::tiling::Contents;
 /// The name under which the tile kernels decline together.
 const TILES: &str = "spmm_tiles";
 const THREADS_A_MULTIPROCESSOR: f64 = 1024.0;
+/// A tile's time in a block that is alone, on an H200. It has one stage, and its values' loads wait for its bitmap's.
+const TILE_LATENCY_US: f64 = 2.1;
 
 /// The launches of a run.
 #[derive(Clone, Debug)]
@@ -33,6 +38,8 @@ pub(crate) struct Recipe {
     pub rows: Option<Arc<Rows>>,
     /// The tiles of those rows, and the elements in a slice of the depth. The split is then that of the other entries.
     pub tiles: Option<(Tiles, u32)>,
+    /// What the runs that it takes launch instead of all that.
+    pub densified: Option<Densified>,
 }
 
 /// How rows are cut into segments of at most `longest` entries.
@@ -57,13 +64,17 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
     let Problem { pattern, transposed, dense, output, .. } = problem;
     if output.expected.elements == 0 {
         let (dense, split) = (MaybeRepacked::in_place([*dense]), Split::Partials { longest: 0, bytes: 0 });
-        search.offer(Cost::default(), Recipe { dense, split, rows: None, tiles: None });
+        search.offer(Cost::default(), Recipe { dense, split, rows: None, tiles: None, densified: None });
         return Ok(());
     }
     let (rows, slot_bytes) = (Rows::of(pattern, *transposed)?, row_elements(output, dense.expected.size.max(4))?);
     let family = Family { problem, target: &device.target, rows, slot_bytes };
+    let gather = family.default_gather(search.limit_bytes())?;
     if search.admits("spmm", Algorithm::Gather) {
-        family.search_gathers(search)?;
+        family.offer(gather.clone(), search);
+        if search.is_thorough() {
+            family.search_other_gathers(&gather, search)?;
+        }
     }
     if search.admits(TILES, Algorithm::Tiles) {
         match family.operand_for_tiles().map(|dense| family.search_tiles(dense, search)) {
@@ -74,49 +85,64 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
             Ok(result) => result?,
         }
     }
+    if search.admits(densified::NAME, Algorithm::ImplicitGemm) {
+        match Densified::new(problem, device, search.limit_bytes()) {
+            Err(reason) => search.refuse(densified::NAME, reason),
+            // That spares most plans the wait for the device.
+            Ok(densified) if !search.wants(densified.cost) => {}
+            Ok(densified) if pattern.is_strictly_sorted()? => {
+                family.offer(Recipe { densified: Some(densified), ..gather }, search);
+            }
+            Ok(_) => {
+                search.refuse(densified::NAME, "the entries are repeated, or in order neither of row nor of column")
+            }
+        }
+    }
     Ok(())
 }
 
 impl Family<'_> {
-    fn search_gathers(&self, search: &mut Search<Recipe>) -> Result<()> {
+    fn default_gather(&self, limit_bytes: u64) -> Result<Recipe> {
         let (&Problem { dtype, dense, .. }, rows, entries) = (self.problem, &self.rows, self.problem.pattern.len());
-        let partials = |longest: u32| {
-            let bytes = rows.slots(longest)?.saturating_mul(self.slot_bytes);
-            Ok(Split::Partials { longest: longest.min(rows.longest.max(MIN_SEGMENT)), bytes })
-        };
-        let recipe = |dense: &MaybeRepacked<1>, split| Recipe {
-            dense: dense.clone(),
-            split,
-            rows: Some(rows.clone()),
-            tiles: None,
-        };
-        let doubling = |first| successors(Some(first), |length| Some(2 * length).filter(|&length| length <= MAX_CHAIN));
-
         // A copy pays where rows are scattered in memory, and each is read more than once.
-        let (in_place, repacked) =
-            (MaybeRepacked::in_place([dense]), self.in_vectors().filter(|_| dense.strides[2] > 1));
-        let pays = |copy: &&MaybeRepacked<1>| {
-            entries as u64 > dense.sizes[1] && copy.repack.cost.bytes <= search.limit_bytes()
-        };
-        let chosen = repacked.as_ref().filter(pays).unwrap_or(&in_place);
+        let pays = |copy: &MaybeRepacked<1>| entries as u64 > dense.sizes[1] && copy.repack.cost.bytes <= limit_bytes;
+        let chosen = self.repacked().filter(pays).unwrap_or_else(|| MaybeRepacked::in_place([dense]));
+        let length = balanced_length(rows.longest, self.share(entries, &chosen)).max(rows.least_length());
+        for length in doubling(length) {
+            let recipe = self.gather(&chosen, self.partials(length)?);
+            if recipe.workspace_bytes() <= limit_bytes {
+                return Ok(recipe);
+            }
+        }
         // Rounding a 16-bit output after each round would lose more than one long chain does.
-        let rounds = Split::Rounds { longest: if dtype.size() == 2 { u32::MAX } else { MAX_CHAIN } };
-        let length = balanced_length(rows.longest, self.share(entries, chosen)).max(rows.least_length());
-        let is_too_large = |&split: &Split| recipe(chosen, split).workspace_bytes() > search.limit_bytes();
-        let split =
-            doubling(length).map(partials).find(|it: &Result<_>| !it.as_ref().is_ok_and(is_too_large)).transpose()?;
-        self.offer(recipe(chosen, split.unwrap_or(rounds)), search);
+        Ok(self.gather(&chosen, Split::Rounds { longest: if dtype.size() == 2 { u32::MAX } else { MAX_CHAIN } }))
+    }
 
-        if search.is_thorough() {
-            let mut splits = doubling(MIN_SEGMENT).map(partials).collect::<Result<Vec<_>>>()?;
-            splits.dedup();
-            for dense in [&in_place].into_iter().chain(&repacked) {
-                let is_chosen = dense.repack.cost.bytes == chosen.repack.cost.bytes;
-                let others = splits.iter().filter(|&&it| !(is_chosen && Some(it) == split));
-                others.for_each(|&it| self.offer(recipe(dense, it), search));
+    fn search_other_gathers(&self, default: &Recipe, search: &mut Search<Recipe>) -> Result<()> {
+        let mut splits = doubling(MIN_SEGMENT).map(|length| self.partials(length)).collect::<Result<Vec<_>>>()?;
+        splits.dedup();
+        for dense in [MaybeRepacked::in_place([self.problem.dense])].into_iter().chain(self.repacked()) {
+            let is_default =
+                |split| dense.repack.cost.bytes == default.dense.repack.cost.bytes && split == default.split;
+            for &split in splits.iter().filter(|&&split| !is_default(split)) {
+                self.offer(self.gather(&dense, split), search);
             }
         }
         Ok(())
+    }
+
+    fn gather(&self, dense: &MaybeRepacked<1>, split: Split) -> Recipe {
+        Recipe { dense: dense.clone(), split, rows: Some(self.rows.clone()), tiles: None, densified: None }
+    }
+
+    fn partials(&self, longest: u32) -> Result<Split> {
+        let bytes = self.rows.slots(longest)?.saturating_mul(self.slot_bytes);
+        Ok(Split::Partials { longest: longest.min(self.rows.longest.max(MIN_SEGMENT)), bytes })
+    }
+
+    /// A copy of a dense operand whose rows are not contiguous.
+    fn repacked(&self) -> Option<MaybeRepacked<1>> {
+        self.in_vectors().filter(|_| self.problem.dense.strides[2] > 1)
     }
 
     /// The dense operand in vectors, if its depth is a whole number of them.
@@ -161,8 +187,8 @@ impl Family<'_> {
             let bytes = |slots: u64| slots.saturating_mul(self.slot_bytes);
             let fits = |slots| dense.repack.cost.bytes.saturating_add(bytes(slots)) <= search.limit_bytes();
             let (tiles, longest, slots) = tiles.fitted(longest, MOST_TILES, fits)?;
-            let (split, rows) = (Split::Partials { longest, bytes: bytes(slots) }, Some(self.rows.clone()));
-            self.offer(Recipe { dense: dense.clone(), split, rows, tiles: Some((tiles, slice)) }, search);
+            let others = self.gather(&dense, Split::Partials { longest, bytes: bytes(slots) });
+            self.offer(Recipe { tiles: Some((tiles, slice)), ..others }, search);
         }
         Ok(())
     }
@@ -175,7 +201,8 @@ impl Family<'_> {
     }
 
     fn offer(&self, recipe: Recipe, search: &mut Search<Recipe>) {
-        search.offer(Cost { us: self.estimate_us(&recipe), bytes: recipe.workspace_bytes() }, recipe);
+        let us = recipe.densified.as_ref().map_or_else(|| self.estimate_us(&recipe), |densified| densified.cost.us);
+        search.offer(Cost { us, bytes: recipe.workspace_bytes() }, recipe);
     }
 
     /// A rough time. It is not fitted: it borrows the rates of SDDMM's gather kernel, and takes a lone thread to be twice as
@@ -196,10 +223,18 @@ impl Family<'_> {
             f64::from(longest.min(longest_row)).max(2.0 * self.share(gathered as usize, dense)) + later_entries;
         let tiles_us = tiles.as_ref().map_or(0.0, |(tiles, slice)| {
             let later_us = if gathered > 0 { fit.launch_us } else { 0.0 };
-            tiles.busy_us(tile_cycles(*slice), target) + later_us + 2.0 * partials_bytes as f64 / target.bytes_per_us
+            let segment_us = TILE_LATENCY_US * f64::from(tiles.length.min(tiles.tiling.counts()[0]));
+            tiles.busy_us(tile_cycles(*slice), target).max(segment_us)
+                + later_us
+                + 2.0 * partials_bytes as f64 / target.bytes_per_us
         });
         dense.repack.cost.us + fit.launch_us + entry_us * entries + tiles_us
     }
+}
+
+/// The lengths of segments from `first` up.
+fn doubling(first: u32) -> impl Iterator<Item = u32> {
+    successors(Some(first), |length| Some(2 * length).filter(|&length| length <= MAX_CHAIN))
 }
 
 /// The cycles of a tile in a `slice` of so many elements. Shared memory bounds it, and moves one line in each.
@@ -213,13 +248,16 @@ fn tile_cycles(slice: u32) -> f64 {
 impl Recipe {
     pub fn workspace_bytes(&self) -> u64 {
         let partials = if let Split::Partials { bytes, .. } = self.split { bytes } else { 0 };
-        self.dense.repack.cost.bytes.saturating_add(partials)
+        let densified = self.densified.as_ref().map_or(0, |densified| densified.cost.bytes);
+        self.dense.repack.cost.bytes.saturating_add(partials).max(densified)
     }
 }
 
 impl fmt::Display for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((Tiles { entry, tiling, length, .. }, _)) = &self.tiles {
+        if let Some(densified) = &self.densified {
+            return densified.fmt(f);
+        } else if let Some((Tiles { entry, tiling, length, .. }, _)) = &self.tiles {
             let [count, entries] = tiling.counts();
             write!(f, "{}: {count} tiles in segments of {length}, and {entries} entries by ", entry.name)?;
         }
