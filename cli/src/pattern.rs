@@ -63,6 +63,8 @@ pub enum Algorithm {
     Auto,
     Gather,
     Tiles,
+    /// A dense GEMM, which only spmm has
+    ImplicitGemm,
 }
 
 impl Algorithm {
@@ -71,6 +73,7 @@ impl Algorithm {
             Self::Auto => None,
             Self::Gather => Some(warpweft::Algorithm::Gather),
             Self::Tiles => Some(warpweft::Algorithm::Tiles),
+            Self::ImplicitGemm => Some(warpweft::Algorithm::ImplicitGemm),
         }
     }
 }

@@ -115,6 +115,8 @@ fn spmm_multiplies_by_the_files_values(bench: &Bench) {
     for dense in ["80x24 --dtype f16", "3x80x5 --dtype f64"] {
         assert_eq!(bench.json(&format!("spmm --pattern star.txt --dense {dense}"))["check"]["passed"], true);
     }
+    let report = bench.json("spmm --pattern m.mtx --dense 3x8 --algorithm implicit-gemm --strict");
+    assert!(report["check"]["passed"] == true && report["plan"].to_string().contains("spmm_densify_f32"), "{report}");
 }
 
 #[test]
