@@ -23,8 +23,8 @@ _COMPILED = EXECUTIONS[2:]
 # Steps in a row, so that the host runs ahead of the GPU as it does in training.
 STEPS_IN_A_TIMING = 3
 RACE_SECONDS, MOST_ROUNDS = 1.5, 51
-# A turn includes both sides' tuning. One that hangs would keep every other model waiting.
-TURN_SECONDS = 300
+# A turn includes both sides' tuning. One that hangs, or a compilation, would keep every other model waiting.
+TURN_SECONDS, COMPILE_SECONDS = 300, 1200
 MIB = 1 << 20
 
 
@@ -136,10 +136,11 @@ def work(job: Job, turn: Turn) -> Iterator[Outcome]:
     # Only the references have convolutions in f32.
     torch.backends.cudnn.allow_tf32 = False
     step = Step(model, build(model), job.layout, job.device)
-    compiled = step.compile() if set(job.executions) & set(_COMPILED) else step
-    # warpweft fuses only what is compiled while it is enabled.
-    with job.ours.active():
-        fused = step.compile() if "fused" in job.executions else None
+    with watchdog(f"compiling {job}", COMPILE_SECONDS):
+        compiled = step.compile() if set(job.executions) & set(_COMPILED) else step
+        # warpweft fuses only what is compiled while it is enabled.
+        with job.ours.active():
+            fused = step.compile() if "fused" in job.executions else None
     with turn, watchdog(str(job), TURN_SECONDS):
         reference = checks.Reference(step)
         # PyTorch keeps the first algorithm that it chooses for a layer, so the peer tunes before we can fall back.

@@ -475,14 +475,14 @@ typedef struct ww_candidate {
 // A convolution that sums each output's window where it lies. It takes every legal problem.
 #define WW_ALGORITHM_DIRECT 1
 
-// A convolution as a GEMM, whose operand is gathered from the input as it is loaded.
+// A convolution as a GEMM, whose operand is gathered from the input as it is loaded. Or an SpMM as a dense GEMM.
 #define WW_ALGORITHM_IMPLICIT_GEMM 2
 
 // An SDDMM, SpMM or attention that fetches the dense rows of each entry. It takes every legal problem, and an SDDMM
 // then needs no analysis.
 #define WW_ALGORITHM_GATHER 3
 
-// An SDDMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
+// An SDDMM, SpMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
 #define WW_ALGORITHM_TILES 4
 
 // A 3x3 convolution of stride 1 in fewer products. It can blur exact zeros, and spread a NaN across a tile.

@@ -107,12 +107,12 @@ pub const WW_PRECISION_TF32: ww_precision = 2;
 pub type ww_algorithm = i32;
 /// A convolution that sums each output's window where it lies. It takes every legal problem.
 pub const WW_ALGORITHM_DIRECT: ww_algorithm = 1;
-/// A convolution as a GEMM, whose operand is gathered from the input as it is loaded.
+/// A convolution as a GEMM, whose operand is gathered from the input as it is loaded. Or an SpMM as a dense GEMM.
 pub const WW_ALGORITHM_IMPLICIT_GEMM: ww_algorithm = 2;
 /// An SDDMM, SpMM or attention that fetches the dense rows of each entry. It takes every legal problem, and an SDDMM
 /// then needs no analysis.
 pub const WW_ALGORITHM_GATHER: ww_algorithm = 3;
-/// An SDDMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
+/// An SDDMM, SpMM or attention that multiplies the pattern's denser tiles whole, and gathers the rest.
 pub const WW_ALGORITHM_TILES: ww_algorithm = 4;
 /// A 3x3 convolution of stride 1 in fewer products. It can blur exact zeros, and spread a NaN across a tile.
 pub const WW_ALGORITHM_WINOGRAD: ww_algorithm = 5;

@@ -60,7 +60,7 @@ class _Options(NamedTuple):
         stride, padding, dilation, output_padding = (lists[i * rank : (i + 1) * rank] for i in range(4))
         geometry = stride, padding, dilation, bool(transposed), output_padding, groups
         epilogue = 1.0, 1.0, activation, slope, bool(is_residual_last), bool(saves), False
-        return _Options(*geometry, [], 0, *epilogue, bool(channels_last))
+        return _Options._make((*geometry, [], 0, *epilogue, bool(channels_last)))
 
 
 def conv(

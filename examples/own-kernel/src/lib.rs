@@ -32,6 +32,7 @@ impl Kernels {
         let width = weight.len();
         assert!(width.is_multiple_of(kernels::VECTOR) && x.len().is_multiple_of(width) && y.len() == x.len());
         let threads = width.div_ceil(kernels::VECTOR * kernels::THREAD_VECTORS).next_multiple_of(32);
+        assert!(threads <= 1024, "a row of {width} elements does not fit a block's registers");
         let config = LaunchConfig::new(count(x.len() / width), count(threads));
         // SAFETY: each thread writes its own vectors, and all reach the reduction.
         unsafe { self.0.get_function(kernels::rms_norm)?.launch(stream, config, (x, weight, y, 1e-6)) }

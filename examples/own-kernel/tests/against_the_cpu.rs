@@ -38,7 +38,7 @@ fn add() -> Result<()> {
 #[test]
 fn rms_norm() -> Result<()> {
     let (stream, kernels) = set_up()?;
-    for width in [8, 520, 4096] {
+    for width in [8, 520, 4096, 32_768] {
         let (x, weight, mut y) = (values(3 * width, 1), values(width, 2), stream.zeros(3 * width)?);
         kernels.rms_norm(&stream, &stream.upload(&narrow(&x))?, &stream.upload(&narrow(&weight))?, &mut y)?;
         let expected = x.chunks(width).flat_map(|row| {

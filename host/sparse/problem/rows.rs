@@ -101,11 +101,14 @@ impl Grouped {
 }
 
 impl Pattern {
-    /// Whether its entries ascend by row and then by column, or the other way round, which shows that none is repeated. The
-    /// first call waits for the device.
+    /// Whether its entries or blocks ascend by row and then by column, or the other way round, which shows that none is
+    /// repeated. The first call waits for the device.
     pub(crate) fn is_strictly_sorted(&self) -> Result<bool> {
-        if let Some(&known) = self.known.is_strictly_sorted.get() {
-            return Ok(known);
+        match (&self.form, self.known.is_strictly_sorted.get()) {
+            (Form::Mask(_), _) => return Ok(true),
+            (Form::Blocks { places, .. }, _) => return places.is_strictly_sorted(),
+            (_, Some(&known)) => return Ok(known),
+            _ => {}
         }
         let (lists, len) = (self.lists()?, self.len() as u64);
         let is_sorted_by = |side: usize| {

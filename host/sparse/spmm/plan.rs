@@ -83,6 +83,7 @@ impl Work {
         };
         if recipe.densified.is_some() {
             let whole = rows.cut(u32::MAX)?;
+            let [sources, positions] = [&rows.sources, &rows.positions].map(|it| work.tables.share(it));
             let params =
                 Params { segments: work.tables.share(&whole.segments), sources, positions, ..Params::zeroed() };
             work.whole_rows = Some((whole, params));

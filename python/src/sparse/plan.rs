@@ -21,6 +21,7 @@ pub enum Product {
         value_strides: [usize; 2],
         dense: Storage,
         transposed: bool,
+        precision: Precision,
     },
     /// Either pass, whose second operand is the gradient or none. It has no depth.
     Softmax {
@@ -58,8 +59,12 @@ impl Plan {
                 let name = if precision == Precision::Tf32 { "TF32 SDDMM" } else { "SDDMM" };
                 (name, plan.to_string(), plan.workspace_bytes(), Kernels::Sddmm(Box::new(plan)))
             }
-            Product::Spmm { value_strides, dense, transposed } => {
-                let spmm = Spmm::new(pattern, depth).batches(batches).value_strides(value_strides).dense(dense);
+            Product::Spmm { value_strides, dense, transposed, precision } => {
+                let spmm = Spmm::new(pattern, depth)
+                    .batches(batches)
+                    .value_strides(value_strides)
+                    .dense(dense)
+                    .precision(precision);
                 let (name, spmm) = if transposed { ("transposed SpMM", spmm.transposed()) } else { ("SpMM", spmm) };
                 let plan = spmm.plan_untyped(dtype, dtype, pattern.device())?;
                 (name, plan.to_string(), plan.workspace_bytes(), Kernels::Spmm(Box::new(plan)))

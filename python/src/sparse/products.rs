@@ -40,11 +40,10 @@ unsafe impl Operator for Sddmm {
         let (call, [rows, columns]) = (Call::new(&pattern, "matrix a", a)?, pattern.entries.shape());
         let entries = pattern.entries.len();
         require!(self.entries == entries as i64, "the pattern has {entries} entries, not {}", self.entries);
-        let is_tf32 = call.dtype == DType::F32 && cxx::allows_tf32(Float32Op::Matmul);
         let product = Product::Sddmm {
             a: call.storage("matrix a", a, rows)?,
             b: call.storage("matrix b", b, columns)?,
-            precision: if is_tf32 { Precision::Tf32 } else { Precision::Full },
+            precision: precision(call.dtype),
         };
         // SAFETY: the product describes these two tensors, and has a value for each entry.
         unsafe { call.run(product, [a, b], &[entries]) }
@@ -78,7 +77,12 @@ unsafe impl Operator for Spmm {
         require!(self.rows == rows as i64, "the product has {rows} rows, not {}", self.rows);
         let (batch_stride, strides) = call.strides("tensor of values", values, &[pattern.entries.len()])?;
         let storage = call.storage("dense matrix", dense, sources)?;
-        let product = Product::Spmm { value_strides: [batch_stride, strides[0]], dense: storage, transposed };
+        let product = Product::Spmm {
+            value_strides: [batch_stride, strides[0]],
+            dense: storage,
+            transposed,
+            precision: precision(call.dtype),
+        };
         // SAFETY: the product describes these two tensors, and has so many rows of their depth.
         unsafe { call.run(product, [values, dense], &[rows, call.depth]) }
     }
@@ -134,4 +138,9 @@ impl<'a> Call<'a> {
         // SAFETY: the caller's contract, and the result is new.
         unsafe { pattern.run(problem, operands.map(Tensor::address), &result) }.map(|()| result)
     }
+}
+
+/// What `torch.backends.cuda.matmul` allows.
+fn precision(dtype: DType) -> Precision {
+    if dtype == DType::F32 && cxx::allows_tf32(Float32Op::Matmul) { Precision::Tf32 } else { Precision::Full }
 }

@@ -1,6 +1,7 @@
 //! The sparse-times-dense product on the tensor cores.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 
 use fastrand::Rng;
 use warpweft::{Algorithm, DType, Device, Element, Mask, Pattern, Precision, Spmm, SpmmPlan, Tier, bf16, f16};
@@ -15,7 +16,8 @@ on_both_back_ends!(
     only_entries_pass_on_what_is_not_finite,
     masks_get_tiles_and_graphs_do_not,
     a_dense_gemm_matches_the_reference,
-    pruned_weights_get_a_dense_gemm
+    pruned_weights_get_a_dense_gemm,
+    a_dense_gemm_takes_blocks_and_accumulates_by_tiles
 );
 
 /// Two rows of tiles, the first with more than one segment of them: full, partial and ragged ones, and scattered entries.
@@ -105,6 +107,25 @@ fn a_dense_gemm_matches_the_reference(device: &Device) {
             &mut random,
         );
     }
+}
+
+fn a_dense_gemm_takes_blocks_and_accumulates_by_tiles(device: &Device) {
+    let (stream, mut random) = (device.stream().unwrap(), Rng::with_seed(0));
+    let pattern = Pattern::blocks(&stream, [64, 128], [32, 32], &[0, 3, 5], &[0, 1, 2, 1, 3]).unwrap();
+    let mut integers = |len| stream.upload(&Vec::from_iter((0..len).map(|_| f16::from(random.i8(-2..=2))))).unwrap();
+    let (values, dense) = (integers(pattern.len()), integers(128 * 512));
+    let narrow = device.clone().with_max_multiprocessors(NonZeroU32::MIN);
+    let ranking = Spmm::new(&pattern, 512).rank(DType::F16, DType::F16, &narrow).unwrap();
+    let [gathered, multiplied] = [Algorithm::Gather, Algorithm::ImplicitGemm].map(|algorithm| {
+        let candidate = ranking.candidates().iter().find(|it| it.algorithm() == algorithm).unwrap();
+        let (plan, mut output) = (candidate.plan().unwrap().typed::<f16>().unwrap(), stream.zeros(64 * 512).unwrap());
+        assert_eq!(plan.to_string().contains("spmm_tiles"), algorithm == Algorithm::ImplicitGemm, "{plan}");
+        [0.0, 1.0].map(|beta| {
+            plan.run_scaled(&stream, &values, &dense, &mut output, [1.0, beta]).unwrap();
+            stream.download(&output).unwrap()
+        })
+    });
+    assert!(gathered == multiplied && gathered[0] != gathered[1]);
 }
 
 fn pruned_weights_get_a_dense_gemm(device: &Device) {

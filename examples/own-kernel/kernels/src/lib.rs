@@ -22,7 +22,8 @@ pub const THREAD_VECTORS: usize = 4;
 
 /// Divides each row of `x` by its root mean square, and multiplies it by `weight`.
 ///
-/// A block has one row, which is whole vectors, and keeps it in registers. All of a thread's loads are in flight together.
+/// A block has one row, which is whole vectors, and enough threads to keep it in registers. All of a thread's loads are in
+/// flight together.
 #[kernel(launch_bounds(1024))]
 pub fn rms_norm(x: &[bf16], weight: &[bf16], mut y: SliceMut<bf16>, epsilon: f32) {
     let (width, row) = (weight.len(), thread::block_idx_x() as usize);

@@ -36,7 +36,9 @@ impl Densified {
         let (Some(densify), Some(repair)) = (kernel(Role::Densify), kernel(Role::Repair)) else {
             return Err(format!("it does not take {dtype}"));
         };
-        pattern.admit_tiles()?;
+        pattern
+            .admit_tiles()
+            .map_err(|_| "finding repeated entries waits for the device, which trusted indices rule out")?;
         if batches > 1 || values.dtypes[1] != dtype {
             return Err("it takes only one batch, with values of the operands' type".into());
         } else if pattern.is_empty() || rows * columns / MOST_PLACES_AN_ENTRY > pattern.len() as u64 {

@@ -91,7 +91,8 @@ pub(super) fn search(problem: &Problem, device: &Device, search: &mut Search<Rec
             // That spares most plans the wait for the device.
             Ok(densified) if !search.wants(densified.cost) => {}
             Ok(densified) if pattern.is_strictly_sorted()? => {
-                family.offer(Recipe { densified: Some(densified), ..gather }, search);
+                let otherwise = search.best().map_or(gather, |best| best.recipe.clone());
+                family.offer(Recipe { densified: Some(densified), ..otherwise }, search);
             }
             Ok(_) => {
                 search.refuse(densified::NAME, "the entries are repeated, or in order neither of row nor of column")
