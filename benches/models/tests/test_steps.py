@@ -90,6 +90,8 @@ class Emulated(WithoutGpu):
 
     def test_only_our_side_of_the_fused_race_is_fused(self) -> None:
         self.enterContext(mock.patch.object(steps, "STEPS_IN_A_TIMING", 1))
+        # The tiny model's batch normalisation is otherwise too small to be worth fusing.
+        self.enterContext(mock.patch("warpweft._fusion.chains.LEAST_FOLDED_BYTES", 0))
         self.addCleanup(torch.compiler.reset)
         self.warpweft.reset_stats()
         [outcome] = race("tiny_inference", ["fused"], ours=replace(OURS, emulates="emulated:sm_90"))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use warpweft::reference::{Expected, norm_tolerance};
-use warpweft::{Device, Element, Precision, Sddmm, Spmm, SpmmPlan, bf16, f16};
+use warpweft::{Algorithm, Device, Element, Precision, Sddmm, Spmm, SpmmPlan, bf16, f16};
 
 use super::case::{Placement, Positions, Setup};
 use crate::tensor::{Fill, Placed};
@@ -51,8 +51,7 @@ pub(super) fn check_plan<T: Element, V: Element>(
         .iter()
         .enumerate()
         .for_each(|(position, entry)| by_row[entry[side]].push((position, entry[1 - side])));
-    let precision =
-        if plan.algorithm() == warpweft::Algorithm::ImplicitGemm { setup.precision } else { Precision::Strict };
+    let precision = if plan.algorithm() == Algorithm::ImplicitGemm { setup.precision } else { Precision::Strict };
     let expected = (0..batches * rows * depth).map(|i| {
         let (batch, row) = (i / depth / rows, i / depth % rows);
         let pair = |&(position, source): &(usize, usize)| {
@@ -106,14 +105,18 @@ fn both_gradients_match_the_reference(device: &Device) {
 }
 
 fn each_row_of_the_product_and_of_the_copy_runs(device: &Device) {
+    fn gather<T: Element>(device: &Device, positions: &Positions, setup: Setup, random: &mut Rng) -> String {
+        let spmm = setup.describe(&positions.upload(device)).gradient_of_a().algorithm(Algorithm::Gather);
+        check_plan(&spmm.plan::<T>(device).unwrap(), positions, setup, 0, random)
+    }
     // The first row is cut, and B's rows are read often enough to be worth copying.
     let positions = Positions::of([5, 600], |row, column| row == 0 || column % 97 < row);
     let [ragged, mut column_major] = [5, 8].map(|depth| Setup::plain(&positions, 1, depth));
     column_major.b.strides = [8 * 600, 1, 600];
     let (mut used, mut random) = (BTreeSet::new(), Rng::with_seed(1));
-    for check in [check::<bf16, bf16>, check::<f16, f16>, check::<f32, f32>, check::<f64, f64>] {
+    for check in [gather::<bf16>, gather::<f16>, gather::<f32>, gather::<f64>] {
         for (tier, setup) in TIERS.into_iter().zip([ragged, column_major, column_major]) {
-            let kernels = check(&device.clone().with_max_tier(tier), &positions, setup, 0, &mut random);
+            let kernels = check(&device.clone().with_max_tier(tier), &positions, setup, &mut random);
             used.extend(kernels.split(", ").map(str::to_owned));
         }
     }
