@@ -421,7 +421,9 @@ def test_operands_of_two_types_raise_pytorchs_error() -> None:
         torch.compile(block, backend=without_codegen)(random(*SHAPE, dtype=torch.float64))
 
 
-def test_running_statistics_with_gaps_fall_back() -> None:
+def test_running_statistics_with_gaps_fall_back(monkeypatch: pytest.MonkeyPatch) -> None:
+    # With cuDNN, PyTorch updates a contiguous copy of such statistics, and drops it.
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
     block = small(lambda m, x: m.bn(x).relu())
     block.bn.running_mean = torch.zeros(16, device=DEVICE)[::2]
     assert compare(block) == {}

@@ -19,6 +19,7 @@ on_both_back_ends!(
     geometry_at_the_copy_engines_limits_stays_on_tensor_cores,
     a_filter_may_be_a_slice_of_channels,
     an_input_may_be_broadcast,
+    a_small_tf32_layer_keeps_the_most_negative_input_finite,
     rounding_to_tf32_keeps_the_largest_operands_finite,
     an_activation_applies_to_a_data_gradient_itself,
     thousands_of_groups_run,
@@ -115,6 +116,14 @@ fn thousands_of_groups_run(device: &Device) {
     let case = noise::<f32>(Conv::new([1, 2048, 19], [2048, 1, 3]).groups(2048));
     case.check_best(device);
     assert_eq!(case.ranking(device).best().unwrap().kernels().len(), 1);
+}
+
+fn a_small_tf32_layer_keeps_the_most_negative_input_finite(device: &Device) {
+    let mut input = vec![1.0; 64 * 64];
+    input[0] = f32::MIN;
+    let conv = Conv::new([1, 64, 8, 8], [64, 64, 1, 1]).precision(Precision::Tf32);
+    let results = given(conv, input, vec![1e-8; 64 * 64], Fill::Noise).check_best(device);
+    assert!((-3.41e30..-3.39e30).contains(&results[0]), "{:e}", results[0]);
 }
 
 /// Hopper's kernels are left out, as their copy engine rounds such operands to infinities.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use warpweft::reference::{Expected, norm_tolerance};
+use warpweft::reference::{Expected, TF32_NORM_TOLERANCE, norm_tolerance};
 use warpweft::{Algorithm, Device, Element, Precision, Sddmm, Spmm, SpmmPlan, bf16, f16};
 
 use super::case::{Placement, Positions, Setup};
@@ -71,13 +71,9 @@ pub(super) fn check_plan<T: Element, V: Element>(
         placed.values(&stream)
     };
     let (results, context) = (run(), format!("gradient {side} of {setup:?}"));
-    judge::<T>(
-        &results,
-        &expected.collect::<Vec<_>>(),
-        setup.fill == Fill::Integers,
-        norm_tolerance(T::DTYPE),
-        &context,
-    );
+    let rounds = (T::DTYPE, precision) == (DType::F32, Precision::Tf32);
+    let tolerance = if rounds { TF32_NORM_TOLERANCE } else { norm_tolerance(T::DTYPE) };
+    judge::<T>(&results, &expected.collect::<Vec<_>>(), setup.fill == Fill::Integers, tolerance, &context);
     assert_eq!(run(), results, "{context}");
     plan.to_string()
 }

@@ -43,13 +43,14 @@ impl Densified {
             return Err("it takes only one batch, with values of the operands' type".into());
         } else if pattern.is_empty() || rows * columns / MOST_PLACES_AN_ENTRY > pattern.len() as u64 {
             return Err("the matrix is too sparse".into());
+        } else if rows > Grid::MAX_BLOCKS.into() {
+            return Err(format!("it takes at most {} rows", Grid::MAX_BLOCKS));
         }
         let pitch = columns.next_multiple_of(dense.vector_len());
         let matrix_bytes = (rows * pitch * dense.expected.size).next_multiple_of(memory::ALIGNMENT as u64);
-        let spare =
-            (limit_bytes.checked_sub(matrix_bytes).filter(|_| rows <= Grid::MAX_BLOCKS.into())).ok_or_else(|| {
-                format!("the matrix needs {matrix_bytes} bytes of workspace, and the limit is {limit_bytes}")
-            })?;
+        let spare = limit_bytes.checked_sub(matrix_bytes).ok_or_else(|| {
+            format!("the matrix needs {matrix_bytes} bytes of workspace, and the limit is {limit_bytes}")
+        })?;
 
         let matmul = Matmul {
             sizes: [rows, columns, depth],
