@@ -15,7 +15,7 @@ use crate::{Device, Error, Result};
 
 const FORMAT: u32 = 1;
 /// The revision of the cost models. Raise it when a formula changes and its constants do not.
-const FORMULAS: u32 = 3;
+const FORMULAS: u32 = 4;
 /// No calibration comes near this size.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 

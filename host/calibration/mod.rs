@@ -206,7 +206,12 @@ models! {
         k_tile_cycles: f64,
         /// The latency of a tile's start and end.
         tile_cycles: f64,
-        memory_share: f64,
+        /// On the FMA units, and on the f64 tensor cores, whose copies run further ahead.
+        memory_share: [f64; 2],
+        /// On the f64 tensor cores, for a channels-first wgrad whose k-tiles take only part of each cache line.
+        partial_line_penalty: f64,
+        /// On the f64 tensor cores, for loading an element of a k-tile that takes whole lines.
+        whole_line_load_penalty: f64,
     }
     /// The kernels for few channels in a group, which multiply from a halo tile. Instructions are a warp's.
     halo: Halo {

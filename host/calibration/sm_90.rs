@@ -24,7 +24,7 @@ Calibration {
     },
     fma: Fma {
         launch_us: 2.312, clock_share: 0.9235, load_cycles: 0.1622, store_cycles: 0.3513, k_tile_cycles: 588.6,
-        tile_cycles: 2988.0, memory_share: 0.4497,
+        tile_cycles: 2988.0, memory_share: [0.4497, 0.85], partial_line_penalty: 0.8, whole_line_load_penalty: 0.5,
     },
     halo: Halo {
         launch_us: 3.793, pack_us: 0.3873, clock_share: 1.563, instructions_per_cycle: 2.26, block_instructions: 109.5,

@@ -1,6 +1,7 @@
 //! The implicit GEMM on FMA units, by type, the tile's M, N and K, and each thread's rows and columns.
 //!
-//! The `dmma` rows run on the f64 tensor cores, and start with the rows of their `mma.sync` in place of a type.
+//! The `dmma` rows run on the f64 tensor cores, and start with the rows of their `mma.sync` in place of a type. Those that end
+//! in `x16` have k-tiles of whole cache lines, for a channels-first wgrad that memory bounds.
 
 use crate::gemm::mainloop::fma::dmma::Dmma;
 use crate::gemm::mainloop::fma::{Fma, Shape};
@@ -23,4 +24,6 @@ rows! { Shape;
     conv_fma_dmma16_64x64 = Conv<Dmma<16, 64, 64, 8, 4, 8>>;
     conv_fma_dmma16_128x32 = Conv<Dmma<16, 128, 32, 8, 8, 4>>;
     conv_fma_dmma16_32x64 = Conv<Dmma<16, 32, 64, 8, 4, 8>>;
+    conv_fma_dmma16_128x64x16 = Conv<Dmma<16, 128, 64, 16, 8, 8>>;
+    conv_fma_dmma16_64x128x16 = Conv<Dmma<16, 64, 128, 16, 8, 8>>;
 }

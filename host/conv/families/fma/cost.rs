@@ -43,11 +43,18 @@ pub(super) fn estimate_us(
 ) -> f64 {
     let fit = &target.calibration.fma;
     let [rows, columns] = shape.tile.map(f64::from);
-    let per_k = rows * columns / fmas_per_cycle + fit.load_cycles * (rows + columns);
+    let (is_dmma, has_whole_lines) =
+        (shape.dmma_rows.is_some(), u64::from(shape.k_tile * shape.acc_bytes()) >= LINE_BYTES);
+    let load_cycles = fit.load_cycles * if has_whole_lines { 1.0 + fit.whole_line_load_penalty } else { 1.0 };
+    let per_k = rows * columns / fmas_per_cycle + load_cycles * (rows + columns);
     let busy = k_tiles * f64::from(shape.k_tile) * per_k + fit.store_cycles * rows * columns;
     let alone = fit.tile_cycles + k_tiles * fit.k_tile_cycles + busy;
     let together = |blocks: u32| soft_max(SHARPNESS, [f64::from(blocks) * busy, alone]);
     let cycles = in_waves(tiles.div_ceil(target.multiprocessors), resident, together);
-    let memory_us = gemm.bytes_read_and_written().iter().sum::<f64>() / (fit.memory_share * target.bytes_per_us);
+    // Neighbouring rows are then whole planes apart, so each part of a line is an access of its own to memory.
+    let cuts_lines = is_dmma && !has_whole_lines && gemm.pass == Pass::Filter && !gemm.a.is_channels_last();
+    let bytes = gemm.bytes_read_and_written().iter().sum::<f64>()
+        * if cuts_lines { 1.0 + fit.partial_line_penalty } else { 1.0 };
+    let memory_us = bytes / (fit.memory_share[usize::from(is_dmma)] * target.bytes_per_us);
     fit.launch_us + soft_max(SHARPNESS, [cycles / (fit.clock_share * target.cycles_per_us), memory_us])
 }

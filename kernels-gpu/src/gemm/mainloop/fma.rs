@@ -163,12 +163,19 @@ pub trait Loader {
 
 /// A [`Loader`] that can also bypass the registers, with `cp.async`.
 pub trait AsyncLoader: Loader {
-    /// Starts copying a k-tile of f64 to its [offsets](Shape::offset) in a stage.
+    /// Does all that a k-tile's copies need a branch for, so that they can go between the MMAs of another.
     ///
     /// # Safety
     ///
-    /// That of [`Loader::load`]. The operands are f64, and nothing is accessing the stage.
-    unsafe fn copy(&self, stage: Shared, k_tile: u32);
+    /// That of [`Loader::load`].
+    unsafe fn prepare(&self, k_tile: u32);
+
+    /// Starts copying one `part` of so many `parts` of a k-tile to its [offsets](Shape::offset) in a stage.
+    ///
+    /// # Safety
+    ///
+    /// That k-tile is the last that was prepared. The operands are f64, and nothing is accessing the stage.
+    unsafe fn copy(&self, stage: Shared, k_tile: u32, part: u32, parts: u32);
 }
 
 /// Multiplies a tile on the FMA units. Afterwards both stages are free.

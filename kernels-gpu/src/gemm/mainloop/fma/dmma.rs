@@ -5,7 +5,8 @@
 //! those of the FMA units. So a stage's layout and the epilogue are the same for both.
 //!
 //! At twice the FMA units' rate, a 1×1 layer is bound by memory, and one k-tile in flight would not cover its latency.
-//! f64 needs no widening, so `cp.async` fills several stages ahead.
+//! f64 needs no widening, so `cp.async` fills several stages ahead. A scheduler has as few as two warps, so each issues
+//! those copies between its MMAs.
 
 use super::{AsyncLoader, Config, Shape, ThreadTile, read};
 use crate::instr::cp_async;
@@ -53,50 +54,59 @@ impl<const ROWS: u32, const M: u32, const N: u32, const K: u32, const THREAD_M: 
     unsafe fn mainloop(loader: &impl AsyncLoader<Config = Self>) -> ThreadTile<Self> {
         let stage = |k_tile: u32| Shared::base() + k_tile % STAGES * (Self::SHAPE.pipeline_bytes() / STAGES);
         // Each k-tile has a group of copies, which is empty past the last, so that the waits can count them.
-        let start = |k_tile: u32| {
+        for k_tile in 0..STAGES - 1 {
             if k_tile < loader.k_tiles() {
-                loader.copy(stage(k_tile), k_tile);
+                loader.prepare(k_tile);
+                loader.copy(stage(k_tile), k_tile, 0, 1);
             }
             cp_async::commit();
-        };
-        for k_tile in 0..STAGES - 1 {
-            start(k_tile);
             thread::sync_threads();
         }
-        let mut acc = ThreadTile::<Self>::zeroed();
-        for k_tile in 0..loader.k_tiles() {
+        let (mut acc, k_blocks) = (ThreadTile::<Self>::zeroed(), K / K_BLOCK);
+        let copying = loader.k_tiles().saturating_sub(STAGES - 1);
+        for k_tile in 0..copying {
+            let ahead = k_tile + STAGES - 1;
             cp_async::wait::<{ STAGES - 2 }>();
             thread::sync_threads();
-            start(k_tile + STAGES - 1);
-            multiply::<Self, ROWS>(&mut acc, stage(k_tile));
+            loader.prepare(ahead);
+            for k_block in 0..k_blocks {
+                multiply::<Self, ROWS>(&mut acc, stage(k_tile), k_block);
+                loader.copy(stage(ahead), ahead, k_block, k_blocks);
+            }
+            cp_async::commit();
+        }
+        for k_tile in copying..loader.k_tiles() {
+            cp_async::wait::<{ STAGES - 2 }>();
+            thread::sync_threads();
+            for k_block in 0..k_blocks {
+                multiply::<Self, ROWS>(&mut acc, stage(k_tile), k_block);
+            }
+            cp_async::commit();
         }
         thread::sync_threads();
         acc
     }
 }
 
-/// Adds the product of a stage's operands to a thread's accumulators.
+/// Adds the product of one `k_block` of a stage's operands to a thread's accumulators.
 ///
 /// # Safety
 ///
 /// Collective over the warp, and the stage is full.
-unsafe fn multiply<C: Config<Element = f64>, const ROWS: u32>(acc: &mut ThreadTile<C>, stage: Shared) {
+unsafe fn multiply<C: Config<Element = f64>, const ROWS: u32>(acc: &mut ThreadTile<C>, stage: Shared, k_block: u32) {
     let (shape, [lane_m, lane_k]) = (C::SHAPE, lane_position(thread::thread_idx_x()));
-    let first_column = shape.thread_origin()[1] - 2 * lane_k + 2 * lane_m;
-    for k_block in 0..shape.k_tile / K_BLOCK {
-        let k = k_block * K_BLOCK + lane_k;
-        let a = read::<C>(stage, 0, k);
-        // A vector of B feeds two instructions, which have the even and the odd ones of 16 columns.
-        for n in 0..shape.thread_tile[1] as usize / 4 {
-            let b: [f64; 2] = (stage + shape.offset(1, k, first_column + 16 * n as u32)).load();
-            for i in 0..shape.thread_tile[0] as usize {
-                let (row, column) = (i / 2 * 2, 4 * n + i % 2);
-                let own = |half: usize| [acc[row + half][column], acc[row + half][column + 2]];
-                let mut fragment = [own(0), own(1)];
-                multiply_add::<ROWS>(&mut fragment, [a[row], a[row + 1]], b[i % 2]);
-                for half in 0..2 {
-                    [acc[row + half][column], acc[row + half][column + 2]] = fragment[half];
-                }
+    let (first_column, k) = (shape.thread_origin()[1] - 2 * lane_k + 2 * lane_m, k_block * K_BLOCK + lane_k);
+    let a = read::<C>(stage, 0, k);
+    // A vector of B feeds two instructions, which have the even and the odd ones of 16 columns.
+    for n in 0..shape.thread_tile[1] as usize / 4 {
+        let b: [f64; 2] = (stage + shape.offset(1, k, first_column + 16 * n as u32)).load();
+        for i in 0..shape.thread_tile[0] as usize {
+            let (row, column) = (i / 2 * 2, 4 * n + i % 2);
+            let own = |half: usize| [acc[row + half][column], acc[row + half][column + 2]];
+            let mut fragment = [own(0), own(1)];
+            multiply_add::<ROWS>(&mut fragment, [a[row], a[row + 1]], b[i % 2]);
+            for half in 0..2 {
+                [acc[row + half][column], acc[row + half][column + 2]] = fragment[half];
             }
         }
     }

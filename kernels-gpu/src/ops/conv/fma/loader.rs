@@ -4,6 +4,8 @@
 //! it keeps those offsets. The offsets of each k come from a double-buffered table in shared memory. Every thread works
 //! out one entry of one half, while the block reads the other half.
 
+use core::ops::Range;
+
 use super::{Params, tile};
 use crate::gemm::mainloop::fma::{AsyncLoader, Config, Loader, Shape};
 use crate::gemm::scheduler::Tile;
@@ -12,7 +14,7 @@ use crate::ops::conv::gather::{CheckedOffset, Im2col, dot};
 use crate::prelude::*;
 
 /// The most elements of an operand that a thread loads in a k-tile.
-const MAX_LOADS: usize = 8;
+const MAX_LOADS: usize = 16;
 
 /// The table's entry for one k.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -55,8 +57,9 @@ impl<'a, C: Config> GatherLoader<'a, C> {
     const SPACING: u32 = Self::THREADS / C::SHAPE.k_tile;
     const LOADS: [usize; 2] =
         [(C::SHAPE.tile[0] / Self::SPACING) as usize, (C::SHAPE.tile[1] / Self::SPACING) as usize];
-    /// Whether the rows' offsets are read anew in each k-tile. Two blocks of 256 threads have no registers for them.
-    const REREADS_ROWS: bool = Self::THREADS >= 256;
+    /// Whether the rows' offsets are read anew in each k-tile. Two blocks of 256 threads have no registers for them,
+    /// and no thread has for more than eight.
+    const REREADS_ROWS: bool = Self::THREADS >= 256 || Self::LOADS[0] > 8;
 
     /// Also fills the first half of the table.
     ///
@@ -82,8 +85,8 @@ impl<'a, C: Config> GatherLoader<'a, C> {
         });
         Self::fill_table(p, 0);
         thread::sync_threads();
-        let rows =
-            (if Self::REREADS_ROWS { Zeroable::zeroed() } else { Self::read_rows(slot(first_row)) }, slot(first_row));
+        let kept = if Self::REREADS_ROWS { 0 } else { Self::LOADS[0] };
+        let rows = (Self::read_rows(slot(first_row), 0..kept), slot(first_row));
 
         let mut columns = [0; MAX_LOADS];
         let origin = p.b_strides.origin_of(tile.column.group, &matrix);
@@ -99,9 +102,9 @@ impl<'a, C: Config> GatherLoader<'a, C> {
     /// # Safety
     ///
     /// A barrier has followed the writing of the rows' offsets, and the thread's first lies at `first`.
-    unsafe fn read_rows(first: Shared) -> [CheckedOffset; MAX_LOADS] {
+    unsafe fn read_rows(first: Shared, wanted: Range<usize>) -> [CheckedOffset; MAX_LOADS] {
         let mut rows = [CheckedOffset::default(); MAX_LOADS];
-        for i in 0..Self::LOADS[0] {
+        for i in wanted {
             rows[i] = (first + i as u32 * Self::SPACING * size_of::<CheckedOffset>() as u32).load();
         }
         rows
@@ -128,27 +131,29 @@ impl<'a, C: Config> GatherLoader<'a, C> {
         Self::entry(k).store(Entry { a, b: [b, (start + k < end).into()] });
     }
 
-    /// Calls `fetch` for each of the thread's elements of a k-tile, with its operand, its index, its address, and whether
-    /// it exists.
+    /// Calls `fetch` for one `part` of so many `parts` of the thread's elements of a k-tile: with each one's operand, its
+    /// index, its address, and whether it exists.
     ///
     /// # Safety
     ///
-    /// That of [`Loader::load`].
-    unsafe fn for_each_element(&self, k_tile: u32, mut fetch: impl FnMut(usize, usize, Global<C::Element>, bool)) {
-        // At the second k-tile of one half of the table, a barrier has followed the last read of the other half.
-        let (p, previous) = (self.p, k_tile.wrapping_sub(1));
-        if previous.is_multiple_of(Self::SPACING) && previous + Self::SPACING <= self.k_tiles {
-            Self::fill_table(p, previous * C::SHAPE.k_tile + Self::THREADS);
-        }
+    /// That k-tile is the last that was [prepared](AsyncLoader::prepare).
+    unsafe fn for_each_element(
+        &self,
+        k_tile: u32,
+        [part, parts]: [usize; 2],
+        mut fetch: impl FnMut(usize, usize, Global<C::Element>, bool),
+    ) {
+        let p = self.p;
+        let share = |operand: usize| Self::LOADS[operand] * part / parts..Self::LOADS[operand] * (part + 1) / parts;
         let entry = |operand: usize| Self::entry(k_tile * C::SHAPE.k_tile + self.ks[operand]);
         let (a, [b, b_exists]) = (entry(0).load(), (entry(1) + size_of::<CheckedOffset>() as u32).load::<[u32; 2]>());
         let element = |operand: Global<u8>, offset: u32| operand.cast::<C::Element>().offset(offset.into());
-        let rows = if Self::REREADS_ROWS { Self::read_rows(self.rows.1) } else { self.rows.0 };
-        for i in 0..Self::LOADS[0] {
+        let rows = if Self::REREADS_ROWS { Self::read_rows(self.rows.1, share(0)) } else { self.rows.0 };
+        for i in share(0) {
             let (offset, exists) = p.gather.locate(rows[i], a);
             fetch(0, i, element(p.a, offset), exists);
         }
-        for i in 0..Self::LOADS[1] {
+        for i in share(1) {
             fetch(1, i, element(p.b, self.columns[i].wrapping_add(b)), b_exists != 0);
         }
     }
@@ -169,7 +174,8 @@ impl<C: Config> Loader for GatherLoader<'_, C> {
 
     unsafe fn load(&self, k_tile: u32) -> Self::Registers {
         let mut loaded = Self::Registers::zeroed();
-        self.for_each_element(k_tile, |operand, i, from, exists| loaded[operand][i] = from.load_if(exists));
+        self.prepare(k_tile);
+        self.for_each_element(k_tile, [0, 1], |operand, i, from, exists| loaded[operand][i] = from.load_if(exists));
         loaded
     }
 
@@ -183,8 +189,16 @@ impl<C: Config> Loader for GatherLoader<'_, C> {
 }
 
 impl<C: Config> AsyncLoader for GatherLoader<'_, C> {
-    unsafe fn copy(&self, stage: Shared, k_tile: u32) {
-        self.for_each_element(k_tile, |operand, i, from, exists| {
+    unsafe fn prepare(&self, k_tile: u32) {
+        // At the second k-tile of one half of the table, a barrier has followed the last read of the other half.
+        let previous = k_tile.wrapping_sub(1);
+        if previous.is_multiple_of(Self::SPACING) && previous + Self::SPACING <= self.k_tiles {
+            Self::fill_table(self.p, previous * C::SHAPE.k_tile + Self::THREADS);
+        }
+    }
+
+    unsafe fn copy(&self, stage: Shared, k_tile: u32, part: u32, parts: u32) {
+        self.for_each_element(k_tile, [part as usize, parts as usize], |operand, i, from, exists| {
             let bytes = if exists { size_of::<f64>() as u32 } else { 0 };
             cp_async::copy(self.place(stage, operand, i), from.cast::<f64>(), bytes);
         });
