@@ -16,8 +16,8 @@ fn main() -> anyhow::Result<()> {
 }
 
 #[cfg(feature = "cuda")]
-#[path = "host/backend/cuda/pdl.rs"]
-mod pdl;
+#[path = "host/backend/cuda/optional.rs"]
+mod optional;
 
 #[cfg(feature = "cuda")]
 mod embed {
@@ -47,7 +47,7 @@ mod embed {
         let assembler = (!capabilities.is_empty()).then(|| Assembler::new(&out_dir.join("cubins"))).transpose()?;
         let deflated = modules.par_iter().map(|module| {
             let mut images = vec![(None, deflate(module.ptx.as_bytes()))];
-            let with_pdl = Module { kernel: module.kernel.clone(), ptx: super::pdl::enable(&module.ptx) };
+            let with_pdl = Module { kernel: module.kernel.clone(), ptx: super::optional::restore(&module.ptx, true) };
             for (assembler, &capability) in assembler.iter().cycle().zip(&capabilities) {
                 let module = if capability >= 90 { &with_pdl } else { module };
                 images.extend(assembler.assemble(module, capability)?.map(|cubin| (Some(capability), deflate(&cubin))));

@@ -176,10 +176,7 @@ impl Entry {
     pub fn render(&self) -> Result<String> {
         let statements = statements(&self.body)?.join("\n");
         let mut body = shorten_registers(&flatten_scratch_scopes(&renumber_labels(&statements)));
-        if self.marker.target < 90 {
-            // Older GPUs lack the instruction. For newer ones, the library's loader removes the mark.
-            body = body.replace("griddepcontrol.", "//pdl griddepcontrol.");
-        }
+        comment_out_beyond(self.marker.target, &mut body);
 
         let mut parameters = self.parameters.clone();
         for map in regex!(r"params(\d*);\ncvta\.param").captures_iter(&body) {
@@ -193,6 +190,14 @@ impl Entry {
         Ok(format!(
             "{ENTRY}{name}({parameters})\n.maxntid {threads}\n.minnctapersm {resident_blocks}\n{{\n{body}\n}}\n"
         ))
+    }
+}
+
+/// Comments out the optional statements that a `target` lacks. For newer GPUs, the library's loader restores them.
+pub(crate) fn comment_out_beyond(target: u32, ptx: &mut String) {
+    *ptx = ptx.replace("from_sm_80 ", if target < 80 { "//sm_80 " } else { "" });
+    if target < 90 {
+        *ptx = ptx.replace("griddepcontrol.", "//pdl griddepcontrol.");
     }
 }
 

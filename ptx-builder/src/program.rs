@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use crate::module::{Assembly, header, regex, target_of};
+use crate::module::{Assembly, comment_out_beyond, header, regex, target_of};
 
 /// The most static shared memory that a kernel may have.
 const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
@@ -19,7 +19,7 @@ const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
 /// The file for LLVM's `assembly` of a crate. With the number of a `target`, such as 80, every kernel has that, and those
 /// that need more are left out.
 pub fn link(assembly: &str, target: Option<u32>) -> Result<String> {
-    let Assembly { version, outside, mut entries } = Assembly::parse(assembly)?;
+    let Assembly { version, mut outside, mut entries } = Assembly::parse(assembly)?;
     ensure!(!entries.is_empty(), "it has no kernel: mark a function with #[kernel]");
     entries.retain(|entry| target.is_none_or(|target| entry.marker.target <= target));
     let target_of_all = entries.iter().map(|entry| entry.marker.target).chain(target).max().unwrap_or_default();
@@ -37,6 +37,8 @@ pub fn link(assembly: &str, target: Option<u32>) -> Result<String> {
         missing.join(", ")
     );
 
+    // A function that was not inlined is loaded with every kernel.
+    comment_out_beyond(target.unwrap_or(70), &mut outside);
     let (mut arrays, mut kernels) = (static_arrays(&outside), String::new());
     for mut entry in entries {
         entry.marker.target = target.unwrap_or(entry.marker.target);

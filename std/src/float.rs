@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 use libm::Libm;
+use warpweft_kernels::instr::float::f32_to_bf16_or;
 use warpweft_kernels::tile::{element::Element, real::Real};
 
 use crate::handle::Sealed;
@@ -15,20 +16,26 @@ pub trait Float: bytemuck::Pod + Sealed {
 }
 
 macro_rules! floats {
-    ($($float:ty),*) => {$(
+    ($($float:ty: $narrow:path),*) => {$(
         impl Float for $float {
             fn widen(self) -> f32 {
                 Element::widen(self)
             }
 
             fn narrow(value: f32) -> Self {
-                // Unlike `Element::narrow`, it has no branch for bf16.
-                Element::narrow_each([value])[0]
+                $narrow(value)
             }
         }
     )*};
 }
-floats!(bf16, f16, f32);
+floats!(bf16: narrow_bf16, f16: Element::narrow, f32: Element::narrow);
+
+/// One instruction on Ampere and later, whatever the kernel's `arch`, and about eight before.
+fn narrow_bf16(value: f32) -> bf16 {
+    // Unlike `Element::narrow`, this has no branch.
+    let [portable]: [bf16; 1] = Element::narrow_each([value]);
+    bf16::from_bits(f32_to_bf16_or(value, portable.to_bits()))
+}
 
 /// Stamps [`GpuFloat`] from its methods, whose bodies suit f32 and f64.
 macro_rules! gpu_float {

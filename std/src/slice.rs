@@ -5,7 +5,7 @@ use core::ops::{Index, IndexMut, Range};
 use core::ptr;
 
 use bytemuck::Pod;
-use warpweft_kernels::instr::{generic, global::Global, shared::Shared};
+use warpweft_kernels::instr::{generic, global::Global, hint::opaque, shared::Shared};
 
 use crate::atomic::HasAtomic;
 
@@ -57,7 +57,8 @@ impl<'a, T: Pod> SliceMut<'a, T> {
     #[track_caller]
     pub fn slice(&mut self, range: Range<usize>) -> SliceMut<'_, T> {
         assert!(range.start <= range.end, "the range {range:?} ends before it starts");
-        SliceMut::new(self.elements(range.start, range.len()), range.len())
+        assert!(range.end <= self.len, "out of bounds: the len is {} but the range is {range:?}", self.len);
+        SliceMut::new(self.start.wrapping_add(range.start), range.end - range.start)
     }
 
     /// The elements before `middle`, and the rest.
@@ -77,24 +78,24 @@ impl<'a, T: Pod> SliceMut<'a, T> {
     /// As [`SliceExt::load`].
     #[track_caller]
     pub fn load<const N: usize>(&self, index: usize) -> [T; N] {
-        let first = self.elements(index, N);
+        let first = vector(self.start, self.len, index);
         generic::will_read(first, size_of::<[T; N]>());
-        // SAFETY: the elements are in bounds, and the launch promises that no thread is writing them.
-        unsafe { load_vector(first.cast()) }
+        // SAFETY: the elements are in bounds and aligned, and the launch promises that no thread is writing them.
+        unsafe { load_vector(first) }
     }
 
     /// Writes `N` elements from `index` on in one access, with the rules of [`SliceExt::load`].
     #[track_caller]
     pub fn store<const N: usize>(&mut self, index: usize, values: [T; N]) {
-        let first = aligned(self.elements(index, N).cast::<[T; N]>());
+        let first = vector::<T, N>(self.start, self.len, index);
         generic::will_write(first, size_of::<[T; N]>());
         // SAFETY: the elements are in bounds and aligned, and the launch promises that no thread is accessing them.
         unsafe {
             match size_of::<[T; N]>() {
                 2 => first.cast::<u16>().write(bytemuck::cast(values)),
                 4 => first.cast::<u32>().write(bytemuck::cast(values)),
-                8 => first.cast::<u64>().write(bytemuck::cast(values)),
-                _ => first.cast::<u128>().write(bytemuck::cast(values)),
+                8 => first.cast::<Words2>().write(Words2(bytemuck::cast(values))),
+                _ => first.cast::<Words4>().write(Words4(bytemuck::cast(values))),
             }
         }
     }
@@ -173,9 +174,8 @@ impl<T> crate::handle::Sealed for [T] {}
 impl<T: Pod> SliceExt<T> for [T] {
     #[track_caller]
     fn load<const N: usize>(&self, index: usize) -> [T; N] {
-        check_bounds(index, N, self.len());
-        // SAFETY: the elements are in bounds.
-        unsafe { load_vector(self.as_ptr().add(index).cast_mut().cast()) }
+        // SAFETY: the elements are in bounds and aligned.
+        unsafe { load_vector(vector(self.as_ptr().cast_mut(), self.len(), index)) }
     }
 
     #[track_caller]
@@ -200,37 +200,47 @@ fn check_bounds(index: usize, count: usize, len: usize) {
     match count {
         1 => assert!(index < len, "index out of bounds: the len is {len} but the index is {index}"),
         _ => assert!(
-            index <= len && count <= len - index,
+            len.checked_sub(count).is_some_and(|last| index <= last),
             "out of bounds: the len is {len} but {count} elements start at index {index}"
         ),
     }
 }
 
-/// The same pointer, if one instruction can access a `V` there.
+/// Points to `N` elements from `index` on in a slice, if they are in bounds and one instruction can access them.
 #[track_caller]
-fn aligned<V>(vector: *mut V) -> *mut V {
-    const { assert!(matches!(size_of::<V>(), 2 | 4 | 8 | 16), "one access moves 2, 4, 8 or 16 bytes") };
+fn vector<T, const N: usize>(start: *mut T, len: usize, index: usize) -> *mut [T; N] {
+    const { assert!(matches!(size_of::<[T; N]>(), 2 | 4 | 8 | 16), "one access moves 2, 4, 8 or 16 bytes") };
+    check_bounds(index, N, len);
+    // In integers, the compiler sees that all indices which are multiples of `N` share one test.
     assert!(
-        vector.addr().is_multiple_of(size_of::<V>()),
+        start.addr().wrapping_add(index * size_of::<T>()).is_multiple_of(size_of::<[T; N]>()),
         "a vector of {0} bytes is not aligned to {0}: counted from the buffer's start, its index must be a multiple of its length",
-        size_of::<V>()
+        size_of::<[T; N]>()
     );
-    vector
+    start.wrapping_add(index).cast()
 }
 
+/// What one access of 8 bytes moves. A `u64` would cost shifts to take apart and put together.
+#[repr(align(8))]
+struct Words2([u32; 2]);
+
+/// The same for 16 bytes.
+#[repr(align(16))]
+struct Words4([u32; 4]);
+
+/// Its words are [`opaque`], so that a 16-bit element comes out of one in a single instruction.
+///
 /// # Safety
 ///
-/// The vector may be read.
-#[track_caller]
+/// The vector may be read, and is aligned to its size.
 unsafe fn load_vector<V: Pod>(vector: *mut V) -> V {
-    let vector = aligned(vector);
-    // SAFETY: the caller's contract, and the alignment was just checked.
+    // SAFETY: the caller's contract.
     unsafe {
         match size_of::<V>() {
             2 => bytemuck::cast(vector.cast::<u16>().read()),
             4 => bytemuck::cast(vector.cast::<u32>().read()),
-            8 => bytemuck::cast(vector.cast::<u64>().read()),
-            _ => bytemuck::cast(vector.cast::<u128>().read()),
+            8 => bytemuck::cast(vector.cast::<Words2>().read().0.map(opaque)),
+            _ => bytemuck::cast(vector.cast::<Words4>().read().0.map(opaque)),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 mod bundle;
 mod header;
-#[path = "../../host/backend/cuda/pdl.rs"]
-mod pdl;
+#[path = "../../host/backend/cuda/optional.rs"]
+mod optional;
 mod ptx;
 mod ptxas;
 mod setup;

@@ -8,7 +8,7 @@ use fs_err as fs;
 use rayon::prelude::*;
 use warpweft_ptx_builder::{Store, toolchain};
 
-use crate::{pdl, setup};
+use crate::{optional, setup};
 
 /// A release of ptxas.
 #[derive(Clone, Copy)]
@@ -91,7 +91,7 @@ pub fn assemble(store: &Store, families: &[String], assembler: Assembler, cubin_
         for module in store.read(family)? {
             let path = store.path(family, &module.kernel);
             for &arch in assembler.architectures(module.target()).with_context(|| path.display().to_string())? {
-                let ptx = if arch == "sm_90" { pdl::enable(&module.ptx) } else { module.ptx.clone() };
+                let ptx = if arch == "sm_90" { optional::restore(&module.ptx, true) } else { module.ptx.clone() };
                 jobs.push((module.kernel.clone(), arch, ptx));
             }
         }

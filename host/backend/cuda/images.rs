@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::pdl;
+use super::optional;
 use crate::{Arch, Tier};
 
 /// One zlib stream per image, end to end.
@@ -15,7 +15,7 @@ static INDEX: &[(&str, Option<u32>, Range<usize>)] = include!(concat!(env!("OUT_
 /// The module whose one entry point is `kernel`, as the driver takes it. Each call inflates it anew.
 pub(crate) fn source(kernel: &str, with_pdl: bool) -> Option<CString> {
     let ptx = String::from_utf8(image(kernel, None)?).expect("PTX is text");
-    Some(CString::new(if with_pdl { pdl::enable(&ptx) } else { ptx }).expect("PTX holds no NUL"))
+    Some(CString::new(if with_pdl { optional::restore(&ptx, true) } else { ptx }).expect("PTX holds no NUL"))
 }
 
 /// A kernel's machine code for `arch` or an earlier one of its major version, if any. From `sm_90` on, it has PDL enabled.

@@ -6,7 +6,7 @@ mod context;
 mod hopper;
 mod images;
 mod modules;
-mod pdl;
+mod optional;
 mod pool;
 mod properties;
 mod registry;

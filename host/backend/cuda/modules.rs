@@ -11,11 +11,11 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::api::{CUfunction, FUNCTION_MAX_DYNAMIC_SHARED_BYTES};
 use super::capture::Relaxed;
 use super::context::Context;
-use super::{images, pdl};
+use super::{images, optional};
 use crate::backend::launch::Loaded;
 use crate::device::arch::Target;
 use crate::device::capabilities::Capabilities;
-use crate::{Error, Result};
+use crate::{Error, Result, Tier};
 
 /// The driver's compiler runs on the stack of the thread that calls it, and sets no bound on what it needs.
 const COMPILER_STACK_BYTES: usize = 64 << 20;
@@ -85,8 +85,11 @@ impl Modules {
         if let Some(function) = users.get(&hash) {
             return Ok(function.0);
         }
-        let source =
-            || CString::new(if self.uses_pdl(entry) { pdl::enable(ptx) } else { ptx.into() }).expect("it holds no NUL");
+        let source = || {
+            let ptx =
+                if self.target.has(Tier::Sm80) { optional::restore(ptx, self.uses_pdl(entry)) } else { ptx.into() };
+            CString::new(ptx).expect("it holds no NUL")
+        };
         let function = on_compiler_thread(|| compile(entry.name, None, source, *max_shared_bytes, context))?;
         users.insert(hash, function);
         Ok(function.0)

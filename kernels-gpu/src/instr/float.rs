@@ -78,6 +78,24 @@ pub fn f32_to_f16(x: f32) -> u16 {
     pure! { gpu: reg16, "cvt.rn.f16.f32 {out}, {x};", x = in(reg32) x; emulator: half::f16::from_f32(x).to_bits() }
 }
 
+/// The bits of the nearest bf16, which are also `portable`'s. It works on every tier: the PTX builder comments the
+/// instruction out before `sm_80`. Where it stays or is restored, ptxas drops the work behind `portable`.
+#[inline(always)]
+pub fn f32_to_bf16_or(x: f32, portable: u16) -> u16 {
+    by_back_end! {
+        gpu: {
+            let mut out = portable;
+            // SAFETY: it touches only registers.
+            unsafe { asm!("from_sm_80 cvt.rn.bf16.f32 {}, {};", inout(reg16) out, in(reg32) x, options(pure, nomem)) };
+            out
+        },
+        emulator: {
+            debug_assert!(x.is_nan() || portable == half::bf16::from_f32(x).to_bits());
+            portable
+        },
+    }
+}
+
 /// The nearest f16 to each value, packed into one word (`sm_80`).
 #[inline(always)]
 pub fn pack_f16(low: f32, high: f32) -> u32 {

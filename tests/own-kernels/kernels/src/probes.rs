@@ -20,6 +20,13 @@ pub fn values(byte: u8, half: f16, triple: [u16; 3], wide: f64, large: [u64; 20]
     (0..found.len()).for_each(|i| echo[i] = found[i]);
 }
 
+/// Rounds each value to both 16-bit types.
+#[kernel]
+pub fn narrowed(x: &[f32], mut rounded: SliceMut<[u16; 2]>) {
+    let i = thread::index_1d() as usize;
+    rounded[i] = [bf16::narrow(x[i]).to_bits(), f16::narrow(x[i]).to_bits()];
+}
+
 /// Has no parameter.
 #[kernel(launch_bounds(64, 2))]
 pub fn idle() {}

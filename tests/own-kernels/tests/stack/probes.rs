@@ -10,6 +10,7 @@ on_both_back_ends! {
     threads_find_their_places_in_three_dimensions,
     values_of_any_size_arrive,
     float_functions_agree_with_std,
+    narrowing_rounds_to_even_and_keeps_nan,
     lanes_and_blocks_exchange_and_reduce,
     atomics_lose_no_update,
     shared_memory_is_divided_and_arrays_stay_apart,
@@ -53,6 +54,24 @@ fn values_of_any_size_arrive(Bench { stream, module }: &Bench) -> Result<()> {
         module.get_function(probes::values)?.launch(stream, LaunchConfig::new(1, 1), arguments)?;
     }
     assert_eq!(stream.download(&echo)?, [200.0, 1.5, 3.0, 0.1, 19.0]);
+    Ok(())
+}
+
+fn narrowing_rounds_to_even_and_keeps_nan(Bench { stream, module }: &Bench) -> Result<()> {
+    let uppers = [0, 1, 0x3f80, 0x3f81, 0x477f, 0x7f7f, 0x7f80, 0x7fff].into_iter().flat_map(|it| [it, it | 0x8000]);
+    let lowers = [0, 1, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001, 0xffff];
+    let x: Vec<_> = uppers.flat_map(|upper| lowers.map(|lower| f32::from_bits(upper << 16 | lower))).collect();
+    let mut rounded = stream.zeros(x.len())?;
+    let (config, arguments) = (LaunchConfig::new(1, x.len() as u32), (&stream.upload(&x)?, &mut rounded));
+    // SAFETY: each thread writes its own element.
+    unsafe { module.get_function(probes::narrowed)?.launch(stream, config, arguments) }?;
+    for (x, [brain, half]) in x.into_iter().zip(stream.download(&rounded)?) {
+        let is_right = match x.is_nan() {
+            true => bf16::from_bits(brain).is_nan() && f16::from_bits(half).is_nan(),
+            false => [brain, half] == [bf16::from_f32(x).to_bits(), f16::from_f32(x).to_bits()],
+        };
+        assert!(is_right, "{:#x} became {brain:#x} and {half:#x}", x.to_bits());
+    }
     Ok(())
 }
 
