@@ -8,44 +8,67 @@ use crate::prelude::*;
 use crate::sparse::problem::storage::Matrices;
 use crate::sparse::problem::tables::Table;
 
-/// A launch in which a thread sums one vector of an output over one segment.
+/// About three waves. With fewer, the last threads hold a launch up. With more, each has too few segments to load ahead.
+const THREADS_A_MULTIPROCESSOR: u64 = 3 << 10;
+/// The fewest segments that a launch works on side by side, however long the rows of its output are.
+const LEAST_SEGMENTS_APART: u64 = 8;
+
+/// A launch in which a thread sums one vector of an output over some segments.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RowSums {
     pub entry: &'static Entry,
     /// All but the operands and the factors.
     pub params: Params,
+    pub grid: Grid,
 }
 
 impl RowSums {
     /// The product of these `segments`' entries with a dense operand, in vectors of so many `elements`.
-    pub fn of_entries(segments: &Table, output: &Matrices, dtype: DType, elements: u64) -> Result<Self> {
-        Self::new(segments, output, dtype, elements, Role::Gather)
+    pub fn of_entries(
+        segments: &Table,
+        output: &Matrices,
+        dtype: DType,
+        elements: u64,
+        target: &Target,
+    ) -> Result<Self> {
+        Self::new(segments, output, (dtype, elements), Role::Gather, target)
     }
 
     /// The sum of the partials of these `cut_rows`, which lie as slot × batch × depth.
-    pub fn of_partials(cut_rows: &Table, output: &Matrices, dtype: DType) -> Result<Self> {
-        Self::new(cut_rows, output, dtype, 1, Role::AddPartials)
+    pub fn of_partials(cut_rows: &Table, output: &Matrices, dtype: DType, target: &Target) -> Result<Self> {
+        Self::new(cut_rows, output, (dtype, 1), Role::AddPartials, target)
     }
 
-    fn new(segments: &Table, output: &Matrices, dtype: DType, elements: u64, role: Role) -> Result<Self> {
+    fn new(
+        segments: &Table,
+        output: &Matrices,
+        (dtype, elements): (DType, u64),
+        role: Role,
+        target: &Target,
+    ) -> Result<Self> {
         let entry = entry_for(ROWS, |spec| {
             spec.vector.dtype == dtype && u64::from(spec.vector.elements) == elements && spec.role == role
         });
-        let [batches, _, depth] = output.sizes;
+        let ([batches, _, depth], segment_count) = (output.sizes, segments.count::<Segment>());
+        let wanted = THREADS_A_MULTIPROCESSOR * u64::from(target.multiprocessors) * elements / (batches * depth).max(1);
+        let segments_apart = wanted.max(LEAST_SEGMENTS_APART).min(segment_count);
+        // No memory holds the results of more blocks than a grid has.
+        let blocks = (row_elements(output, segments_apart)? / elements).div_ceil(entry.threads.into());
         let params = Params {
             segments: segments.address(),
             vectors: WideDivisor::new(depth / elements),
             batches: WideDivisor::new(batches.max(1)),
-            items: row_elements(output, segments.count::<Segment>())? / elements,
+            segment_count,
+            segments_apart,
             stores_vectors: output.is_in_vectors().into(),
             ..Params::zeroed()
         };
-        Ok(Self { entry, params })
+        Ok(Self { entry, params, grid: Grid::capped(blocks) })
     }
 
     /// The kernel, unless there are no items.
     pub fn kernel(&self) -> Option<&'static Entry> {
-        (self.params.items > 0).then_some(self.entry)
+        (self.grid.blocks > 0).then_some(self.entry)
     }
 
     /// Enqueues it, unless there are no items.
@@ -55,9 +78,8 @@ impl RowSums {
     /// `params` are its own with the rest filled in by the kernel's contract, and all that they point to lives until it
     /// has run.
     pub unsafe fn enqueue(&self, queue: &Queue<'_>, params: &Params) -> Result<()> {
-        let grid = Grid::capped(params.items.div_ceil(self.entry.threads.into()));
         // SAFETY: the caller's contract.
-        self.kernel().map_or(Ok(()), |entry| unsafe { queue.launch(entry, grid, params) })
+        self.kernel().map_or(Ok(()), |entry| unsafe { queue.launch(entry, self.grid, params) })
     }
 }
 

@@ -70,7 +70,7 @@ impl SpmmOperands {
 }
 
 impl Work {
-    fn new(problem: &Problem, recipe: &Recipe, rows: &Rows) -> Result<Self> {
+    fn new(problem: &Problem, recipe: &Recipe, rows: &Rows, target: &Target) -> Result<Self> {
         let (Problem { dtype, output, .. }, mut work) = (problem, Self::default());
         let tiled = recipe
             .tiles
@@ -78,7 +78,7 @@ impl Work {
             .and_then(|(tiles, _)| Some([&tiles.tiling.sources, &tiles.tiling.values.as_ref()?.1]));
         let [sources, positions] = tiled.unwrap_or([&rows.sources, &rows.positions]).map(|it| work.tables.share(it));
         let multiply = |segments: &Table| {
-            let sums = RowSums::of_entries(segments, output, *dtype, recipe.dense.elements_a_load())?;
+            let sums = RowSums::of_entries(segments, output, *dtype, recipe.dense.elements_a_load(), target)?;
             Ok::<_, Error>(RowSums { params: Params { sources, positions, ..sums.params }, ..sums })
         };
         if recipe.densified.is_some() {
@@ -95,7 +95,7 @@ impl Work {
                     None => rows.cut(longest)?,
                 };
                 work.launches.push(multiply(work.tables.keep(&cut.segments))?);
-                work.launches.push(RowSums::of_partials(work.tables.keep(&cut.cut_rows), output, *dtype)?);
+                work.launches.push(RowSums::of_partials(work.tables.keep(&cut.cut_rows), output, *dtype, target)?);
                 work.cut = Some(cut);
             }
             Split::Rounds { longest } => {
@@ -302,8 +302,10 @@ impl Tunable for Problem {
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan> {
         let Choice { planner, recipe, .. } = choice;
-        let work =
-            recipe.rows.as_ref().map_or(Ok(Work::default()), |rows| Work::new(&planner.problem, recipe, rows))?;
+        let work = recipe
+            .rows
+            .as_ref()
+            .map_or(Ok(Work::default()), |rows| Work::new(&planner.problem, recipe, rows, &planner.device.target))?;
         let plan =
             SpmmPlan { dtypes: choice.planner.problem.values.dtypes, choice: choice.clone(), work, types: PhantomData };
         plan.device().backend().load(&plan.kernels()).map(|()| plan)

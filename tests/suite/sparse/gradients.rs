@@ -1,10 +1,11 @@
 //! The gradients of SDDMM, which are sparse-times-dense products.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 
 use fastrand::Rng;
 use warpweft::reference::{Expected, TF32_NORM_TOLERANCE, norm_tolerance};
-use warpweft::{Algorithm, Device, Element, Precision, Sddmm, Spmm, SpmmPlan, bf16, f16};
+use warpweft::{Algorithm, DType, Device, Element, Indices, Pattern, Precision, Sddmm, Spmm, SpmmPlan, bf16, f16};
 
 use super::case::{Placement, Positions, Setup};
 use crate::tensor::{Fill, Placed};
@@ -14,6 +15,7 @@ use crate::{TIERS, judge, kernel_names, seeds};
 on_both_back_ends!(
     both_gradients_match_the_reference,
     each_row_of_the_product_and_of_the_copy_runs,
+    a_thread_takes_several_segments,
     the_gradients_are_the_products_adjoints,
     a_row_of_a_million_entries_is_summed_in_segments,
     long_rows_are_summed_within_any_limit
@@ -122,6 +124,25 @@ fn each_row_of_the_product_and_of_the_copy_runs(device: &Device) {
         used,
         kernel_names(&["spmm"]).into_iter().filter(|name| !is_other(name)).chain(["repack".into()]).collect()
     );
+}
+
+/// Rows are empty, short and cut. Trusted indices also leave padding among the segments.
+fn a_thread_takes_several_segments(device: &Device) {
+    let (device, mut random) = (&device.clone().with_max_multiprocessors(NonZeroU32::MIN), Rng::with_seed(1));
+    let positions = Positions::of([150, 200], |row, column| column < if row % 3 == 0 { 50 + row } else { row % 7 });
+    let [rows, columns] = [0, 1].map(|i| positions.entries.iter().map(|entry| entry[i]).collect::<Vec<_>>());
+    let [rows, columns] = [&rows, &columns].map(|indices| Indices::from(indices).trusted());
+    let trusted = Pattern::coo(&device.stream().unwrap(), positions.shape, rows, columns).unwrap();
+    let setup = Setup::plain(&positions, 3, 80);
+    for pattern in [positions.upload(device), trusted] {
+        let sddmm = setup.describe(&pattern);
+        for (side, spmm) in [sddmm.gradient_of_a(), sddmm.gradient_of_b()].into_iter().enumerate() {
+            let ranking = spmm.algorithm(Algorithm::Gather).rank(DType::F32, DType::F32, device).unwrap();
+            let most_cut = ranking.candidates().iter().max_by_key(|it| it.workspace_bytes()).unwrap();
+            let plan = most_cut.plan().unwrap().typed::<f32>().unwrap();
+            assert!(check_plan(&plan, &positions, setup, side, &mut random).contains("spmm_add"), "{most_cut}");
+        }
+    }
 }
 
 /// ⟨SDDMM(A, B), G⟩ = ⟨A, dA⟩ = ⟨B, dB⟩ would catch a mistake that the kernels and the reference share.

@@ -261,7 +261,7 @@ impl Tunable for Problem {
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan> {
         let (problem, choice) = (&choice.planner.problem, choice.clone());
-        let work = Work::new(problem, &choice.recipe)?;
+        let work = Work::new(problem, &choice.recipe, &choice.planner.device.target)?;
         choice.planner.device.backend().load(&work.kernels())?;
         Ok(AttentionPlan { choice, work, dtypes: problem.bias.dtypes, types: PhantomData })
     }

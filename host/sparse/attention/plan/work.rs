@@ -50,10 +50,13 @@ enum FollowUp {
 }
 
 impl Work {
-    pub fn new(problem: &Problem, recipe: &Recipe) -> Result<Self> {
+    pub fn new(problem: &Problem, recipe: &Recipe, target: &Target) -> Result<Self> {
         let mut tables = Tables::default();
         let mut stages = |sweeps: &[Sweep]| {
-            sweeps.iter().map(|sweep| Stage::new(problem, recipe.lanes, sweep, &mut tables)).collect::<Result<_>>()
+            sweeps
+                .iter()
+                .map(|sweep| Stage::new(problem, recipe.lanes, sweep, &mut tables, target))
+                .collect::<Result<_>>()
         };
         Ok(Self { stages: stages(&recipe.sweeps)?, tiled: stages(&recipe.tiled)?, tables })
     }
@@ -108,7 +111,7 @@ impl Work {
 }
 
 impl Stage {
-    fn new(problem: &Problem, lanes: Lanes, sweep: &Sweep, tables: &mut Tables) -> Result<Self> {
+    fn new(problem: &Problem, lanes: Lanes, sweep: &Sweep, tables: &mut Tables, target: &Target) -> Result<Self> {
         let (cut, sources, tiles) = match &sweep.tiles {
             None => {
                 tables.keep(&sweep.rows.positions);
@@ -129,7 +132,8 @@ impl Stage {
         let (spread, dtype) = (Spread::new(sweep.heads, lanes.count), problem.dtype());
         let sums = |gradient: AttentionOperand| {
             let all @ Matrices { sizes: [_, rows, depth], .. } = problem.dense[gradient as usize];
-            RowSums::of_partials(&cut.cut_rows, &Matrices { sizes: [sweep.heads.into(), rows, depth], ..all }, dtype)
+            let own = Matrices { sizes: [sweep.heads.into(), rows, depth], ..all };
+            RowSums::of_partials(&cut.cut_rows, &own, dtype, target)
         };
         let follow_up = match sweep.role {
             Role::Forward => {

@@ -95,7 +95,7 @@ impl Densified {
             self.matmul.launch(queue, addresses, workspace + self.matrix_bytes, alpha)?;
             // No memory holds an output with more blocks than a grid.
             let grid = Grid::capped(threads.div_ceil(repair.threads.into()));
-            queue.launch(repair, grid, &Params { vectors: WideDivisor::new(depth), items: rows, ..*params })
+            queue.launch(repair, grid, &Params { vectors: WideDivisor::new(depth), segment_count: rows, ..*params })
         }
     }
 }

@@ -25,6 +25,8 @@ use crate::sparse::problem::tiling::Contents;
 /// The name under which the tile kernels decline together.
 const TILES: &str = "spmm_tiles";
 const THREADS_A_MULTIPROCESSOR: f64 = 1024.0;
+/// The partials that a thread adds in the time of one entry, as it has that many times the loads in flight.
+const PARTIALS_AN_ENTRY: u32 = 4;
 /// A tile's time in a block that is alone, on an H200. It has one stage, and its values' loads wait for its bitmap's.
 const TILE_LATENCY_US: f64 = 2.1;
 
@@ -109,6 +111,8 @@ impl Family<'_> {
         let pays = |copy: &MaybeRepacked<1>| entries as u64 > dense.sizes[1] && copy.repack.cost.bytes <= limit_bytes;
         let chosen = self.repacked().filter(pays).unwrap_or_else(|| MaybeRepacked::in_place([dense]));
         let length = balanced_length(rows.longest, self.share(entries, &chosen)).max(rows.least_length());
+        // One thread adds all partials of the longest row. At this length, that takes as long as one segment.
+        let length = length.max((rows.longest / PARTIALS_AN_ENTRY).isqrt().min(MAX_CHAIN).next_multiple_of(4));
         for length in doubling(length) {
             let recipe = self.gather(&chosen, self.partials(length)?);
             if recipe.workspace_bytes() <= limit_bytes {
@@ -216,7 +220,7 @@ impl Family<'_> {
         let (longest, later_entries, partials_bytes) = match *split {
             Split::Partials { longest, bytes: 0 } => (longest, 0.0, 0),
             Split::Partials { longest, bytes } => {
-                (longest, SECOND_LAUNCH_ENTRIES + f64::from(longest_row / longest), bytes)
+                (longest, SECOND_LAUNCH_ENTRIES + f64::from(longest_row / longest / PARTIALS_AN_ENTRY), bytes)
             }
             Split::Rounds { longest } => (longest_row, SECOND_LAUNCH_ENTRIES * f64::from(longest_row / longest), 0),
         };

@@ -2,9 +2,14 @@
 //!
 //! A thread accumulates one vector of `N` elements over one [segment](super::segments), in the order of its entries. A
 //! row of several segments is split-K: it leaves partials, which a second launch adds in order.
+//!
+//! A graph's segment is often one batch of loads, behind those of its entries' indices and of the segment itself. So a
+//! thread takes several segments, and has those three loads in flight for three of them.
 
 pub mod densified;
 pub mod tiles;
+
+use core::mem;
 
 use crate::gemm::epilogue::values::Values;
 use crate::gemm::split_k::reduce::Splits;
@@ -12,7 +17,7 @@ use crate::ops::sparse::dense::{Dense, VectorSpec};
 use crate::ops::sparse::segments::Segment;
 use crate::prelude::*;
 
-/// The argument of the gather kernel and of the one that adds partials. An *item* is a vector of a segment in a batch, and any grid works.
+/// The argument of the gather kernel and of the one that adds partials. An *item* is a vector of a segment in a batch.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
@@ -34,8 +39,10 @@ pub struct Params {
     pub vectors: WideDivisor,
     /// The number of batches.
     pub batches: WideDivisor,
-    /// The number of items.
-    pub items: u64,
+    /// The number of segments.
+    pub segment_count: u64,
+    /// The segments from one of a thread's to its next. The grid has a thread for each item of the first so many.
+    pub segments_apart: u64,
     /// The factor of the product.
     pub alpha: Scalar,
     /// The factor of the old output.
@@ -53,23 +60,29 @@ struct Item {
 }
 
 impl Params {
-    /// Calls `compute` for each of this thread's items, once the kernel before has ended.
+    /// Waits for the kernel before, and returns this thread's first item, if it has one, and the index of its segment.
     ///
     /// # Safety
     ///
     /// The contract of [`Params`] holds, and every thread of a grid with blocks of `threads` calls this.
-    unsafe fn each_item(&self, threads: u32, compute: impl Fn(Item)) {
+    unsafe fn first_item(&self, threads: u32) -> Option<(Item, u64)> {
+        let own = u64::from(thread::block_idx_x()) * u64::from(threads) + u64::from(thread::thread_idx_x());
+        let (rest, vector) = self.vectors.div_rem(own);
+        let (index, batch) = self.batches.div_rem(rest);
         thread::launch_dependents_and_wait();
-        let mut item = u64::from(thread::block_idx_x()) * u64::from(threads) + u64::from(thread::thread_idx_x());
-        while item < self.items {
-            let (rest, vector) = self.vectors.div_rem(item);
-            let (segment, batch) = self.batches.div_rem(rest);
-            let segment = self.segments.offset(segment).load();
-            if segment.row != Segment::PADDING.row {
-                compute(Item { segment, batch, vector: vector as u32 });
-            }
-            item += u64::from(thread::grid_dim_x()) * u64::from(threads);
-        }
+        (index < self.segments_apart)
+            .then(|| (Item { segment: self.segment(index), batch, vector: vector as u32 }, index))
+    }
+
+    /// A segment or, past the last, padding.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds, and the kernel before has ended.
+    unsafe fn segment(&self, index: u64) -> Segment {
+        let (from, mut words) = (self.segments.offset(index).cast::<u32>(), bytemuck::cast(Segment::PADDING));
+        from.load_words_if((index < self.segment_count).into(), 4, &mut words);
+        bytemuck::cast(words)
     }
 
     /// The partials of an item's vector in a `slot`.
@@ -147,70 +160,109 @@ impl<T: Element, const N: usize> Kernel for Multiply<T, N> {
     const SPEC: Spec = Spec { vector: VectorSpec { dtype: T::DTYPE, elements: N as u32 }, role: Role::Gather };
     const PDL: bool = true;
     const THREADS: u32 = 128;
-    const RESIDENT_BLOCKS: u32 = 7;
+    const RESIDENT_BLOCKS: u32 = if matches!((T::DTYPE, N), (DType::Bf16, 8)) { 6 } else { 7 };
 
     unsafe fn run(p: Arguments<'_, Params>) {
-        p.each_item(Self::THREADS, |item| {
-            let acc = Self::sum(&p, &item);
-            if item.segment.slot == Segment::WHOLE {
-                return p.finish::<T, N>(acc, &item);
+        let Some((mut item, mut index)) = p.first_item(Self::THREADS) else { return };
+        let mut next = p.segment(index + p.segments_apart);
+        let mut entries = Entries::load(&p, item.segment.start, item.segment.end);
+        while index < p.segment_count {
+            index += p.segments_apart;
+            let after = p.segment(index + p.segments_apart);
+            let acc = Self::sum(&p, &item, &mut entries, next);
+            if item.segment.row != Segment::PADDING.row {
+                Self::store(&p, acc, &item);
             }
-            let partial = p.partial::<T::Acc, N>(item.segment.slot, &item);
-            if N == 1 {
-                return partial.store(acc[0]);
-            }
-            let vectors: &[[u32; 4]] = bytemuck::cast_slice(&acc);
-            for i in 0..vectors.len() {
-                partial.cast().offset(i as u64).store(vectors[i]);
-            }
-        });
+            (item.segment, next) = (next, after);
+        }
     }
 }
 
 /// Entries whose loads are in flight together.
 const BATCH: usize = 4;
 
+/// The indices of a [`BATCH`] of entries.
+struct Entries {
+    sources: [u32; BATCH],
+    positions: [u32; BATCH],
+}
+
+impl Entries {
+    /// Starts loading those from `first` on. Any from `end` on are arbitrary.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds, the kernel before has ended, and `end` is that of a segment.
+    unsafe fn load(p: &Params, first: u32, end: u32) -> Self {
+        let (sources, positions) = (p.sources.offset(first.into()), p.positions.offset(first.into()));
+        let mut entries = Self { sources: [0; BATCH], positions: [0; BATCH] };
+        for i in 0..BATCH {
+            let (exists, mut position) = (first + (i as u32) < end, [first + i as u32; 4]);
+            entries.sources[i] = sources.offset(i as u64).load_if(exists);
+            positions.offset(i as u64).load_words_if((exists & !p.positions.is_null()).into(), 1, &mut position);
+            entries.positions[i] = position[0];
+        }
+        entries
+    }
+}
+
 impl<T: Element, const N: usize> Multiply<T, N> {
-    /// The item's vector of the product, over its segment's entries.
+    /// The item's vector of the product, over its segment's entries. It takes the first `entries` of those, and leaves the
+    /// first of the `next` segment's.
     ///
     /// # Safety
     ///
     /// The contract of [`Params`] holds for operands of `T`, and the kernel before has ended.
-    unsafe fn sum(p: &Params, item: &Item) -> [T::Acc; N] {
-        let Segment { start, end, .. } = item.segment;
-        let mut acc = [T::Acc::ZERO; N];
+    unsafe fn sum(p: &Params, item: &Item, entries: &mut Entries, next: Segment) -> [T::Acc; N] {
+        let (mut acc, Segment { start: mut first, end, .. }) = ([T::Acc::ZERO; N], item.segment);
         // With α = 0 the product is left out, as it might be NaN.
-        if start == end || T::Acc::from_scalar(p.alpha) == T::Acc::ZERO {
+        if T::Acc::from_scalar(p.alpha) == T::Acc::ZERO {
             return acc;
         }
-        // Past the end the last entry is loaded again, and not used.
-        let indices = |first: u32| {
-            array::from_fn::<_, BATCH, _>(|i| {
-                let entry = (first + i as u32).min(end - 1);
-                let position = if p.positions.is_null() { entry } else { p.positions.offset(entry.into()).load() };
-                (p.sources.offset(entry.into()).load(), position)
-            })
-        };
         let top = p.dense.vector::<T, N>(item.batch, item.vector);
-        let (mut first, mut next) = (start, indices(start));
-        while first < end {
-            let (mut vectors, mut values) = ([[T::zeroed(); N]; BATCH], [T::Acc::ZERO; BATCH]);
+        let value_bytes = if p.values.wide != 0 { size_of::<T::Acc>() } else { size_of::<T>() } as u64;
+        let values = Values { data: p.values.data.offset(p.values.index(item.batch, 0) * value_bytes), ..p.values };
+        loop {
+            let (count, mut vectors) = (end.saturating_sub(first), [[0; 4]; BATCH]);
             for i in 0..BATCH {
-                let (source, position) = next[i];
-                vectors[i] = p.dense.in_row(top, source).load();
-                values[i] = p.values.load::<T>(p.values.index(item.batch, position));
-            }
-            next = indices(first + BATCH as u32);
-            for i in 0..BATCH {
-                if i == 0 || first + (i as u32) < end {
-                    for k in 0..N {
-                        acc[k] = values[i].fma(vectors[i][k].widen(), acc[k]);
-                    }
-                }
+                let from = p.dense.in_row(top, entries.sources[i]).cast::<T>();
+                from.load_words_if(((i as u32) < count).into(), N, &mut vectors[i]);
             }
             first += BATCH as u32;
+            let [from, to] = if first < end { [first, end] } else { [next.start, next.end] };
+            let positions = mem::replace(entries, Entries::load(p, from, to)).positions;
+            let values = values.load_each::<T, BATCH>(0, positions, count);
+            for i in 0..BATCH {
+                // As one integer, the words are aligned for any `T`.
+                let words: [u128; 1] = bytemuck::cast(vectors[i]);
+                let vector: &[T] = bytemuck::cast_slice(&words);
+                for k in 0..N {
+                    acc[k] = values[i].fma(vector[k].widen(), acc[k]);
+                }
+            }
+            if first >= end {
+                return acc;
+            }
         }
-        acc
+    }
+
+    /// Finishes a whole row's accumulators, and stores those of a piece as partials.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds for operands of `T`, and no other thread has the item, which is no padding.
+    unsafe fn store(p: &Params, acc: [T::Acc; N], item: &Item) {
+        if item.segment.slot == Segment::WHOLE {
+            return p.finish::<T, N>(acc, item);
+        }
+        let partial = p.partial::<T::Acc, N>(item.segment.slot, item);
+        if N == 1 {
+            return partial.store(acc[0]);
+        }
+        let vectors: &[[u32; 4]] = bytemuck::cast_slice(&acc);
+        for i in 0..vectors.len() {
+            partial.cast().offset(i as u64).store(vectors[i]);
+        }
     }
 }
 
@@ -222,10 +274,16 @@ impl<T: Element> Kernel for AddPartials<T> {
     const THREADS: u32 = 128;
 
     unsafe fn run(p: Arguments<'_, Params>) {
-        p.each_item(Self::THREADS, |item| {
-            let slots = Splits { first: item.segment.start, stride: 1, end: item.segment.end };
-            let total = slots.long_sum::<T::Acc, 16>(|slot| p.partial::<T::Acc, 1>(slot, &item).load());
-            p.finish::<T, 1>([total], &item);
-        });
+        let Some((mut item, mut index)) = p.first_item(Self::THREADS) else { return };
+        while index < p.segment_count {
+            index += p.segments_apart;
+            let next = p.segment(index);
+            if item.segment.row != Segment::PADDING.row {
+                let slots = Splits { first: item.segment.start, stride: 1, end: item.segment.end };
+                let total = slots.long_sum::<T::Acc, 16>(|slot| p.partial::<T::Acc, 1>(slot, &item).load());
+                p.finish::<T, 1>([total], &item);
+            }
+            item.segment = next;
+        }
     }
 }

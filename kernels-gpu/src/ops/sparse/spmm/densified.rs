@@ -3,8 +3,9 @@
 //! The first writes the sparse matrix out with its zeros. Those turn an infinity or a NaN of the dense operand into NaN in
 //! every row of the output, and not only where there is an entry for it. So the last works such a column out again.
 
-use super::{Item, Multiply, Params, Role, Spec};
+use super::{Entries, Item, Multiply, Params, Role, Spec};
 use crate::ops::sparse::dense::VectorSpec;
+use crate::ops::sparse::segments::Segment;
 use crate::prelude::*;
 
 /// The rows in which one thread of [`Repair`] has a column.
@@ -54,8 +55,8 @@ impl<T: Element> Kernel for Densify<T> {
     }
 }
 
-/// The last launch, whose vectors are single elements. Its `items` are the segments, and the grid has a thread for each
-/// vector of each [`REPAIRED_ROWS`] of those. It does not accumulate.
+/// The last launch, whose vectors are single elements. The grid has a thread for each vector of each [`REPAIRED_ROWS`]
+/// segments. It does not accumulate.
 pub struct Repair<T>(PhantomData<T>);
 
 impl<T: Element<Acc = f32>> Kernel for Repair<T> {
@@ -69,7 +70,7 @@ impl<T: Element<Acc = f32>> Kernel for Repair<T> {
         let own = u64::from(thread::block_idx_x()) * u64::from(Self::THREADS) + u64::from(thread::thread_idx_x());
         let (rows, vector) = p.vectors.div_rem(own);
         let mut index = rows * u64::from(REPAIRED_ROWS);
-        let end = p.items.min(index + u64::from(REPAIRED_ROWS));
+        let end = p.segment_count.min(index + u64::from(REPAIRED_ROWS));
         thread::launch_dependents_and_wait();
         if index >= end {
             return;
@@ -79,7 +80,8 @@ impl<T: Element<Acc = f32>> Kernel for Repair<T> {
         // One row tells for all.
         while !first.widen().is_finite() && index < end {
             let item = Item { segment: p.segments.offset(index).load(), batch: 0, vector: vector as u32 };
-            p.finish::<T, 1>(Multiply::<T, 1>::sum(&p, &item), &item);
+            let mut entries = Entries::load(&p, item.segment.start, item.segment.end);
+            p.finish::<T, 1>(Multiply::<T, 1>::sum(&p, &item, &mut entries, Segment::PADDING), &item);
             index += 1;
         }
     }
