@@ -5,7 +5,7 @@ use crate::ops::conv::causal::{Spec, channels_first, channels_last, general, ste
 rows! { Spec;
     conv_causal_ncl_{bf16,f16} = channels_first::Fprop<T, 8, 4>;
     conv_causal_ncl_f32 = channels_first::Fprop<f32, 4, 4>;
-    conv_causal_nlc_{bf16,f16} = channels_last::Fprop<T, 8, 8>;
+    conv_causal_nlc_{bf16,f16} = channels_last::Fprop<T, 4, 16>;
     conv_causal_nlc_f32 = channels_last::Fprop<f32, 4, 8>;
     conv_causal_ncl_backward_{bf16,f16} = channels_first::Backward<T, 8, 11, 2>;
     conv_causal_ncl_backward_f32 = channels_first::Backward<f32, 4, 7, 2>;

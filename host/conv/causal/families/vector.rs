@@ -13,6 +13,8 @@ use crate::prelude::*;
 const BATCHES: [u64; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
 /// The positions that a thread could stream in the time that it spends on its filter and its halo.
 const SETUP_POSITIONS: f64 = 2.0;
+/// The same in a forward pass along channels, which loads both beside its first batch.
+const OVERLAPPED_SETUP_POSITIONS: f64 = 0.25;
 
 /// The launches of each recipe, or the reason why there is none.
 pub(super) fn recipes(problem: &Problem, target: &Target) -> Result<Vec<Vec<Launch>>, String> {
@@ -26,6 +28,7 @@ pub(super) fn recipes(problem: &Problem, target: &Target) -> Result<Vec<Vec<Laun
     let lanes = if along_time { extent.div_ceil(batch).next_power_of_two().min(LANES.into()) } else { 1 };
     // The backward pass along channels walks past its piece, within its last batch.
     let overlap = if is_backward && !along_time { TAPS as u64 - 1 } else { 0 };
+    let setup = if is_backward || along_time { SETUP_POSITIONS } else { OVERLAPPED_SETUP_POSITIONS };
 
     let (mut recipes, ends) = (Vec::new(), general::ends(problem, target));
     for batches in BATCHES.into_iter().filter(|batches| batches * batch - overlap >= TAPS as u64) {
@@ -34,7 +37,7 @@ pub(super) fn recipes(problem: &Problem, target: &Target) -> Result<Vec<Vec<Laun
         let map =
             thread_map([rows, if along_time { channels } else { channels / vector }, pieces], span, lanes, along_time);
         let positions = (span.min(extent) / lanes).max(1) as f64;
-        let streaming_us = memory_us(problem, target) * (1.0 + (SETUP_POSITIONS + overlap as f64) / positions);
+        let streaming_us = memory_us(problem, target) * (1.0 + (setup + overlap as f64) / positions);
         // Memory idles while the last threads end, for about half of one's time.
         let thread_us = batches as f64 * LOAD_US;
         let waves = (map.units as f64 * lanes as f64 / resident_threads(entry, target) as f64).max(1.0);

@@ -19,7 +19,7 @@ impl<T: Packed, const V: usize, const BATCH: usize> Kernel for Fprop<T, V, BATCH
     const TIER: Tier = vector_tier(T::DTYPE);
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = 4;
+    const RESIDENT_BLOCKS: u32 = if size_of::<T>() == 2 { 5 } else { 4 };
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let Some(piece) = Piece::<V>::of_thread(&p) else { return };
