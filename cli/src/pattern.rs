@@ -68,6 +68,12 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
+    /// For a command other than `spmm`.
+    pub fn refuse_gemm(self) -> Result<()> {
+        require!(self != Self::ImplicitGemm, "--algorithm implicit-gemm is for spmm only");
+        Ok(())
+    }
+
     pub fn forced(self) -> Option<warpweft::Algorithm> {
         match self {
             Self::Auto => None,

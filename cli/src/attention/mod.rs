@@ -26,6 +26,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         flags.grad.is_none() || flags.pass == Pass::Backward,
         "--grad needs --pass backward: the forward pass takes no gradient"
     );
+    flags.algorithm.refuse_gemm()?;
     with_element!(flags.options.dtype, run_as(flags))
 }
 

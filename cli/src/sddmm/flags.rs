@@ -77,7 +77,7 @@ impl Flags {
                 require!(!given, "{flag} is for the forward pass only, not for --pass {}", spelling(self.pass));
             }
         }
-        require!(self.algorithm != Algorithm::ImplicitGemm, "--algorithm implicit-gemm is for spmm only");
+        self.algorithm.refuse_gemm()?;
         self.refuse_factors_out_of_range()
     }
 

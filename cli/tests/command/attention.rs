@@ -138,6 +138,7 @@ fn a_dry_run_only_plans_and_refusals_name_their_cause() {
         ("--q 80x8 --k 80x8 --v 80x8 --negative-slope 0.2", "it must be 1"),
         ("--q 80x8 --k 80x8 --v 80x8 --scale nan", "the scale is NaN"),
         ("--q 80x8 --k 80x8 --v 80x8 --dtype f64", "takes bf16, f16 or f32"),
+        ("--q 80x8 --k 80x8 --v 80x8 --algorithm implicit-gemm", "is for spmm only"),
         ("--q 80x8 --k 80x8 --v 80x8 --grad 80x8", "--grad needs --pass backward"),
         ("--q 80x8 --k 80x8 --v 80x8 --grad 80x4 --pass backward", "must have the output's, 80x8"),
     ] {
