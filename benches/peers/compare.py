@@ -40,7 +40,7 @@ PRECISIONS = {precision.name.lower(): precision for precision in Precision}
 TIERS = {tier.name.lower().replace("sm", "sm_"): tier for tier in Tier}
 PASSES = list(dict.fromkeys([*conv.PASSES, *sddmm.PASSES]))
 CONV_OPTIONS = ("shapes", "mode", "fused", "jobs", "tune", "neighbours", "peer_times")
-SDDMM_OPTIONS = ("depth", "dtype", "precision", "heads", "once")
+SDDMM_OPTIONS = ("depth", "dtype", "precision", "heads", "once", "trusted")
 # Cores that compile no peer, so that the process which is timing never waits for one.
 SPARE_CORES = 2
 
@@ -97,6 +97,7 @@ def command_line() -> argparse.ArgumentParser:
     add("--precision", choices=PRECISIONS, help="how we may multiply f32 (default: full)")
     add("--heads", type=count, metavar="H", help="that many products, side by side in each row")
     add("--once", action="store_true", help="a pattern used once: the wall time from CSR on the device to results")
+    add("--trusted", action="store_true", help="with --once, we leave the indices unchecked, as cuSPARSE does")
 
     add = parser.add_argument_group("calibrating the planner").add_argument
     add("--candidates", type=Path, metavar="FILE", help="also check and time every candidate, into this CSV")
@@ -118,6 +119,8 @@ def misuse(options: argparse.Namespace) -> str | None:
         return f"--pass {min(foreign)} {clash} --patterns"
     if options.once and (gradients or options.candidates or options.baseline or options.heads):
         return "--once does not go with gradients, --candidates, --baseline or --heads"
+    if options.trusted and not options.once:
+        return "--trusted needs --once"
     if options.fused and (gradients or options.neighbours):
         return "--fused does not go with gradients or --neighbours"
     if options.peer_times and (options.fused or options.neighbours or options.no_peer):
@@ -165,7 +168,8 @@ def sddmm_cases(options: argparse.Namespace) -> Cases:
     sources = [source for source in patterns.sources(options.patterns) if source.depths(options.depth)]
     sources = chosen(sources, options, "pattern")
     passes = options.passes or ["forward"]
-    kinds = [sddmm.Once] if options.once else [sddmm.PASSES[direction] for direction in passes]
+    once = sddmm.OnceTrusted if options.trusted else sddmm.Once
+    kinds = [once] if options.once else [sddmm.PASSES[direction] for direction in passes]
     settings = sddmm.Settings(options.heads or 1, PRECISIONS[options.precision or "full"], passes != ["forward"])
 
     def cases() -> Iterator[Callable[[], Case]]:

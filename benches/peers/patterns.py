@@ -2,13 +2,13 @@
 
 import gzip
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import torch
 
-from binding import Csr, Handle
+from binding import Csr, Handle, Memory
 
 DEPTHS = {"graph": (32, 128), "pruned": (256, 2048), "mask": (64, 128)}
 # Files of the Deep Learning Matrix Collection hold pruned weights. Any other is taken for a graph.
@@ -33,9 +33,9 @@ class Pattern:
         self.offsets = torch.searchsorted(self.rows, every_row).int()
         self.csr = Csr(self.height, self.width, self.offsets.data_ptr(), self.columns.data_ptr(), self.entries)
 
-    def validated(self, device: Handle) -> Handle:
+    def validated(self, device: Handle, memory: Memory = Memory.DEVICE) -> Handle:
         """Our form of it. It is new each time, so that no case finds the analysis of another."""
-        return self.csr.validate(device, torch.cuda.current_stream().cuda_stream)
+        return replace(self.csr, memory=memory).validate(device, torch.cuda.current_stream().cuda_stream)
 
     @cached_property
     def transposed(self) -> tuple["Pattern", torch.Tensor]:

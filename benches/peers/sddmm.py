@@ -224,6 +224,8 @@ class Forward(SparseCase):
 class Once(Forward):
     """A pattern that is used once. Each side's time is all that it does from CSR on the device to the values."""
 
+    _memory = Memory.DEVICE
+
     def rank(self, device: Handle) -> Choices:
         self._device = device
         return self._rank_gathers()
@@ -254,9 +256,15 @@ class Once(Forward):
         return {name: WallClock([partial(run, each, way) for each in sets]) for name, way in ways.items()}
 
     def _rank_gathers(self) -> Choices:
-        sddmm = Sddmm(self._pattern.validated(self._device), self._depth)
+        sddmm = Sddmm(self._pattern.validated(self._device, self._memory), self._depth)
         sddmm.set_algorithm(Algorithm.GATHER)
         return sddmm.rank(self._device, self._type.ours)
+
+
+class OnceTrusted(Once):
+    """The same, for a caller who vouches for the indices, as cuSPARSE's always does."""
+
+    _memory = Memory.DEVICE_TRUSTED
 
 
 class GradientOfA(SparseCase):
