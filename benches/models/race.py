@@ -17,6 +17,7 @@ import torch
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "peers"))
 
+import blocks
 import convergence
 import latency
 import patterns
@@ -40,6 +41,8 @@ def command_line() -> argparse.ArgumentParser:
     add("--layout", nargs="+", action="extend", choices=latency.LAYOUTS, help="default: all that a model has")
     add("--execution", nargs="+", action="extend", choices=steps.EXECUTIONS, help="default: all")
     add("--jobs", type=count, metavar="N", help="processes that compile at once (default: one a core)")
+    add = races.add_parser("blocks", parents=[shared], help="ResNet-50's layers with batch norm and ReLU").add_argument
+    add("--layout", choices=blocks.FORMATS, default="nhwc", help="default: nhwc")
     races.add_parser("calls", parents=[shared], help="the host's time for a call")
     add = races.add_parser("first-step", parents=[shared], help="ResNet-50's first step in a new process").add_argument
     add("--rounds", type=count, default=latency.FIRST_STEP_ROUNDS, metavar="N", help="processes for each side")
@@ -75,6 +78,8 @@ def outcomes(options: argparse.Namespace) -> Iterator[Outcome]:
     ours = Side(is_ours=True, tunes=options.tune)
     if options.race == "first-step":
         return latency.race_first_steps(ours, options.rounds)
+    if options.race == "blocks":
+        return blocks.race_blocks(blocks.blocks_of(zoo.RACED[blocks.MODEL], options.layout, "cuda"), ours)
     if options.race == "attention":
         # Only this race needs PyG.
         import attention

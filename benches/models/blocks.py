@@ -1,0 +1,123 @@
+"""Races convolution, batch normalisation and ReLU, forward and backward, against `torch.compile` on cuDNN."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import checks
+import zoo
+from recorder import Call, Recorder
+from report import Outcome, Standing, note
+from sides import PEER, REFERENCE, Side
+from step import Results
+from timing import Graph, operand_sets, race
+
+MODEL, DTYPE = "resnet50", torch.bfloat16
+FORMATS = {"nhwc": torch.channels_last, "nchw": torch.contiguous_format}
+
+# From a convolution's result, the running statistics, the weight and the bias, to the block's output.
+Finish = Callable[..., Tensor]
+
+
+def _pytorchs(*operands: Tensor) -> Tensor:
+    x, mean, variance, weight, bias = operands
+    return functional.batch_norm(x, mean, variance, weight, bias, training=True).relu()
+
+
+def _ours(*operands: Tensor) -> Tensor:
+    output: Tensor = import_module("warpweft").batch_norm(*operands, training=True, activation="relu")
+    return output
+
+
+@dataclass(frozen=True)
+class Block:
+    """One of a model's distinct convolutions, with what follows it."""
+
+    convolution: Call
+    layout: str
+    device: str
+
+    def __str__(self) -> str:
+        x, weight, _, stride, *_ = self.convolution.arguments
+        return f"{'x'.join(map(str, x.shape))} * {'x'.join(map(str, weight.shape))} stride {stride[0]}"
+
+    def operands(self) -> list[Tensor]:
+        """A random input, filter, running mean and variance, weight, bias, and gradient of the output."""
+        x, weight, *_ = arguments = self.convolution.arguments
+        output = self.convolution.operator(*arguments)
+        x, weight, gradient = (
+            torch.randn(each.shape, dtype=DTYPE, device=self.device).contiguous(memory_format=FORMATS[self.layout])
+            for each in (x, weight, output)
+        )
+        return [x, weight, *(torch.rand(len(weight), device=self.device) + 0.5 for _ in range(4)), gradient]
+
+    def forward(self, finish: Finish, x: Tensor, weight: Tensor, *vectors: Tensor) -> Tensor:
+        return finish(torch.convolution(x, weight, None, *self.convolution.arguments[3:]), *vectors)
+
+
+def blocks_of(model: zoo.Model, layout: str, device: str) -> list[Block]:
+    with torch.device("meta"), Recorder() as recorder:
+        model.call(model.build(), torch.empty(model.batch, *model.sample))
+    return [Block(call, layout, device) for call in recorder.calls.values()]
+
+
+def race_blocks(blocks: Sequence[Block], ours: Side) -> Iterator[Outcome]:
+    """A row for each block. If all are right, a last one adds up their times, each as often as the model has it."""
+    totals, failures = [0.0, 0.0], 0
+    for block in blocks:
+        try:
+            times = _race_block(block, ours)
+        except (checks.WrongResultError, RuntimeError) as error:
+            note(f"{block}: FAILED: {error}")
+            failures += 1
+            yield Outcome(Standing("block", "block", str(block)), failures=1)
+            continue
+        totals = [total + block.convolution.count * time for total, time in zip(totals, times, strict=True)]
+        yield _outcome("block", str(block), block.layout, block.convolution.count, times)
+    if not failures:
+        yield _outcome("model", "all", blocks[0].layout, 1, totals)
+
+
+def _race_block(block: Block, ours: Side) -> list[float]:
+    """The peer's time and ours."""
+    first = block.operands()
+    sets = [first, *(block.operands() for _ in range(1, operand_sets(sum(each.nbytes for each in first))))]
+    with REFERENCE.active():
+        reference = _both(partial(block.forward, _pytorchs), [each.float() for each in first])
+    # Each block compiles anew, and would soon pass the limit of recompilations.
+    torch.compiler.reset()
+    compiled = torch.compile(partial(block.forward, _pytorchs), fullgraph=True, dynamic=False)
+    errors, graphs = [], []
+    for side, forward in (PEER, compiled), (ours, partial(block.forward, _ours)):
+        with side.counted():
+            errors.append(checks.errors([(_both(forward, first), reference)]))
+            graphs.append(Graph([partial(_both, forward, each) for each in sets], is_warm=True, least_calls=2))
+    checks.check_step(errors[1], errors[0])
+    return race(graphs)
+
+
+def _both(forward: Callable[..., Tensor], operands: Sequence[Tensor]) -> Results:
+    """The output, and the gradients of the input and the three parameters."""
+    *inputs, gradient = (each.detach() for each in operands)
+    leaves = {name: inputs[i].requires_grad_() for name, i in {"input": 0, "filter": 1, "weight": 4, "bias": 5}.items()}
+    output = forward(*inputs)
+    gradients = torch.autograd.grad(output, list(leaves.values()), gradient)
+    return {"output": output.detach()} | {f"{name}'s gradient": it for name, it in zip(leaves, gradients, strict=True)}
+
+
+def _outcome(group: str, name: str, layout: str, count: int, times: Sequence[float]) -> Outcome:
+    peer_us, ours_us = times
+    note(f"{name} {layout}: {peer_us / ours_us:.2f}x, torch.compile {peer_us:.1f} us, ours {ours_us:.1f} us")
+    row = {
+        "layer": name,
+        "layout": layout,
+        "count": str(count),
+        "peer_us": f"{peer_us:.1f}",
+        "ours_us": f"{ours_us:.1f}",
+    }
+    return Outcome(Standing(group, group, name, counts_overall=False), [row], peer_us / ours_us)
