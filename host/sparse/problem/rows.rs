@@ -195,6 +195,11 @@ impl Rows {
         if self.pattern.home.is_trusted { 64 } else { 0 }
     }
 
+    /// The entries of the longest row, unless [`Self::longest`] is only a bound, as with trusted indices.
+    pub fn known_longest(&self) -> Option<u32> {
+        (!self.pattern.home.is_trusted).then_some(self.longest)
+    }
+
     /// The rows in segments of at most `length` entries.
     pub fn cut(&self, length: u32) -> Result<Arc<Cut>> {
         let length = length.min(self.longest.max(1));

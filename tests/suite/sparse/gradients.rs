@@ -18,6 +18,7 @@ on_both_back_ends!(
     a_thread_takes_several_segments,
     the_gradients_are_the_products_adjoints,
     a_row_of_a_million_entries_is_summed_in_segments,
+    only_a_row_that_is_known_to_be_long_lengthens_the_segments,
     long_rows_are_summed_within_any_limit
 );
 
@@ -172,6 +173,16 @@ fn a_row_of_a_million_entries_is_summed_in_segments(device: &Device) {
     plan.run(&stream, &values, &dense, &mut sum).unwrap();
     let error = f64::from(stream.download(&sum).unwrap()[0]) / (f64::from(0.1f32) * f64::from(1 << 20)) - 1.0;
     assert!(error.abs() < 1e-5, "{error:e}");
+}
+
+fn only_a_row_that_is_known_to_be_long_lengthens_the_segments(device: &Device) {
+    let (stream, indices) = (device.stream().unwrap(), vec![0; 40_000]);
+    // In segments of 100, and in the worst case of segments of 64.
+    for (indices, partials) in [(Indices::from(&indices), 400), (Indices::from(&indices).trusted(), 1250)] {
+        let spmm = Spmm::new(&Pattern::coo(&stream, [1, 1], indices, indices).unwrap(), 1);
+        let plan = spmm.algorithm(Algorithm::Gather).plan::<f32>(device).unwrap();
+        assert_eq!(plan.workspace_bytes(), partials * size_of::<f32>());
+    }
 }
 
 fn long_rows_are_summed_within_any_limit(device: &Device) {

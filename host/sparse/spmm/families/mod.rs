@@ -112,7 +112,9 @@ impl Family<'_> {
         let chosen = self.repacked().filter(pays).unwrap_or_else(|| MaybeRepacked::in_place([dense]));
         let length = balanced_length(rows.longest, self.share(entries, &chosen)).max(rows.least_length());
         // One thread adds all partials of the longest row. At this length, that takes as long as one segment.
-        let length = length.max((rows.longest / PARTIALS_AN_ENTRY).isqrt().min(MAX_CHAIN).next_multiple_of(4));
+        let for_longest =
+            rows.known_longest().map_or(0, |longest| (longest / PARTIALS_AN_ENTRY).isqrt().min(MAX_CHAIN));
+        let length = length.max(for_longest.next_multiple_of(4));
         for length in doubling(length) {
             let recipe = self.gather(&chosen, self.partials(length)?);
             if recipe.workspace_bytes() <= limit_bytes {
@@ -220,7 +222,7 @@ impl Family<'_> {
         let (longest, later_entries, partials_bytes) = match *split {
             Split::Partials { longest, bytes: 0 } => (longest, 0.0, 0),
             Split::Partials { longest, bytes } => {
-                (longest, SECOND_LAUNCH_ENTRIES + f64::from(longest_row / longest / PARTIALS_AN_ENTRY), bytes)
+                (longest, SECOND_LAUNCH_ENTRIES + f64::from(longest_row / longest), bytes)
             }
             Split::Rounds { longest } => (longest_row, SECOND_LAUNCH_ENTRIES * f64::from(longest_row / longest), 0),
         };
