@@ -41,6 +41,8 @@ class Block:
     convolution: Call
     layout: str
     device: str
+    is_first: bool
+    """Whether its input is the model's, which needs no gradient."""
 
     def __str__(self) -> str:
         x, weight, _, stride, *_ = self.convolution.arguments
@@ -59,11 +61,20 @@ class Block:
     def forward(self, finish: Finish, x: Tensor, weight: Tensor, *vectors: Tensor) -> Tensor:
         return finish(torch.convolution(x, weight, None, *self.convolution.arguments[3:]), *vectors)
 
+    def both(self, forward: Callable[..., Tensor], operands: Sequence[Tensor]) -> Results:
+        """The output, and the gradients that training needs."""
+        *inputs, gradient = (each.detach() for each in operands)
+        places = {"filter": 1, "weight": 4, "bias": 5} | ({} if self.is_first else {"input": 0})
+        leaves = [inputs[place].requires_grad_() for place in places.values()]
+        output = forward(*inputs)
+        gradients = zip(places, torch.autograd.grad(output, leaves, gradient), strict=True)
+        return {"output": output.detach()} | {f"{name}'s gradient": each for name, each in gradients}
+
 
 def blocks_of(model: zoo.Model, layout: str, device: str) -> list[Block]:
     with torch.device("meta"), Recorder() as recorder:
         model.call(model.build(), torch.empty(model.batch, *model.sample))
-    return [Block(call, layout, device) for call in recorder.calls.values()]
+    return [Block(call, layout, device, index == 0) for index, call in enumerate(recorder.calls.values())]
 
 
 def race_blocks(blocks: Sequence[Block], ours: Side) -> Iterator[Outcome]:
@@ -88,26 +99,19 @@ def _race_block(block: Block, ours: Side) -> list[float]:
     first = block.operands()
     sets = [first, *(block.operands() for _ in range(1, operand_sets(sum(each.nbytes for each in first))))]
     with REFERENCE.active():
-        reference = _both(partial(block.forward, _pytorchs), [each.float() for each in first])
+        reference = block.both(partial(block.forward, _pytorchs), [each.float() for each in first])
     # Each block compiles anew, and would soon pass the limit of recompilations.
     torch.compiler.reset()
     compiled = torch.compile(partial(block.forward, _pytorchs), fullgraph=True, dynamic=False)
     errors, graphs = [], []
     for side, forward in (PEER, compiled), (ours, partial(block.forward, _ours)):
-        with side.counted():
-            errors.append(checks.errors([(_both(forward, first), reference)]))
-            graphs.append(Graph([partial(_both, forward, each) for each in sets], is_warm=True, least_calls=2))
+        with side.counted() as counts:
+            errors.append(checks.errors([(block.both(forward, first), reference)]))
+            graphs.append(Graph([partial(block.both, forward, each) for each in sets], is_warm=True, least_calls=2))
+        if counts["fell_back"]:
+            raise RuntimeError("a call fell back to PyTorch")
     checks.check_step(errors[1], errors[0])
     return race(graphs)
-
-
-def _both(forward: Callable[..., Tensor], operands: Sequence[Tensor]) -> Results:
-    """The output, and the gradients of the input and the three parameters."""
-    *inputs, gradient = (each.detach() for each in operands)
-    leaves = {name: inputs[i].requires_grad_() for name, i in {"input": 0, "filter": 1, "weight": 4, "bias": 5}.items()}
-    output = forward(*inputs)
-    gradients = torch.autograd.grad(output, list(leaves.values()), gradient)
-    return {"output": output.detach()} | {f"{name}'s gradient": it for name, it in zip(leaves, gradients, strict=True)}
 
 
 def _outcome(group: str, name: str, layout: str, count: int, times: Sequence[float]) -> Outcome:

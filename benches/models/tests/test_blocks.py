@@ -4,6 +4,7 @@ import io
 import unittest
 from collections.abc import Callable
 from contextlib import redirect_stderr
+from functools import partial
 from itertools import cycle
 from unittest import mock
 
@@ -51,6 +52,11 @@ class Blocks(unittest.TestCase):
             ["all", "1", "9.0", "6.0"],
         ]
         self.assertEqual(rows, expected, self.log.getvalue())
+
+    def test_the_models_input_gets_no_gradient(self) -> None:
+        for index, block in enumerate(blocks.blocks_of(zoo.Model(network, 2, (3, 9, 9)), "nchw", "cpu")):
+            results = block.both(partial(block.forward, blocks._pytorchs), block.operands())
+            self.assertEqual("input's gradient" in results, index > 0)
 
     def test_a_wrong_block_gets_no_row_and_leaves_no_total(self) -> None:
         right = blocks._ours
