@@ -30,7 +30,7 @@ macro_rules! floats {
 }
 floats!(bf16: narrow_bf16, f16: Element::narrow, f32: Element::narrow);
 
-/// One instruction on Ampere and later, whatever the kernel's `arch`, and about eight before.
+/// One instruction on Ampere and later, and about eight before. In cust, the kernel's `arch` decides, and not the GPU.
 fn narrow_bf16(value: f32) -> bf16 {
     // Unlike `Element::narrow`, this has no branch.
     let [portable]: [bf16; 1] = Element::narrow_each([value]);

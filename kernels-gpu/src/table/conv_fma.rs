@@ -1,7 +1,7 @@
 //! The implicit GEMM on FMA units, by type, the tile's M, N and K, and each thread's rows and columns.
 //!
-//! The `dmma` rows run on the f64 tensor cores, and start with the rows of their `mma.sync` in place of a type. Those that end
-//! in `x16` have k-tiles of whole cache lines, for a channels-first wgrad that memory bounds.
+//! The `dmma` rows run on the f64 tensor cores, and start with the rows of their `mma.sync` in place of a type. A k-tile of 16
+//! takes whole cache lines, which suits a channels-first wgrad that memory bounds. The rows that end in `x16` are for that.
 
 use crate::gemm::mainloop::fma::dmma::Dmma;
 use crate::gemm::mainloop::fma::{Fma, Shape};

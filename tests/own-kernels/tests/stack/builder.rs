@@ -11,6 +11,9 @@ use warpweft_ptx_builder::{Assembler, Module};
 
 use crate::assert_says;
 
+#[path = "../../../../host/backend/cuda/optional.rs"]
+mod optional;
+
 const TWO_KERNELS: &str = r#"
     #[kernel] pub fn anywhere(mut y: SliceMut<u32>) { y[0] = numbers::ANSWER; }
     #[kernel(arch = "sm_80")] pub fn ampere() {}
@@ -112,6 +115,18 @@ fn an_ordered_atomic_has_its_fences() {
     let histogram = PTX.split("\n// kernel ").find(|section| section.starts_with("histogram ")).unwrap();
     let (before, after) = histogram.split_once(".min.s64").unwrap();
     assert!(before.contains("fence.") && after.contains("fence."), "{histogram}");
+}
+
+#[test]
+fn the_loader_restores_the_native_rounding_to_bf16() {
+    let section = PTX.split("\n// kernel ").find(|section| section.starts_with("narrowed ")).unwrap();
+    let definition = section.split_once('\n').unwrap().1;
+    let portable = format!(".version 6.0\n.target sm_70\n.address_size 64\n{definition}");
+    let ptx = optional::restore(&portable, false);
+    assert_eq!([&portable, &ptx].map(|ptx| ptx.contains("\ncvt.rn.bf16.f32 ")), [false, true], "{ptx}");
+    let scratch = tempfile::tempdir().unwrap();
+    let cubin = Assembler::new(scratch.path()).unwrap().assemble(&Module { kernel: "narrowed".into(), ptx }, 80);
+    assert!(cubin.unwrap().is_some());
 }
 
 #[test]
