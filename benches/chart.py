@@ -12,18 +12,18 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 RESULTS, DOCS = HERE / "results", HERE.parent / "docs"
-TITLE = "warpweft's speed as a multiple of its peer's, on an H100"
-# Each race's file, its heading, and the column that divides a suite into rows.
+TITLE = "warpweft's speed as a multiple of its peer's"
+# Each race's file, its heading with its card, and the column that divides a suite into rows.
 RACES = (
-    ("conv.csv", "Convolution, all three passes, against the faster of autotuned cuDNN and PyTorch", "mode"),
-    ("held_out.csv", "Convolution, on layers of models that warpweft was not tuned on", "mode"),
+    ("conv.csv", "Convolution, all three passes, against the faster of autotuned cuDNN and PyTorch (H200)", "mode"),
+    ("held_out.csv", "Convolution, on layers of models that warpweft was not tuned on (H200)", "mode"),
     (
         "fused.csv",
-        "Forward with a bias, a residual and ReLU, against the faster of cuDNN's graphs and torch.compile",
+        "Forward with a bias, a residual and ReLU, against the faster of cuDNN's graphs and torch.compile (H100)",
         "mode",
     ),
-    ("transposed.csv", "Transposed convolution with a bias, against autotuned cuDNN", "mode"),
-    ("sddmm.csv", "SDDMM, against the faster of cuSPARSE and a dense product", "dtype"),
+    ("transposed.csv", "Transposed convolution with a bias, against autotuned cuDNN (H100)", "mode"),
+    ("sddmm.csv", "SDDMM, against the faster of cuSPARSE and a dense product (H200)", "dtype"),
 )
 # The panels of the models' chart. Fusion is on by default, so that is what a compiled model gets.
 EXECUTIONS = {"eager": "Eager", "graph": "CUDA graph", "fused": "torch.compile"}
