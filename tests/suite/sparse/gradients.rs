@@ -177,8 +177,8 @@ fn a_row_of_a_million_entries_is_summed_in_segments(device: &Device) {
 
 fn only_a_row_that_is_known_to_be_long_lengthens_the_segments(device: &Device) {
     let (stream, indices) = (device.stream().unwrap(), vec![0; 40_000]);
-    // In segments of 100, and in the worst case of segments of 64.
-    for (indices, partials) in [(Indices::from(&indices), 400), (Indices::from(&indices).trusted(), 1250)] {
+    // In segments of 100, and of the 64 that trusted indices have at least.
+    for (indices, partials) in [(Indices::from(&indices), 400), (Indices::from(&indices).trusted(), 625)] {
         let spmm = Spmm::new(&Pattern::coo(&stream, [1, 1], indices, indices).unwrap(), 1);
         let plan = spmm.algorithm(Algorithm::Gather).plan::<f32>(device).unwrap();
         assert_eq!(plan.workspace_bytes(), partials * size_of::<f32>());

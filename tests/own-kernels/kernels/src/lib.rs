@@ -22,6 +22,7 @@ pub fn entries() -> impl Iterator<Item = warpweft_std::__private::table::Entry> 
             reverse_and_rotate().entry,
             places().entry,
             values().entry,
+            narrowed().entry,
             idle().entry,
             floats().entry,
             exchanges().entry,
