@@ -38,6 +38,7 @@ mod backend;
 #[doc(hidden)]
 pub mod calibration;
 mod conv;
+mod conv_norm;
 mod device;
 mod error;
 mod families;
@@ -61,11 +62,12 @@ pub use warpweft_kernels::tile::element::DType;
 pub use self::conv::causal::{
     CausalCandidate, CausalConv, CausalExtras, CausalOperand, CausalOperands, CausalPass, CausalPlan,
 };
-pub use self::conv::{ActivationOperands, ActivationPlan, Derivative};
+pub use self::conv::{ActivationOperands, ActivationPlan, Derivative, PreActivationPlan};
 pub use self::conv::{
     BiasOperands, BiasPlan, Conv, ConvCandidate, ConvEpilogue, ConvOperands, ConvPlan, EpilogueKind, Operand, Padding,
     PaddingMode, Pass, PerAxis,
 };
+pub use self::conv_norm::{ConvNorm, ConvNormCandidate, ConvNormPlan};
 pub use self::device::memory::{Buffer, MemoryUsage, Pinned, View, ViewMut};
 pub use self::device::{Device, arch::Arch, card::Card, stream::RawStream, stream::Stream};
 pub use self::error::{Error, Result};

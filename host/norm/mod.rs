@@ -9,4 +9,5 @@ pub use self::plan::NormPlan;
 pub use self::plan::extras::NormExtras;
 pub use self::plan::operands::NormOperands;
 pub use self::planner::NormCandidate;
+pub(crate) use self::problem::Problem;
 pub use self::problem::description::{Norm, NormOperand, NormPass};

@@ -34,8 +34,7 @@ impl Norm {
 
     pub(super) fn planner(&self, pass: NormPass, dtypes: [DType; 2], device: &Device) -> Result<Planner<Problem>> {
         // The workspace holds only a few numbers for each channel of each block.
-        let constraints = Constraints { algorithm: None, workspace_limit: usize::MAX };
-        Ok(Planner::new(Problem::new(self, pass, dtypes)?, constraints, device))
+        Ok(Planner::new(Problem::new(self, pass, dtypes)?, Constraints::NONE, device))
     }
 }
 

@@ -77,7 +77,13 @@ impl<O: Operation> Planner<O> {
         Ok(Ranking { candidates, refusals, forced: self.constraints.algorithm })
     }
 
-    fn choose_quickly(&self) -> Result<Option<Choice<O>>> {
+    /// The default choice and, if `all` are wanted, the others. There may be none.
+    pub fn choices(&self, all: bool) -> Result<Vec<Choice<O>>> {
+        if all { Ok(self.rank(|choice| choice)?.candidates) } else { Ok(Vec::from_iter(self.choose_quickly()?)) }
+    }
+
+    /// The default choice, if there is any.
+    pub fn choose_quickly(&self) -> Result<Option<Choice<O>>> {
         Ok(self.search(Effort::Quick)?.into_fitting().next().map(|offer| self.choice(offer)))
     }
 

@@ -44,6 +44,11 @@ pub(crate) struct Constraints {
     pub workspace_limit: usize,
 }
 
+impl Constraints {
+    /// Nothing is ruled out.
+    pub const NONE: Self = Self { algorithm: None, workspace_limit: usize::MAX };
+}
+
 impl Default for Constraints {
     fn default() -> Self {
         Self { algorithm: None, workspace_limit: DEFAULT_WORKSPACE_LIMIT }

@@ -12,8 +12,8 @@ use warpweft_kernels::table::{self, Entry};
 use crate::problem::element::with_element;
 use crate::testing::on_both_back_ends;
 use crate::{
-    Activation, Buffer, CausalConv, CausalExtras, CausalPass, Conv, ConvOperands, DType, Device, Element, Layout,
-    PaddingMode, Pass, Pattern, Precision, Sddmm, Storage, Stream, Tier,
+    Activation, Buffer, CausalConv, CausalExtras, CausalPass, Conv, ConvNorm, ConvOperands, DType, Device, Element,
+    Layout, Norm, PaddingMode, Pass, Pattern, Precision, Sddmm, Storage, Stream, Tier,
 };
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
@@ -105,6 +105,24 @@ fn dense(device: &Device) -> Conv {
 }
 
 fn hopper(device: &Device) {
+    fn with_statistics<T: Element>(conv: Conv, device: &Device) {
+        let (stream, mut seen) = (&device.stream().unwrap(), BTreeSet::new());
+        let norm = Norm::batch(conv.shape_of(crate::Operand::Output).unwrap()).layout(Layout::ChannelsLast);
+        let both = ConvNorm::new(conv.layout(Layout::ChannelsLast).precision(Precision::Tf32), norm);
+        for candidate in both.rank(T::DTYPE, T::DTYPE, device).unwrap().candidates() {
+            let kernel = candidate.to_string().split(':').next().unwrap().to_owned();
+            if kernel.contains("_stats_") && seen.insert(kernel) {
+                let plan = candidate.plan().unwrap().typed::<T>().unwrap();
+                let [x, w, mut convolved, mut y] = plan.lens().map(|len| noise::<T>(stream, len));
+                plan.run(stream, &x, &w, (&mut convolved, Default::default()), (&mut y, Default::default())).unwrap();
+            }
+        }
+        stream.synchronize().unwrap();
+    }
+
+    for dtype in [DType::Bf16, DType::F16, DType::F32] {
+        with_element!(dtype, T => with_statistics::<T>(dense(device), &device.clone().with_max_multiprocessors(NonZeroU32::MIN)));
+    }
     convolutions(device, &["conv_hopper"], &[dense(device)]);
 }
 
@@ -193,7 +211,7 @@ fn causal(device: &Device) {
 }
 
 fn norm(device: &Device) {
-    use crate::{Norm, NormExtras, NormPass};
+    use crate::{NormExtras, NormPass};
 
     fn run<T: Element>(norm: &Norm, device: &Device) {
         let stream = &device.stream().unwrap();

@@ -7,7 +7,12 @@ use std::path::{Path, PathBuf};
 /// Each imports only from itself, those before it, and what is in none of them: devices, back ends and errors.
 const LAYERS: [&str; 4] = ["problem", "families", "planner", "plan"];
 /// Shared code imports from none of these, and neither do they from each other.
-const OPERATIONS: [&str; 3] = ["conv", "norm", "sparse"];
+const OPERATIONS: [&str; 4] = ["conv", "norm", "sparse", "conv_norm"];
+
+/// Whether code of one operation, or of none, may import from `another`. One that joins others is named after them.
+fn may_import(operation: Option<usize>, another: usize) -> bool {
+    operation.is_some_and(|own| own == another || OPERATIONS[own].split('_').any(|part| part == OPERATIONS[another]))
+}
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
@@ -43,7 +48,7 @@ fn backward_imports(files: &[(String, String)]) -> Vec<String> {
             let by_path = (import.starts_with("crate::") || import.starts_with("super::")).then(|| place_of(import));
             let mut places = words(from_root).filter_map(|name| public.get(name).copied()).chain(by_path);
             if places.any(|[its_layer, its_operation]| {
-                its_layer > layer || (its_operation.is_some() && its_operation != operation)
+                its_layer > layer || its_operation.is_some_and(|another| !may_import(operation, another))
             }) {
                 backward.push(format!("{path}: use {import}"));
             }
@@ -76,5 +81,7 @@ fn each_kind_of_backward_import_is_found() {
     assert!(is_backward("sparse/spmm/problem.rs", "super::planner::SpmmCandidate"));
     assert!(is_backward("planner/mod.rs", "crate::conv::problem::Problem"));
     assert!(is_backward("backend/mod.rs", "crate::plan::workspace::Workspace"));
+    assert!(is_backward("conv/plan/mod.rs", "crate::conv_norm::ConvNormPlan"));
+    assert!(!is_backward("conv_norm/plan.rs", "crate::{ConvPlan, Result}"));
     assert!(!is_backward("conv/planner/mod.rs", "crate::families::search::Cost"));
 }

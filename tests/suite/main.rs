@@ -5,6 +5,7 @@ mod architectures;
 #[cfg(feature = "emulator")]
 mod cards;
 mod conv;
+mod conv_norm;
 mod layers;
 mod memory;
 mod norm;

@@ -8,7 +8,7 @@ mod fma;
 pub(super) mod gemm;
 mod gemv;
 mod halo;
-mod hopper;
+pub(super) mod hopper;
 pub(super) mod padding;
 mod prelude;
 pub(crate) mod recipe;

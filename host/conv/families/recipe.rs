@@ -26,6 +26,8 @@ pub(crate) struct Recipe {
     pub filter_transform: Option<Transform>,
     /// The kernel that alone applies the epilogue, if one does, to all channels at once and with no reduction of splits.
     pub finisher: Option<&'static Entry>,
+    /// The partials that it leaves of each channel, or 0 if it finds no statistics.
+    pub statistics_parts: u32,
     launches: Box<Launches>,
 }
 
@@ -41,7 +43,7 @@ impl Recipe {
         launches: impl Fn(&Queue<'_>, &ConvOperands) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let (kernels, launches) = (kernels.into_iter().collect(), Box::new(launches));
-        let (is_sliced, is_general, filter_transform, finisher) = Default::default();
+        let (is_sliced, is_general, filter_transform, finisher, statistics_parts) = Default::default();
         Self {
             algorithm,
             description,
@@ -51,6 +53,7 @@ impl Recipe {
             is_general,
             filter_transform,
             finisher,
+            statistics_parts,
             launches,
         }
     }
@@ -65,7 +68,7 @@ impl Recipe {
         bytes: u64,
         launches: impl Fn(&Queue<'_>, &ConvOperands, &Self) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let Self { algorithm, workspace_bytes, is_sliced, is_general, filter_transform, .. } = *inner;
+        let Self { algorithm, workspace_bytes, is_sliced, is_general, filter_transform, statistics_parts, .. } = *inner;
         Self {
             algorithm,
             description: format!("{inner}{clause}"),
@@ -75,6 +78,7 @@ impl Recipe {
             is_general,
             filter_transform,
             finisher: None,
+            statistics_parts,
             launches: Box::new(move |queue, operands| launches(queue, operands, &inner)),
         }
     }
@@ -83,6 +87,12 @@ impl Recipe {
     #[must_use]
     pub fn finished_by(self, finisher: Option<&'static Entry>) -> Self {
         Self { finisher, ..self }
+    }
+
+    /// Sets its [partials of each channel](Self::statistics_parts).
+    #[must_use]
+    pub fn leaving(self, statistics_parts: u32) -> Self {
+        Self { statistics_parts, ..self }
     }
 
     /// Enqueues the launches.

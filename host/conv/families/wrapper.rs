@@ -50,6 +50,7 @@ pub(super) fn wrap(
     let kernels: Vec<_> = transfers.iter().map(|transfer| transfer.entry).chain(gemm.kernels.clone()).collect();
     let bytes = transfers.iter().map(|transfer| transfer.cost.bytes).sum::<u64>() + gemm.workspace_bytes;
     let finisher = gemm.finisher.filter(|_| transfers.iter().all(|transfer| transfer.operand != RESULT));
+    let statistics_parts = gemm.statistics_parts;
     Recipe::new(Algorithm::ImplicitGemm, name, kernels, bytes, move |queue, operands| {
         let mut addresses = [operands.input, operands.filter, operands.output];
         let (mut workspace, mut last) = (operands.workspace, None);
@@ -71,4 +72,5 @@ pub(super) fn wrap(
         last.map_or(Ok(()), |last| (last.launch)(queue, [0, output], operands.epilogue(dtype)))
     })
     .finished_by(finisher)
+    .leaving(statistics_parts)
 }

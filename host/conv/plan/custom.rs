@@ -50,7 +50,7 @@ impl Conv {
         let conv = self.clone().epilogue(self.epilogue.unwrap_or_default().activation(STAND_IN));
         let ranking = conv.rank(Pass::Forward, T::DTYPE, T::DTYPE, device)?;
         let best = ranking.best()?;
-        let unfused_us = best.0.estimate_us + pass_us(&best.0.planner.problem, &device.target);
+        let unfused_us = best.0.estimate_us + best.0.planner.problem.pass_over_result_us(2.0, &device.target);
         let mut better = ranking.candidates.iter().filter(|it| it.0.estimate_us <= unfused_us);
         let candidate = better.find(|it| it.fusing(module, &epilogue).is_some()).unwrap_or(best);
         // SAFETY: the caller's contract.
@@ -93,13 +93,6 @@ impl ConvCandidate {
         let theirs = epilogue.gemms.into_iter().flatten().find(|entry| entry.name == name && module.can_load(entry))?;
         Some((ours, theirs))
     }
-}
-
-/// The time of a pass over the result, which is taken to be that of the launch that interleaves one.
-fn pass_us(problem: &Problem, target: &Target) -> f64 {
-    let (fit, bytes) =
-        (&target.calibration.interleave, problem.operands()[2].elements() as f64 * problem.element_bytes() as f64);
-    fit.launch_us + 2.0 * bytes / (fit.memory_share * target.bytes_per_us)
 }
 
 /// What the parameters must be in a run of a plan that has this function, or none.

@@ -132,12 +132,35 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
     fn run_views(
         &self,
         stream: &Stream,
-        [input, filter]: [View<'_, T>; 2],
-        (output, pre_activation): (ViewMut<'_, V>, Option<ViewMut<'_, V>>),
+        sources: [View<'_, T>; 2],
+        outputs: (ViewMut<'_, V>, Option<ViewMut<'_, V>>),
         epilogue: ConvEpilogue<'_, V>,
     ) -> Result<()> {
+        let operands = self.lend(stream, sources, outputs, epilogue)?;
+        with_workspace(stream, self.workspace_bytes(), |workspace| {
+            // SAFETY: the operands are long enough and the borrows keep the outputs apart from the others. Each buffer
+            // knows of this stream, so conflicting uses and its release come after the run.
+            unsafe { self.run_raw(stream.as_raw(), &ConvOperands { workspace, ..operands }) }
+        })
+    }
+}
+
+impl<T, V> ConvPlan<T, V> {
+    /// The addresses of the input and the filter, which the `stream` may then read.
+    fn lend_sources<A>(&self, stream: &Stream, [input, filter]: [View<'_, A>; 2]) -> Result<[u64; 2]> {
         stream.device().require_same(self.device(), "plan")?;
-        let [for_output, for_input, for_filter, for_pre_activation, for_residual] = self.expected;
+        Ok([self.expected[1].read(input, stream)?, self.expected[2].read(filter, stream)?])
+    }
+
+    /// The addresses of all operands, which the `stream` may then use.
+    pub(crate) fn lend<A, B>(
+        &self,
+        stream: &Stream,
+        sources: [View<'_, A>; 2],
+        (output, pre_activation): (ViewMut<'_, B>, Option<ViewMut<'_, B>>),
+        epilogue: ConvEpilogue<'_, B>,
+    ) -> Result<ConvOperands> {
+        let [for_output, _, _, for_pre_activation, for_residual] = self.expected;
         let ConvEpilogue {
             alpha,
             beta,
@@ -150,7 +173,7 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
             slope,
             parameters,
         } = epilogue;
-        let (input, filter) = (for_input.read(input, stream)?, for_filter.read(filter, stream)?);
+        let [input, filter] = self.lend_sources(stream, sources)?;
         let output = for_output.write(output, stream)?;
         let [for_scale, for_bias] = term_expectations(self.problem(), [None; 2], is_bias_per_image);
         let read = |term, expected: Expectation| match term {
@@ -160,7 +183,7 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         };
         let ((scale, scale_dtype), (bias, bias_dtype)) = (read(scale, for_scale)?, read(bias, for_bias)?);
         let for_parameters = expected_parameters(self.custom.as_deref(), self.problem());
-        let operands = ConvOperands {
+        Ok(ConvOperands {
             parameters: parameters.map_or(Ok(0), |view| for_parameters.read(view, stream))?,
             residual: residual.map_or(Ok(output), |view| for_residual.read(view, stream))?,
             pre_activation: pre_activation.map_or(Ok(0), |view| for_pre_activation.write(view, stream))?,
@@ -175,16 +198,9 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
             activation,
             slope,
             ..ConvOperands::new(input, filter, output)
-        };
-        with_workspace(stream, self.workspace_bytes(), |workspace| {
-            // SAFETY: the operands are long enough and the borrows keep the outputs apart from the others. Each buffer
-            // knows of this stream, so conflicting uses and its release come after the run.
-            unsafe { self.run_raw(stream.as_raw(), &ConvOperands { workspace, ..operands }) }
         })
     }
-}
 
-impl<T, V> ConvPlan<T, V> {
     /// Enqueues a run on a caller's memory and stream. It allocates nothing, waits for nothing and tracks nothing, so
     /// it can be captured in a CUDA graph.
     ///

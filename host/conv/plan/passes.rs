@@ -2,7 +2,10 @@
 
 use crate::conv::problem::Problem;
 use crate::planner::Planner;
-use crate::{ActivationPlan, BiasPlan, Conv, ConvCandidate, ConvPlan, DType, Device, Element, Pass, Result, Untyped};
+use crate::{
+    Activation, ActivationPlan, BiasPlan, Conv, ConvCandidate, ConvPlan, DType, Device, Element, Pass,
+    PreActivationPlan, Result, Untyped,
+};
 
 impl Conv {
     /// Plans the forward pass with the kernel that is expected to be fastest, and loads it.
@@ -116,6 +119,34 @@ impl Conv {
         device: &Device,
     ) -> Result<ActivationPlan<Untyped>> {
         ActivationPlan::new(self, [dtype, bias], device)
+    }
+
+    /// Plans the data gradient of a layer whose input is the output of an `activation`, on through that activation.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn pre_activation_gradient<T: Element>(
+        &self,
+        activation: Activation,
+        device: &Device,
+    ) -> Result<PreActivationPlan<T>> {
+        self.pre_activation_gradient_untyped(activation, T::DTYPE, T::DTYPE, device)?.typed()
+    }
+
+    /// As [`Self::pre_activation_gradient`], with types as for [`Self::activation_gradient_untyped`].
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`].
+    pub fn pre_activation_gradient_untyped(
+        &self,
+        activation: Activation,
+        dtype: DType,
+        bias: DType,
+        device: &Device,
+    ) -> Result<PreActivationPlan<Untyped>> {
+        PreActivationPlan::new(self, activation, [dtype, bias], device)
     }
 
     fn plan<T: Element, V: Element>(&self, pass: Pass, device: &Device) -> Result<ConvPlan<T, V>> {

@@ -81,7 +81,15 @@ impl Tunable for Problem {
     }
 
     unsafe fn run(plan: &Self::Plan, stream: RawStream, tensors: &[u64], workspace: u64) -> Result<()> {
-        let kind = plan.problem().epilogue.unwrap_or_default();
+        // SAFETY: the caller vouches for distinct buffers of the planned lengths.
+        unsafe { plan.run_raw(stream, &plan.stand_ins(tensors, workspace).0) }
+    }
+}
+
+impl ConvPlan<Untyped> {
+    /// The operands of a timed run, given addresses that start with those of its [`Tunable::tensors`], and the rest of those.
+    pub(crate) fn stand_ins<'a>(&self, tensors: &'a [u64], workspace: u64) -> (ConvOperands, &'a [u64]) {
+        let kind = self.problem().epilogue.unwrap_or_default();
         let operands = ConvOperands {
             workspace,
             bias: if kind.has_bias { tensors[3] } else { 0 },
@@ -95,8 +103,7 @@ impl Tunable for Problem {
             activation: kind.activation,
             ..ConvOperands::new(tensors[0], tensors[1], tensors[2])
         };
-        // SAFETY: the caller vouches for distinct buffers of the planned lengths.
-        unsafe { plan.run_raw(stream, &operands) }
+        (operands, &tensors[7..])
     }
 }
 

@@ -4,6 +4,7 @@ mod borders;
 mod crop;
 mod matmul;
 mod slices;
+mod statistics;
 mod warning;
 
 use crate::conv::families::FAMILIES;
@@ -48,7 +49,9 @@ impl Operation for Problem {
 
     fn search(&self, device: &Device, search: &mut Search) -> Result<()> {
         let target = &device.target;
-        if self.is_cropped() {
+        if let Some(carried) = self.carried {
+            statistics::search(self, carried, target, search);
+        } else if self.is_cropped() {
             crop::search(self, target, search, |kept, search| search_uncropped(kept, target, search));
         } else {
             search_uncropped(self, target, search);

@@ -24,6 +24,17 @@ pub struct EpilogueKind {
     pub(crate) has_pre_activation: bool,
 }
 
+/// What an epilogue does for the next operation, which then needs no pass of its own for that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Carried {
+    /// It finds the moments of each channel, for batch normalisation.
+    Moments,
+    /// The same in each image, for group normalisation.
+    MomentsOfEachImage,
+    /// It multiplies by the derivative of a piecewise linear activation, and can sum each channel of that.
+    Derivative,
+}
+
 impl EpilogueKind {
     /// The plain convolution.
     pub fn new() -> Self {

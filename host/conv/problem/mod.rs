@@ -9,6 +9,7 @@ pub(super) mod operands;
 use std::ops::Range;
 
 use crate::conv::problem::border::Border;
+use crate::conv::problem::epilogue::Carried;
 use crate::conv::problem::geometry::Axis;
 use crate::prelude::*;
 use crate::problem::strides::{count_fits, fits, may_overlap, span};
@@ -48,6 +49,9 @@ pub(crate) struct Problem {
     pub has_transformed_filter: bool,
     /// The epilogue to estimate for, if the description names one. It decides only speed: every recipe runs any.
     pub epilogue: Option<EpilogueKind>,
+    /// With this, there are only recipes whose kernel [has statistics](warpweft_kernels::gemm::epilogue::statistics). They
+    /// take no activation, no scale, and only a plain bias.
+    pub carried: Option<Carried>,
     /// The inner channels and the taps by which the GEMM of a dgrad's windows maps its result's columns to the bias. Those
     /// columns go by inner channels, by taps and, outermost, by outer channels. Both are 1 for any other problem.
     pub taps_in_channels: [u64; 2],
@@ -133,6 +137,7 @@ impl Problem {
             chain_divisor: 1,
             has_transformed_filter: false,
             epilogue: None,
+            carried: None,
             taps_in_channels: [1, 1],
             rank,
             axes,
@@ -249,6 +254,14 @@ impl Problem {
     pub fn residual_bytes(&self) -> f64 {
         let has_residual = self.epilogue.is_some_and(|kind| kind.has_residual);
         if has_residual { self.operands()[2].elements() as f64 * self.result_dtype.size() as f64 } else { 0.0 }
+    }
+
+    /// The time of a launch that streams so many `tensors` of the result's size. It is taken to be that of the one that
+    /// interleaves a result.
+    pub fn pass_over_result_us(&self, tensors: f64, target: &Target) -> f64 {
+        let (fit, bytes) =
+            (&target.calibration.interleave, self.operands()[2].elements() as f64 * self.element_bytes() as f64);
+        fit.launch_us + tensors * bytes / (fit.memory_share * target.bytes_per_us)
     }
 
     /// The least that a pass moves through memory: its result, any residual, and as much of each operand as it has

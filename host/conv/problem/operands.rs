@@ -2,7 +2,7 @@
 
 use warpweft_kernels::gemm::epilogue::activation::{Function, default_slope};
 use warpweft_kernels::gemm::epilogue::affine::{self, Affine, Images};
-use warpweft_kernels::gemm::epilogue::fusion as kernel;
+use warpweft_kernels::gemm::epilogue::{fusion as kernel, statistics};
 
 use crate::prelude::*;
 use crate::{Activation, View};
@@ -170,6 +170,32 @@ pub struct ConvOperands {
     pub parameters: u64,
     /// How kernels find each element's image, if the bias needs that. A plan fills it in.
     pub(crate) images: Option<ImageAxis>,
+    /// For a problem that [carries](super::epilogue::Carried) something. The plan around it fills it in.
+    pub(crate) statistics: Statistics,
+}
+
+/// What a run asks of a kernel that has statistics.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Statistics {
+    /// The start of the workspace, or 0 if no partials are wanted. They are sums if there is a derivative, and else moments.
+    pub partials: u64,
+    /// The activation whose derivative at the residual multiplies the result, in place of adding that.
+    pub derivative: Activation,
+    pub slope: Option<f64>,
+}
+
+impl Statistics {
+    /// The kernel's form of it, for a grid of so many `blocks`, of which those a `period` apart have the same columns.
+    pub(in crate::conv) fn for_kernel(&self, blocks: u32, period: Divisor) -> statistics::Statistics {
+        statistics::Statistics {
+            partials: Global::new(self.partials),
+            derivative: Function::new(self.derivative, self.slope, DType::F32),
+            period,
+            parts: period.div_rem(blocks).0,
+            has_moments: (self.derivative == Activation::Identity).into(),
+            padding: 0,
+        }
+    }
 }
 
 /// The images of a result: that of the element at an offset is `offset % period / stride`.
@@ -217,6 +243,7 @@ impl ConvOperands {
             pre_activation: 0,
             parameters: 0,
             images: None,
+            statistics: Statistics::default(),
         }
     }
 

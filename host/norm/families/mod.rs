@@ -1,4 +1,5 @@
-//! The recipes of a normalisation: one launch whose tiles have whole groups, or two with a merge between them.
+//! The recipes of a normalisation: one launch whose tiles have whole groups, or two with a merge between them. A
+//! convolution can take the place of the first.
 
 mod cost;
 mod division;
@@ -108,7 +109,7 @@ impl Builder<'_> {
         let &Self { problem, target, entry, spec, .. } = self;
         let blocks = u64::from(target.multiprocessors * entry.resident_blocks);
         let mut recipes: Vec<_> = Division::filling(problem, view, blocks).iter().map(|it| self.separate(it)).collect();
-        if problem.is_backward() || !problem.is_inference {
+        if (problem.is_backward() || !problem.is_inference) && problem.given_parts == 0 {
             for division in &Division::of_whole_groups(problem, view, spec.has_clusters) {
                 recipes.extend(self.rings(division).into_iter().map(|rows| self.fused(division, rows)));
             }
@@ -148,6 +149,9 @@ impl Builder<'_> {
         if problem.is_inference && !problem.is_backward() {
             return self.recipe(division, [None, Some(second)], 0);
         }
+        if problem.given_parts > 0 {
+            return self.recipe(division, [None, Some(second)], problem.all_groups());
+        }
         let first = sweep(if problem.is_backward() { inputs } else { 1 }, [true, false])?;
         self.recipe(division, [Some(first), Some(second)], problem.all_groups())
     }
@@ -163,7 +167,8 @@ impl Builder<'_> {
 
     /// With these `sweeps`, and a merge of so many `groups` between them.
     fn recipe(&self, division: &Division<'_>, sweeps: [Option<Sweep>; 2], groups: u64) -> Option<(Cost, Recipe)> {
-        let (&Self { problem, target, merger, .. }, view, parts) = (self, division.view, division.parts());
+        let (&Self { problem, target, merger, .. }, view) = (self, division.view);
+        let parts = if problem.given_parts > 0 { problem.given_parts.into() } else { division.parts() };
         // No tile has all images, over which the gradients of a group normalisation's parameters are summed.
         let channels = if problem.is_backward() && !problem.is_batch { problem.channels() } else { 0 };
         let terms = [(groups, problem.group_channels()), (channels, problem.images())];

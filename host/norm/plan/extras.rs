@@ -121,7 +121,7 @@ impl<'a, T: Element, V> NormExtras<'a, T, V> {
         Self { tensors: self.tensors.reading(Argument::Tensor(operand), view), ..self }
     }
 
-    pub(super) fn writing(self, operand: NormOperand, view: impl Into<ViewMut<'a, T>>) -> Self {
+    pub(crate) fn writing(self, operand: NormOperand, view: impl Into<ViewMut<'a, T>>) -> Self {
         Self { tensors: self.tensors.writing(Argument::Tensor(operand), view), ..self }
     }
 

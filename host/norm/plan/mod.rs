@@ -11,6 +11,7 @@ use super::problem::Problem;
 use crate::plan::{impl_typed, with_workspace};
 use crate::planner::candidate::Choice;
 use crate::prelude::*;
+use crate::problem::expectation::Regions;
 use crate::{Element, Norm, NormCandidate, NormExtras, NormOperand, NormOperands, NormPass, Untyped, View, ViewMut};
 
 /// A pass of a normalisation with its kernels chosen and loaded. The weight, the bias, their gradients and the running
@@ -117,10 +118,9 @@ impl<T: Element, V: Element> NormPlan<T, V> {
     }
 
     fn run_pass(&self, stream: &Stream, pass: NormPass, all: NormExtras<'_, T, V>) -> Result<()> {
-        stream.device().require_same(self.device(), "plan")?;
         let planned = self.problem().pass;
         require!(planned == pass, "the plan is of the {planned} pass, but the call is for the {pass} one");
-        let operands = all.lend(self.problem(), stream)?;
+        let operands = self.lend(stream, all)?;
         // SAFETY: the operands are long enough, and the borrows keep those that are written apart from the others. Each
         // buffer knows of this stream, so conflicting uses and its release come after the run.
         with_workspace(stream, self.workspace_bytes(), |workspace| unsafe {
@@ -142,7 +142,7 @@ impl<T, V> NormPlan<T, V> {
     /// and have the sizes that the description gives them. Those that are written overlap no other. All stay valid until
     /// the run has ended, and meanwhile nothing else writes any, or reads those that are written.
     pub unsafe fn run_raw(&self, stream: RawStream, operands: &NormOperands) -> Result<()> {
-        let regions = operands.regions(self.problem(), self.workspace_bytes())?;
+        let regions = self.regions(operands)?;
         let queue = &Queue::new(self.device().backend(), stream, &regions)?;
         // SAFETY: the caller's contract, and the operands were just checked.
         unsafe { launch::enqueue(queue, self.problem(), &self.choice.recipe, operands) }
@@ -166,6 +166,17 @@ impl<T, V> NormPlan<T, V> {
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
         &self.choice.planner.device
+    }
+
+    /// The addresses of `all` operands, which the `stream` may then use.
+    pub(crate) fn lend<A: Element, B>(&self, stream: &Stream, all: NormExtras<'_, A, B>) -> Result<NormOperands> {
+        stream.device().require_same(self.device(), "plan")?;
+        all.lend(self.problem(), stream)
+    }
+
+    /// The memory that a run touches, if the `operands` are as planned.
+    pub(crate) fn regions(&self, operands: &NormOperands) -> Result<Regions> {
+        operands.regions(self.problem(), self.workspace_bytes())
     }
 
     fn problem(&self) -> &Problem {

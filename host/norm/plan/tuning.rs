@@ -17,6 +17,15 @@ impl Problem {
     }
 }
 
+impl NormPlan<Untyped> {
+    /// The operands of a timed run, given the addresses of its [`Tunable::tensors`].
+    pub(crate) fn stand_ins(&self, tensors: &[u64], workspace: u64) -> NormOperands {
+        let mut operands = NormOperands { workspace, ..NormOperands::default() };
+        self.problem().stand_ins().zip(tensors).for_each(|(argument, &address)| *operands.address(argument) = address);
+        operands
+    }
+}
+
 impl Tunable for Problem {
     type Plan = NormPlan<Untyped>;
 
@@ -41,9 +50,7 @@ impl Tunable for Problem {
     }
 
     unsafe fn run(plan: &Self::Plan, stream: RawStream, tensors: &[u64], workspace: u64) -> Result<()> {
-        let mut operands = NormOperands { workspace, ..NormOperands::default() };
-        plan.problem().stand_ins().zip(tensors).for_each(|(argument, &address)| *operands.address(argument) = address);
         // SAFETY: the caller vouches for distinct buffers of the planned lengths.
-        unsafe { plan.run_raw(stream, &operands) }
+        unsafe { plan.run_raw(stream, &plan.stand_ins(tensors, workspace)) }
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Problem {
     pub has_residual: bool,
     pub is_residual_last: bool,
     pub alignment: u64,
+    /// The partials of each channel that the input's producer has left at the start of the workspace, or 0.
+    pub given_parts: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +111,7 @@ impl Problem {
             has_residual,
             is_residual_last,
             alignment: alignment.clamp(dtype.size(), VECTOR_BYTES as usize) as u64,
+            given_parts: 0,
         };
         let (shape, result) = (&problem.shape, problem.result());
         require!(

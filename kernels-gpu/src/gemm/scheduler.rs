@@ -108,6 +108,15 @@ impl BlockTiles {
         self.phase == 0
     }
 
+    /// The same tiles, with the last one that was taken put back.
+    #[must_use]
+    pub fn put_back(self, schedule: &Schedule) -> Self {
+        match opaque(self.phase) {
+            0 => Self { index: opaque(self.index) - self.blocks, phase: schedule.tile_phases - 1, ..self },
+            phase => Self { index: opaque(self.index), phase: phase - 1, ..self },
+        }
+    }
+
     /// Takes the next, of which there is one. The arguments are those of [`Schedule::tile`].
     pub fn take(&mut self, schedule: &Schedule, shape: [u32; 2], pixels: &Pixels, has_phases: bool) -> Tile {
         let tile = schedule.phase_of_tile([self.index, self.phase], shape, pixels, has_phases);

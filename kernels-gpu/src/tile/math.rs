@@ -32,6 +32,8 @@ pub trait Math {
     const ARITHMETIC: Arithmetic;
     /// The tier of the kernels that multiply it with `mma.sync`.
     const MMA_TIER: Tier = Tier::Sm80;
+    /// Whether a convolution's epilogue also finds each channel's statistics.
+    const HAS_STATISTICS: bool = false;
 }
 
 /// Names f16 on Turing's tensor cores.

@@ -13,7 +13,8 @@ on_both_back_ends!(
     each_bf16_row_runs_in_each_mode,
     each_f16_row_runs_in_each_mode,
     each_tf32_row_runs_in_each_mode,
-    each_tf32x3_row_runs_in_each_mode
+    each_tf32x3_row_runs_in_each_mode,
+    tf32_keeps_the_largest_operands_finite_in_each_mode,
 );
 
 fn each_bf16_row_runs_in_each_mode(device: &Device) {
@@ -103,6 +104,35 @@ fn modes() -> Vec<Mode> {
         only_in(4, last(&wide), Pass::Filter, TRANSPOSED),
         only_in(4, Conv::new([9, 40, 8, 24], [40, 40, 1, 1]), Pass::Data, "resident, B tiles transposed"),
     ]
+}
+
+/// The copy engine rounds them to infinity, so the kernel must find its way to each term again.
+fn tf32_keeps_the_largest_operands_finite_in_each_mode(device: &Device) {
+    for mut random in seeds(device, 1).map(Rng::with_seed) {
+        for Mode { conv, pass, multiprocessors, with, without, element_bytes, .. } in modes() {
+            if element_bytes == Some(2) {
+                continue;
+            }
+            // One operand has two such numbers, and the other is so small that all products are finite and alike.
+            let (conv, masked) = (on_tensor_cores(conv).precision(Precision::Tf32), random.usize(..2));
+            let mut operands = [0, 1].map(|i| {
+                let len = conv.shape_of(pass.operands()[i]).unwrap().iter().product();
+                let factor = if i == masked { 1e37 } else { 1e-30 };
+                Vec::from_iter(Fill::Noise.values::<f32>(len, &mut random).into_iter().map(|value| factor * value))
+            });
+            for largest in [f32::MIN, f32::MAX] {
+                let index = random.usize(..operands[masked].len());
+                operands[masked][index] = largest;
+            }
+            let case = Case::<f32>::new(conv, pass, operands, Fill::Noise, Fusion::NONE, &mut random);
+            let ranking = case.ranking(&narrowed(device, multiprocessors));
+            let suits =
+                |text: String| text.starts_with("conv_hopper") && text.contains(with) && !text.contains(without);
+            case.check(
+                random.choice(Vec::from_iter(ranking.candidates().iter().filter(|it| suits(it.to_string())))).unwrap(),
+            );
+        }
+    }
 }
 
 fn each_row_runs_in_each_mode<T: Element>(device: &Device, prefix: &str) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, Precision, Tier, bf16, f16};
+use warpweft::{Activation, Algorithm, Conv, Device, Element, Layout, Operand, Pass, Precision, bf16, f16};
 
 use super::case::{Case, Fusion, Residual};
 use super::gemm::TENSOR_CORES;
@@ -138,7 +138,7 @@ fn rounding_to_tf32_keeps_the_largest_operands_finite(device: &Device) {
         };
         let conv = Conv::new([1, 64, 8, 8], [outputs, 64, 1, 1]).precision(Precision::Tf32);
         let case = given(conv, input, filter, Fill::Noise);
-        for candidate in case.ranking(&device.clone().with_max_tier(Tier::Sm80)).candidates() {
+        for candidate in case.ranking(device).candidates() {
             let rounding = candidate.kernels().into_iter().find_map(|kernel| kernel.name.split_once("_tf32_"));
             if rounding.is_some_and(|(family, _)| seen.insert((family, is_input_large))) {
                 let (results, step) = (case.run(candidate).unwrap(), if is_input_large { 1 } else { 64 });
@@ -148,7 +148,11 @@ fn rounding_to_tf32_keeps_the_largest_operands_finite(device: &Device) {
             }
         }
     }
-    assert!(["conv_ampere", "conv_halo"].iter().all(|&it| seen.contains(&(it, true)) && seen.contains(&(it, false))));
+    assert!(
+        ["conv_ampere", "conv_halo", "conv_hopper"]
+            .iter()
+            .all(|&it| seen.contains(&(it, true)) && seen.contains(&(it, false)))
+    );
 }
 
 fn an_activation_applies_to_a_data_gradient_itself(device: &Device) {

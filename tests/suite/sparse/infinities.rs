@@ -1,6 +1,6 @@
 //! Every way of multiplying f32 treats infinities and NaN as plain f32 does, and a factor of 0 keeps them out.
 
-use warpweft::{DType, Device, Precision, Sddmm, SddmmEpilogue, Spmm, Tier, f16};
+use warpweft::{DType, Device, Precision, Sddmm, SddmmEpilogue, Spmm, f16};
 
 use super::case::Positions;
 use crate::testing::on_both_back_ends;
@@ -43,21 +43,24 @@ fn an_infinite_operand_gives_an_infinite_result(device: &Device) {
 /// Hopper's kernels are left out, as their copy engine rounds such operands to infinities.
 fn rounding_to_tf32_keeps_the_largest_operands_finite(device: &Device) {
     const SIDE: usize = 64;
-    let device = &device.clone().with_max_tier(Tier::Sm80);
     let (stream, pattern) = (device.stream().unwrap(), Positions::of([SIDE; 2], |_, _| true).upload(device));
     let mut large = [1.0; SIDE * 8];
-    large[0] = f32::MIN;
+    (large[0], large[43 * 8 + 5]) = (f32::MIN, f32::MAX);
     let (large, small) = (stream.upload(&large).unwrap(), stream.upload(&[1e-8; SIDE * 8]).unwrap());
     let ranking = Sddmm::new(&pattern, 8).precision(Precision::Tf32).rank(DType::F32, DType::F32, device).unwrap();
-    assert!(ranking.candidates().iter().any(|candidate| candidate.to_string().contains("_tf32_")));
+    assert!(ranking.candidates().iter().any(|candidate| candidate.to_string().contains("sddmm_hopper_tf32_")));
     for candidate in ranking.candidates() {
         let (plan, mut values) =
             (candidate.plan().unwrap().typed::<f32>().unwrap(), stream.zeros(SIDE * SIDE).unwrap());
-        for (a, b) in [(&large, &small), (&small, &large)] {
+        for (a, b, step) in [(&large, &small, [SIDE, 1]), (&small, &large, [1, SIDE])] {
             plan.run(&stream, a, b, &mut values).unwrap();
             let values = stream.download(&values).unwrap();
             assert!(values.iter().all(|value| value.is_finite()), "{candidate}");
-            assert!((-3.41e30..-3.39e30).contains(&values[0]), "{candidate}: {:e}", values[0]);
+            for (row, sign) in [(0, -1.0), (43, 1.0)] {
+                let is_right =
+                    |other: usize| (3.39e30..3.41e30).contains(&(sign * values[row * step[0] + other * step[1]]));
+                assert!((0..SIDE).all(is_right), "{candidate} is wrong beside row {row} of the large operand");
+            }
         }
     }
 }

@@ -27,6 +27,7 @@ pub(in crate::conv) use self::split_k::SplitK;
 pub(in crate::conv) use self::view::{SPATIAL, View};
 pub(in crate::conv) use self::window::{WindowDim, greatest_common_divisor};
 use crate::conv::families::prelude::*;
+use crate::conv::problem::operands::Statistics;
 
 /// The most that a kernel's 32-bit counts may reach, leaving room for a last tile to overhang.
 pub(in crate::conv) const MAX_COUNT: u64 = Divisor::MAX as u64 - (1 << 16);
@@ -58,6 +59,8 @@ pub(in crate::conv) struct Run {
     pub destination: Destination,
     /// Where it writes partials in fragments.
     pub partials: Partials,
+    /// For a kernel that has those.
+    pub statistics: Statistics,
 }
 
 /// Searches a family's recipes for a problem, given how to search those for any one GEMM.
@@ -69,8 +72,8 @@ pub(in crate::conv) fn search(
     let of_each_form = |request: &Request, search: &mut Search| {
         let gemm = request.gemm()?;
         gemm.check_rows()?;
-        // An interleaved matrix has the operands' type.
-        if gemm.result_dtype == gemm.dtype {
+        // An interleaved matrix has the operands' type. Statistics need a column for each channel.
+        if gemm.result_dtype == gemm.dtype && !gemm.has_statistics {
             let forms = [gemm.with_folded_phases(), gemm.with_interleaved_columns(), gemm.interleaved()];
             forms.iter().flatten().for_each(|form| drop(of_gemm(form, search)));
         }
@@ -106,7 +109,11 @@ pub(in crate::conv) fn recipe<P: Pod>(
     Recipe::new(algorithm, description, kernels, copies + partials, move |queue, operands| unsafe {
         let [a, b] = gemm.repacking.enqueue(queue, operands.sources(gemm.is_swapped), operands.workspace)?;
         output_path.enqueue(queue, operands, operands.workspace + copies, |destination, partials| {
-            queue.launch(entry, grid, &params(queue, Run { a, b, destination, partials })?)
+            queue.launch(
+                entry,
+                grid,
+                &params(queue, Run { a, b, destination, partials, statistics: operands.statistics })?,
+            )
         })
     })
     .finished_by(finisher)

@@ -41,6 +41,8 @@ pub(in crate::conv) struct Gemm {
     pub precision: Precision,
     /// The epilogue to estimate for.
     pub epilogue: EpilogueKind,
+    /// Whether the kernel must have statistics.
+    pub has_statistics: bool,
     /// Which of the result's columns is which of the bias's channels.
     pub(super) channels: Channels,
     /// Whether it computes only the phases up to the last with taps, which a second launch interleaves into the result.
@@ -83,6 +85,7 @@ impl Gemm {
             chain_divisor: problem.chain_divisor,
             precision: problem.precision,
             epilogue: problem.epilogue.unwrap_or_default(),
+            has_statistics: problem.carried.is_some(),
             channels: Channels::COLUMNS,
             is_interleaved: false,
             unfolded: None,

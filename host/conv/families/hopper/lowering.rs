@@ -3,7 +3,7 @@
 use warpweft_kernels::gemm::mainloop::wgmma::{K_BLOCK_BYTES, ROW_BYTES, SPLITTING_WARPS, WARPGROUP_WARPS};
 use warpweft_kernels::ops::conv::hopper::{KLoop, Operands, Spec};
 
-use super::maps;
+use super::{maps, planes};
 use crate::conv::families::gemm::check_counts;
 use crate::conv::families::prelude::*;
 
@@ -55,7 +55,27 @@ impl Lowering {
         if !lowering.is_wgrad() && mn_major[0] && !lowering.is_gathered() {
             lowering.line = line.next_multiple_of(lowering.k_tile().into());
         }
+        decline_unless!(
+            !lowering.rounds_to_tf32() || lowering.views().iter().all(planes::is_addressable),
+            "a stride within an image passes 2^31 bytes, and in TF32 its threads must be able to read any element"
+        );
         lowering.counted()
+    }
+
+    /// Whether its tensor maps round the operands.
+    pub fn rounds_to_tf32(&self) -> bool {
+        (self.gemm.dtype, self.gemm.precision) == (DType::F32, Precision::Tf32)
+    }
+
+    /// A and B, with the axes merged that B's map has merged.
+    pub fn views(&self) -> [View; 2] {
+        let Gemm { a, b, .. } = *self.gemm;
+        let merged = match self.is_wgrad() {
+            false => b.flattened(),
+            true if self.has_tiled_gradient() => b.merged(&[WIDTH + 1, WIDTH + 2]),
+            true => Some(b),
+        };
+        [a, merged.expect("its taps or its lines are evenly spaced, or it is a packed copy")]
     }
 
     /// The lowering in which a copy serves all taps along the width, if there is one.

@@ -67,7 +67,7 @@ pub(super) fn a(lowering: &Lowering, tile_rows: u32) -> MapLayout {
         (true, false) => segments(lowering, view, tile_rows),
         (false, true) => {
             let outer = [(gemm.groups, view.group_stride), axis(view, CHANNEL), axis(view, OUTER)];
-            layout(gemm, view.sizes[WIDTH], &outer, MapCopy::Tiled(vec![k_tile, 1, k_tile, 1]))
+            layout(lowering, view.sizes[WIDTH], &outer, MapCopy::Tiled(vec![k_tile, 1, k_tile, 1]))
         }
     }
 }
@@ -75,15 +75,14 @@ pub(super) fn a(lowering: &Lowering, tile_rows: u32) -> MapLayout {
 /// The map from which B tiles are copied, for tiles of so many columns.
 pub(super) fn b(lowering: &Lowering, columns: u32) -> MapLayout {
     let (gemm, k_tile) = (&lowering.gemm, lowering.k_tile());
-    let view = &gemm.b;
+    let view = &lowering.views()[1];
     match (lowering.is_wgrad(), lowering.mn_major[1]) {
         (true, true) => im2col(lowering, view, gemm.dims.map(|dim| WindowDim::pointwise(dim.positions)), k_tile),
         (true, false) => segments(lowering, view, columns),
         (false, mn_major) => {
-            let filter = view.flattened().expect("its taps are evenly spaced, or it is a packed copy");
             let (inner, outer, rows) = if mn_major { (OUTER, CHANNEL, k_tile) } else { (CHANNEL, OUTER, columns) };
-            let axes = [axis(&filter, WIDTH), axis(&filter, outer), (gemm.groups, filter.group_stride)];
-            layout(gemm, filter.sizes[inner], &axes, MapCopy::Tiled(vec![k_tile, 1, rows, 1]))
+            let axes = [axis(view, WIDTH), axis(view, outer), (gemm.groups, view.group_stride)];
+            layout(lowering, view.sizes[inner], &axes, MapCopy::Tiled(vec![k_tile, 1, rows, 1]))
         }
     }
 }
@@ -96,7 +95,7 @@ fn im2col(lowering: &Lowering, view: &View, dims: [WindowDim; 3], pixels: u32) -
     let strides = dims[..rank].iter().map(|dim| dim.stride as u32).collect();
     let outer: Vec<_> = (WIDTH..WIDTH + rank).chain([OUTER]).map(|i| axis(view, i)).collect();
     let channels = (gemm.groups - 1) * view.group_stride + view.sizes[CHANNEL];
-    layout(gemm, channels, &outer, MapCopy::Im2col { lower, upper, strides, channels: lowering.k_tile(), pixels })
+    layout(lowering, channels, &outer, MapCopy::Im2col { lower, upper, strides, channels: lowering.k_tile(), pixels })
 }
 
 /// A map with pixels innermost, which copies one k-tile of so many `channels` at a time.
@@ -105,7 +104,7 @@ fn segments(lowering: &Lowering, view: &View, channels: u32) -> MapLayout {
     let view = view.merged(&[WIDTH + 1, WIDTH + 2]).expect("its lines are evenly spaced, or it is a packed copy");
     let channel_stride = view.stride_across_groups(CHANNEL);
     let outer = [axis(&view, WIDTH + 1), (gemm.groups * view.sizes[CHANNEL], channel_stride), axis(&view, OUTER)];
-    layout(gemm, view.sizes[WIDTH], &outer, MapCopy::Tiled(vec![lowering.k_tile(), 1, channels, 1]))
+    layout(lowering, view.sizes[WIDTH], &outer, MapCopy::Tiled(vec![lowering.k_tile(), 1, channels, 1]))
 }
 
 fn axis(view: &View, index: usize) -> (u64, u64) {
@@ -113,8 +112,8 @@ fn axis(view: &View, index: usize) -> (u64, u64) {
 }
 
 /// A map of rows of `length` elements, and `outer` axes that each have a size and a stride.
-fn layout(gemm: &Gemm, length: u64, outer: &[(u64, u64)], copy: MapCopy) -> MapLayout {
-    let element_bytes = gemm.a.element_bytes;
+fn layout(lowering: &Lowering, length: u64, outer: &[(u64, u64)], copy: MapCopy) -> MapLayout {
+    let element_bytes = lowering.gemm.a.element_bytes;
     // A map wants a legal stride even where it is never taken.
     let byte_stride = |&(size, stride): &(u64, u64)| if size > 1 { stride * element_bytes } else { VECTOR_BYTES };
     MapLayout {
@@ -122,7 +121,7 @@ fn layout(gemm: &Gemm, length: u64, outer: &[(u64, u64)], copy: MapCopy) -> MapL
         sizes: [length].into_iter().chain(outer.iter().map(|axis| axis.0)).collect(),
         byte_strides: outer.iter().map(byte_stride).collect(),
         swizzle_bytes: ROW_BYTES,
-        rounds_to_tf32: (gemm.dtype, gemm.precision) == (DType::F32, Precision::Tf32),
+        rounds_to_tf32: lowering.rounds_to_tf32(),
         copy,
     }
 }

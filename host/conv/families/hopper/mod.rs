@@ -9,6 +9,7 @@ mod shared_memory;
 mod tiling;
 
 use arrayvec::ArrayVec;
+use warpweft_kernels::gemm::epilogue::destination::Vectors;
 use warpweft_kernels::ops::conv::hopper::{Operands, Params, planes::Planes};
 use warpweft_kernels::table::conv_hopper::ROWS;
 
@@ -24,15 +25,19 @@ const SCREENED: usize = 10;
 /// The least share of its rough time that an estimate is expected to have.
 const OPTIMISM: f64 = 0.85;
 
-pub(super) fn search(request @ &Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
+pub(in crate::conv) fn search(
+    request @ &Request { problem, target, .. }: &Request,
+    search: &mut Search,
+) -> Result<(), String> {
     target.admit(Tier::Sm90a)?;
     let arithmetic = problem.tensor_core_arithmetic()?;
     gemm::search(request, search, |gemm, search| search_gemm(gemm, arithmetic, target, search))
 }
 
 fn search_gemm(gemm: &Gemm, arithmetic: Arithmetic, target: &Target, search: &mut Search) -> Result<(), String> {
-    let kind = (gemm.format(), arithmetic);
-    let rows = target.rows(ROWS).filter(|row| (row.spec.format, row.spec.arithmetic) == kind);
+    let kind = (gemm.format(), arithmetic, gemm.has_statistics);
+    let rows = target.rows(ROWS).filter(|row| (row.spec.format, row.spec.arithmetic, row.spec.has_statistics) == kind);
+    decline_unless!(rows.clone().next().is_some(), "it has no kernel for this arithmetic");
     let widths = rows
         .clone()
         .fold([u32::MAX, 0], |[least, most], row| [least.min(row.spec.columns), most.max(row.spec.columns)]);
@@ -45,6 +50,7 @@ fn search_gemm(gemm: &Gemm, arithmetic: Arithmetic, target: &Target, search: &mu
     let lowerings = forms::lowerings(gemm, target)?;
     let profiled = lowerings.iter().filter(|it| search.wants(floor + it.gemm.repacking.cost)).filter_map(|lowering| {
         let simplest = OutputPath::simplest(&lowering.gemm, lowering.row_line(), target)?;
+        (!gemm.has_statistics || simplest.destination.vectors != Vectors::NONE).then_some(())?;
         Some((lowering, Profile::new(lowering, &simplest, target), simplest))
     });
     let (profiled, mut tilings): (Vec<_>, _) = (profiled.collect(), search.draft());
@@ -91,7 +97,7 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
     }?;
     let layout = tiling.bytes.layout(tiling.stages, tiling.b_tiles, tiling.is_ping_pong, lowering);
     let params = Params {
-        planes: [0, 1].map(|i| planes::for_kernel([&lowering.gemm.a, &lowering.gemm.b][i], lowering.gathered[i])),
+        planes: [0, 1].map(|i| planes::for_kernel(&lowering.views()[i], lowering.gathered[i])),
         clusters: tiling.clusters(),
         window: lowering.gemm.window(),
         operands: Operands {
@@ -115,7 +121,7 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
     ];
     let description = format!("{tiling}{lowering}");
     let grid = Grid { cluster: params.clusters.splits.get(), shared_bytes: layout.bytes, ..Grid::of(tiling.blocks) };
-    let launch = (&tiling.row.entry, grid);
+    let (launch, period) = ((&tiling.row.entry, grid), Divisor::new(tiling.period(lowering)));
     let recipe =
         gemm::recipe(Algorithm::ImplicitGemm, &description, &lowering.gemm, output_path, launch, move |queue, run| {
             let addresses = [run.a, run.b];
@@ -128,9 +134,11 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
                 destination: run.destination,
                 prefetch_a_tiles: if run.destination.plain == 0 { params.prefetch_a_tiles } else { 0 },
                 partials: run.partials,
+                statistics: run.statistics.for_kernel(params.blocks, period),
                 ..params
             })
         });
+    let recipe = recipe.leaving(if tiling.row.spec.has_statistics { tiling.blocks / period.get() } else { 0 });
     // A cluster's reduction has an epilogue of its own, even with one split.
     Some(if tiling.is_in_clusters { recipe.finished_by(None) } else { recipe })
 }

@@ -8,8 +8,7 @@ use crate::conv::families::prelude::*;
 /// lie closer together than its channels.
 pub(super) fn copy_bytes(gemm: &Gemm, operand: usize) -> Option<u32> {
     let view = [&gemm.a, &gemm.b][operand];
-    let is_near = |axis: usize| view.strides[axis] * view.element_bytes <= i32::MAX as u64;
-    (!view.is_channels_last() && SPATIAL.into_iter().chain([CHANNEL]).all(is_near)).then_some(())?;
+    (!view.is_channels_last() && is_addressable(view)).then_some(())?;
 
     let has_lines = view.strides[WIDTH] == 1 && (operand == 1 || gemm.dims[0].is_pointwise());
     let strides = (0..5).filter(|&axis| axis != WIDTH).map(|axis| view.strides[axis]).chain([view.group_stride]);
@@ -21,6 +20,11 @@ pub(super) fn copy_bytes(gemm: &Gemm, operand: usize) -> Option<u32> {
             && counts.all(|count| count.is_multiple_of(elements))
     };
     [16, 8, 4].into_iter().find(fits)
+}
+
+/// Whether its strides fit [the kernel's form](for_kernel).
+pub(super) fn is_addressable(view: &View) -> bool {
+    SPATIAL.into_iter().chain([CHANNEL]).all(|axis| view.strides[axis] * view.element_bytes <= i32::MAX as u64)
 }
 
 /// The kernel's form of an operand without its address, for the `copy_bytes` that it allows.

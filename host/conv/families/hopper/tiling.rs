@@ -1,6 +1,7 @@
 //! The run-time choices for a GEMM on one kernel: its tiles, stages, splits and blocks.
 
 use arrayvec::ArrayVec;
+use warpweft_kernels::gemm::mainloop::wgmma::WGMMA_ROWS;
 use warpweft_kernels::gemm::scheduler::Schedule;
 use warpweft_kernels::gemm::split_k::cluster::{self, Clusters};
 use warpweft_kernels::ops::conv::hopper::Spec;
@@ -20,6 +21,8 @@ const MIN_CLUSTER_K_TILES: u32 = 2;
 /// then fill up to so many waves.
 const MAX_WAVES: u32 = 6;
 const WIDE_GROUP_BYTES: u64 = 512;
+/// The most row blocks that a warp adds to its statistics, whose sums have one level.
+const MAX_SUMMED_ROW_BLOCKS: u32 = 4096;
 
 /// The choices that are made at run time for one kernel.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +54,11 @@ impl Tiling {
         mut visit: impl FnMut(&Self),
     ) {
         let Some(mut whole) = Self::whole(row, is_ping_pong, lowering, target) else { return };
+        if row.spec.has_statistics {
+            let resident = whole.with_resident_b(lowering, target);
+            let tilings = [Some(whole), resident].map(|tiling| tiling?.with_statistics(lowering, target));
+            return tilings.iter().flatten().for_each(visit);
+        }
         visit(&whole);
         if may_be_resident(&row.spec, lowering) {
             whole.with_resident_b(lowering, target).inspect(&mut visit);
@@ -121,13 +129,27 @@ impl Tiling {
         Self { splits, tiles, blocks: tiles.min(target.multiprocessors), ..*self }.if_countable(lowering)
     }
 
-    /// A resident filter needs each block to come back to the same columns.
+    /// The tiles from one to the next with the same columns, unless groups or phases go apart.
+    pub fn period(&self, lowering: &Lowering) -> u32 {
+        self.column_tiles * lowering.gemm.groups as u32
+    }
+
+    /// With blocks that each come back to the same columns, and do not split K.
+    fn in_whole_periods(&self, lowering: &Lowering, target: &Target) -> Option<Self> {
+        let blocks = self.tiles.min(target.multiprocessors / self.period(lowering) * self.period(lowering));
+        (blocks > 0 && self.splits == 1).then_some(())?;
+        Self { blocks, ..*self }.if_countable(lowering)
+    }
+
     fn with_resident_b(&self, lowering: &Lowering, target: &Target) -> Option<Self> {
-        let (b_tiles, period) = (BTiles::Resident, self.column_tiles * lowering.gemm.groups as u32);
-        let stages = self.bytes.stages(b_tiles, lowering, target).filter(|_| self.splits == 1)?;
-        let blocks = target.multiprocessors / period * period;
-        ((1..self.tiles).contains(&blocks) && lowering.gemm.has_every_tap()).then_some(())?;
-        Self { b_tiles, stages, blocks, ..*self }.if_countable(lowering)
+        let (b_tiles, periodic) = (BTiles::Resident, self.in_whole_periods(lowering, target)?);
+        (periodic.blocks < self.tiles && lowering.gemm.has_every_tap()).then_some(())?;
+        Some(Self { b_tiles, stages: self.bytes.stages(b_tiles, lowering, target)?, ..periodic })
+    }
+
+    fn with_statistics(&self, lowering: &Lowering, target: &Target) -> Option<Self> {
+        let most_tiles = MAX_SUMMED_ROW_BLOCKS / (self.row.spec.consumer_rows / WGMMA_ROWS) / self.phases[0];
+        self.in_whole_periods(lowering, target).filter(|it| it.tiles.div_ceil(it.blocks) <= most_tiles)
     }
 
     /// Itself, if its tiles and a block's k-tiles fit the kernel's counts.
@@ -189,7 +211,8 @@ impl Tiling {
         // Narrow groups share cache lines, and so go together. Wide ones go apart, so that one's filter stays in L2.
         let (gemm, groups) = (&lowering.gemm, lowering.gemm.groups as u32);
         let is_wide = gemm.channels() * gemm.a.element_bytes >= WIDE_GROUP_BYTES;
-        let groups = if is_wide && self.b_tiles == BTiles::Streamed { [1, groups] } else { [groups, 1] };
+        let keeps_columns = self.b_tiles == BTiles::Resident || self.row.spec.has_statistics;
+        let groups = if is_wide && !keeps_columns { [1, groups] } else { [groups, 1] };
         // Phases that are apart go one after another, which spreads each of them over all blocks.
         let swath_rows = if self.phases[1] > 1 { self.row_tiles } else { 1 };
         let counts = [self.row_tiles, self.column_tiles, self.phases[1], self.splits];

@@ -114,6 +114,7 @@ fn search_batches(layer: &Layer, tiles: u64, target: &Target, search: &mut Searc
         chain_divisor: variant.chain_divisor,
         has_transformed_filter: false,
         epilogue: None,
+        carried: None,
         taps_in_channels: [1, 1],
         rank: 3,
         axes: [Axis::pointwise(tiles), Axis::UNIT, problem.axes[2]],

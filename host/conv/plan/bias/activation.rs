@@ -5,12 +5,12 @@ use std::marker::PhantomData;
 use warpweft_kernels::gemm::epilogue::activation::{Function, follows_from_output};
 use warpweft_kernels::ops::conv::channel_sum::Backward;
 
-use super::{BiasOperands, BiasPlan, kernel};
-use crate::conv::problem::Problem;
+use super::{BiasOperands, BiasPlan, checked_dtypes, kernel};
 use crate::conv::problem::operands::check_slope;
+use crate::conv::problem::{Problem, Tensor};
 use crate::plan::{impl_typed, with_workspace};
 use crate::prelude::*;
-use crate::problem::expectation::{Expectation, checked_regions};
+use crate::problem::expectation::{Expectation, Regions, checked_regions};
 use crate::{Activation, Conv, Element, Pass, Untyped, View, ViewMut};
 
 /// The planned backward pass of a fused activation. In one pass over memory it takes the gradient of the activation's output
@@ -92,8 +92,19 @@ impl ActivationOperands {
 impl ActivationPlan<Untyped> {
     pub(in crate::conv) fn new(conv: &Conv, dtypes: [DType; 2], device: &Device) -> Result<Self> {
         // The result has the strides of a forward pass's, and so their rule.
-        Problem::new(conv, Pass::Forward, [dtypes[0]; 2])?;
-        let sums = BiasPlan::new(conv, dtypes, device)?;
+        let result = *Problem::new(conv, Pass::Forward, [dtypes[0]; 2])?.operands()[2];
+        Self::of_tensor(&result, "output's gradient", dtypes, conv.constraints.workspace_limit as u64, device)
+    }
+
+    /// As [`BiasPlan::of_tensor`], for one that does not overlap itself.
+    pub(super) fn of_tensor(
+        gradient: &Tensor,
+        name: &'static str,
+        dtypes: [DType; 2],
+        limit: u64,
+        device: &Device,
+    ) -> Result<Self> {
+        let sums = BiasPlan::of_tensor(gradient, name, checked_dtypes(dtypes)?, limit, device)?;
         device.backend().load(&[kernel(true)])?;
         Ok(Self { sums, dtypes, types: PhantomData })
     }
@@ -114,15 +125,10 @@ impl<T: Element, V: Element> ActivationPlan<T, V> {
         result: impl Into<ViewMut<'a, T>>,
         bias: Option<ViewMut<'a, V>>,
     ) -> Result<()> {
-        stream.device().require_same(self.device(), "plan")?;
-        let [for_result, for_bias, for_saved, for_gradient] = self.expected();
-        let Derivative { activation, slope, saved, is_output_saved } = derivative;
-        let (saved, gradient) = (for_saved.read(saved, stream)?, for_gradient.read(gradient.into(), stream)?);
-        let result = for_result.write(result.into(), stream)?;
-        let bias = bias.map_or(Ok(0), |view| for_bias.write(view, stream))?;
-        with_workspace(stream, if bias == 0 { 0 } else { self.workspace_bytes() }, |workspace| {
-            let sums = BiasOperands { workspace, ..BiasOperands::new(gradient, bias) };
-            let operands = ActivationOperands { activation, slope, saved, is_output_saved, result, sums };
+        let mut operands = self.lend(stream, derivative, result.into(), bias)?;
+        operands.sums.gradient = self.expected()[3].read(gradient.into(), stream)?;
+        with_workspace(stream, if operands.sums.bias == 0 { 0 } else { self.workspace_bytes() }, |workspace| {
+            operands.sums.workspace = workspace;
             // SAFETY: the operands are long enough and the borrows keep them apart. Each buffer knows of this stream, so
             // conflicting uses and its release come after the run.
             unsafe { self.run_raw(stream.as_raw(), &operands) }
@@ -144,19 +150,7 @@ impl<T, V> ActivationPlan<T, V> {
     /// reads those that the run writes. Those overlap no other, except that the result may be exactly the gradient.
     pub unsafe fn run_raw(&self, stream: RawStream, operands: &ActivationOperands) -> Result<()> {
         let &ActivationOperands { activation, slope, saved, is_output_saved, result, ref sums } = operands;
-        check_slope(activation, slope)?;
-        require!(
-            !is_output_saved || follows_from_output(activation, slope),
-            "the derivative of {activation:?}{} does not follow from its output: save its input in the forward pass",
-            if slope.is_some() { " with a negative slope" } else { "" }
-        );
-        let ([for_result, for_bias, for_saved, for_gradient], has_bias) = (self.expected(), sums.bias != 0);
-        let regions = checked_regions(
-            [for_result, for_bias.only_if(has_bias), for_saved, for_gradient],
-            [result, sums.bias, saved, sums.gradient],
-            Some("output's gradient"),
-            (sums.workspace, if has_bias { self.workspace_bytes() } else { 0 }),
-        )?;
+        let regions = self.regions(operands)?;
         let backward = Backward {
             function: Function::new(activation, slope, self.dtypes[0]),
             saved_offset: saved.wrapping_sub(sums.gradient),
@@ -185,6 +179,39 @@ impl<T, V> ActivationPlan<T, V> {
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
         self.sums.device()
+    }
+
+    /// The operands but for the gradient and the workspace, which the `stream` may then use.
+    pub(super) fn lend<A, B>(
+        &self,
+        stream: &Stream,
+        Derivative { activation, slope, saved, is_output_saved }: Derivative<'_, A>,
+        result: ViewMut<'_, A>,
+        bias: Option<ViewMut<'_, B>>,
+    ) -> Result<ActivationOperands> {
+        stream.device().require_same(self.device(), "plan")?;
+        let [for_result, for_bias, for_saved, _] = self.expected();
+        let (saved, result) = (for_saved.read(saved, stream)?, for_result.write(result, stream)?);
+        let sums = BiasOperands::new(0, bias.map_or(Ok(0), |view| for_bias.write(view, stream))?);
+        Ok(ActivationOperands { activation, slope, saved, is_output_saved, result, sums })
+    }
+
+    /// The memory that a run touches, if the `operands` are as planned.
+    pub(super) fn regions(&self, operands: &ActivationOperands) -> Result<Regions> {
+        let &ActivationOperands { activation, slope, saved, is_output_saved, result, ref sums } = operands;
+        check_slope(activation, slope)?;
+        require!(
+            !is_output_saved || follows_from_output(activation, slope),
+            "the derivative of {activation:?}{} does not follow from its output: save its input in the forward pass",
+            if slope.is_some() { " with a negative slope" } else { "" }
+        );
+        let ([for_result, for_bias, for_saved, for_gradient], has_bias) = (self.expected(), sums.bias != 0);
+        checked_regions(
+            [for_result, for_bias.only_if(has_bias), for_saved, for_gradient],
+            [result, sums.bias, saved, sums.gradient],
+            Some("output's gradient"),
+            (sums.workspace, if has_bias { self.workspace_bytes() } else { 0 }),
+        )
     }
 
     /// What the result, the bias's gradient, the saved tensor and the output's gradient must be.

@@ -1,6 +1,7 @@
 //! The bias gradient: the sum of each channel of the output's gradient.
 
 pub(in crate::conv) mod activation;
+pub(in crate::conv) mod pre_activation;
 mod stages;
 
 use std::marker::PhantomData;
@@ -9,7 +10,7 @@ use warpweft_kernels::ops::conv::channel_sum::{Backward, Params, SHARED_BYTES};
 use warpweft_kernels::table::channel_sum::ROWS;
 
 use self::stages::Stage;
-use crate::conv::problem::{CHANNEL, Problem};
+use crate::conv::problem::{CHANNEL, Problem, Tensor};
 use crate::plan::{impl_typed, with_workspace};
 use crate::prelude::*;
 use crate::problem::expectation::{Expectation, checked_regions};
@@ -57,26 +58,43 @@ fn kernel(has_activation: bool) -> &'static Entry {
     entry_for(ROWS, |&spec| spec == has_activation)
 }
 
+/// The types of a gradient and of its sums, if they go together.
+fn checked_dtypes(dtypes @ [dtype, result]: [DType; 2]) -> Result<[DType; 2]> {
+    require!(
+        result == dtype || (dtype.size() == 2 && result == DType::F32),
+        "the result is {result} and the output's gradient {dtype}, but only a 16-bit bias gradient may be written as f32"
+    );
+    Ok(dtypes)
+}
+
 impl BiasPlan<Untyped> {
     pub(in crate::conv) fn new(conv: &Conv, dtypes: [DType; 2], device: &Device) -> Result<Self> {
-        let [dtype, result] = dtypes;
-        require!(
-            result == dtype || (dtype.size() == 2 && result == DType::F32),
-            "the result is {result} and the output's gradient {dtype}, but only a 16-bit bias gradient may be written \
-             as f32"
-        );
-        let gradient = *Problem::of_shapes(conv, |_| dtype)?.tensor(Operand::Output);
-        let channels = gradient.sizes[CHANNEL];
-        let input = Expectation::new(Operand::Output.name(), dtype, gradient.span, gradient.alignment);
+        let gradient = *Problem::of_shapes(conv, |_| dtypes[0])?.tensor(Operand::Output);
+        Self::of_tensor(
+            &gradient,
+            "output's gradient",
+            checked_dtypes(dtypes)?,
+            conv.constraints.workspace_limit as u64,
+            device,
+        )
+    }
+
+    /// For the sums of any `gradient`, which messages call `name`, with a `limit` on the workspace.
+    fn of_tensor(
+        gradient: &Tensor,
+        name: &'static str,
+        dtypes: [DType; 2],
+        limit: u64,
+        device: &Device,
+    ) -> Result<Self> {
+        let ([dtype, result], channels) = (dtypes, gradient.sizes[CHANNEL]);
+        let planned_as = name.strip_suffix("'s gradient").unwrap_or(name);
+        let input = Expectation::new(planned_as, dtype, gradient.span, gradient.alignment);
         let output = Expectation::new("bias's gradient", result, channels, result.size() as u64);
-        let expected = [Expectation { name: "output's gradient", ..input }, Expectation { writable: true, ..output }];
+        let expected = [Expectation { name, ..input }, Expectation { writable: true, ..output }];
         let entry = kernel(false);
         let slots = u64::from(device.target.multiprocessors) * u64::from(entry.resident_blocks);
-        let stages = if channels == 0 {
-            Vec::new()
-        } else {
-            stages::plan(&gradient, dtypes, slots, conv.constraints.workspace_limit as u64)?
-        };
+        let stages = if channels == 0 { Vec::new() } else { stages::plan(gradient, dtypes, slots, limit)? };
         device.backend().load(&[entry])?;
         Ok(Self { device: device.clone(), dtypes, expected, stages, types: PhantomData })
     }

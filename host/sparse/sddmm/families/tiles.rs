@@ -100,12 +100,13 @@ impl TileKernel {
         operands: [Dense; 2],
         results: Results,
     ) -> Result<()> {
+        let last_rows = self.operands.map(|operand| operand.sizes[1] as u32 - 1);
         let Some(layout) = self.layout else {
             let params = sddmm_tiles::Params {
                 operands,
                 results,
                 tiles,
-                last_rows: self.operands.map(|operand| operand.sizes[1] as u32 - 1),
+                last_rows,
                 vectors: (self.operands[0].sizes[2] / self.operands[0].vector_len()) as u32,
                 unused: 0,
             };
@@ -126,6 +127,9 @@ impl TileKernel {
             layout,
             batched: self.operands.map(|operand| (operand.distinct_batches() > 1).into()),
             k_tiles: self.k_tiles,
+            depth: self.operands[0].sizes[2] as u32,
+            operands,
+            last_rows,
             ..Zeroable::zeroed()
         };
         let blocks = tiles.items.min(self.multiprocessors);

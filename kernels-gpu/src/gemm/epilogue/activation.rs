@@ -92,6 +92,11 @@ impl Function {
         self.bit as u32 & !bit_of(Activation::Relu) == 0
     }
 
+    /// Whether it is ReLU, leaky ReLU or ReLU6, whose derivatives take few instructions.
+    pub fn is_piecewise_linear(&self) -> bool {
+        self.is(Activation::Relu) || self.is(Activation::LeakyRelu) || self.is(Activation::Relu6)
+    }
+
     /// The function of each value. A new activation is a variant, and an arm here and in [`Self::backward`].
     ///
     /// The long ones share two rolled loops, as a loop's own code is as large as most of theirs.
@@ -138,7 +143,7 @@ impl Function {
         let batch = &mut derivatives;
         match () {
             () if self.is(Identity) => return gradients,
-            () if self.is(Relu) || self.is(LeakyRelu) || self.is(Relu6) => self.differentiate_lines(batch),
+            () if self.is_piecewise_linear() => self.differentiate_lines(batch),
             () if self.is(Silu) => map(batch, silu_derivative),
             () if self.is(Hardswish) => map(batch, hardswish_derivative),
             () if self.is(Gelu) => map(batch, gelu_derivative),
@@ -165,6 +170,12 @@ impl Function {
             () => self.differentiate_lines(batch),
         }
         chain(derivatives, gradients)
+    }
+
+    /// As [`Self::backward`] or [`Self::backward_from_outputs`], for a function that [is piecewise linear](Self::is_piecewise_linear).
+    pub fn backward_of_lines<R: Real, const N: usize>(&self, mut saved: [R; N], gradients: [R; N]) -> [R; N] {
+        self.differentiate_lines(&mut saved);
+        chain(saved, gradients)
     }
 
     /// Replaces inputs or outputs of ReLU, leaky ReLU or ReLU6 by the derivative there.

@@ -7,6 +7,7 @@
 //! | Epilogue | Does |
 //! |---|---|
 //! | [`store`] | Writes a dense result through the [affine] stage, [`Epilogue::combine`](fusion::Epilogue::combine) and an [activation] or a [user's function](crate::tile::custom), or split-K partials |
+//! | [`statistics`] | Goes with the store of vectors, in kernels of its own, and finds the moments of each channel |
 //! | [`sample`] | Writes the entries of a sparse pattern, for SDDMM |
 
 pub mod activation;
@@ -16,6 +17,7 @@ pub mod destination;
 pub mod fusion;
 pub mod sample;
 pub mod staging;
+pub mod statistics;
 pub mod store;
 pub mod values;
 pub mod visitor;

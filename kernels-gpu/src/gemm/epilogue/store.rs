@@ -10,6 +10,7 @@
 mod affine;
 mod elements;
 mod in_place;
+mod moments;
 mod transpose;
 mod vectors;
 
@@ -17,6 +18,7 @@ use self::vectors::Inputs;
 use super::destination::{Column, Destination, RowOffset, Vectors};
 use super::fusion::Epilogue;
 use super::staging;
+use super::statistics::ColumnMoments;
 use super::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS, PADDED_COLUMNS, Partials};
 use crate::prelude::*;
@@ -24,7 +26,7 @@ use crate::prelude::*;
 /// The most row blocks of any kernel.
 const MAX_ROW_BLOCKS: usize = 4;
 /// The most accumulators that a lane has in any kernel.
-const MAX_ACCUMULATORS: usize = 160;
+pub const MAX_ACCUMULATORS: usize = 160;
 
 /// A warp's place in its [team](Accumulators).
 #[derive(Clone, Copy, Debug)]
@@ -55,8 +57,9 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
     const VECTOR: u32 = 16 / size_of::<T>() as u32;
     /// The columns of a subtile, which fills the staging buffer once it is rounded.
     const SUBTILE_COLUMNS: u32 = staging::COLUMNS / 4 * Self::VECTOR;
-    /// Whether vectors along M have fused code too. It pays for its size only where the residual loads ahead.
-    const FUSES_ALONG_M: bool = A::PREFETCH_REGISTERS > 0;
+    /// Whether vectors along M have fused code too. It pays for its size only where the residual loads ahead, or the
+    /// kernel has no other.
+    const FUSES_ALONG_M: bool = A::PREFETCH_REGISTERS > 0 || A::HAS_STATISTICS;
 
     /// For a team whose accumulators start at this `row` and `column` of the GEMM.
     pub fn new(destination: &'a Destination, team: Team, row: u32, column: Column) -> Self {
@@ -119,14 +122,28 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
                 self.apply_affine(&mut results, lane);
             }
             if self.fuses_with_vectors() {
-                return self.store_any_vectors::<true>(&results, lane);
+                return self.store_any_vectors::<true>(&results, None, lane);
             }
             self.fuse_in_place(&mut results, lane);
         }
         if self.has_vectors() {
-            self.store_any_vectors::<false>(&results, lane);
+            self.store_any_vectors::<false>(&results, None, lane);
         } else if self.most_columns() > 0 {
             self.store_elements(&results, lane);
+        }
+    }
+
+    /// Stores the accumulators as the result, and adds that to the `moments`.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::run`]. `A` has statistics, and the destination [suits them](super::statistics::WithStatistics).
+    pub unsafe fn run_with_statistics(mut self, acc: &A, moments: &mut ColumnMoments<'_>) {
+        let lane = late_lane();
+        if self.fuses_with_vectors() {
+            self.store_any_vectors::<true>(acc, Some(moments), lane);
+        } else {
+            self.store_any_vectors::<false>(acc, Some(moments), lane);
         }
     }
 
@@ -134,14 +151,19 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
     ///
     /// Collective over the team, which alone uses its staging buffer and stores these results, after [`Self::prefetch`]
     /// if `A` has registers for that. The destination holds `T` in vectors.
-    unsafe fn store_any_vectors<const IS_FUSED: bool>(&mut self, acc: &impl Accumulators, lane: u32) {
+    unsafe fn store_any_vectors<const IS_FUSED: bool>(
+        &mut self,
+        acc: &impl Accumulators,
+        moments: Option<&mut ColumnMoments<'_>>,
+        lane: u32,
+    ) {
         if A::PREFETCH_REGISTERS == 0 {
             self.start_vectors(lane);
         }
         if self.has_vectors_along_m() && (Self::FUSES_ALONG_M || !IS_FUSED) {
-            self.store_vectors::<true, IS_FUSED>(acc, lane);
+            self.store_vectors::<true, IS_FUSED>(acc, moments, lane);
         } else {
-            self.store_vectors::<false, IS_FUSED>(acc, lane);
+            self.store_vectors::<false, IS_FUSED>(acc, moments, lane);
         }
     }
 
@@ -214,7 +236,7 @@ impl<'a, T: Packed, A: Accumulators> Store<'a, T, A> {
     }
 
     fn has_vectors(&self) -> bool {
-        self.destination.vectors != Vectors::NONE
+        A::HAS_STATISTICS || self.destination.vectors != Vectors::NONE
     }
 
     fn has_vectors_along_m(&self) -> bool {

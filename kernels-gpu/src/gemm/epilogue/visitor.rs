@@ -23,6 +23,8 @@ pub trait Accumulators {
     const INPUT_REGISTERS: u32 = 16;
     /// The registers that the mainloop too leaves free for the epilogue's inputs: 0, or at least 16.
     const PREFETCH_REGISTERS: u32 = 0;
+    /// Whether a store has only the code for [statistics](super::statistics::WithStatistics).
+    const HAS_STATISTICS: bool = false;
     /// The rows of one row block, over the whole team.
     const TEAM_ROWS: u32 = Self::TEAM_WARPS * FRAGMENT_ROWS;
 

@@ -13,6 +13,7 @@ mod fprop_loader;
 mod im2col;
 mod params;
 pub mod planes;
+mod repair;
 mod tiles;
 mod wgrad_loader;
 
@@ -21,6 +22,7 @@ use core::mem::offset_of;
 pub use self::params::{KLoop, Operands, Params};
 use self::tiles::{Work, WorkQueue};
 use crate::gemm::epilogue::staging;
+use crate::gemm::epilogue::statistics::ColumnMoments;
 use crate::gemm::epilogue::store::{Store, Team};
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::gemm::mainloop::wgmma::consumer::{KTiles, Mainloop, TileAccumulators};
@@ -40,7 +42,7 @@ use crate::tile::custom::{Custom, Customizable, Then};
 
 /// The first consumer's named barrier for its epilogue. 0 is the block's, and 1 to 3 pass the consumers' turns.
 const FIRST_TEAM_BARRIER: u32 = 8;
-/// The named barrier at which a tile's consumers learn that none of them reads k-tiles any more.
+/// The named barrier at which consumers learn that none of them reads k-tiles any more.
 const MAINLOOP_END_BARRIER: u32 = 7;
 
 /// What the planner knows of a [`Hopper`] kernel.
@@ -60,6 +62,8 @@ pub struct Spec {
     pub prefetches: bool,
     /// Whether it can reduce splits in [`Clusters`]. Three consumers, and taller tiles, have no registers to spare.
     pub has_clusters: bool,
+    /// Whether it has [statistics](crate::gemm::epilogue::statistics::WithStatistics), and so their limits.
+    pub has_statistics: bool,
 }
 
 /// The kernel whose `CONSUMERS` warpgroups each accumulate `ROW_BLOCKS` × 64 rows by `W` columns.
@@ -75,7 +79,8 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Kernel fo
         consumer_rows: ROW_BLOCKS as u32 * WGMMA_ROWS,
         consumers: CONSUMERS,
         prefetches: TileAccumulators::<M, W, ROW_BLOCKS, CONSUMERS>::PREFETCH_REGISTERS > 0,
-        has_clusters: CONSUMERS == 2 && ROW_BLOCKS <= 2 && !M::Function::EXISTS,
+        has_clusters: CONSUMERS == 2 && ROW_BLOCKS <= 2 && !M::Function::EXISTS && !M::HAS_STATISTICS,
+        has_statistics: M::HAS_STATISTICS,
     };
     const TIER: Tier = Tier::Sm90a;
     const PDL: bool = true;
@@ -83,8 +88,14 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Kernel fo
 
     unsafe fn run(p: Arguments<'_, Params>) {
         let maps = [p.tensor_map(offset_of!(Params, a)), p.tensor_map(offset_of!(Params, b))];
-        let loader = ConvLoader { p: &p, maps, row_elements: row_elements::<M>(), columns: W::COLUMNS };
-        wgmma::run::<M, W, CONSUMERS>(&p.layout, &loader, |warp| Self::consume(&p, warp));
+        let loader = ConvLoader {
+            p: &p,
+            maps,
+            row_elements: row_elements::<M>(),
+            columns: W::COLUMNS,
+            has_wgrad: !M::HAS_STATISTICS,
+        };
+        wgmma::run::<M, W, CONSUMERS>(&p.layout, &loader, |warp| Self::consume(&loader, warp));
     }
 }
 
@@ -94,14 +105,15 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
     /// # Safety
     ///
     /// Collective over the consumers, once the pipeline is ready. `warp` is the caller's index in the block.
-    unsafe fn consume(p: &Params, warp: u32) {
-        let consumer = warp / WARPGROUP_WARPS;
+    unsafe fn consume(loader: &ConvLoader<'_>, warp: u32) {
+        let (p, consumer, warps) = (loader.p, warp / WARPGROUP_WARPS, CONSUMERS * WARPGROUP_WARPS);
         let staging = Shared::base() + p.layout.staging + consumer * WARPGROUP_WARPS * staging::WARP_BYTES;
         let team = Team { staging, barrier: FIRST_TEAM_BARRIER + consumer, warp: warp % WARPGROUP_WARPS };
         let mut turns = Turns::<CONSUMERS>::new(&p.layout, warp);
         let first_row = turns.above() * Self::SPEC.consumer_rows;
         let (mut queue, mut a_tiles_before) = (WorkQueue::new(p, W::COLUMNS), 0);
         let is_in_cluster = Self::SPEC.has_clusters && p.clusters.reduce_splits();
+        let mut moments = ColumnMoments::new(&p.statistics);
 
         while let Some(work) = queue.take() {
             if a_tiles_before == 0 {
@@ -113,11 +125,19 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
                 let cursor = p.layout.cursor(a_tiles_before, a_tiles_before * p.k_loop.k_tiles_per_a_tile);
                 let mut mainloop = Mainloop::new(cursor, turns.stagger(W::COLUMNS), work.a_tiles == 0);
                 let mut k_tiles = work.k_tiles(p);
+                // With a repair, a new index leaves the last one's register free.
+                let warp = if M::ARITHMETIC == Arithmetic::Tf32 { warp::warp_id() } else { warp };
                 let multiply =
                     |a_tiles| Self::multiply(p, &work, &mut mainloop, (a_tiles, &mut k_tiles), [first_row, warp]);
                 Self::in_turn(p, work.a_tiles, turns.current(queue.is_empty()), multiply, || store.prefetch());
-                let acc = mainloop.finish::<CONSUMERS>();
-                if is_in_cluster {
+                let mut acc = mainloop.finish::<CONSUMERS>();
+                acc.repair(|[row, column], sums| {
+                    let above = Turns::<CONSUMERS>::new(&p.layout, warp::warp_id()).above() * Self::SPEC.consumer_rows;
+                    loader.multiply_again(|| queue.last_taken(), [above + row, column], sums);
+                });
+                if M::HAS_STATISTICS {
+                    store.run_with_statistics(&acc, &mut moments);
+                } else if is_in_cluster {
                     thread::barrier_sync(MAINLOOP_END_BARRIER, p.tile_rows / Self::SPEC.consumer_rows * WARPGROUP);
                     Clusters::share(&acc, first_row + team.warp * FRAGMENT_ROWS);
                 } else {
@@ -125,11 +145,14 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Hopper<M,
                 }
             }
             if is_in_cluster {
-                let (shape, warps) = ([p.tile_rows, W::COLUMNS], CONSUMERS * WARPGROUP_WARPS);
-                return p.clusters.reduce::<M::Element>(&p.destination, &work.tile, shape, warps);
+                return p.clusters.reduce::<M::Element>(&p.destination, &work.tile, [p.tile_rows, W::COLUMNS], warps);
             }
             turns.advance();
             a_tiles_before += work.a_tiles;
+        }
+        if M::HAS_STATISTICS {
+            let first = p.schedule.tile(thread::block_idx_x(), [p.tile_rows, W::COLUMNS], &p.destination.pixels, false);
+            moments.store::<M::Element>(&p.destination, (first.column, W::COLUMNS), warps, MAINLOOP_END_BARRIER);
         }
     }
 
@@ -219,6 +242,14 @@ struct ConvLoader<'a> {
     row_elements: u32,
     /// The columns of a tile.
     columns: u32,
+    /// Whether the kernel has code for wgrad.
+    has_wgrad: bool,
+}
+
+impl ConvLoader<'_> {
+    fn is_wgrad(&self) -> bool {
+        self.has_wgrad && self.p.operands.is_wgrad != 0
+    }
 }
 
 impl Loader for ConvLoader<'_> {
@@ -241,7 +272,7 @@ impl Loader for ConvLoader<'_> {
 
     unsafe fn load(&self, cursor: Cursor, warp: u32, warps: u32) {
         let is_16_bit = self.row_elements == ROW_BYTES / 2;
-        match (self.p.operands.is_wgrad != 0, self.p.is_gathered()) {
+        match (self.is_wgrad(), self.p.is_gathered()) {
             (true, true) if is_16_bit => self.gather_wgrad(cursor, warp, warps),
             (true, _) => self.load_wgrad(cursor, warp, warps),
             (false, true) => self.load_fprop::<true>(cursor, warp, warps),

@@ -3,12 +3,14 @@
 
 use core::mem::offset_of;
 
+use super::dense::Dense;
 use crate::gemm::epilogue::sample::{self, Sample, TileSpec, Tiles};
 use crate::gemm::epilogue::values::Results;
 use crate::gemm::mainloop::wgmma::consumer::{Mainloop, TileAccumulators, accumulate};
 use crate::gemm::mainloop::wgmma::fragments::KMajorFragments;
 use crate::gemm::mainloop::wgmma::operands::{KMajor, KMajorA};
 use crate::gemm::mainloop::wgmma::ping_pong::Turns;
+use crate::gemm::mainloop::wgmma::repair::{SECOND_ROW, Sums};
 use crate::gemm::mainloop::wgmma::tf32x3::Tf32x3A;
 use crate::gemm::mainloop::wgmma::{
     self, Cursor, Loader, ROW_BYTES, SharedLayout, WARPGROUP_WARPS, WGMMA_ROWS, is_tf32x3, row_elements,
@@ -41,8 +43,14 @@ pub struct Params {
     pub batched: [u32; 2],
     /// The k-tiles that cover the depth, at least one.
     pub k_tiles: u32,
+    /// The depth.
+    pub depth: u32,
+    /// What the maps hold, which TF32 may need to read again.
+    pub operands: [Dense; 2],
+    /// The index of the last row of each.
+    pub last_rows: [u32; 2],
     /// Fills the size up to the maps' alignment.
-    pub unused: [u32; 1],
+    pub unused: [u32; 2],
 }
 
 /// The shared memory of a kernel with so many `stages`, whose tiles have the `rows` of one consumer or of both.
@@ -91,7 +99,9 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CHAIN: u32> Hopper<M, W, 
                 let start = [first_row + warp % WARPGROUP_WARPS * sample::SUBTILE_ROWS, 0];
                 let mut sample = Sample::<M::Element>::new(&p.tiles, &p.results, batch, staging);
                 sample.load_bitmaps::<TileAccumulators<M, W, ROW_BLOCKS, CONSUMERS>>(corner, W::COLUMNS, start);
-                sample.run(&Self::multiply(p, k_tiles_before, (&turns, next >= p.tiles.items), [first_row, warp]));
+                let mut acc = Self::multiply(p, k_tiles_before, (&turns, next >= p.tiles.items), [first_row, warp]);
+                acc.repair(|[row, column], sums| multiply_again(p, item, [first_row + row, column], sums));
+                sample.run(&acc);
             }
             turns.advance();
             (item, k_tiles_before) = (next, k_tiles_before + p.k_tiles);
@@ -144,6 +154,24 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CHAIN: u32> Hopper<M, W, 
             done += CHAIN;
         }
         totals
+    }
+}
+
+/// Adds all terms to the `sums` of a lane that starts at this `row` and `column` of an `item`'s tile.
+///
+/// # Safety
+///
+/// Collective over the warp. The item exists, the operands hold f32, and the kernel may access them.
+unsafe fn multiply_again(p: &Params, item: u32, [row, column]: [u32; 2], sums: &mut Sums) {
+    let (batch, corner) = p.tiles.item(item);
+    let start = |operand: usize, row: u32| p.operands[operand].row::<f32>(batch.into(), row.min(p.last_rows[operand]));
+    let a = [start(0, corner.row + row), start(0, corner.row + row + SECOND_ROW)];
+    let b = [start(1, corner.column + column), start(1, corner.column + column + 1)];
+    for k in 0..p.depth {
+        let load = |rows: [Global<f32>; 2]| [rows[0].offset(k.into()).load(), rows[1].offset(k.into()).load()];
+        if !sums.add(load(a), load(b)) {
+            return;
+        }
     }
 }
 

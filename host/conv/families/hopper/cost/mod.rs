@@ -18,6 +18,8 @@ use crate::conv::families::prelude::*;
 
 /// How sharply the slowest limit of a k-tile hides the others. [`soft_max`] is quick for this power, so it is not fitted.
 const K_TILE_SHARPNESS: f64 = 8.0;
+/// The time of adding an accumulator to the statistics, against that of a fused epilogue.
+const STATISTICS_SHARE: f64 = 0.5;
 
 /// How the epilogue stores. It indexes [`calibration::Hopper::store_bytes_per_cycle`].
 #[derive(Clone, Copy, Debug)]
@@ -82,9 +84,10 @@ impl Profile {
         let [read_bytes, result_bytes] = gemm.bytes_read_and_written();
         let read_factor = if lowering.is_wgrad() { 1.0 + fit.wgrad_read_penalty } else { 1.0 };
         let fusion_cycles = if gemm.epilogue.is_plain() { [0.0; 2] } else { fit.fusion_cycles };
+        let statistics_cycles = if gemm.has_statistics { STATISTICS_SHARE * fit.fusion_cycles[0] } else { 0.0 };
         Self {
             fit,
-            fusion_cycles,
+            fusion_cycles: fusion_cycles.map(|cycles| cycles + statistics_cycles),
             k_blocks: lowering.mean_k_blocks(),
             through_registers: lowering.mn_major[0] && gemm.a.element_bytes > 2,
             copy_factors: [
@@ -101,7 +104,9 @@ impl Profile {
             accumulator_store_cycles: if simplest.is_split() {
                 partial_store_cycles(fit)
             } else {
-                gemm.result.element_bytes as f64 / fit.store_bytes_per_cycle[store as usize] + fusion_cycles[0]
+                gemm.result.element_bytes as f64 / fit.store_bytes_per_cycle[store as usize]
+                    + fusion_cycles[0]
+                    + statistics_cycles
             },
             cycle_us: (fit.clock_share * target.cycles_per_us).recip(),
         }

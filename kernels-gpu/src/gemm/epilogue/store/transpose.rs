@@ -101,6 +101,45 @@ impl<T: Packed, A: Accumulators, const ALONG_M: bool> Transpose<T, A, ALONG_M> {
         bytemuck::cast(values)
     }
 
+    /// Reads the columns that would make this `word` of a row, in one of the warp's rows. For f32 there is only one.
+    ///
+    /// # Safety
+    ///
+    /// The warp has written them, and has synchronised since.
+    pub unsafe fn read_word(&self, row: u32, word: u32) -> [f32; 2] {
+        let mut values = [0.0; 2];
+        let words = if ALONG_M { [0; 4] } else { [self.own_rows().at(0, word).at(row, 0).0.load(); 4] };
+        for i in 0..4 / Self::SIZE {
+            let element = self.element(self.team.warp * FRAGMENT_ROWS + row, word * 4 / Self::SIZE + i);
+            values[i as usize] = if ALONG_M { element.load::<T>().widen() } else { T::element(&words, i as usize) };
+        }
+        values
+    }
+
+    /// [`Self::read_word`] in each of the warp's rows.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    pub unsafe fn read_columns(&self, word: u32) -> [[f32; 2]; FRAGMENT_ROWS as usize] {
+        let mut rows = [[0.0; 2]; FRAGMENT_ROWS as usize];
+        if !ALONG_M {
+            for row in 0..FRAGMENT_ROWS {
+                rows[row as usize] = self.read_word(row, word);
+            }
+            return rows;
+        }
+        for i in 0..4 {
+            let (column, top) = (i * Self::VECTOR / FRAGMENT_ROWS, i * Self::VECTOR % FRAGMENT_ROWS);
+            let words: [u32; 4] =
+                self.element(self.team.warp * FRAGMENT_ROWS + top, word * 4 / Self::SIZE + column).load();
+            for row in 0..Self::VECTOR {
+                rows[(top + row) as usize][column as usize] = T::element(&words, row as usize);
+            }
+        }
+        rows
+    }
+
     /// Rounds the subtile's `pair`th two `fragments`, and writes them.
     ///
     /// # Safety

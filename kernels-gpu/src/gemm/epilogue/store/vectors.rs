@@ -8,6 +8,8 @@
 
 use super::transpose::{Pair, Transpose};
 use super::{Store, by_columns};
+use crate::gemm::epilogue::activation::{Activation, Function};
+use crate::gemm::epilogue::statistics::ColumnMoments;
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS};
 use crate::prelude::*;
@@ -38,7 +40,7 @@ const fn min(a: u32, b: u32) -> u32 {
 
 impl<T: Packed, A: Accumulators> Store<'_, T, A> {
     /// The subtiles across a row block.
-    const ACROSS: u32 = A::COLUMNS.div_ceil(Self::SUBTILE_COLUMNS);
+    pub(super) const ACROSS: u32 = A::COLUMNS.div_ceil(Self::SUBTILE_COLUMNS);
     const SUBTILES: u32 = A::ROW_BLOCKS * Self::ACROSS;
     /// The subtiles of the residual that are in flight together.
     const IN_FLIGHT: u32 = {
@@ -89,7 +91,7 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
         }
     }
 
-    /// Stores the accumulators, after the epilogue if it `IS_FUSED` here.
+    /// Stores the accumulators, after the epilogue if it `IS_FUSED` here, and adds the results to any `moments`.
     ///
     /// # Safety
     ///
@@ -98,18 +100,23 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
     pub(super) unsafe fn store_vectors<const ALONG_M: bool, const IS_FUSED: bool>(
         &mut self,
         acc: &impl Accumulators,
+        mut moments: Option<&mut ColumnMoments<'_>>,
         lane: u32,
     ) {
         let staged = Transpose::<T, A, ALONG_M>::new(self.team, lane);
+        let derivative = moments.as_ref().map(|moments| &moments.statistics.derivative);
         let mut store_subtile = |index: u32| {
             if IS_FUSED {
-                self.stage_fused::<ALONG_M>(acc, index, lane);
+                self.stage_fused::<ALONG_M>(acc, derivative, index, lane);
             } else {
                 staged.sync();
                 for pair in 0..Self::pairs(index) {
                     let (block, first) = (index / Self::ACROSS, Self::first_fragment(index, pair));
                     staged.write(pair, [acc.fragment(block, first), acc.fragment(block, first + 1)]);
                 }
+            }
+            if let Some(moments) = &mut moments {
+                self.add_moments::<ALONG_M>(moments, index, lane);
             }
             staged.sync();
             let (mut vectors, columns) = (Vectors::default(), 2 * Self::pairs(index) * FRAGMENT_COLUMNS);
@@ -133,12 +140,19 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
         unrolled!(0 1 2 3 4 5 6 7 8 9);
     }
 
-    /// Stages subtile number `index` of the residual, and replaces it by the results.
+    /// Stages subtile number `index` of the residual, and replaces it by the results. Those are the gradients before the
+    /// `derivative`'s activation, if there is one.
     ///
     /// # Safety
     ///
     /// Collective over the team, for each subtile in order. No other lane is accessing this one's staged vectors.
-    unsafe fn stage_fused<const ALONG_M: bool>(&mut self, acc: &impl Accumulators, index: u32, lane: u32) {
+    unsafe fn stage_fused<const ALONG_M: bool>(
+        &mut self,
+        acc: &impl Accumulators,
+        derivative: Option<&Function>,
+        index: u32,
+        lane: u32,
+    ) {
         let staged = Transpose::<T, A, ALONG_M>::new(self.team, lane);
         for i in 0..4 {
             staged.vector(i).store(self.inputs.residual[(index % Self::IN_FLIGHT) as usize][i as usize]);
@@ -158,13 +172,19 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
             for pair in 0..at_once {
                 values[pair as usize] = staged.read(first + pair);
             }
-            for i in 0..2 * at_once {
-                let (fragment, values) =
-                    (Self::first_fragment(index, first) + i, &mut values[i as usize / 2][i as usize % 2]);
-                let column = fragment * FRAGMENT_COLUMNS;
-                let bias = by_columns(self.inputs.bias[(column / LANES) as usize].widen(), column % LANES, lane);
-                *values =
-                    self.destination.epilogue.combine(acc.fragment(index / Self::ACROSS, fragment), *values, bias);
+            let fragment = |i: u32| acc.fragment(index / Self::ACROSS, Self::first_fragment(index, first) + i);
+            if let Some(function) = derivative.filter(|function| !function.is(Activation::Identity)) {
+                for i in 0..2 * at_once {
+                    let values = &mut values[i as usize / 2][i as usize % 2];
+                    *values = function.backward_of_lines(*values, fragment(i));
+                }
+            } else {
+                for i in 0..2 * at_once {
+                    let column = (Self::first_fragment(index, first) + i) * FRAGMENT_COLUMNS;
+                    let bias = by_columns(self.inputs.bias[(column / LANES) as usize].widen(), column % LANES, lane);
+                    let values = &mut values[i as usize / 2][i as usize % 2];
+                    *values = self.destination.epilogue.combine(fragment(i), *values, bias);
+                }
             }
             warp::sync_warp();
             self.destination.epilogue.activation.with_short(bytemuck::cast(values), |values| {
@@ -225,8 +245,22 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
         vectors
     }
 
+    /// A bit for each of the warp's rows in a row `block` that the result has.
+    ///
+    /// # Safety
+    ///
+    /// Collective over the warp, whose rows have been found.
+    pub(super) unsafe fn kept_rows<const ALONG_M: bool>(&self, block: u32, lane: u32) -> u32 {
+        let mut rows = self.inputs.rows[block as usize / 2];
+        if ALONG_M {
+            let vector = (self.team.warp * FRAGMENT_ROWS + lane % FRAGMENT_ROWS) / Self::VECTOR;
+            rows = warp::shuffle(rows, lane / FRAGMENT_ROWS * FRAGMENT_ROWS + vector);
+        }
+        (warp::ballot(rows != u32::MAX) >> (block % 2 * FRAGMENT_ROWS)) % (1 << FRAGMENT_ROWS)
+    }
+
     /// The pairs of fragments in subtile number `index`.
-    fn pairs(index: u32) -> u32 {
+    pub(super) fn pairs(index: u32) -> u32 {
         (A::COLUMNS - index % Self::ACROSS * Self::SUBTILE_COLUMNS).min(Self::SUBTILE_COLUMNS) / (2 * FRAGMENT_COLUMNS)
     }
 

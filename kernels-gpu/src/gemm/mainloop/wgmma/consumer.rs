@@ -5,6 +5,7 @@ use super::ping_pong::Stagger;
 use super::pipeline::arrive_as_warp;
 use super::tf32x3::Corrections;
 use super::{Cursor, K_BLOCKS, WARPGROUP_WARPS, consumer_registers, is_tf32x3};
+use crate::gemm::epilogue::statistics::ColumnMoments;
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::instr::mbarrier::Mbarrier;
 use crate::instr::wgmma::{self, Accumulator, Width};
@@ -33,9 +34,12 @@ pub struct TileAccumulators<M, W: Width, const ROW_BLOCKS: usize, const CONSUMER
 );
 
 impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> TileAccumulators<M, W, ROW_BLOCKS, CONSUMERS> {
-    /// The registers left for the epilogue's inputs, after the accumulators and about 60 for the bias, addresses and
-    /// loops. If this underflows, the tile has too many accumulators for so many consumers.
-    const FREE_REGISTERS: u32 = consumer_registers::<M, W>(CONSUMERS) - ROW_BLOCKS as u32 * W::COLUMNS / 2 - 60;
+    /// The registers left for the epilogue's inputs, after the accumulators, any moments, and about 60 for the bias,
+    /// addresses and loops. If this underflows, the tile has too many accumulators for so many consumers.
+    const FREE_REGISTERS: u32 = consumer_registers::<M, W>(CONSUMERS)
+        - ROW_BLOCKS as u32 * W::COLUMNS / 2
+        - if M::HAS_STATISTICS { ColumnMoments::registers(W::COLUMNS) } else { 0 }
+        - 60;
 
     /// All zeros.
     pub fn zeros() -> Self {
@@ -51,6 +55,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Accumulat
     const ROW_BLOCKS: u32 = ROW_BLOCKS as u32;
     const COLUMNS: u32 = W::COLUMNS;
     const TIER: Tier = Tier::Sm90a;
+    const HAS_STATISTICS: bool = M::HAS_STATISTICS;
     const INPUT_REGISTERS: u32 = if Self::FREE_REGISTERS > 16 { Self::FREE_REGISTERS } else { 16 };
     /// TF32 may hold fragments of A for two row blocks, and 3xTF32 has a second set of accumulators.
     const PREFETCH_REGISTERS: u32 = match M::ARITHMETIC {

@@ -26,6 +26,7 @@ pub mod operands;
 pub mod ping_pong;
 pub mod pipeline;
 pub mod prepare;
+pub mod repair;
 pub mod tf32x3;
 
 pub use self::layout::{Cursor, SharedLayout};

@@ -119,11 +119,11 @@ impl ConvLoader<'_> {
 }
 
 /// The taps and channels of one A tile after another.
-struct TapIterator {
+pub(super) struct TapIterator {
     /// The corner of the first position's window, and its image.
     corner: [i32; 4],
     /// The first channel, within the group.
-    channel: u32,
+    pub channel: u32,
     /// The A tile's index along the width, height and depth.
     index: [u32; 3],
     /// The phase's A tiles along each axis.
@@ -136,7 +136,7 @@ struct TapIterator {
 
 impl TapIterator {
     /// At the work's first A tile. A chunk has so many `channels`.
-    fn new(p: &Params, work: &Work, channels: u32) -> Self {
+    pub fn new(p: &Params, work: &Work, channels: u32) -> Self {
         let position = digits(&p.operands.positions, work.tile.row_in_phase);
         let phase = p.window.taps_of(work.tile.remainders);
         let mut at = Self {
@@ -164,7 +164,7 @@ impl TapIterator {
         at
     }
 
-    fn advance(&mut self, channels: u32) {
+    pub fn advance(&mut self, channels: u32) {
         let mut carry = true;
         for i in 0..3 {
             self.index[i] += u32::from(carry);
@@ -175,7 +175,7 @@ impl TapIterator {
     }
 
     /// The pixels from a window's corner to the A tile's tap.
-    fn offsets(&self, p: &Params) -> [u32; 3] {
+    pub fn offsets(&self, p: &Params) -> [u32; 3] {
         let offset = |i: usize| self.offsets[i] + self.index[i] * p.window.axes[i].dilation;
         [offset(0), offset(1), offset(2)]
     }
@@ -186,7 +186,7 @@ impl TapIterator {
     }
 
     /// The filter's index of one of the taps that share this A tile.
-    fn tap(&self, p: &Params, shared_tap: u32) -> i32 {
+    pub fn tap(&self, p: &Params, shared_tap: u32) -> i32 {
         let mut tap = self.first_tap;
         for i in 0..3 {
             let (axis, index) = (&p.window.axes[i], self.index[i] + if i == 0 { shared_tap } else { 0 });

@@ -2,6 +2,7 @@
 
 use super::planes::Planes;
 use crate::gemm::epilogue::destination::Destination;
+use crate::gemm::epilogue::statistics::Statistics;
 use crate::gemm::mainloop::wgmma::SharedLayout;
 use crate::gemm::{scheduler::Schedule, split_k::Partials, split_k::cluster::Clusters};
 use crate::instr::tma::TensorMap;
@@ -36,7 +37,7 @@ pub struct Params {
     pub a: TensorMap,
     /// B's map.
     pub b: TensorMap,
-    /// A and B, where threads gather them.
+    /// A and B, where threads gather them. TF32 always needs them, with the axes merged that their maps have merged.
     pub planes: [Planes; 2],
     /// The result.
     pub destination: Destination,
@@ -65,6 +66,8 @@ pub struct Params {
     pub loading_warps: u32,
     /// Fills the size up to the alignment.
     pub unused: [u32; 3],
+    /// For a kernel that has statistics. The blocks are whole periods of those.
+    pub statistics: Statistics,
 }
 
 impl Params {

@@ -48,6 +48,25 @@ impl Planes {
     /// Collective over the warp. `to` is a multiple of 1024 and has room for a slab, which nothing accesses until the
     /// copies have landed.
     pub(super) unsafe fn gather(&self, to: Shared, pixel: [i32; 4], group: u32, channel: u32) {
+        let (from, is_inside) = self.locate(pixel, group);
+        match self.copy_bytes {
+            4 => self.copy_channels::<u32>(to, from.cast(), channel, is_inside),
+            8 => self.copy_channels::<[u32; 2]>(to, from.cast(), channel, is_inside),
+            _ => self.copy_channels::<[u32; 4]>(to, from.cast(), channel, is_inside),
+        }
+    }
+
+    /// One `channel` of a pixel that has been [located](Self::locate), or zero outside the operand.
+    ///
+    /// # Safety
+    ///
+    /// The operand holds f32 and has that pixel's group, and the kernel may access global memory.
+    pub(super) unsafe fn load(&self, (first, is_inside): (Global<u8>, bool), channel: u32) -> f32 {
+        first.strided(channel as i32, self.channel_stride).cast().load_if(is_inside & (channel < self.channels))
+    }
+
+    /// The address of a `pixel` in a `group`'s first channel, and whether the operand has it.
+    pub(super) fn locate(&self, pixel: [i32; 4], group: u32) -> (Global<u8>, bool) {
         let image = u64::from(pixel[3] as u32).wrapping_mul(self.image_stride);
         let mut from = self.data.offset(image).offset(u64::from(group).wrapping_mul(self.group_stride));
         let mut is_inside = (pixel[3] as u32) < self.sizes[3];
@@ -55,11 +74,7 @@ impl Planes {
             is_inside &= (pixel[i] as u32) < self.sizes[i];
             from = from.strided(pixel[i], self.pixel_strides[i]);
         }
-        match self.copy_bytes {
-            4 => self.copy_channels::<u32>(to, from.cast(), channel, is_inside),
-            8 => self.copy_channels::<[u32; 2]>(to, from.cast(), channel, is_inside),
-            _ => self.copy_channels::<[u32; 4]>(to, from.cast(), channel, is_inside),
-        }
+        (from, is_inside)
     }
 
     /// # Safety

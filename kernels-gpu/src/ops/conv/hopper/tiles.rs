@@ -17,6 +17,11 @@ pub(super) struct Work {
 }
 
 impl Work {
+    /// Without its first so many A tiles.
+    pub fn skipping(self, a_tiles: u32) -> Self {
+        Self { first_a_tile: self.first_a_tile + a_tiles, a_tiles: self.a_tiles - a_tiles, ..self }
+    }
+
     /// What the mainloop needs to know of it.
     pub fn k_tiles<'a>(&self, p: &'a Params) -> impl KTiles + 'a {
         ConvKTiles {
@@ -45,9 +50,15 @@ impl<'a> WorkQueue<'a> {
     }
 
     pub fn take(&mut self) -> Option<Work> {
-        if self.is_empty() {
-            return None;
-        }
+        (!self.is_empty()).then(|| self.take_next())
+    }
+
+    /// The work that was taken last. Finding it again spares the registers that would hold it over the mainloop.
+    pub fn last_taken(&self) -> Work {
+        Self { tiles: self.tiles.put_back(&self.p.schedule), ..*self }.take_next()
+    }
+
+    fn take_next(&mut self) -> Work {
         let (p, k_loop, has_phases) = (self.p, &self.p.k_loop, self.p.window.has_phases != 0);
         let tile = self.tiles.take(&p.schedule, [p.tile_rows, self.columns], &p.destination.pixels, has_phases);
         let chunk_a_tiles = if has_phases {
@@ -59,7 +70,7 @@ impl<'a> WorkQueue<'a> {
         let all = k_loop.chunks * chunk_a_tiles;
         let each = k_loop.splits.div_rem(all + k_loop.splits.get() - 1).0;
         let first_a_tile = (tile.split * each).min(all);
-        Some(Work { tile, first_a_tile, a_tiles: (all - first_a_tile).min(each), chunk_a_tiles })
+        Work { tile, first_a_tile, a_tiles: (all - first_a_tile).min(each), chunk_a_tiles }
     }
 }
 

@@ -115,7 +115,7 @@ impl ConvLoader<'_> {
     }
 
     /// For `copy` among all that cover A's rows: the pixels from a window's corner to its first tap, and its first channel.
-    fn tap_of(&self, copy: u32) -> ([u32; 3], u32) {
+    pub(super) fn tap_of(&self, copy: u32) -> ([u32; 3], u32) {
         let tap = digits(&self.p.operands.copies, copy);
         let offset = |i: usize| tap[i] * self.p.window.axes[i].dilation;
         ([offset(0), offset(1), offset(2)], tap[3] * self.row_elements)
@@ -157,24 +157,32 @@ impl ConvLoader<'_> {
 }
 
 /// Where a k-tile's positions start.
-struct KTileStart {
+pub(super) struct KTileStart {
     segment: u32,
     /// The first position, within the segment.
     skip: u32,
     /// The first position along the width, height, depth and images.
-    position: [u32; 4],
+    pub position: [u32; 4],
 }
 
 impl KTileStart {
     /// For k-tile number `index`, of so many `positions`.
-    fn new(p: &Params, index: u32, positions: u32) -> Self {
+    pub fn new(p: &Params, index: u32, positions: u32) -> Self {
         let (segment, in_segment) = p.k_loop.segment_a_tiles.div_rem(index);
-        let skip = in_segment * positions;
+        Self::at(p, segment, in_segment * positions)
+    }
+
+    /// The same, so many `positions` further on.
+    pub fn after(&self, p: &Params, positions: u32) -> Self {
+        Self::at(p, self.segment, self.skip + positions)
+    }
+
+    fn at(p: &Params, segment: u32, skip: u32) -> Self {
         Self { segment, skip, position: digits(&p.operands.positions, segment * p.operands.segment_positions + skip) }
     }
 
     /// Its coordinates at a channel of a tiled map.
-    fn tiled(&self, p: &Params, channel: u32) -> [i32; 4] {
+    pub fn tiled(&self, p: &Params, channel: u32) -> [i32; 4] {
         let (image, segment) = p.operands.image_segments.div_rem(self.segment);
         [self.skip as i32, segment as i32, channel as i32, image as i32]
     }
