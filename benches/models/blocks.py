@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,17 +21,21 @@ from timing import Graph, operand_sets, race
 MODEL, DTYPE = "resnet50", torch.bfloat16
 FORMATS = {"nhwc": torch.channels_last, "nchw": torch.contiguous_format}
 
-# From a convolution's result, the running statistics, the weight and the bias, to the block's output.
-Finish = Callable[..., Tensor]
+# From the input, the filter, the running statistics, the weight and the bias, and the last arguments of
+# `torch.convolution`, to the block's output.
+Layers = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
 
 
-def _pytorchs(*operands: Tensor) -> Tensor:
-    x, mean, variance, weight, bias = operands
-    return functional.batch_norm(x, mean, variance, weight, bias, training=True).relu()
+def _pytorchs(operands: Sequence[Tensor], geometry: Sequence[Any]) -> Tensor:
+    x, filter_, mean, variance, weight, bias = operands
+    y = torch.convolution(x, filter_, None, *geometry)
+    return functional.batch_norm(y, mean, variance, weight, bias, training=True).relu()
 
 
-def _ours(*operands: Tensor) -> Tensor:
-    output: Tensor = import_module("warpweft").batch_norm(*operands, training=True, activation="relu")
+def _ours(operands: Sequence[Tensor], geometry: Sequence[Any]) -> Tensor:
+    (x, filter_, mean, variance, weight, bias), (stride, padding, dilation, *_, groups) = operands, geometry
+    norm = {"running_mean": mean, "running_var": variance, "weight": weight, "bias": bias, "activation": "relu"}
+    output: Tensor = import_module("warpweft").conv_norm(x, filter_, None, stride, padding, dilation, groups, **norm)
     return output
 
 
@@ -58,8 +63,8 @@ class Block:
         )
         return [x, weight, *(torch.rand(len(weight), device=self.device) + 0.5 for _ in range(4)), gradient]
 
-    def forward(self, finish: Finish, x: Tensor, weight: Tensor, *vectors: Tensor) -> Tensor:
-        return finish(torch.convolution(x, weight, None, *self.convolution.arguments[3:]), *vectors)
+    def forward(self, layers: Layers, *operands: Tensor) -> Tensor:
+        return layers(operands, self.convolution.arguments[3:])
 
     def both(self, forward: Callable[..., Tensor], operands: Sequence[Tensor]) -> Results:
         """The output, and the gradients that training needs."""

@@ -4,6 +4,7 @@
 
 mod activation;
 mod attempt;
+mod cache;
 mod calibration;
 mod causal;
 mod conv;
@@ -35,7 +36,9 @@ mod _native {
     use crate::attempt::Attempt;
     use crate::conv::activation::ActivationGradient;
     use crate::conv::fused::{CompiledConv, FusedConv};
-    use crate::conv::{gradient::ConvGradient, overrides};
+    use crate::conv::{
+        gradient::ConvGradient, normalized::Normalized, overrides, pre_activation::PreActivationGradient,
+    };
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import, MakeMask};
     use crate::sparse::products::{Sddmm, Spmm};
@@ -59,13 +62,14 @@ mod _native {
     /// The definitions last as long as the process, so their libraries are never dropped.
     fn define_operators() -> Result<()> {
         let namespace = Namespace::new(c"warpweft")?.add::<FusedConv>()?.add::<ConvGradient>()?;
-        let namespace = namespace.add::<ActivationGradient>()?;
+        let namespace = namespace.add::<ActivationGradient>()?.add::<Normalized>()?;
         let namespace = namespace.add::<causal::Forward>()?.add::<causal::Backward>()?.add::<causal::Update>()?;
         let namespace = namespace.add::<norm::fused::Forward>()?.add::<norm::fused::Backward>()?;
         let namespace = namespace.add::<softmax::Softmax>()?.add::<softmax::SoftmaxBackward>()?;
         let namespace = namespace.add::<attention::Forward>()?.add::<attention::Backward>()?;
         mem::forget(namespace.add::<Import>()?.add::<MakeMask>()?.add::<Sddmm>()?.add::<Spmm>()?);
         let attempts = Namespace::new(c"warpweft_attempt")?.add::<Attempt<CompiledConv>>()?;
+        let attempts = attempts.add::<Attempt<Normalized>>()?.add::<Attempt<PreActivationGradient>>()?;
         mem::forget(attempts.add::<Attempt<norm::fused::Forward>>()?.add::<Attempt<norm::fused::Backward>>()?);
         Ok(())
     }

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -246,11 +247,96 @@ def test_each_kind_of_convolution(layer: partial, norm: Callable[[int], nn.Modul
 
 
 @pytest.mark.parametrize(("least_bytes", "calls"), [(1600, {"conv: scale + Relu": 1}), (1601, {})])
-def test_a_small_layers_batch_norm_is_left_to_inductor(
+def test_a_small_layers_late_batch_norm_is_left_to_inductor(
     monkeypatch: pytest.MonkeyPatch, least_bytes: int, calls: dict[str, int]
 ) -> None:
+    def function(m: Block, x: Tensor) -> Tensor:
+        m.bn.running_var.mul_(2)
+        return m.bn(m.conv(x)).relu()
+
     monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", least_bytes)
-    assert compare(small(lambda m, x: m.bn(m.conv(x)).relu()), mode="inference") == calls
+    assert compare(small(function), mode="inference") == calls
+
+
+def test_batch_norms_of_any_size_fold_together_as_the_graph_starts(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", 1 << 40)
+    with mock.patch.object(torch, "_foreach_mul", wraps=torch._foreach_mul) as folding:
+        assert compare(bottleneck_block(), mode="inference") == BLOCKS["bottleneck"][3]
+    assert {len(call.args[0]) for call in folding.call_args_list} == {8}
+
+
+def test_a_normalisation_runs_in_one_call_with_the_convolution_that_it_alone_reads() -> None:
+    def shared(m: Block, x: Tensor) -> Tensor:
+        return m.bn(y := m.conv(x)).relu() + y.sin()
+
+    for function, is_joined in (
+        (lambda m, x: m.bn(m.conv(x)).relu(), True),
+        (lambda m, x: m.gn(m.conv(x)), True),
+        (shared, False),
+    ):
+        compare(small(function))
+        forward = [layer.kernels for layer in warpweft.stats().layers if layer.description.startswith("forward")]
+        assert ["; then norm" in kernels for kernels in forward] == [is_joined] * 2
+
+
+@pytest.mark.parametrize(("mode", "calls"), [("train", {}), ("inference", {"norm: Silu": 1})])
+def test_training_does_not_keep_a_normalisations_result_for_a_product(mode: str, calls: dict[str, int]) -> None:
+    block = small(lambda m, x: (y := functional.silu(m.gn(x))) * y.mean((2, 3), keepdim=True).sigmoid())
+    assert compare(block, mode=mode) == calls
+
+
+def two_layers(between: Callable[..., Tensor], after: Callable[..., Tensor] = lambda y, _: y) -> Block:
+    def function(m: Block, x: Tensor) -> Tensor:
+        return after(m.second(y := between(m, m.first(x), x)), y)
+
+    return Block(function, first=conv(bias=True), bn=nn.BatchNorm2d(8), second=conv(stride=1, bias=True))
+
+
+def activations_in_data_gradients() -> list[str]:
+    return [
+        it.description.partition(", through ")[2] for it in warpweft.stats().layers if ", through " in it.description
+    ]
+
+
+# What lies between two convolutions, what follows the second, and the activation that its data gradient goes through.
+HANDOVERS = {
+    "relu": (lambda m, y, x: y.relu_(), lambda z, y: z, ["Relu"]),
+    "residual": (lambda m, y, x: functional.relu6(3 * x + y), lambda z, y: z.tanh(), ["Relu6"]),
+    "frozen batch norm": (lambda m, y, x: functional.leaky_relu(m.bn(y), 0.2), lambda z, y: z, ["LeakyRelu"]),
+    "negative slope": (lambda m, y, x: functional.leaky_relu(y, -0.2), lambda z, y: z, []),
+    "curved": (lambda m, y, x: functional.silu(y), lambda z, y: z, []),
+    "residual last": (lambda m, y, x: y.relu() + x, lambda z, y: z, []),
+    "also the residual": (lambda m, y, x: y.relu(), lambda z, y: z + y, []),
+}
+
+
+@pytest.mark.parametrize("name", HANDOVERS)
+def test_a_data_gradient_goes_through_the_activation_before(name: str) -> None:
+    *functions, activations = HANDOVERS[name]
+    compare(two_layers(*functions), mode="frozen")
+    assert activations_in_data_gradients() == activations
+
+
+def test_a_data_gradient_through_an_activation_compiles_and_follows_the_switch() -> None:
+    block = two_layers(*HANDOVERS["relu"][:2])
+    compiled = torch.compile(block, fullgraph=True)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        compare(block, channels_last(random(*SHAPE)), compiled=compiled, tolerance=1e-1)
+        assert activations_in_data_gradients() == ["Relu"]
+        warpweft.disable()
+        with torch.compiler.set_stance("fail_on_recompile"):
+            compare(block, channels_last(random(*SHAPE)), compiled=compiled, tolerance=1e-1)
+    assert counts() == (0, 0)
+
+
+def test_a_convolution_with_a_normalisation_follows_the_switch() -> None:
+    block = basic_block()
+    compiled = torch.compile(block, backend=without_codegen)
+    compare(block, compiled=compiled)
+    warpweft.disable()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compare(block, compiled=compiled)
+    assert counts() == (0, 0)
 
 
 def second_user(m: Block, x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from . import _native
 from ._attention import attention, softmax
 from ._causal import causal_conv1d, causal_conv1d_update
 from ._conv import conv
+from ._conv_norm import conv_norm
 from ._norm import batch_norm, group_norm
 from ._pattern import Pattern
 from ._sparse import sddmm, spmm
@@ -26,6 +27,7 @@ __all__ = [
     "causal_conv1d",
     "causal_conv1d_update",
     "conv",
+    "conv_norm",
     "disable",
     "enable",
     "group_norm",

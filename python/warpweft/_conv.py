@@ -1,8 +1,8 @@
 """Convolution with a fused epilogue: the function, and its operators' shapes and gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from ._operators import Context, autocast, operators
 
 # The operators take indices into this.
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+# The last arguments of `torch.convolution`.
+Geometry: TypeAlias = tuple[list[int], list[int], list[int], bool, list[int], int]
 
 
 class _Options(NamedTuple):
@@ -37,7 +39,7 @@ class _Options(NamedTuple):
     channels_last: bool
 
     @property
-    def geometry(self) -> tuple[list[int], list[int], list[int], bool, list[int], int]:
+    def geometry(self) -> Geometry:
         """Those that PyTorch's convolution operators take too."""
         return self[:6]
 
@@ -54,13 +56,26 @@ class _Options(NamedTuple):
         return [int(each) for each in (self.transposed, self.groups, *epilogue, *lists)]
 
     @staticmethod
+    def packable(
+        geometry: Geometry,
+        activation: str | None,
+        slope: float | None,
+        is_residual_last: bool,
+        saves: bool,
+        channels_last: bool,
+    ) -> "_Options":
+        """With the defaults of all that is not `packed`."""
+        epilogue = 1.0, 1.0, _activations.index(activation, slope), slope, is_residual_last, saves, False
+        return _Options._make((*geometry, [], 0, *epilogue, channels_last))
+
+    @staticmethod
     def unpacked(packed: list[int], slope: float | None) -> "_Options":
         transposed, groups, activation, is_residual_last, saves, channels_last, *lists = packed
         rank = len(lists) // 4
         stride, padding, dilation, output_padding = (lists[i * rank : (i + 1) * rank] for i in range(4))
         geometry = stride, padding, dilation, bool(transposed), output_padding, groups
-        epilogue = 1.0, 1.0, activation, slope, bool(is_residual_last), bool(saves), False
-        return _Options._make((*geometry, [], 0, *epilogue, bool(channels_last)))
+        flags = bool(is_residual_last), bool(saves), bool(channels_last)
+        return _Options.packable(geometry, _activations.NAMES[activation], slope, *flags)
 
 
 def conv(
@@ -101,12 +116,9 @@ def conv(
     if padding_mode not in _PADDING_MODES:
         raise ValueError(f"the padding mode is {padding_mode!r}, but must be one of {_PADDING_MODES}")
     rank = input.dim() - 2
-    strides, dilations, output_paddings = (
-        [value] * rank if isinstance(value, int) else list(value) for value in (stride, dilation, output_padding)
-    )
+    strides, dilations, output_paddings = (_by_axis(sizes, rank) for sizes in (stride, dilation, output_padding))
     paddings, sides = _paddings_and_sides(padding, padding_mode, rank)
-    if not transposed and any(output_paddings):
-        raise ValueError(f"the output padding is {output_padding}, but only a transposed convolution has any")
+    _check_output_padding(output_paddings, transposed)
     input, weight = autocast(input), autocast(weight)
     is_output_f32 = out_dtype == torch.float32 and input.dtype.itemsize == 2
     if out_dtype not in (None, input.dtype) and not is_output_f32:
@@ -130,6 +142,16 @@ def conv(
     epilogue = alpha, beta, function, slope, is_residual_last, saves, is_output_f32
     output: Tensor = operators.conv.default(*tensors, *geometry, *epilogue, channels_last)[0]
     return output
+
+
+def _by_axis(sizes: int | Sequence[int], rank: int) -> list[int]:
+    each = list(sizes) if isinstance(sizes, Sequence) else [sizes]
+    return each * rank if len(each) == 1 else each
+
+
+def _check_output_padding(output_padding: list[int], transposed: bool) -> None:
+    if not transposed and any(output_padding):
+        raise ValueError(f"the output padding is {output_padding}, but only a transposed convolution has any")
 
 
 def _is_trained(tensors: Sequence[Tensor | None]) -> bool:
@@ -207,17 +229,24 @@ def _through_activation(ctx: Context, gradient: Tensor, wants_sums: bool) -> tup
     return result, of_bias if wants_sums else None
 
 
-def _backward(ctx: Context, of_output: Tensor | None, of_saved: Tensor | None) -> tuple[Tensor | None, ...]:
+def _backward(
+    ctx: Context,
+    of_output: Tensor | None,
+    of_saved: Tensor | None,
+    convolution_backward: Callable[..., Sequence[Tensor | None]] | None = None,
+) -> tuple[Tensor | None, ...]:
     """The saved input of the activation has a gradient only on the way to a second derivative."""
+    convolution_backward = convolution_backward or _convolution_backward
     options, (input, weight, scale, _) = ctx.options, ctx.saved_tensors
     wants_input, wants_weight, wants_bias, wants_residual, wants_scale = ctx.needs_input_grad[:5]
+    wants_bias = wants_bias and ctx.bias_dtype is not None
     gradient, of_bias = of_saved if options.saves_pre_activation else None, None
     if of_output is not None:
         wants_sums = wants_bias and not ctx.is_bias_per_image and gradient is None
         own, of_bias = _through_activation(ctx, of_output, wants_sums)
         gradient = own if gradient is None else own + gradient
     if gradient is None:
-        return (None,) * len(ctx.needs_input_grad)
+        return (None,) * (5 + len(options))
     is_ordinary_bias = ctx.bias_dtype == input.dtype and not ctx.is_bias_per_image and not options.sides
     if wants_bias and of_bias is None and not is_ordinary_bias:
         pixels = range(2, gradient.dim())
@@ -228,12 +257,12 @@ def _backward(ctx: Context, of_output: Tensor | None, of_saved: Tensor | None) -
     # But f16 lacks the range for a scaled weight, so there the output's gradient is scaled instead.
     scales_gradient = wants_input and scale is not None and input.dtype == torch.float16
     wanted = [wants_input and not scales_gradient, wants_weight or wants_scale, wants_bias and of_bias is None]
-    of_input, of_weight, of_ordinary_bias = _convolution_backward(
+    of_input, of_weight, of_ordinary_bias = convolution_backward(
         gradient.to(input.dtype), input, _times(weight, factors) if wanted[0] else weight, options, wanted
     )
     if scales_gradient:
         scaled = gradient * (scale * options.alpha).reshape(-1, *[1] * (gradient.dim() - 2))
-        of_input = _convolution_backward(scaled.to(input.dtype), input, weight, options, [True, False, False])[0]
+        of_input = convolution_backward(scaled.to(input.dtype), input, weight, options, [True, False, False])[0]
     of_scale = None
     if wants_scale and factors is not None and of_weight is not None:
         products = (of_weight.to(scale.dtype) * weight).unflatten(0, (options.groups, -1))

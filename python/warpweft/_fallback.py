@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _activations, _conv, _norm, _switch
+from . import _activations, _conv, _conv_norm, _norm, _switch
 
 aten = torch.ops.aten
 _library = torch.library.Library("warpweft", "FRAGMENT")
@@ -65,6 +65,33 @@ def _unfused_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: 
         normalized, *statistics = aten.native_group_norm(*operands, *_group_sizes(input, options.groups), options.eps)
     output, _ = _activated(normalized, residual, residual_last, options.activation, options.slope)
     return _packed(output, input, options.channels_last), *_widened(*statistics)
+
+
+def _unfused_conv_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+    """Each of the two may still run on warpweft."""
+    conv_weight, conv_bias, weight, bias, residual, running_mean, running_var, *rest = arguments
+    options = _conv_norm._Options.unpacked(*rest)
+    convolved = torch.convolution(input, conv_weight, conv_bias, *options.conv.geometry)
+    convolved = _packed(convolved, input, options.conv.channels_last)
+    layer = convolved, weight, bias, running_mean, running_var, *options.norm, options.momentum
+    output, *statistics = torch.ops.warpweft.norm_or_fallback.default(*layer, residual, options.conv.is_residual_last)
+    return output, convolved, *statistics
+
+
+def _fake_pre_activation_gradient(_: Tensor, input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+    _, packed, slope, has_bias = arguments
+    result = _conv._empty(input, input.shape, _conv._Options.unpacked(packed, slope).channels_last)
+    return result, input.new_empty(input.size(1) if has_bias else 0)
+
+
+def _unfused_pre_activation_gradient(gradient: Tensor, input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+    weight, packed, slope, has_bias = arguments
+    options = _conv._Options.unpacked(packed, slope)
+    of_input = aten.convolution_backward(gradient, input, weight, None, *options.geometry, [True, False, False])[0]
+    name = str(_activations.NAMES[options.activation])
+    result = _activations.differentiable_backward(of_input, input, name, slope, True)
+    of_bias = result.sum([0, *range(2, result.dim())]) if has_bias else input.new_empty(0)
+    return _packed(result, input, options.channels_last), of_bias
 
 
 def _unfused_norm_backward(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
@@ -128,7 +155,9 @@ def _group_sizes(input: Tensor, groups: int) -> tuple[int, int, int, int]:
 
 
 _define("conv", _fake_conv, _unfused_conv)
-_define("norm", _norm._forward_fake, _unfused_norm)
+_define("pre_activation_gradient", _fake_pre_activation_gradient, _unfused_pre_activation_gradient)
 # `torch.cond` fails on an operator that may overwrite an argument, even if that is `None`.
-_define("norm", _norm._forward_fake, _unfused_norm, stateless=True)
+for _is_stateless in False, True:
+    _define("norm", _norm._forward_fake, _unfused_norm, _is_stateless)
+    _define("conv_norm", _conv_norm._fake, _unfused_conv_norm, _is_stateless)
 _define("norm_backward", _norm._backward_fake, _unfused_norm_backward)

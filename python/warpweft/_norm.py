@@ -1,5 +1,6 @@
 """Batch and group normalisation with an activation and a residual: the functions, and their shapes and gradients."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -107,25 +108,35 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         output, *saved = operator.default(
             input, weight, bias, running_mean, running_var, *options, momentum, residual, residual_last
         )
-        activation = _activations.NAMES[options.activation]
-        # ReLU's derivative follows from its output, which the next layer keeps anyway.
-        is_activated = residual is not None and not residual_last and activation is not None
-        extra = None if not is_activated else output if activation == "relu" else residual
         running = (None, None) if options.training else (running_mean, running_var)
-        ctx.save_for_backward(input, weight, bias, *running, *saved, extra)
+        ctx.save_for_backward(input, weight, bias, *running, *saved, _extra(options, output, residual, residual_last))
         return output
 
     @staticmethod
     def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        *layer, mean, inverse_deviation, extra = ctx.saved_tensors
-        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-            *gradients, of_residual = _differentiable_gradients(layer, ctx.options, gradient, extra)
-        else:
-            operator = operators.norm_backward_or_fallback if ctx.falls_back else operators.norm_backward
-            *gradients, of_residual = operator.default(*layer, *ctx.options, gradient, mean, inverse_deviation, extra)
-        every = *gradients, gradient if extra is None else of_residual
+        every = _gradients(ctx.saved_tensors, ctx.options, gradient, ctx.falls_back)
         wanted = [every[index] if ctx.needs_input_grad[index] else None for index in range(4)]
         return *wanted, *[None] * (5 + len(_Options._fields))
+
+
+def _extra(options: _Options, output: Tensor, residual: Tensor | None, residual_last: bool) -> Tensor | None:
+    """What the backward pass needs if an activation follows a residual."""
+    activation = _activations.NAMES[options.activation]
+    if residual is None or residual_last or activation is None:
+        return None
+    # ReLU's derivative follows from its output, which the next layer keeps anyway.
+    return output if activation == "relu" else residual
+
+
+def _gradients(saved: Sequence[Any], options: _Options, gradient: Tensor, falls_back: bool) -> list[Any]:
+    """Those of the input, the weight, the bias and the residual, given what `_Norm` saves."""
+    *layer, mean, inverse_deviation, extra = saved
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        *gradients, of_residual = _differentiable_gradients(layer, options, gradient, extra)
+    else:
+        operator = operators.norm_backward_or_fallback if falls_back else operators.norm_backward
+        *gradients, of_residual = operator.default(*layer, *options, gradient, mean, inverse_deviation, extra)
+    return [*gradients, gradient if extra is None else of_residual]
 
 
 def _differentiable_gradients(

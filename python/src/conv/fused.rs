@@ -1,11 +1,11 @@
 //! `warpweft::conv`, a forward pass with the whole epilogue, and the form in which compiled graphs call it.
 
-use std::array;
 use std::ffi::CStr;
 
 use warpweft::{DType, Layout};
 
 use super::layer::{Layer, Padding};
+use super::packed::Packed;
 use super::plan::{Epilogue, Planned};
 use super::problem::Source;
 use crate::activation::Function;
@@ -55,52 +55,46 @@ unsafe impl Operator for FusedConv {
 }
 
 arguments! {
-    pub struct Packed {
+    pub struct PackedConv {
         input: Tensor,
         weight: Tensor,
         bias: Option<Tensor>,
         residual: Option<Tensor>,
         scale: Option<Tensor>,
-        /// As `_Options.packed` in `_conv.py` lists them.
-        options: Vec<i64>,
-        slope: Option<f64>,
+        options: Packed,
     }
 }
 
-/// The same call with its options in one list. The dispatcher spends more time on 21 arguments than a launch takes.
+/// The same call with its options in one list.
 pub struct CompiledConv(FusedConv);
 
 impl Argument for CompiledConv {
-    const WORDS: usize = Packed::WORDS;
+    const WORDS: usize = PackedConv::WORDS;
 
     unsafe fn take(words: &[u64]) -> Self {
         // SAFETY: the caller's contract.
-        let Packed { input, weight, bias, residual, scale, options, slope } = unsafe { Packed::take(words) };
-        // Too few numbers make a geometry that is declined.
-        let (&[transposed, groups, activation, is_residual_last, saves_pre_activation, channels_last], lists) =
-            options.split_first_chunk().unwrap_or((&[0; 6], &[]));
-        let rank = lists.len() / 4;
-        let [stride, padding, dilation, output_padding] = array::from_fn(|i| lists[i * rank..][..rank].to_vec());
+        let PackedConv { input, weight, bias, residual, scale, options } = unsafe { PackedConv::take(words) };
+        let Packed { geometry, function, is_residual_last, saves_pre_activation, channels_last } = options;
         Self(FusedConv {
             input,
             weight,
             bias,
             residual,
             scale,
-            geometry: Geometry { stride, padding, dilation, transposed: transposed != 0, output_padding, groups },
+            geometry,
             padding: Padding::default(),
             alpha: 1.0,
             beta: 1.0,
-            function: Function { number: activation, slope },
-            is_residual_last: is_residual_last != 0,
-            saves_pre_activation: saves_pre_activation != 0,
+            function,
+            is_residual_last,
+            saves_pre_activation,
             is_output_f32: false,
-            channels_last: channels_last != 0,
+            channels_last,
         })
     }
 }
 
-// SAFETY: the schema lists the fields of `Packed`, in order.
+// SAFETY: the schema lists the fields of `PackedConv`, in order.
 unsafe impl CustomOperator for CompiledConv {
     const SCHEMA: &CStr = c"conv(Tensor input, Tensor weight, Tensor? bias, Tensor? residual, Tensor? scale, \
         int[] options, float? slope) -> (Tensor, Tensor)";

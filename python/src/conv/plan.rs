@@ -1,27 +1,22 @@
 //! Plans: making one for a problem, keeping the latest, and running one on tensors.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::Arc;
 
-use hashlink::LruCache;
 use warpweft::{Activation, BiasOperands, BiasPlan, ConvOperands, ConvPlan, DType, Operand, Pass, Untyped};
 
 use super::layer::Layer;
 use super::layout::Axes;
 use super::problem::{Problem, Source, Task};
 use crate::activation::Fused;
+use crate::cache::Plans;
 use crate::error::{Error, Result};
 use crate::stats::Tally;
 use crate::torch::cxx::Flags;
 use crate::torch::tensor::Tensor;
-use crate::{lock, tuning};
+use crate::tuning;
 
-/// The most plans that are kept. They hold no device memory, and a captured graph does not need its own any more.
-const CAPACITY: usize = 4096;
-
-/// The problems that were met last, each with its plan or the reason why it has none.
-static PLANS: LazyLock<Mutex<LruCache<Problem, Result<Arc<Plan>>>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(CAPACITY)));
+static PLANS: Plans<Problem, Plan> = Plans::new();
 
 enum Kernels {
     Pass(Box<ConvPlan<Untyped>>),
@@ -94,18 +89,7 @@ pub struct Planned<'a> {
 
 impl<'a> Planned<'a> {
     pub fn new(layer: &Layer, task: Task, sources: [&'a Source<'a>; 2], flags: Flags) -> Result<Self> {
-        let problem = Problem::new(layer, task, sources, flags)?;
-        let known = lock(&PLANS).get(&problem).cloned();
-        // Planning may compile kernels, so other threads go on meanwhile.
-        let plan = known.unwrap_or_else(|| {
-            let made = Plan::new(&problem).map(Arc::new);
-            if let Err(Error::Failed(_)) = made {
-                return made;
-            }
-            // If another thread was quicker its plan stays, so that all calls give the same bits.
-            let mut plans = lock(&PLANS);
-            plans.get(&problem).cloned().unwrap_or_else(|| (plans.insert(problem, made.clone()), made).1)
-        })?;
+        let plan = PLANS.get(Problem::new(layer, task, sources, flags)?, Plan::new)?;
         for ((source, shape), operand) in sources.iter().zip(&plan.shapes).zip(task.sources()) {
             // The layer was made from the input and the weight.
             if operand == Operand::Output {

@@ -1,27 +1,25 @@
 //! One call of a normalisation: it checks the tensors, gathers their description, and runs a cached plan.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::fmt;
+use std::sync::Arc;
 
-use hashlink::LruCache;
 use warpweft::{DType, Norm, NormOperand, NormOperands, NormPass, NormPlan, Untyped};
 
 use super::layout::Order;
-use crate::activation::Fused;
+use crate::activation::{Function, Fused};
+use crate::cache::Plans;
 use crate::error::{Error, Result, require};
 use crate::place::Place;
 use crate::stats::{self, Tally, by_axis};
 use crate::torch::cxx::Flags;
 use crate::torch::tensor::Tensor;
-use crate::{lock, tuning};
-
-/// The most plans that are kept. They hold no device memory.
-const CAPACITY: usize = 2048;
+use crate::tuning;
 
 /// The last is whether the plan is tuned.
 type Key = (Norm, NormPass, [DType; 2], Place, bool);
-type Plan = Arc<(NormPlan<Untyped>, Arc<Tally>)>;
+type Plan = (NormPlan<Untyped>, Arc<Tally>);
 
-static PLANS: LazyLock<Mutex<LruCache<Key, Plan>>> = LazyLock::new(|| Mutex::new(LruCache::new(CAPACITY)));
+static PLANS: Plans<Key, Plan> = Plans::new();
 
 /// What both passes of every operator have.
 pub struct Layer<'a> {
@@ -47,7 +45,7 @@ pub struct Call<'a> {
     pass: NormPass,
     place: Place,
     /// The types of the input and of the parameters.
-    dtypes: [DType; 2],
+    pub dtypes: [DType; 2],
     /// Those of the results.
     strides: Vec<usize>,
     /// Each tensor that is read where it lies, and is not packed.
@@ -89,6 +87,29 @@ impl<'a> Call<'a> {
             require!(!is_training || call.copies.len() == copies, "the running statistics must be contiguous");
         }
         Ok(call)
+    }
+
+    /// The same call with an activation.
+    pub fn activated(mut self, function: &Function) -> Result<Self> {
+        (self.fused.activation, self.operands.slope) = (function.activation()?, function.slope);
+        Ok(Self { norm: self.norm.activation(self.fused.activation), ..self })
+    }
+
+    /// Has a forward pass add any `residual`, and write new tensors: the output and the saved statistics.
+    pub fn fused_results(
+        &mut self,
+        residual: Option<&'a Tensor>,
+        is_residual_last: bool,
+        momentum: f64,
+    ) -> Result<[Tensor; 3]> {
+        if residual.is_some() {
+            self.fused.has_residual = true;
+            self.norm = if is_residual_last { Norm::residual_last } else { Norm::residual }(self.norm.clone());
+            self.operands.residual = self.read(NormOperand::Residual, residual)?;
+        }
+        let (output, [mean, inverse_deviation]) = (self.result()?, self.save_statistics(false)?);
+        (self.operands.output, self.operands.momentum) = (output.address(), momentum);
+        Ok([output, mean, inverse_deviation])
     }
 
     /// The address of a tensor of the input's shape, or of a packed copy.
@@ -193,27 +214,32 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    fn plan(&self) -> Result<Plan> {
+    /// With the strides of its operands.
+    pub fn description(&self) -> Norm {
         use NormOperand::*;
-        let &Self { pass, place, dtypes: dtypes @ [dtype, parameter_dtype], .. } = self;
         let packed = [Input, Output, Residual, OutputGradient, InputGradient].map(|it| (it, &self.strides[..]));
         let strides = packed.into_iter().chain(self.slices.iter().map(|&(operand, it)| (operand, it.strides())));
-        let norm = strides.fold(self.norm.clone(), |norm, (operand, strides)| norm.memory_strides(operand, strides));
-        let key = (norm, pass, dtypes, place, Flags::current().benchmark);
-        if let Some(plan) = lock(&PLANS).get(&key) {
-            return Ok(plan.clone());
-        }
-        let ((norm, .., is_tuned), device) = (&key, place.device()?);
-        let plan = match is_tuned {
-            true => tuning::fastest(norm.rank(pass, dtype, parameter_dtype, &device)?, place)?.plan()?,
-            false => norm.plan_untyped(pass, dtype, parameter_dtype, &device)?,
-        };
-        let kernels = format!("{plan}{}", if *is_tuned { ", tuned" } else { "" });
-        let layer = describe(pass, self.layer.groups, self.layer.input);
-        let tally = Tally::new(format!("{layer} of {dtype}{}", self.fused), kernels);
-        // If another thread was quicker its plan stays, so that all calls give the same bits.
-        let (plan, mut plans) = (Arc::new((plan, tally)), lock(&PLANS));
-        Ok(plans.get(&key).cloned().unwrap_or_else(|| (plans.insert(key, plan.clone()), plan).1))
+        strides.fold(self.norm.clone(), |norm, (operand, strides)| norm.memory_strides(operand, strides))
+    }
+
+    fn plan(&self) -> Result<Arc<Plan>> {
+        let &Self { pass, place, dtypes: dtypes @ [dtype, parameter_dtype], .. } = self;
+        PLANS.get((self.description(), pass, dtypes, place, Flags::current().benchmark), |(norm, .., is_tuned)| {
+            let device = place.device()?;
+            let plan = match is_tuned {
+                true => tuning::fastest(norm.rank(pass, dtype, parameter_dtype, &device)?, place)?.plan()?,
+                false => norm.plan_untyped(pass, dtype, parameter_dtype, &device)?,
+            };
+            let kernels = format!("{plan}{}", if *is_tuned { ", tuned" } else { "" });
+            Ok((plan, Tally::new(self.to_string(), kernels)))
+        })
+    }
+}
+
+/// Prints as the statistics list it.
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}{}", describe(self.pass, self.layer.groups, self.layer.input), self.dtypes[0], self.fused)
     }
 }
 

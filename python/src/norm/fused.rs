@@ -35,13 +35,10 @@ impl Shared {
         let &Self { ref input, groups, training, epsilon, ref function, .. } = self;
         let [weight, bias, running @ ..] =
             [&self.weight, &self.bias, &self.running_mean, &self.running_variance].map(Option::as_ref);
-        let order = if self.channels_last { Order::channels_last } else { Order::channels_first }(input.shape().len());
+        let order = Order::packed(input.shape().len(), self.channels_last);
         let is_training = training || groups.is_some();
-        let mut call = Call::new(Layer { input, weight, bias, running, groups, is_training, epsilon, order }, pass)?;
-        call.fused.activation = function.activation()?;
-        call.norm = call.norm.activation(call.fused.activation);
-        call.operands.slope = function.slope;
-        Ok(call)
+        Call::new(Layer { input, weight, bias, running, groups, is_training, epsilon, order }, pass)?
+            .activated(function)
     }
 }
 
@@ -68,15 +65,9 @@ unsafe impl Operator for Forward {
 
     fn run(&self) -> Result<[Tensor; 3]> {
         let mut call = self.shared.call(NormPass::Forward)?;
-        if self.residual.is_some() {
-            call.fused.has_residual = true;
-            call.norm = if self.residual_last { call.norm.residual_last() } else { call.norm.residual() };
-            call.operands.residual = call.read(NormOperand::Residual, self.residual.as_ref())?;
-        }
-        let (output, [mean, inverse_deviation]) = (call.result()?, call.save_statistics(false)?);
-        (call.operands.output, call.operands.momentum) = (output.address(), self.momentum);
+        let results = call.fused_results(self.residual.as_ref(), self.residual_last, self.momentum)?;
         // SAFETY: the call has checked or made each tensor, and the schema lets it write the running statistics.
-        unsafe { call.run() }.map(|()| [output, mean, inverse_deviation])
+        unsafe { call.run() }.map(|()| results)
     }
 }
 

@@ -6,6 +6,10 @@ use crate::torch::tensor::{Tensor, VECTOR_BYTES};
 pub struct Order(Vec<usize>);
 
 impl Order {
+    pub fn packed(rank: usize, is_channels_last: bool) -> Self {
+        if is_channels_last { Self::channels_last(rank) } else { Self::channels_first(rank) }
+    }
+
     pub fn channels_first(rank: usize) -> Self {
         Self((0..rank).rev().collect())
     }

@@ -3,6 +3,7 @@
 The graph is not functional: nodes overwrite tensors, and switch autocast and gradients on and off.
 """
 
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,17 +27,23 @@ from .steps import Activation, BatchNorm, Conv, GroupNorm, Identity, Residual, S
 _DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float64
 # The fused calls have no rules for `torch.func` or for forward-mode derivatives, whose regions start with these.
 _TRANSFORMS = "_vmap_increment_nesting", "_grad_increment_nesting", "_jvp_increment_nesting", "_enter_dual_level"
-# A batch normalisation takes a launch to become a convolution's scale and bias, as it does to run. So fusing it saves
-# only a pass over the result, and below this size that takes less time than the fused call adds on the host.
+_PRODUCTS = operator.mul, operator.imul, torch.mul, "mul", "mul_"
+# The activations whose derivative a data gradient's epilogue can apply.
+_PIECEWISE_LINEAR = "relu", "relu6", "leaky_relu"
+# Unless it folds early, a batch normalisation takes a launch to become a convolution's scale and bias, as it does to
+# run. So fusing it saves only a pass over the result, and below this size that takes less time than the fused call
+# adds on the host.
 LEAST_FOLDED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
 class Chain:
-    """A convolution or a normalisation, and steps that each take the result of the one before. It runs at the last."""
+    """A convolution, a normalisation or both, and steps that each take the one before. It runs at the last."""
 
     steps: list[Step]
     channels_last: bool
+    folds_early: bool = False
+    """Whether it has a batch normalisation whose scale and bias can be computed as the graph starts."""
 
     @property
     def last(self) -> Node:
@@ -46,6 +53,27 @@ class Chain:
     def is_lone_conv(self) -> bool:
         return isinstance(self.steps[0], Conv) and all(isinstance(step, Identity) for step in self.steps[1:])
 
+    @property
+    def normalizes(self) -> bool:
+        return any(map(_is_normalized_by_own_statistics, self.steps))
+
+    def hands_over_to(self, other: "Chain") -> bool:
+        """Whether the `other` chain's data gradient can go on through this one's activation."""
+        first, last = other.steps[0], [step for step in self.steps if not isinstance(step, Identity)][-1]
+        if (
+            self.normalizes
+            or other.normalizes
+            or not isinstance(last, Activation)
+            or last.name not in _PIECEWISE_LINEAR
+        ):
+            return False
+        # Only a slope that is not negative leaves the input's sign to the output.
+        has_sign = last.slope is None or (not isinstance(last.slope, Node) and last.slope >= 0)
+        operands = [it for step in other.steps for it in tree_leaves((step.node.args, step.node.kwargs))]
+        is_only_use = len(self.last.users) == 1 and first.input is self.last and operands.count(self.last) == 1
+        result = value(self.last)
+        return has_sign and is_only_use and result.requires_grad and result.dtype == value(first.node).dtype
+
 
 def find_chains(graph: Graph, device_type: str) -> list[Chain]:
     """The longest chain from each layer on that type of device. No node is in two."""
@@ -54,15 +82,65 @@ def find_chains(graph: Graph, device_type: str) -> list[Chain]:
     layers = [step for step in map(read, graph.nodes) if step is not None and _starts_chain(step, device_type)]
     chains: dict[Node, Chain] = {}
     taken: set[Node] = set()
+    early = _early_operands(graph)
     # Convolutions go first, as a normalisation's result depends on whether one of them reads it.
     for layer in sorted(layers, key=lambda layer: not isinstance(layer, Conv)):
-        steps = _follow(layer, taken)
+        steps = _follow(layer, taken, early)
         while steps and (channels_last := _result_format(steps, chains)) is None:
             steps.pop()
-        if steps:
-            chains[layer.node] = Chain(steps, bool(channels_last))
+        if steps and not _would_keep_more(steps, chains):
+            chains[layer.node] = Chain(steps, bool(channels_last), _folds_early(steps, early))
             taken.update(step.node for step in steps)
-    return list(chains.values())
+    return _joined(list(chains.values()))
+
+
+def _joined(chains: list[Chain]) -> list[Chain]:
+    """The same chains, with each lone convolution at the head of the normalisation that alone reads it."""
+    joined = {chain.last: chain for chain in chains}
+    for norm in filter(lambda chain: chain.normalizes, chains):
+        conv = joined.get(norm.steps[0].input)
+        if (
+            conv is None
+            or not conv.is_lone_conv
+            or len(conv.last.users) > 1
+            or conv.channels_last != norm.channels_last
+        ):
+            continue
+        steps = [*conv.steps, *norm.steps]
+        if all(_can_wait(steps[:count], steps[count].node) for count in range(len(conv.steps), len(steps))):
+            del joined[conv.last]
+            joined[norm.last] = Chain(steps, norm.channels_last)
+    return list(joined.values())
+
+
+def _would_keep_more(steps: list[Step], chains: dict[Node, Chain]) -> bool:
+    """Whether training would keep a normalisation's result only for a product, as in squeeze-and-excitation.
+
+    Unfused, Inductor computes that result again in the backward pass, and never stores it.
+    """
+    last = steps[-1].node
+    is_factor = any(user.target in _PRODUCTS for user in last.users) and not any(user in chains for user in last.users)
+    return not isinstance(steps[0], Conv) and value(last).requires_grad and is_factor
+
+
+def _early_operands(graph: Graph) -> dict[Node, bool]:
+    """Whether each convolution's and batch normalisation's vectors are there, and final, as the graph starts."""
+    early: dict[Node, bool] = {}
+    overwritten: set[StorageWeakRef] = set()
+    for node in graph.nodes:
+        if isinstance(step := read(node), (Conv, BatchNorm)):
+            others = (step.input, step.weight) if isinstance(step, Conv) else (step.input,)
+            vectors = [it for it in node.all_input_nodes if it not in others]
+            early[node] = all(it.op == "placeholder" for it in vectors) and not _storages(vectors) & overwritten
+        if (operands := _may_overwrite(node)) is None:
+            break
+        overwritten |= _storages(operands)
+    return early
+
+
+def _folds_early(steps: list[Step], early: dict[Node, bool]) -> bool:
+    layers = [step for step in steps if isinstance(step, (Conv, BatchNorm))]
+    return len(layers) == 2 and all(early.get(step.node) for step in layers)
 
 
 def _rules_out_fusion(node: Node) -> bool:
@@ -83,7 +161,11 @@ def _starts_chain(step: Step, device_type: str) -> bool:
     if isinstance(step, Conv):
         return bool(value(step.input).dim() == value(step.weight).dim())
     # In evaluation mode batch normalisation is pointwise, and Inductor fuses it with its neighbours.
-    return isinstance(step, GroupNorm) or step.training is True
+    return _is_normalized_by_own_statistics(step)
+
+
+def _is_normalized_by_own_statistics(step: Step) -> bool:
+    return isinstance(step, GroupNorm) or (isinstance(step, BatchNorm) and step.training is True)
 
 
 def _has_plain_tensors(step: Step) -> bool:
@@ -99,7 +181,7 @@ def _has_plain_tensors(step: Step) -> bool:
     )
 
 
-def _follow(layer: Step, taken: set[Node]) -> list[Step]:
+def _follow(layer: Step, taken: set[Node], early: dict[Node, bool]) -> list[Step]:
     """The layer and the steps that can be fused into it, short of any node that is `taken`."""
     steps = [layer]
     while len((last := steps[-1].node).users) == 1:
@@ -107,13 +189,13 @@ def _follow(layer: Step, taken: set[Node]) -> list[Step]:
         step = None if user in taken else read(user)
         if isinstance(step, Residual) and step.input is not last and not _overwrites_input(step):
             step = replace(step, input=step.residual, residual=step.input)
-        if step is None or step.input is not last or not _can_follow(steps, step) or not _can_wait(steps, user):
+        if step is None or step.input is not last or not _can_follow(steps, step, early) or not _can_wait(steps, user):
             break
         steps.append(step)
     return steps
 
 
-def _can_follow(steps: list[Step], step: Step) -> bool:
+def _can_follow(steps: list[Step], step: Step, early: dict[Node, bool]) -> bool:
     """Whether the fused operator has a place for one more step."""
     if not _has_plain_tensors(step) or value(step.node).dtype != value(step.input).dtype:
         return False
@@ -121,7 +203,7 @@ def _can_follow(steps: list[Step], step: Step) -> bool:
     match step:
         case BatchNorm():
             is_small = statically_known_true(value(step.node).numel() * value(step.node).itemsize < LEAST_FOLDED_BYTES)
-            return kinds == [Conv] and step.training is False and not is_small
+            return kinds == [Conv] and step.training is False and (not is_small or _folds_early([*steps, step], early))
         case Residual():
             own, other = value(step.input), value(step.residual)
             is_alike = isinstance(other, FakeTensor) and other.dtype == own.dtype and _equal(other.shape, own.shape)

@@ -12,6 +12,7 @@ from torch.fx import Node
 from torch.nn import functional
 
 from .._activations import Name
+from .._conv import Geometry, _by_axis
 
 # A number, or the node that computes it in a graph with dynamic shapes.
 Number: TypeAlias = float | Node
@@ -35,8 +36,7 @@ class Step:
 class Conv(Step):
     weight: Node
     bias: Node | None
-    geometry: tuple[list[int], list[int], list[int], bool, list[int], int]
-    """The last arguments of `torch.convolution`."""
+    geometry: Geometry
 
 
 @dataclass(frozen=True)
@@ -131,11 +131,6 @@ def _conv_transpose(
     dilation: _Sizes = 1,
 ) -> Conv | None:
     return _conv(node, input, weight, bias, stride, padding, dilation, groups, output_padding=output_padding)
-
-
-def _by_axis(sizes: _Sizes, rank: int) -> list[int]:
-    each = list(sizes) if isinstance(sizes, Sequence) else [sizes]
-    return each * rank if len(each) == 1 else each
 
 
 def _group_norm(
