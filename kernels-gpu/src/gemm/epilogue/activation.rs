@@ -143,7 +143,7 @@ impl Function {
         let batch = &mut derivatives;
         match () {
             () if self.is(Identity) => return gradients,
-            () if self.is_piecewise_linear() => self.differentiate_lines(batch),
+            () if self.is(Relu) || self.is(LeakyRelu) || self.is(Relu6) => self.differentiate_lines(batch),
             () if self.is(Silu) => map(batch, silu_derivative),
             () if self.is(Hardswish) => map(batch, hardswish_derivative),
             () if self.is(Gelu) => map(batch, gelu_derivative),
