@@ -241,9 +241,6 @@ typedef struct ww_epilogue {
     uint32_t is_residual_last;
 } ww_epilogue;
 
-// A set of hardware features that kernels are written for.
-typedef int32_t ww_tier;
-
 // The numbers and the tensors of a normalisation's run, the latter in the device's memory. Start from
 // `WW_NORM_OPERANDS_INIT`, and leave null those that the run does not have.
 typedef struct ww_norm_operands {
@@ -288,6 +285,9 @@ typedef struct ww_norm_operands {
     // Optional, for the backward pass.
     void *bias_gradient;
 } ww_norm_operands;
+
+// A set of hardware features that kernels are written for.
+typedef int32_t ww_tier;
 
 // The type of a pattern's indices.
 typedef int32_t ww_index_type;
@@ -612,6 +612,33 @@ ww_status ww_activation_gradient_run(const struct ww_plan *plan,
                                      size_t workspace_bytes,
                                      void *stream);
 
+// Plans the data gradient of a convolution whose input is the output of an `activation`, on through that activation. Where it
+// is faster, one kernel does both. The derivative's tensor and the result have the input's strides and alignment.
+//
+// The types are as for `ww_activation_gradient_plan`.
+ww_status ww_pre_activation_gradient_plan(const struct ww_conv *conv,
+                                          ww_activation activation,
+                                          ww_dtype dtype,
+                                          ww_dtype bias_dtype,
+                                          const struct ww_device *device,
+                                          struct ww_plan **plan);
+
+// Enqueues `result` = the data gradient of `gradient` and `filter`, times the derivative. Unless `bias` is null, that
+// receives the sum of each channel of the result.
+//
+// # Safety
+//
+// As `ww_activation_gradient_run`, also for the filter, except that the result overlaps nothing.
+ww_status ww_pre_activation_gradient_run(const struct ww_plan *plan,
+                                         const struct ww_derivative *derivative,
+                                         const void *gradient,
+                                         const void *filter,
+                                         void *result,
+                                         void *bias,
+                                         void *workspace,
+                                         size_t workspace_bytes,
+                                         void *stream);
+
 // Describes attention with queries, keys and values of `depth` elements, from 1 to 256.
 ww_status ww_attention_create(const struct ww_pattern *pattern, size_t depth, struct ww_attention **attention);
 
@@ -924,6 +951,33 @@ ww_status ww_conv_run(const struct ww_plan *plan,
                       void *workspace,
                       size_t workspace_bytes,
                       void *stream);
+
+// Plans the forward passes of a convolution and of the normalisation of its output, which must have that output's shape
+// and strides. Where it is faster, the convolution's epilogue finds the statistics.
+//
+// The types are as for `ww_norm_plan`.
+ww_status ww_conv_norm_plan(const struct ww_conv *conv,
+                            const struct ww_norm *norm,
+                            ww_dtype dtype,
+                            ww_dtype parameter_dtype,
+                            const struct ww_device *device,
+                            struct ww_plan **plan);
+
+// Enqueues the convolution into `convolved`, as `ww_conv_run` does, and then the normalisation of that. The `input` among
+// its `operands` stays null. An `epilogue` may have alpha, a residual, and a bias of the output's type for each channel.
+//
+// # Safety
+//
+// As `ww_conv_run` and `ww_norm_run`.
+ww_status ww_conv_norm_run(const struct ww_plan *plan,
+                           const void *input,
+                           const void *filter,
+                           void *convolved,
+                           const struct ww_epilogue *epilogue,
+                           const struct ww_norm_operands *operands,
+                           void *workspace,
+                           size_t workspace_bytes,
+                           void *stream);
 
 // Opens the GPU with this CUDA ordinal. It shares the primary context, and no call changes the caller's current one.
 ww_status ww_device_create_cuda(size_t ordinal, struct ww_device **device);

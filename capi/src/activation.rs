@@ -1,9 +1,9 @@
-//! The backward pass of a fused activation.
+//! The backward pass of a fused activation, alone or in the next layer's data gradient.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Activation, ActivationOperands, ActivationPlan, RawStream, Untyped};
+use warpweft::{Activation, ActivationOperands, ActivationPlan, PreActivationPlan, RawStream, Result, Untyped};
 
 use crate::boundary::{Growable, address, read_growable, require};
 use crate::codes::{Coded, ww_activation, ww_dtype};
@@ -72,20 +72,75 @@ pub unsafe extern "C" fn ww_activation_gradient_run(
 ) -> ww_status {
     run(plan, workspace_bytes, |plan: &ActivationPlan<Untyped>| {
         // SAFETY: the caller's contract.
-        let ww_derivative { activation, slope, input, output, .. } =
-            unsafe { read_growable(derivative, "derivative") }?;
-        require!(
-            input.is_null() || output.is_null(),
-            "`derivative` has an input and an output, but must have only one"
-        );
-        let (activation, saved) = (Activation::decode(activation)?, if output.is_null() { input } else { output });
-        let mut operands = ActivationOperands::new(activation, address(saved), address(gradient), address(result));
-        (operands.sums.bias, operands.sums.workspace) = (address(bias), address(workspace));
-        operands.is_output_saved = !output.is_null();
-        // SAFETY: the caller's contract.
         unsafe {
-            operands.slope = slope.as_ref().copied();
-            plan.run_raw(RawStream::from_ptr(stream), &operands)
+            plan.run_raw(RawStream::from_ptr(stream), &operands(derivative, gradient, [result, bias, workspace])?)
         }
     })
+}
+
+/// Plans the data gradient of a convolution whose input is the output of an `activation`, on through that activation. Where it
+/// is faster, one kernel does both. The derivative's tensor and the result have the input's strides and alignment.
+///
+/// The types are as for `ww_activation_gradient_plan`.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_pre_activation_gradient_plan(
+    conv: Option<&ww_conv>,
+    activation: ww_activation,
+    dtype: ww_dtype,
+    bias_dtype: ww_dtype,
+    device: Option<&ww_device>,
+    plan: Option<&mut MaybeUninit<*mut ww_plan>>,
+) -> ww_status {
+    create_plan(conv, [dtype, bias_dtype], device, plan, |conv, [dtype, bias_dtype], device| {
+        conv.pre_activation_gradient_untyped(Activation::decode(activation)?, dtype, bias_dtype, device)
+    })
+}
+
+/// Enqueues `result` = the data gradient of `gradient` and `filter`, times the derivative. Unless `bias` is null, that
+/// receives the sum of each channel of the result.
+///
+/// # Safety
+///
+/// As `ww_activation_gradient_run`, also for the filter, except that the result overlaps nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ww_pre_activation_gradient_run(
+    plan: Option<&ww_plan>,
+    derivative: *const ww_derivative,
+    gradient: *const c_void,
+    filter: *const c_void,
+    result: *mut c_void,
+    bias: *mut c_void,
+    workspace: *mut c_void,
+    workspace_bytes: usize,
+    stream: *mut c_void,
+) -> ww_status {
+    // SAFETY: the caller's contract.
+    run(plan, workspace_bytes, |plan: &PreActivationPlan<Untyped>| unsafe {
+        plan.run_raw(
+            RawStream::from_ptr(stream),
+            address(filter),
+            &operands(derivative, gradient, [result, bias, workspace])?,
+        )
+    })
+}
+
+/// A caller's operands as the library takes them.
+///
+/// # Safety
+///
+/// The derivative is null, or as large as it says. Its slope is null or valid.
+unsafe fn operands(
+    derivative: *const ww_derivative,
+    gradient: *const c_void,
+    [result, bias, workspace]: [*mut c_void; 3],
+) -> Result<ActivationOperands> {
+    // SAFETY: the caller's contract.
+    let ww_derivative { activation, slope, input, output, .. } = unsafe { read_growable(derivative, "derivative") }?;
+    require!(input.is_null() || output.is_null(), "`derivative` has an input and an output, but must have only one");
+    let (activation, saved) = (Activation::decode(activation)?, if output.is_null() { input } else { output });
+    let mut operands = ActivationOperands::new(activation, address(saved), address(gradient), address(result));
+    (operands.sums.bias, operands.sums.workspace) = (address(bias), address(workspace));
+    // SAFETY: the caller's contract.
+    (operands.slope, operands.is_output_saved) = (unsafe { slope.as_ref() }.copied(), !output.is_null());
+    Ok(operands)
 }

@@ -16,6 +16,7 @@ mod boundary;
 mod causal;
 mod codes;
 mod conv;
+mod conv_norm;
 mod description;
 mod device;
 mod epilogue;

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use warpweft::{Activation, Layout, Norm, NormOperand, NormOperands, NormPass, NormPlan, RawStream, Untyped};
+use warpweft::{Activation, Layout, Norm, NormOperand, NormOperands, NormPass, NormPlan, RawStream, Result, Untyped};
 
 use crate::boundary::{Growable, address, axes, create, read_growable};
 use crate::codes::{Coded, ww_activation, ww_dtype, ww_layout, ww_operand, ww_pass};
@@ -15,7 +15,7 @@ use crate::status::{guard, ww_status};
 /// Batch or group normalisation: activation((input - mean) / sqrt(variance + epsilon) * weight + bias + residual).
 ///
 /// Its sizes are checked when it is planned, so the setters may come in any order.
-pub struct ww_norm(Norm);
+pub struct ww_norm(pub(crate) Norm);
 
 impl_description!(ww_norm(Norm), "norm");
 
@@ -189,20 +189,28 @@ pub unsafe extern "C" fn ww_norm_run(
 ) -> ww_status {
     run(plan, workspace_bytes, |plan: &NormPlan<Untyped>| {
         // SAFETY: the caller's contract.
-        let (given, mut raw) = (unsafe { read_growable(operands, "operands") }?, NormOperands::default());
-        (raw.epsilon, raw.momentum) = (given.epsilon, given.momentum);
-        (raw.slope, raw.workspace) = ((given.has_slope != 0).then_some(given.slope), address(workspace));
-        [raw.input, raw.residual, raw.weight, raw.bias, raw.output_gradient] =
-            [given.input, given.residual, given.weight, given.bias, given.output_gradient].map(address);
-        let writable = |pointer: *mut c_void| address(pointer);
-        [raw.output, raw.running_mean, raw.running_variance, raw.mean, raw.inverse_deviation] =
-            [given.output, given.running_mean, given.running_variance, given.mean, given.inverse_deviation]
-                .map(writable);
-        [raw.input_gradient, raw.residual_gradient, raw.weight_gradient, raw.bias_gradient] =
-            [given.input_gradient, given.residual_gradient, given.weight_gradient, given.bias_gradient].map(writable);
-        // SAFETY: the caller's contract.
-        unsafe { plan.run_raw(RawStream::from_ptr(stream), &raw) }
+        unsafe { plan.run_raw(RawStream::from_ptr(stream), &raw_operands(operands, workspace)?) }
     })
+}
+
+/// A caller's operands as the library takes them.
+///
+/// # Safety
+///
+/// The struct is null, or as large as it says.
+pub(crate) unsafe fn raw_operands(operands: *const ww_norm_operands, workspace: *mut c_void) -> Result<NormOperands> {
+    // SAFETY: the caller's contract.
+    let (given, mut raw) = (unsafe { read_growable(operands, "operands") }?, NormOperands::default());
+    (raw.epsilon, raw.momentum) = (given.epsilon, given.momentum);
+    (raw.slope, raw.workspace) = ((given.has_slope != 0).then_some(given.slope), address(workspace));
+    [raw.input, raw.residual, raw.weight, raw.bias, raw.output_gradient] =
+        [given.input, given.residual, given.weight, given.bias, given.output_gradient].map(address);
+    let writable = |pointer: *mut c_void| address(pointer);
+    [raw.output, raw.running_mean, raw.running_variance, raw.mean, raw.inverse_deviation] =
+        [given.output, given.running_mean, given.running_variance, given.mean, given.inverse_deviation].map(writable);
+    [raw.input_gradient, raw.residual_gradient, raw.weight_gradient, raw.bias_gradient] =
+        [given.input_gradient, given.residual_gradient, given.weight_gradient, given.bias_gradient].map(writable);
+    Ok(raw)
 }
 
 /// Frees a description.

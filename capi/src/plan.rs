@@ -6,8 +6,8 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use warpweft::{
-    ActivationPlan, AttentionPlan, BiasPlan, CausalPlan, ConvPlan, Error, NormPlan, Result, SddmmPlan, SoftmaxPlan,
-    SpmmPlan, Untyped,
+    ActivationPlan, AttentionPlan, BiasPlan, CausalPlan, ConvNormPlan, ConvPlan, Error, NormPlan, PreActivationPlan,
+    Result, SddmmPlan, SoftmaxPlan, SpmmPlan, Untyped,
 };
 
 use crate::boundary::{c_string, require, required};
@@ -68,8 +68,10 @@ plans! {
     Conv(ConvPlan): "ww_conv_run",
     Bias(BiasPlan): "ww_bias_run",
     Activation(ActivationPlan): "ww_activation_gradient_run",
+    PreActivation(PreActivationPlan): "ww_pre_activation_gradient_run",
     Causal(CausalPlan): "ww_causal_run",
     Norm(NormPlan): "ww_norm_run",
+    ConvNorm(ConvNormPlan): "ww_conv_norm_run",
     Sddmm(SddmmPlan): "ww_sddmm_run",
     Spmm(SpmmPlan): "ww_spmm_run",
     Softmax(SoftmaxPlan): "ww_softmax_run",
@@ -128,6 +130,8 @@ pub extern "C" fn ww_plan_get_warning(
         let (handle, warning) = (required(plan, "plan")?, required(warning, "warning")?);
         let text = handle.warning.get_or_init(|| match &handle.plan {
             Plan::Conv(plan) => plan.warning().as_ref().map(c_string),
+            Plan::ConvNorm(plan) => plan.warning().as_ref().map(c_string),
+            Plan::PreActivation(plan) => plan.warning().as_ref().map(c_string),
             Plan::Causal(plan) => plan.warning().as_ref().map(c_string),
             _ => None,
         });

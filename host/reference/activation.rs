@@ -36,6 +36,15 @@ impl Expected {
         let error = change[0].max(change[1]) + Limits::of(self.dtype).arithmetic * slope.abs().max(1.0);
         Self { value: if exact == 0.0 { 0.0 } else { exact * gradient }, slack: error * gradient.abs(), ..self }
     }
+
+    /// This, the gradient of an activation's output, through the activation to its `input`. This may be rounded to its
+    /// type on the way.
+    pub fn through(self, activation: Activation, slope: Option<f64>, input: f64) -> Self {
+        let input = Self { value: input, slack: 0.0, ..self };
+        let derivative = input.activation_gradient(activation, slope, 1.0);
+        let gradient = input.activation_gradient(activation, slope, self.value);
+        Self { slack: gradient.slack + (derivative.value.abs() + derivative.slack) * self.bound(), ..gradient }
+    }
 }
 
 fn slope_of(activation: Activation, slope: Option<f64>) -> f64 {

@@ -35,7 +35,9 @@ mod sparse;
 pub use warpweft::{Activation, Mask, Padding, PaddingMode, PerAxis, Precision};
 
 pub use self::causal::{CausalConfig, causal_conv1d, causal_conv1d_with_state};
-pub use self::conv::{ConvConfig, ConvEpilogue, conv, conv_fused};
+pub use self::conv::{
+    ConvConfig, ConvEpilogue, ConvLayer, conv, conv_batch_norm_training, conv_fused, conv_group_norm,
+};
 pub use self::layers::*;
 pub use self::norm::{NormConfig, batch_norm_inference, batch_norm_training, group_norm};
 pub use self::sparse::{AttentionConfig, Pattern};

@@ -1,7 +1,7 @@
 //! Batch and group normalisation.
 
 use candle_core::{DType, Error, Result, Shape, Tensor, bail};
-use warpweft::{Activation, Norm, NormOperands, NormPass, NormPlan, RawStream, Untyped};
+use warpweft::{Activation, Layout, Norm, NormOperands, NormPass, NormPlan, RawStream, Untyped};
 
 use crate::layout::{in_logical_order, layout_of, packed};
 use crate::operation::{Backward, Call, Gradients, Operands, Operation, alignment, apply_each, apply_saving, sum_type};
@@ -82,9 +82,13 @@ pub fn batch_norm_training(
     residual: Option<&Tensor>,
     config: &NormConfig,
 ) -> Result<(Tensor, Tensor, Tensor)> {
-    let (output, statistics) = normalize(Kind::Training, input, [weight, bias], residual, config)?;
-    if input.elem_count() == 0 {
-        bail!("the input is {:?}, which has no values and so no statistics", input.shape());
+    with_batch_statistics(normalize(Kind::Training, input, [weight, bias], residual, config)?)
+}
+
+/// The output, the mean and the variance, among the results of a forward pass in training.
+pub(crate) fn with_batch_statistics((output, statistics): (Tensor, Vec<Tensor>)) -> Result<(Tensor, Tensor, Tensor)> {
+    if output.elem_count() == 0 {
+        bail!("the input is {:?}, which has no values and so no statistics", output.shape());
     }
     Ok((output, statistics[2].clone(), statistics[3].clone()))
 }
@@ -107,7 +111,7 @@ pub fn batch_norm_inference(
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub(crate) enum Kind {
     Training,
     Inference,
     Group(usize),
@@ -121,31 +125,11 @@ fn normalize<const N: usize>(
     residual: Option<&Tensor>,
     config: &NormConfig,
 ) -> Result<(Tensor, Vec<Tensor>)> {
-    let (shape, channels, layout) = (input.dims(), input.dim(1)?, layout_of(input));
-    let expected = parameters.iter().map(|&it| (it, &shape[1..2])).chain(residual.map(|it| (it, shape)));
-    if let Some((tensor, expected)) = expected.into_iter().find(|(tensor, expected)| tensor.dims() != *expected) {
-        bail!("an operand is {:?}, but must be {expected:?} beside an input of {shape:?}", tensor.shape());
-    }
-    if let Some(other) = parameters.iter().find(|parameter| parameter.dtype() != input.dtype()) {
-        return Err(Error::DTypeMismatchBinaryOp { lhs: input.dtype(), rhs: other.dtype(), op: Normalization::NAME });
-    }
-    let (norm, means) = match kind {
-        Kind::Training => (Norm::batch(shape), channels),
-        Kind::Inference => (Norm::batch(shape).inference(), 0),
-        Kind::Group(groups) => (Norm::group(shape, groups), shape[0] * groups.min(channels)),
-    };
-    let norm = norm.activation(config.activation).layout(layout);
-    let norm = match residual {
-        None => norm,
-        Some(_) if config.is_residual_last => norm.residual_last(),
-        Some(_) => norm.residual(),
-    };
-
-    let (input, residual) = (packed(input, layout)?, residual.map(|it| packed(it, layout)).transpose()?);
-    let parameters = parameters.into_iter().map(Tensor::contiguous).collect::<Result<Vec<_>>>()?;
-    let operands: Operands = [Some(&input), residual.as_ref()].into_iter().chain(parameters.iter().map(Some)).collect();
-    let forward = Normalization { norm, pass: NormPass::Forward, kind, config: *config, means };
-    let (output, statistics) = apply_saving(forward, operands)?;
+    let layout = input.dim(1).map(|_| layout_of(input))?;
+    let (forward, others) =
+        Normalization::forward(kind, (input.dims(), layout, input.dtype()), parameters, residual, config)?;
+    let (output, statistics) =
+        apply_saving(forward, [Some(&packed(input, layout)?)].into_iter().chain(others.iter()).collect::<Operands>())?;
     Ok((in_logical_order(&output, layout)?, statistics))
 }
 
@@ -158,13 +142,15 @@ const BIAS: usize = 3;
 const STATISTICS: [usize; 2] = [4, 5];
 const OUTPUT: usize = 6;
 const OUTPUT_GRADIENT: usize = 7;
+/// How many there are.
+pub(crate) const OPERANDS: usize = OUTPUT_GRADIENT + 1;
 
 /// | Pass | Results |
 /// |---|---|
 /// | Forward | The output; unless in inference, the two saved statistics; in training, the batch's mean and variance |
 /// | Backward | The gradients of the input, the weight, the bias, and a residual that an activation follows |
 #[derive(Clone)]
-struct Normalization {
+pub(crate) struct Normalization {
     norm: Norm,
     pass: NormPass,
     kind: Kind,
@@ -174,18 +160,58 @@ struct Normalization {
 }
 
 impl Normalization {
+    /// The forward pass over an input of at least two axes, and its operands after that input.
+    pub fn forward<const N: usize>(
+        kind: Kind,
+        (shape, layout, dtype): (&[usize], Layout, DType),
+        parameters: [&Tensor; N],
+        residual: Option<&Tensor>,
+        config: &NormConfig,
+    ) -> Result<(Self, Operands)> {
+        let channels = shape[1];
+        let expected = parameters.iter().map(|&it| (it, &shape[1..2])).chain(residual.map(|it| (it, shape)));
+        if let Some((tensor, expected)) = expected.into_iter().find(|(tensor, expected)| tensor.dims() != *expected) {
+            bail!("an operand is {:?}, but must be {expected:?} beside an input of {shape:?}", tensor.shape());
+        }
+        if let Some(other) = parameters.iter().find(|parameter| parameter.dtype() != dtype) {
+            return Err(Error::DTypeMismatchBinaryOp { lhs: dtype, rhs: other.dtype(), op: Self::NAME });
+        }
+        let (norm, means) = match kind {
+            Kind::Training => (Norm::batch(shape), channels),
+            Kind::Inference => (Norm::batch(shape).inference(), 0),
+            Kind::Group(groups) => (Norm::group(shape, groups), shape[0] * groups.min(channels)),
+        };
+        let norm = norm.activation(config.activation).layout(layout);
+        let norm = match residual {
+            None => norm,
+            Some(_) if config.is_residual_last => norm.residual_last(),
+            Some(_) => norm.residual(),
+        };
+
+        let residual = residual.map(|it| packed(it, layout)).transpose()?;
+        let parameters = parameters.into_iter().map(Tensor::contiguous).collect::<Result<Vec<_>>>()?;
+        let operands = [residual.as_ref()].into_iter().chain(parameters.iter().map(Some)).collect();
+        Ok((Self { norm, pass: NormPass::Forward, kind, config: *config, means }, operands))
+    }
+
     fn activation_follows_residual(&self, operands: &Operands) -> bool {
         let NormConfig { activation, is_residual_last, .. } = self.config;
         operands.get(RESIDUAL).is_some() && !is_residual_last && activation != Activation::Identity
     }
 
-    fn addresses(&self, call: &Call<'_>) -> NormOperands {
+    /// Its description, for tensors whose `addresses` have these bits between them.
+    pub fn aligned(&self, addresses: u64) -> Norm {
+        self.norm.clone().alignment(alignment(addresses))
+    }
+
+    pub fn addresses(&self, call: &Call<'_>) -> NormOperands {
         let (mut to, statistics) = (NormOperands::default(), STATISTICS.map(|index| call.operand(index)));
         [to.input, to.weight, to.bias] = [INPUT, WEIGHT, BIAS].map(|index| call.operand(index));
         (to.epsilon, to.slope) = (self.config.epsilon, self.config.slope);
         if self.pass == NormPass::Forward {
+            let results = self.results(call.operands).len();
             [to.output, to.mean, to.inverse_deviation, to.running_mean, to.running_variance] =
-                std::array::from_fn(|index| call.result(index));
+                std::array::from_fn(|index| if index < results { call.result(index) } else { 0 });
             // The "running" statistics then become the batch's own, whatever they held.
             (to.residual, to.momentum) = (call.operand(RESIDUAL), 1.0);
         } else {
@@ -228,7 +254,7 @@ impl Operation for Normalization {
         let addresses =
             at.input | at.output | at.residual | at.output_gradient | at.input_gradient | at.residual_gradient;
         let make = |(norm, pass): &(Norm, _)| norm.plan_untyped(*pass, call.dtype, call.dtype, &call.device);
-        let plan = PLANS.get((self.norm.clone().alignment(alignment(addresses)), self.pass), call, make)?;
+        let plan = PLANS.get((self.aligned(addresses), self.pass), call, make)?;
         Ok((plan.clone(), plan.workspace_bytes()))
     }
 

@@ -52,6 +52,9 @@ pub struct Flags {
     /// silu, gelu, leaky-relu, elu, relu6, hardswish, gelu-tanh, sigmoid, tanh]
     #[arg(long)]
     pub activation: Option<Activation>,
+    /// With --pass data, goes on through this activation of the layer before, whose own input --input then is
+    #[arg(long, value_name = "ACTIVATION", conflicts_with = "tune")]
+    pub through: Option<Activation>,
     /// One number, or one for each spatial axis (2x1)
     #[arg(long, value_name = "N", default_value = "1")]
     pub stride: Shape,
@@ -94,6 +97,7 @@ impl Flags {
             ("--residual", self.residual.is_some()),
             ("--activation", self.activation.is_some()),
         ];
+        require!(self.through.is_none() || self.method.pass == Passes::One(Pass::Data), "--through needs --pass data");
         match self.method.pass {
             Passes::One(Pass::Forward) => require!(
                 self.grad.is_none(),

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use warpweft::reference::{Convolution, Expected};
 use warpweft::{
-    Algorithm, BiasPlan, Buffer, ConvCandidate, ConvEpilogue, Device, Element, Operand, Pass, Precision, Ranking,
+    Algorithm, BiasPlan, Buffer, ConvCandidate, ConvEpilogue, Derivative, Device, Element, Operand, Pass,
+    PreActivationPlan, Precision, Ranking,
 };
 
 use super::operands::{Tensors, Term};
 use super::problem::Problem;
+use crate::activation::Activation;
 use crate::expect::Theirs;
 use crate::options::Options;
 use crate::report::{self, Report};
@@ -26,6 +28,8 @@ pub struct Job<T, V = T> {
 enum Choice<T, V> {
     Convolution(Pass, Ranking<ConvCandidate>),
     Bias(Box<BiasPlan<T, V>>),
+    /// `V` is `T`.
+    Through(Activation, Box<PreActivationPlan<V>>),
 }
 
 impl<T: Element, V: Element> Job<T, V> {
@@ -34,26 +38,44 @@ impl<T: Element, V: Element> Job<T, V> {
         let mut notes = Vec::new();
         let admit =
             |workspace| if options.dry_run { Ok(()) } else { memory::admit(device, problem.bytes(), workspace) };
-        let (plan, choice) = match problem.convolution_pass() {
-            Some(pass) => {
+        let only = |kernel, algorithm: Algorithm, workspace_bytes, estimated_us| {
+            let algorithm = algorithm.to_string();
+            report::Plan::among(vec![report::Candidate {
+                kernel,
+                algorithm,
+                workspace_bytes,
+                estimated_us,
+                measured_us: None,
+            }])
+        };
+        let (plan, choice) = match (problem.convolution_pass(), problem.through) {
+            (_, Some(activation)) => {
+                let plan = problem.conv.pre_activation_gradient::<V>(activation.function(), device)?;
+                admit(plan.workspace_bytes())?;
+                let report = only(
+                    plan.to_string(),
+                    plan.algorithm(),
+                    plan.workspace_bytes(),
+                    1e6 * plan.estimated_time().as_secs_f64(),
+                );
+                (report.with_warning(plan.warning()), Choice::Through(activation, Box::new(plan)))
+            }
+            (Some(pass), None) => {
                 let mut ranking = problem.conv.rank(pass, T::DTYPE, V::DTYPE, device)?;
                 admit(ranking.best()?.workspace_bytes())?;
                 tuning::tune(&mut ranking, options, device, problem.bytes(), &mut notes)?;
                 let plan = report::Plan::new(&ranking, None).with_warning(ranking.best()?.warning());
                 (plan, Choice::Convolution(pass, ranking))
             }
-            None => {
+            (None, None) => {
                 let plan = problem.conv.bias_gradient_mixed::<T, V>(device)?;
                 admit(plan.workspace_bytes())?;
-                let only = report::Candidate {
-                    kernel: "channel_sum".into(),
-                    algorithm: Algorithm::Direct.to_string(),
-                    workspace_bytes: plan.workspace_bytes(),
-                    // It has no cost model, and is bound by memory.
-                    estimated_us: 1e6 * problem.work().bytes / device.peak_bandwidth(),
-                    measured_us: None,
-                };
-                (report::Plan::among(vec![only]), Choice::Bias(Box::new(plan)))
+                // It has no cost model, and is bound by memory.
+                let estimated_us = 1e6 * problem.work().bytes / device.peak_bandwidth();
+                (
+                    only("channel_sum".into(), Algorithm::Direct, plan.workspace_bytes(), estimated_us),
+                    Choice::Bias(Box::new(plan)),
+                )
             }
         };
         let report = Report::planned(device, problem, plan, notes);
@@ -133,6 +155,31 @@ impl<T: Element, V: Element> Job<T, V> {
                 let cost =
                     problem.reference_cost().saturating_mul(if algorithm == Algorithm::Winograd { 10 } else { 1 });
                 conclude(&run, &strides, &reference, cost)
+            }
+            Choice::Through(activation, plan) => {
+                let [gradient, filter, saved] = [Operand::Output, Operand::Filter, Operand::Input].map(|operand| {
+                    let Tensor { shape, values } = tensors.given(operand);
+                    let values = shape
+                        .in_memory_order(&problem.conv.strides_of(operand)?)
+                        .map(|index| V::from_f64(values[index].to_f64()));
+                    transfer::fill(&stream, shape.elements(), values)
+                });
+                let (gradient, filter, saved, slope) = (gradient?, filter?, saved?, activation.slope());
+                let derivative =
+                    slope.into_iter().fold(Derivative::at_input(activation.function(), &saved), Derivative::slope);
+                let given = [Operand::Output, Operand::Filter].map(|operand| &*tensors.given(operand).values);
+                let sums = Convolution::new(&problem.conv, Pass::Data, given)?.computed_by(plan.algorithm());
+                let reference = |index: usize| {
+                    let argument = tensors.given(Operand::Input).values[index].to_f64();
+                    sums.at(index).through(activation.function(), slope, argument)
+                };
+                let run = |result: &mut Buffer<V>| plan.run(&stream, &gradient, &filter, derivative, result, None);
+                conclude(
+                    &run,
+                    &problem.conv.strides_of(Operand::Input)?,
+                    &reference,
+                    problem.reference_cost().saturating_mul(10),
+                )
             }
             Choice::Bias(plan) => {
                 let gradient = tensors.given(Operand::Output);

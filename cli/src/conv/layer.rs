@@ -33,6 +33,27 @@ pub struct Layer {
 }
 
 impl Layer {
+    /// With all the defaults, and no epilogue.
+    pub fn plain(input: &Shape, filter: &Shape) -> Self {
+        Self {
+            input: input.clone(),
+            filter: filter.clone(),
+            stride: Shape(vec![1]),
+            padding: Padding::Explicit { before: vec![0], after: vec![0] },
+            padding_mode: PaddingMode::Zeros,
+            dilation: Shape(vec![1]),
+            groups: 1,
+            transposed: false,
+            output_padding: Shape(vec![0]),
+            scale: false,
+            bias: false,
+            bias_per_image: false,
+            residual: false,
+            residual_last: false,
+            activation: None,
+        }
+    }
+
     /// The library's description of it.
     pub fn conv(&self) -> Conv {
         let conv = Conv::new(&*self.input, &*self.filter).stride(&*self.stride).dilation(&*self.dilation);

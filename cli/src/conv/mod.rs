@@ -43,7 +43,7 @@ fn run_as<T: Element, V: Element>(flags: &Flags, dtypes: Dtypes) -> Result<()> {
     let operands = Operands::open(flags, [input, filter], &layer.output()?)?;
     let layer = layer::Layer { bias_per_image: operands.has_bias_per_image(), ..layer };
     let problems = method.pass.each().iter().map(|&pass| Problem::new(&layer, pass, method, options, dtypes));
-    let problems = problems.collect::<Result<Vec<_>>>()?;
+    let problems = problems.map(|problem| problem?.through(flags.through)).collect::<Result<Vec<_>>>()?;
     let theirs = flags.expect.as_ref().map(|file| Theirs::open(file, &problems[0].result())).transpose()?;
 
     let device = options.open_device()?;
@@ -58,7 +58,9 @@ fn run_as<T: Element, V: Element>(flags: &Flags, dtypes: Dtypes) -> Result<()> {
     }
 
     let mut notes = Vec::new();
-    let tensors = operands.load(method.pass.each(), dtypes, &mut notes)?;
+    // A derivative reads the input, as the filter's gradient does.
+    let readers = if flags.through.is_some() { &[Pass::Data, Pass::Filter] } else { method.pass.each() };
+    let tensors = operands.load(readers, dtypes, &mut notes)?;
     let theirs = theirs.map(Theirs::load).transpose()?;
     let mut reports = Vec::new();
     for job in jobs {

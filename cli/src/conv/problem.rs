@@ -7,8 +7,10 @@ use warpweft::Conv;
 use super::dtypes::Dtypes;
 use super::flags::{Method, Pass};
 use super::layer::Layer;
+use crate::activation::Activation;
 use crate::options::{Options, spelling};
 use crate::report::{Facts, Rows};
+use crate::require;
 use crate::tensor::Shape;
 use crate::timing::Work;
 
@@ -17,6 +19,8 @@ pub struct Problem {
     pub pass: Pass,
     #[serde(flatten)]
     pub layer: Layer,
+    /// The activation that a data gradient goes on through.
+    pub through: Option<Activation>,
     pub output: Shape,
     layout: String,
     dtype: String,
@@ -35,6 +39,7 @@ impl Problem {
         let layer = if pass == Pass::Forward { layer.clone() } else { layer.without_epilogue() };
         Ok(Self {
             pass,
+            through: None,
             output: layer.output()?,
             layout: spelling(method.layout),
             dtype: spelling(options.dtype),
@@ -45,6 +50,13 @@ impl Problem {
             conv: method.constrain(layer.conv(), options),
             layer,
         })
+    }
+
+    /// The same data gradient, on through any activation.
+    pub fn through(self, through: Option<Activation>) -> Result<Self> {
+        let Dtypes { operands, result, .. } = self.dtypes;
+        require!(through.is_none() || result == operands, "--through gives a result of {operands}, not of {result}");
+        Ok(Self { through, ..self })
     }
 
     /// The pass, unless it is the bias's, which is no convolution.
@@ -80,6 +92,7 @@ impl Problem {
             (!is_bias, layer.input.elements(), written_by(Pass::Data)),
             (!is_bias, layer.filter.elements(), written_by(Pass::Filter)),
             (true, self.output.elements(), written_by(Pass::Forward)),
+            (self.through.is_some(), layer.input.elements(), dtypes.operands),
             (is_bias, self.output[1], dtypes.result),
             (layer.residual, self.output.elements(), dtypes.result),
             (layer.scale, self.output[1], dtypes.scale),
@@ -154,7 +167,11 @@ impl Facts for Problem {
         let transposed = layer.transposed.then(|| format!("transposed, output padding {}", layer.output_padding));
         let mode = layer.unusual_padding_mode().map(|mode| mode + " ").unwrap_or_default();
         let geometry = format!("stride {stride}, {mode}padding {padding}, dilation {dilation}, groups {groups}");
-        let parts = [geometry].into_iter().chain(transposed).chain(layer.epilogue());
+        let parts = [geometry]
+            .into_iter()
+            .chain(transposed)
+            .chain(layer.epilogue())
+            .chain(self.through.map(|it| format!("through {it}")));
         rows.add("", parts.collect::<Vec<_>>().join(", "));
     }
 }

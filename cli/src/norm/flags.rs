@@ -5,11 +5,11 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::activation::Activation;
-use crate::conv::Layout;
+use crate::conv::{Layout, layer::Padding};
 use crate::operand::Source;
 use crate::options::Options;
 use crate::require;
-use crate::tensor::parse_size;
+use crate::tensor::{Shape, parse_size};
 
 const EXAMPLES: &str = "\
 An operand is a shape (128x64x56x56, filled with seeded random numbers), a .npy file, FILE.npz:NAME or
@@ -17,7 +17,8 @@ FILE.safetensors:NAME. Shapes and files are in logical order, whatever --layout 
 
 Examples:
   warpweft norm --input 128x64x56x56 --weight 64 --bias 64 --activation relu --dtype bf16 --layout nhwc
-  warpweft norm --input 8x320x64x64 --groups 32 --activation silu --dtype f16 --pass backward";
+  warpweft norm --input 8x320x64x64 --groups 32 --activation silu --dtype f16 --pass backward
+  warpweft norm --input 128x64x56x56 --filter 256x64x1x1 --activation relu --dtype bf16 --layout nhwc";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -25,6 +26,15 @@ pub struct Flags {
     /// Batch × channels × any spatial axes
     #[arg(long, value_name = "OPERAND")]
     pub input: Source,
+    /// Convolves the input with it first, and normalises that, in one forward pass
+    #[arg(long, value_name = "OPERAND")]
+    pub filter: Option<Source>,
+    /// The convolution's, as for `conv`
+    #[arg(long, value_name = "N", default_value = "1", requires = "filter")]
+    pub stride: Shape,
+    /// The convolution's, as for `conv`
+    #[arg(long, value_name = "N", default_value = "0", requires = "filter")]
+    pub padding: Padding,
     /// Normalises each image in so many groups of channels [default: batch normalisation]
     #[arg(long, value_name = "N", value_parser = parse_size)]
     pub groups: Option<usize>,
@@ -77,6 +87,10 @@ impl Flags {
     pub fn refuse_unsupported(&self) -> Result<()> {
         let (has_gradient, epsilon) = (self.grad.is_some(), self.epsilon);
         require!(!has_gradient || self.pass == Pass::Backward, "--grad is given, but only --pass backward takes it");
+        require!(
+            self.filter.is_none() || self.pass == Pass::Forward,
+            "--filter is given, but only --pass forward takes it"
+        );
         require!((0.0..).contains(&epsilon), "--epsilon is {epsilon}, but must be at least 0");
         self.options.refuse_contradictions()
     }

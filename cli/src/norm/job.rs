@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use warpweft::reference::{Expected, Normalization};
-use warpweft::{Buffer, Element, NormExtras, NormOperand, NormPass, NormPlan, Stream};
+use warpweft::{Buffer, ConvNormCandidate, Element, NormExtras, NormOperand, NormPass, NormPlan, Stream};
 
 use super::flags::Flags;
 use super::problem::Problem;
+use super::producer::Joined;
 use crate::operand::{Operand, Source};
 use crate::tensor::{Shape, Tensor};
 use crate::trial::{Named, Outcome, Output, Trial};
@@ -16,8 +17,8 @@ const ELEMENT_COST: usize = 256;
 
 /// The operands whose headers have been read.
 pub struct Opened {
-    /// The input, the residual and the output's gradient.
-    tensors: [Option<Operand>; 3],
+    /// The input, any convolution's filter, the residual and the output's gradient.
+    tensors: [Option<Operand>; 4],
     /// The weight, the bias, and the running mean and variance.
     parameters: [Option<Operand>; 4],
     has_random_variance: bool,
@@ -25,13 +26,13 @@ pub struct Opened {
 
 /// The same operands in memory. Parameters have the type of sums, as in mixed-precision training.
 pub struct Loaded<T: Element> {
-    tensors: [Option<Tensor<T>>; 3],
+    tensors: [Option<Tensor<T>>; 4],
     parameters: [Option<Tensor<T::Sum>>; 4],
 }
 
 impl Opened {
     /// The `input` has at least two axes.
-    pub fn new(flags: &Flags, problem: &Problem, input: Operand) -> Result<Self> {
+    pub fn new(flags: &Flags, problem: &Problem, input: Operand, filter: Option<Operand>) -> Result<Self> {
         let open = |role, source: &Option<Source>, shape: &Shape| -> Result<_> {
             let operand = source.as_ref().map(|source| Operand::open(role, source)).transpose()?;
             let own = operand.as_ref().map_or(shape, |operand| &operand.shape);
@@ -42,7 +43,7 @@ impl Opened {
         let random = (problem.pass() == NormPass::Backward).then(|| Source::Random(shape.clone()));
         let gradient = open("output's gradient", &flags.grad.clone().or(random), shape)?;
         Ok(Self {
-            tensors: [Some(input), open("residual", &flags.residual, shape)?, gradient],
+            tensors: [Some(input), filter, open("residual", &flags.residual, shape)?, gradient],
             parameters: [
                 open("weight", &flags.weight, channels)?,
                 open("bias", &flags.bias, channels)?,
@@ -85,6 +86,8 @@ fn try_map<A, B, const N: usize>(
 struct Job<'a, T: Element> {
     problem: &'a Problem,
     plan: &'a NormPlan<T, T::Sum>,
+    /// If there is one, it runs in place of the plan.
+    joined: Option<Joined<'a, T>>,
     stream: &'a Stream,
     strides: Vec<usize>,
     input: Buffer<T>,
@@ -94,24 +97,56 @@ struct Job<'a, T: Element> {
 }
 
 /// The main result is the output, or the input's gradient.
-pub fn run<T: Element>(plan: &NormPlan<T, T::Sum>, problem: &Problem, loaded: &Loaded<T>) -> Result<Outcome<T>> {
+pub fn run<T: Element>(
+    plan: &NormPlan<T, T::Sum>,
+    with_convolution: Option<&ConvNormCandidate>,
+    problem: &Problem,
+    loaded: &Loaded<T>,
+) -> Result<Outcome<T>> {
     let (stream, strides) = (&plan.device().stream()?, problem.norm.strides_of(NormOperand::Input)?);
-    let [input, residual, gradient] = loaded.tensors.each_ref().map(|it| it.as_ref().map(|it| &it.values[..]));
+    let [input, filter, residual, gradient] = loaded.tensors.each_ref().map(Option::as_ref);
     let [weight, bias, mean, variance] = loaded.parameters.each_ref().map(|it| it.as_ref().map(|it| &it.values[..]));
-    let exact = Normalization::new(&problem.norm, input.unwrap_or_default())?
+    let upload = |tensor| transfer::upload(stream, tensor, &strides);
+    let [residual_buffer, gradient_buffer] = try_map([residual, gradient], upload)?;
+    let parameters = try_map([weight, bias, mean, variance], |values| Ok(stream.upload(values)?))?;
+
+    let input = input.expect("the input is required");
+    let joined = problem.convolution.as_ref().zip(with_convolution).zip(filter);
+    let joined = joined
+        .map(|((producer, candidate), filter)| Joined::new(producer, candidate, [input, filter], stream))
+        .transpose()?;
+    let convolved = joined
+        .as_ref()
+        .map(|it| it.convolved(stream, extras(problem, plan, &parameters, &residual_buffer)))
+        .transpose()?;
+    let input = convolved.as_ref().unwrap_or(input);
+    let exact = Normalization::new(&problem.norm, &input.values)?
         .parameters(weight, bias)
-        .residual(residual)
+        .residual(residual.map(|it| &it.values[..]))
         .running_statistics(mean.zip(variance).map(Into::into))
-        .output_gradient(gradient)
+        .output_gradient(gradient.map(|it| &it.values[..]))
         .epsilon(problem.epsilon)
         .slope(problem.activation.and_then(|it| it.slope()));
+    let (input, residual) = (transfer::upload(stream, input, &strides)?, residual_buffer);
+    let job = Job { problem, plan, joined, stream, strides, input, residual, parameters, exact };
+    gradient_buffer.map_or_else(|| job.forward(), |gradient| job.backward(&gradient))
+}
 
-    let upload = |tensor| transfer::upload(stream, tensor, &strides);
-    let [input, residual, gradient] = try_map(loaded.tensors.each_ref().map(Option::as_ref), upload)?;
-    let parameters = try_map([weight, bias, mean, variance], |values| Ok(stream.upload(values)?))?;
-    let input = input.expect("the input is required");
-    let job = Job { problem, plan, stream, strides, input, residual, parameters, exact };
-    gradient.map_or_else(|| job.forward(), |gradient| job.backward(&gradient))
+/// What a `plan` of either pass reads.
+fn extras<'a, T: Element>(
+    problem: &Problem,
+    plan: &NormPlan<T, T::Sum>,
+    [weight, bias, mean, variance]: &'a [Option<Buffer<T::Sum>>; 4],
+    residual: &'a Option<Buffer<T>>,
+) -> NormExtras<'a, T, T::Sum> {
+    let slope = problem.activation.and_then(|it| it.slope());
+    let mut extras = slope.into_iter().fold(NormExtras::new().epsilon(problem.epsilon), NormExtras::slope);
+    extras = bias.iter().fold(weight.iter().fold(extras, NormExtras::weight), NormExtras::bias);
+    extras = residual.iter().filter(|_| plan.uses(NormOperand::Residual)).fold(extras, NormExtras::residual);
+    match (mean, variance) {
+        (Some(mean), Some(variance)) if problem.inference => extras.running_statistics(mean, variance),
+        _ => extras,
+    }
 }
 
 impl<T: Element> Job<'_, T> {
@@ -127,12 +162,16 @@ impl<T: Element> Job<'_, T> {
             stream.copy(old, new.buffer())?;
             Ok(new)
         })?;
-        self.trial().run(self.tensor(|at| exact.output(at))?, (saved, updated), |y, ([mean, inverse], updated)| {
+        let others = (self.joined.as_ref().map(|joined| joined.result(stream)).transpose()?, (saved, updated));
+        self.trial().run(self.tensor(|at| exact.output(at))?, others, |y, (convolved, ([mean, inverse], updated))| {
             let mut extras = self.extras(plan).save_statistics(mean.buffer(), inverse.buffer());
             if let [Some(mean), Some(variance)] = updated {
                 extras = extras.update_running_statistics(mean.buffer(), variance.buffer(), problem.momentum);
             }
-            plan.run(stream, &self.input, y, extras)
+            match self.joined.as_ref().zip(convolved.as_mut()) {
+                Some((joined, convolved)) => joined.run(stream, [convolved.buffer(), y], extras),
+                None => plan.run(stream, &self.input, y, extras),
+            }
         })
     }
 
@@ -161,17 +200,8 @@ impl<T: Element> Job<'_, T> {
         })
     }
 
-    /// What a `plan` of either pass reads.
     fn extras(&self, plan: &NormPlan<T, T::Sum>) -> NormExtras<'_, T, T::Sum> {
-        let (problem, [weight, bias, mean, variance]) = (self.problem, &self.parameters);
-        let slope = problem.activation.and_then(|it| it.slope());
-        let mut extras = slope.into_iter().fold(NormExtras::new().epsilon(problem.epsilon), NormExtras::slope);
-        extras = bias.iter().fold(weight.iter().fold(extras, NormExtras::weight), NormExtras::bias);
-        extras = self.residual.iter().filter(|_| plan.uses(NormOperand::Residual)).fold(extras, NormExtras::residual);
-        match (mean, variance) {
-            (Some(mean), Some(variance)) if problem.inference => extras.running_statistics(mean, variance),
-            _ => extras,
-        }
+        extras(self.problem, plan, &self.parameters, &self.residual)
     }
 
     /// The means that are saved.

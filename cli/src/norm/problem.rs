@@ -4,6 +4,7 @@ use serde::Serialize;
 use warpweft::{Norm, NormOperand, NormPass, NormPlan};
 
 use super::flags::{Flags, Pass};
+use super::producer::Producer;
 use crate::activation::Activation;
 use crate::options::spelling;
 use crate::report::{Facts, Rows};
@@ -15,6 +16,7 @@ pub struct Problem {
     #[serde(skip)]
     pub norm: Norm,
     pass: Pass,
+    pub convolution: Option<Producer>,
     pub input: Shape,
     pub groups: Option<usize>,
     pub inference: bool,
@@ -30,7 +32,9 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(flags: &Flags, input: &Shape) -> Self {
+    /// The `input` is that of any `convolution`.
+    pub fn new(flags: &Flags, input: &Shape, convolution: Option<Producer>) -> Self {
+        let input = &convolution.as_ref().map_or(input, |it| &it.output).clone();
         let &Flags { pass, groups, inference, activation, residual_last, epsilon, momentum, .. } = flags;
         let [weight, bias, residual] = [&flags.weight, &flags.bias, &flags.residual].map(Option::is_some);
         let mut norm = groups.map_or_else(|| Norm::batch(&input[..]), |groups| Norm::group(&input[..], groups));
@@ -42,6 +46,7 @@ impl Problem {
         Self {
             norm,
             pass,
+            convolution,
             input,
             groups,
             inference,
@@ -71,7 +76,12 @@ impl Problem {
         use NormOperand::*;
         let used = [Input, Output, Residual, OutputGradient, InputGradient].into_iter().filter(|&it| plan.uses(it));
         let (tensors, elements) = (used.count() + usize::from(self.has_residual_gradient(plan)), self.input.elements());
-        Work { flops: 2.0 * elements as f64, bytes: (tensors * plan.dtype().size()) as f64 * elements as f64 }
+        let Work { flops, bytes } =
+            self.convolution.as_ref().map_or(Work { flops: 0.0, bytes: 0.0 }, |it| it.work(plan.dtype().size()));
+        Work {
+            flops: flops + 2.0 * elements as f64,
+            bytes: bytes + (tensors * plan.dtype().size()) as f64 * elements as f64,
+        }
     }
 }
 
@@ -81,6 +91,15 @@ impl Facts for Problem {
         let kind =
             self.groups.map_or("batch normalisation".into(), |groups| format!("normalisation in {groups} groups"));
         rows.add("problem", format_args!("{kind} of {input}, {pass} pass, {dtype}, {layout}"));
+        if let Some(Producer { layer, .. }) = &self.convolution {
+            rows.add(
+                "",
+                format_args!(
+                    "after {} * {}, stride {}, padding {}",
+                    layer.input, layer.filter, layer.stride, layer.padding
+                ),
+            );
+        }
         let activation = self.activation.map(|it| it.to_string());
         let terms = [
             self.inference.then_some("inference"),

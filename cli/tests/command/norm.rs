@@ -20,6 +20,8 @@ fn every_result_of_both_passes_is_checked(bench: &Bench) {
         (format!("{running} --layout nhwc"), &["inverse_deviation", "mean", "running_mean", "running_variance"][..]),
         (format!("{running} --inference --pass backward --activation relu"), &gradients),
         ("--groups 2 --pass backward --activation silu".into(), &gradients),
+        ("--filter 8x8x3x3 --padding 1 --layout nhwc".into(), &["convolution", "inverse_deviation", "mean"]),
+        (format!("{running} --inference --filter 8x8x1x1"), &["convolution", "inverse_deviation", "mean"]),
     ] {
         let report = bench.json(&format!("{layer} {flags}"));
         let checks = report["other_checks"].as_object().unwrap();
@@ -37,6 +39,10 @@ fn bad_requests_are_refused() {
         ("--input 2x6x5 --weight 5", "the weight is 5, but must be 6"),
         ("--input 2x6x5 --inference", "--running-mean"),
         ("--input 2x6x5 --epsilon=-1", "--epsilon is -1"),
+        ("--input 2x6x5 --stride 2", "--filter"),
+        ("--input 2x6x5 --filter 4x5x1", "takes 5 channels"),
+        ("--input 2x6x5 --filter 4x6x1 --weight 6", "the weight is 6, but must be 4"),
+        ("--input 2x6x5 --filter 4x6x1 --pass backward", "only --pass forward takes it"),
         ("--input 2x6x5 --grad 2x6x5", "only --pass backward takes it"),
         ("--input 2x6x5 --groups 2 --pass backward --workspace-limit 0", "--workspace-limit is 0 bytes"),
     ] {

@@ -6,6 +6,7 @@ use crate::support::{Bench, npy_f32, on_both_devices};
 
 on_both_devices!(
     gradients_worked_by_hand_come_out,
+    a_data_gradient_goes_on_through_an_activation,
     a_transposed_convolution_scatters_each_input,
     padding_has_modes_and_may_be_negative,
     every_pass_passes_its_check,
@@ -37,6 +38,19 @@ fn gradients_worked_by_hand_come_out(bench: &Bench) {
         assert_eq!(result("--pass data --input 1x2x3 --filter w.npy"), data);
         assert_eq!(result("--pass data --input x.npy --filter w.npy"), data);
         assert_eq!(result("--pass filter --input x.npy --filter 1x2x2"), (vec![1, 2, 2], vec![12.0, 23.0, 45.0, 56.0]));
+    }
+}
+
+fn a_data_gradient_goes_on_through_an_activation(bench: &Bench) {
+    bench.write("x.npy", npy_f32("1, 1, 3", &[-1.0, 2.0, 7.0]));
+    bench.write("w.npy", npy_f32("1, 1, 2", &[1.0, 2.0]));
+    bench.write("dy.npy", npy_f32("1, 1, 2", &[10.0, 1.0]));
+    let result = |through| bench.result(&format!("--pass data --input x.npy --filter w.npy --grad dy.npy {through}")).1;
+    assert_eq!(result("--through relu6"), [0.0, 21.0, 0.0]);
+    assert_eq!(result("--through leaky-relu:0.5"), [5.0, 21.0, 2.0]);
+    for dtype in ["bf16", "f32"] {
+        let layer = format!("--input 2x16x9x9 --filter 8x16x3x3 --layout nhwc --dtype {dtype}");
+        assert_eq!(bench.json(&format!("conv {layer} --pass data --through silu"))["problem"]["through"], "silu");
     }
 }
 

@@ -45,6 +45,7 @@ fn illegal_flags_are_bad_usage() {
         ("--grad 1x2x6x6", "--grad needs --pass data or --pass filter"),
         ("--pass data --grad 1x2x8x8", "--grad has the shape 1x2x8x8, but must have the output's, 1x2x6x6"),
         ("--pass filter --grad 2x6x6 --dry-run", "--grad has the shape 2x6x6"),
+        ("--through relu", "--through needs --pass data"),
         ("--pass data --bias 2", "--bias is for the forward pass only, not for --pass data"),
         ("--pass filter --activation relu", "--activation is for the forward pass only, not for --pass filter"),
         ("--output-padding 0x1", "only a transposed convolution has any"),

@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use warpweft::{Conv, DEFAULT_WORKSPACE_LIMIT, Padding, PaddingMode, PerAxis, Precision};
+use candle_core::Tensor;
+use warpweft::{Conv, DEFAULT_WORKSPACE_LIMIT, Layout, Padding, PaddingMode, PerAxis, Precision};
 
 use super::tuning::Tuning;
+use crate::layout::layout_of;
 
 /// The geometry and the options of a [`conv`](crate::conv()). A setter that [`warpweft::Conv`] also has
 /// means the same.
@@ -22,7 +24,7 @@ pub struct ConvConfig {
     output_padding: PerAxis,
     precision: Precision,
     workspace_limit: usize,
-    pub(super) is_contiguous: bool,
+    is_contiguous: bool,
     pub(super) tuning: Tuning,
 }
 
@@ -118,6 +120,10 @@ impl ConvConfig {
     /// Keeps the times in a [`warpweft::TuningCache`] in this folder. Without [`Self::tune`], they are only recalled.
     pub fn tuning_cache(self, folder: impl AsRef<Path>) -> Self {
         Self { tuning: Tuning { folder: Some(folder.as_ref().into()), ..self.tuning }, ..self }
+    }
+
+    pub(super) fn result_layout(&self, input: &Tensor) -> Layout {
+        if self.is_contiguous { Layout::ChannelsFirst } else { layout_of(input) }
     }
 
     pub(super) fn describe(&self, input: &[usize], filter: &[usize]) -> Conv {

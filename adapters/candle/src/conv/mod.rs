@@ -5,16 +5,18 @@ mod bias;
 mod config;
 mod epilogue;
 mod gradients;
+mod normalized;
 mod pass;
 mod tuning;
 
 use candle_core::{Error, Result, Tensor};
-use warpweft::{Layout, Operand, Pass};
+use warpweft::{Operand, Pass};
 
 pub use self::config::ConvConfig;
 pub use self::epilogue::ConvEpilogue;
+pub use self::normalized::{ConvLayer, conv_batch_norm_training, conv_group_norm};
 use self::pass::Convolution;
-use crate::layout::{in_logical_order, layout_of, packed};
+use crate::layout::{in_logical_order, packed};
 use crate::operation::apply;
 
 /// The plans of each kind that are kept. They hold no device memory.
@@ -54,7 +56,7 @@ pub fn conv(input: &Tensor, filter: &Tensor, bias: Option<&Tensor>, config: &Con
 pub fn conv_fused(input: &Tensor, filter: &Tensor, epilogue: &ConvEpilogue<'_>, config: &ConvConfig) -> Result<Tensor> {
     let conv = config.describe(input.dims(), filter.dims());
     epilogue.require_fit(&conv.shape_of(Operand::Output).map_err(Error::wrap)?)?;
-    let layout = if config.is_contiguous { Layout::ChannelsFirst } else { layout_of(input) };
+    let layout = config.result_layout(input);
     let [scale, bias] = [epilogue.scale, epilogue.bias].map(|term| term.map(Tensor::contiguous).transpose());
     let (scale, bias, residual) = (scale?, bias?, epilogue.residual.map(|it| packed(it, layout)).transpose()?);
     let forward = Convolution {

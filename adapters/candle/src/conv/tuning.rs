@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use warpweft::{Conv, ConvPlan, Error, Pass, Result, TuningCache, Untyped};
+use warpweft::{Candidate, Conv, ConvPlan, Error, Pass, Ranking, Result, TuningCache, Untyped};
 
 use super::CACHED_PLANS;
 use crate::operation::Call;
@@ -26,13 +26,12 @@ impl Tuning {
             if *self == Self::default() {
                 conv.plan_untyped(pass, call.dtype, call.dtype, &call.device)
             } else {
-                self.fastest(conv, pass, call)
+                self.fastest(conv.rank(pass, call.dtype, call.dtype, &call.device)?, call)?.plan()
             }
         })
     }
 
-    fn fastest(&self, conv: &Conv, pass: Pass, call: &Call<'_>) -> Result<ConvPlan<Untyped>> {
-        let mut ranking = conv.rank(pass, call.dtype, call.dtype, &call.device)?;
+    pub fn fastest<C: Candidate>(&self, mut ranking: Ranking<C>, call: &Call<'_>) -> Result<C> {
         if !self.budget.is_zero() {
             // The model's pending work would otherwise share the GPU with the candidates.
             let waited = call.operands[0].device().synchronize();
@@ -41,7 +40,7 @@ impl Tuning {
         }
         match ranking.tune_with(self.folder.as_ref().map(TuningCache::new).as_ref(), self.budget, |_, _| ()) {
             // Tuning needs operands of its own. If they do not fit beside the model, the default choice stays first.
-            Ok(_) | Err(Error::OutOfMemory { .. }) => ranking.best()?.plan(),
+            Ok(_) | Err(Error::OutOfMemory { .. }) => ranking.best().cloned(),
             Err(error) => Err(error),
         }
     }

@@ -198,6 +198,26 @@ fn normalisation_matches_candles_arithmetic(device: &Device) -> Result<()> {
         }],
     )?;
 
+    let (filter, config) = (integers(&[8, 8, 3], device)?, ours::ConvConfig::new().padding(1));
+    let convolved = |x: &Tensor, filter: &Tensor, bias: &Tensor| ours::conv(&x.t()?, filter, Some(bias), &config);
+    let tensors = [&x, &filter, &w, &bias, &residual];
+    assert_same(
+        tensors,
+        [
+            &|[x, f, w, b, r]| {
+                Ok(ours::conv_batch_norm_training(&x.t()?, (f, Some(b), &config), w, b, Some(r), &silu)?.0)
+            },
+            &|[x, f, w, b, r]| Ok(ours::batch_norm_training(&convolved(x, f, b)?, w, b, Some(r), &silu)?.0),
+        ],
+    )?;
+    assert_same(
+        tensors,
+        [
+            &|[x, f, w, b, r]| ours::conv_group_norm(&x.t()?, (f, Some(w), &config), 2, w, b, Some(r), &relu),
+            &|[x, f, w, b, r]| ours::group_norm(&convolved(x, f, w)?, 2, w, b, Some(r), &relu),
+        ],
+    )?;
+
     let (_, mean, variance) = ours::batch_norm_training(&residual, &w, &bias, None, &relu)?;
     let by_channel = residual.transpose(0, 1)?.reshape((8, 21))?;
     assert_close(&mean, &by_channel.mean(1)?);

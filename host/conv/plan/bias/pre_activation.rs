@@ -1,6 +1,7 @@
 //! A data gradient that goes on through the activation of the layer before, and yields that layer's bias's gradient.
 
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use warpweft_kernels::gemm::epilogue::activation::Function;
 
@@ -10,9 +11,11 @@ use crate::conv::problem::epilogue::Carried;
 use crate::conv::problem::operands::Statistics;
 use crate::conv::problem::{CHANNEL, Problem, Tensor};
 use crate::plan::{impl_typed, with_workspace};
-use crate::planner::Planner;
+use crate::planner::{Planner, candidate::Choice};
 use crate::prelude::*;
-use crate::{Activation, Conv, ConvCandidate, ConvOperands, ConvPlan, Element, EpilogueKind, Layout, Pass, Untyped};
+use crate::{
+    Activation, Algorithm, Conv, ConvCandidate, ConvOperands, ConvPlan, Element, EpilogueKind, Layout, Pass, Untyped,
+};
 use crate::{View, ViewMut};
 
 /// The planned gradient of a convolution's input, where that is an activation's output: with respect to the activation's own
@@ -35,6 +38,11 @@ pub struct PreActivationPlan<T, V = T> {
 
 impl_typed!(PreActivationPlan { activation, data_gradient, pass, partial_sums }, ["is for", "writes"]);
 
+/// The time of the derivative in a pass of its own, which reads two tensors and writes one.
+fn pass_us(problem: &Problem, device: &Device) -> f64 {
+    problem.pass_over_result_us(3.0, &device.target)
+}
+
 impl PreActivationPlan<Untyped> {
     pub(in crate::conv) fn new(
         conv: &Conv,
@@ -48,7 +56,7 @@ impl PreActivationPlan<Untyped> {
         let pass = ActivationPlan::of_tensor(&result, "input's gradient", dtypes, limit, device)?;
 
         let plain = Planner::new(problem.clone(), conv.constraints, device).choose()?;
-        let separate_us = plain.estimate_us + problem.pass_over_result_us(3.0, &device.target);
+        let separate_us = plain.estimate_us + pass_us(&problem, device);
         let epilogue = Some(EpilogueKind::new().residual());
         let carrying =
             Planner::new(Problem { carried: Some(Carried::Derivative), epilogue, ..problem }, conv.constraints, device);
@@ -152,6 +160,18 @@ impl<T, V> PreActivationPlan<T, V> {
     /// The scratch memory that a run needs. A safe run takes it from the stream's pool.
     pub fn workspace_bytes(&self) -> usize {
         self.data_gradient.workspace_bytes().max(self.pass.workspace_bytes())
+    }
+
+    /// The algorithm of its data gradient.
+    pub fn algorithm(&self) -> Algorithm {
+        self.data_gradient.candidate().algorithm()
+    }
+
+    /// The time that the planner expects on a real GPU of this kind.
+    pub fn estimated_time(&self) -> Duration {
+        let Choice { planner, estimate_us, .. } = &self.data_gradient.candidate().0;
+        let pass_us = if self.partial_sums.is_some() { 0.0 } else { pass_us(&planner.problem, &planner.device) };
+        Duration::try_from_secs_f64((estimate_us + pass_us) / 1e6).unwrap_or(Duration::MAX)
     }
 
     /// The device that it runs on.
