@@ -180,7 +180,9 @@ def test_a_block_is_fused(name: str, mode: str) -> None:
     make, convolutions, in_training, in_evaluation = BLOCKS[name]
     assert compare(make(), mode=mode) == (in_training if mode == "train" else in_evaluation)
     forward = convolutions * (2 if mode == "train" or name == "diffusion" else 1)
-    assert counts() == (forward * (1 if mode == "inference" else 2), 0)
+    # A data gradient that goes through an activation is a call of its own.
+    backward = 0 if mode == "inference" else forward + len(activations_in_data_gradients())
+    assert counts() == (forward + backward, 0)
 
 
 @pytest.mark.parametrize(
@@ -429,7 +431,7 @@ def test_another_device_is_left_alone() -> None:
 def test_a_result_and_a_residual_may_be_overwritten_later() -> None:
     def function(m: Block, x: Tensor) -> Tensor:
         residual = functional.leaky_relu(m.conv(x)).mul_(2)
-        return functional.silu(m.bn(x) + residual) * residual.mul_(3)
+        return functional.silu(m.bn(x) + residual) - residual.mul_(3)
 
     assert compare(small(function)) == {"conv: LeakyRelu": 1, "norm: residual + Silu": 1}
 

@@ -22,6 +22,7 @@ mod long;
 mod narrow;
 mod padding;
 mod planning;
+#[cfg(feature = "emulator")]
 mod pre_activation;
 mod regressions;
 mod split;

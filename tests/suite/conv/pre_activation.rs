@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use warpweft::calibration::{Calibration, hooks};
 use warpweft::reference::{Convolution, Expected};
 use warpweft::{
     Activation, Algorithm, Conv, DType, Derivative, Device, Element, Layout, Operand, Pass, Precision, bf16, f16,
@@ -42,6 +43,7 @@ fn check<T: Element, V: Element>(conv: &Conv, activation: Activation, device: &D
         argument.activation_gradient(activation, slope, reference.at(i).value())
     };
     let (expected, shape) = (Vec::from_iter((0..reference.len()).map(exact)), conv.shape_of(Operand::Input).unwrap());
+    let is_carried = plan.to_string().ends_with("with the derivative");
     for has_bias in [true, false] {
         let mut result = place(2, &vec![T::from_f64(f64::NAN); expected.len()]);
         let mut bias = stream.upload(&vec![V::from_f64(f64::NAN); shape[1]]).unwrap();
@@ -51,14 +53,23 @@ fn check<T: Element, V: Element>(conv: &Conv, activation: Activation, device: &D
         let (results, pixels) = (result.values(stream), shape[2..].iter().product::<usize>());
         judge::<T>(&results, &expected, false, f64::INFINITY, &context);
         if has_bias {
+            // The epilogue sums what it has stored, and the pass what it is about to round.
+            let summed = if is_carried { results } else { expected.iter().map(|it| it.value()).collect() };
             let terms =
-                |channel| results.chunks(pixels).skip(channel).step_by(shape[1]).flatten().map(|&term| (term, 1.0));
+                |channel| summed.chunks(pixels).skip(channel).step_by(shape[1]).flatten().map(|&term| (term, 1.0));
             let sums = (0..shape[1]).map(|it| Expected::dot(T::DTYPE, Precision::Full, terms(it)).stored_as(V::DTYPE));
             let found = Vec::from_iter(stream.download(&bias).unwrap().into_iter().map(V::to_f64));
             judge::<V>(&found, &Vec::from_iter(sums), false, f64::INFINITY, &format!("in the bias of {context}"));
         }
     }
-    plan.to_string().ends_with("with the derivative")
+    is_carried
+}
+
+/// The same device with few multiprocessors, which carries every derivative that it can, as a pass seems to take a second.
+fn eager_to_carry(device: &Device, multiprocessors: u32) -> Device {
+    let mut table = *Calibration::of(device.arch());
+    table.interleave.launch_us = 1e6;
+    hooks::with_table(narrowed(device, multiprocessors), Box::leak(Box::new(table)))
 }
 
 fn the_epilogue_carries_it_in_both_layouts(device: &Device) {
@@ -67,7 +78,7 @@ fn the_epilogue_carries_it_in_both_layouts(device: &Device) {
         Conv::new([2, 24, 5, 7], [8, 24, 3, 3]).stride(2).layout(Layout::ChannelsLast),
         Conv::new([5, 72, 8, 8], [16, 72, 1, 1]),
     ];
-    let (device, random) = (&narrowed(device, 1), &mut Rng::with_seed(1));
+    let (device, random) = (&eager_to_carry(device, 1), &mut Rng::with_seed(1));
     for conv in layers.map(|conv| conv.precision(Precision::Tf32).algorithm(Algorithm::ImplicitGemm)) {
         let are_carried = [
             check::<bf16, f32>(&conv, Activation::Relu, device, random),
@@ -89,7 +100,7 @@ fn seeded_layers_match_the_reference(device: &Device) {
         // Winograd is not exact on integers.
         let conv =
             conv.layout(layout).algorithm(if seed % 5 == 0 { Algorithm::Direct } else { Algorithm::ImplicitGemm });
-        checks[seed as usize % checks.len()](&conv, activation, &narrowed(device, random.u32(1..4)), random)
+        checks[seed as usize % checks.len()](&conv, activation, &eager_to_carry(device, random.u32(1..4)), random)
     });
     assert_eq!(kinds.collect::<BTreeSet<_>>().len(), 2);
 }

@@ -173,9 +173,22 @@ impl Function {
     }
 
     /// As [`Self::backward`] or [`Self::backward_from_outputs`], for a function that [is piecewise linear](Self::is_piecewise_linear).
-    pub fn backward_of_lines<R: Real, const N: usize>(&self, mut saved: [R; N], gradients: [R; N]) -> [R; N] {
-        self.differentiate_lines(&mut saved);
-        chain(saved, gradients)
+    ///
+    /// It selects gradients and forms no derivative, which takes a third of the instructions.
+    pub fn backward_of_lines<R: Real, const N: usize>(&self, saved: [R; N], mut gradients: [R; N]) -> [R; N] {
+        let slope = R::from_scalar(self.slope);
+        if self.is(Activation::LeakyRelu) && slope != R::ZERO {
+            for i in 0..N {
+                gradients[i] = if saved[i] <= R::ZERO { slope * gradients[i] } else { gradients[i] };
+            }
+        } else {
+            // No value reaches a NaN.
+            let cap = R::of(if self.is(Activation::Relu6) { 6.0 } else { f64::NAN });
+            for i in 0..N {
+                gradients[i] = if (saved[i] <= R::ZERO) | (saved[i] >= cap) { R::ZERO } else { gradients[i] };
+            }
+        }
+        gradients
     }
 
     /// Replaces inputs or outputs of ReLU, leaky ReLU or ReLU6 by the derivative there.

@@ -19,7 +19,7 @@ use crate::conv::families::prelude::*;
 /// How sharply the slowest limit of a k-tile hides the others. [`soft_max`] is quick for this power, so it is not fitted.
 const K_TILE_SHARPNESS: f64 = 8.0;
 /// The time of adding an accumulator to the statistics, against that of a fused epilogue.
-const STATISTICS_SHARE: f64 = 0.5;
+const STATISTICS_SHARE: f64 = 2.0;
 
 /// How the epilogue stores. It indexes [`calibration::Hopper::store_bytes_per_cycle`].
 #[derive(Clone, Copy, Debug)]

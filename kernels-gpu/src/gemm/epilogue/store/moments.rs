@@ -8,7 +8,7 @@ use crate::gemm::epilogue::statistics::ColumnMoments;
 use crate::gemm::epilogue::visitor::Accumulators;
 use crate::gemm::split_k::{FRAGMENT_COLUMNS, FRAGMENT_ROWS};
 use crate::prelude::*;
-use crate::tile::moments::RunningMoments;
+use crate::tile::moments::{Moments, RunningMoments};
 
 const ALL_ROWS: u32 = (1 << FRAGMENT_ROWS) - 1;
 
@@ -33,10 +33,14 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
         let (mut running, mut ragged) = (RunningMoments::EMPTY, RunningMoments::EMPTY);
         let totals = if kept == ALL_ROWS {
             let rows = staged.read_columns(word);
-            for row in 0..FRAGMENT_ROWS as usize {
-                running.add(rows[row]);
+            if moments.statistics.has_moments == 0 {
+                means(rows)
+            } else {
+                for row in 0..FRAGMENT_ROWS as usize {
+                    running.add(rows[row]);
+                }
+                running.total()
             }
-            running.total()
         } else {
             while kept != 0 {
                 ragged.add(staged.read_word(kept.trailing_zeros(), word));
@@ -50,4 +54,15 @@ impl<T: Packed, A: Accumulators> Store<'_, T, A> {
             moments.add((across * word_columns + i) as usize, totals[i as usize], is_last);
         }
     }
+}
+
+/// Each column's count and mean, with zero for M2. They are all that a sum needs.
+fn means<const N: usize, const ROWS: usize>(rows: [[f32; N]; ROWS]) -> [Moments<f32>; N] {
+    let mut totals = [[ROWS as f32, 0.0, 0.0]; N];
+    for row in 0..ROWS {
+        for i in 0..N {
+            totals[i][1] = rows[row][i].fma((ROWS as f32).recip(), totals[i][1]);
+        }
+    }
+    totals
 }
