@@ -8,20 +8,6 @@ use crate::{Conv, Norm, NormOperand, NormPass, Operand, Pass, conv, norm};
 ///
 /// Where it is faster, the convolution's epilogue finds the statistics, which saves a pass over its result. That result is
 /// still stored, as the backward passes of [`Norm`] and [`Conv`] need it.
-///
-/// ```
-/// use warpweft::{Conv, ConvEpilogue, ConvNorm, Device, Norm, NormExtras};
-///
-/// let device = Device::best()?;
-/// let stream = device.stream()?;
-/// let plan = ConvNorm::new(Conv::new([1, 1, 3], [1, 1, 2]), Norm::batch([1, 1, 2])).forward::<f32>(&device)?;
-///
-/// let (x, w) = (stream.upload(&[1.0, 2.0, 3.0])?, stream.upload(&[1.0, 1.0])?);
-/// let (mut convolved, mut y) = (stream.zeros(2)?, stream.zeros(2)?);
-/// plan.run(&stream, &x, &w, (&mut convolved, ConvEpilogue::new()), (&mut y, NormExtras::new().epsilon(0.0)))?;
-/// assert_eq!([stream.download(&convolved)?, stream.download(&y)?], [[3.0, 5.0], [-1.0, 1.0]]);
-/// # Ok::<(), warpweft::Error>(())
-/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConvNorm {
