@@ -28,7 +28,8 @@ pub(crate) struct Recipe {
     pub lanes: Lanes,
     /// For each pattern in turn: over the rows and, backward, then over the columns.
     pub sweeps: Vec<Sweep>,
-    /// The same with tiles where there are any, or none. A run that has a bias or a result by entry takes the others.
+    /// The same with tiles where there are any, perhaps for a few heads at a time, or none. A run that has a bias or a result
+    /// by entry takes the others.
     pub tiled: Vec<Sweep>,
 }
 
@@ -83,19 +84,22 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
         }
     }
     if search.admits(TILES, Algorithm::Tiles) {
-        // A long causal mask has gigabytes of tiles, so those are not sought if no cut of them could fit.
-        let mut sweeps = default.sweeps.iter();
-        let least_bytes = sweeps.try_fold(0, |most, sweep| sweep.least_tiled_bytes(problem).map(|it| it.max(most)))?;
-        match default.lanes.tile_depth(problem, target) {
-            Err(reason) => search.refuse(TILES, reason),
-            Ok(_) if least_bytes > limit => search.refuse(
+        match (default.lanes.tile_depth(problem, target), fewest_rounds(problem, &default.sweeps, limit)?) {
+            (Err(reason), _) => search.refuse(TILES, reason),
+            (_, Err(bytes)) => search.refuse(
                 TILES,
-                format_args!("its long rows need at least {least_bytes} bytes of workspace, and the limit is {limit}"),
+                format_args!("its long rows need at least {bytes} bytes of workspace, and the limit is {limit}"),
             ),
-            Ok(depth) => {
-                let tiled =
-                    default.sweeps.iter().map(|sweep| sweep.tiled(problem, default.lanes, depth, target, limit));
-                let tiled = tiled.collect::<Result<Vec<_>>>()?;
+            (Ok(depth), Ok(rounds)) => {
+                let mut tiled = Vec::new();
+                for sweeps in default.sweeps.chunks(roles.len()) {
+                    for part in sweeps[0].part.in_rounds(rounds) {
+                        for sweep in sweeps {
+                            let sweep = sweep.for_part(problem, part.clone());
+                            tiled.push(sweep.tiled(problem, default.lanes, depth, target, limit)?);
+                        }
+                    }
+                }
                 if tiled.iter().any(|sweep| sweep.tiles.is_some()) {
                     Recipe { tiled, ..default }.offer(problem, target, search);
                 } else {
@@ -105,6 +109,22 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
         }
     }
     Ok(())
+}
+
+/// The fewest rounds in which tiles can take a pattern's heads within the limit, or else the bytes that one key head needs. A
+/// long causal mask has gigabytes of tiles, so this goes by the rows' lengths alone.
+fn fewest_rounds(problem: &Problem, sweeps: &[Sweep], limit_bytes: u64) -> Result<Result<u32, u64>> {
+    let slots = sweeps.iter().map(|sweep| sweep.rows.slots(most_tiles(problem) * SIDE)).collect::<Result<Vec<_>>>()?;
+    let bytes = |rounds: u32| {
+        let each = sweeps.iter().zip(&slots).map(|(it, &slots)| offsets(problem, it.role, it.heads / rounds, slots)[2]);
+        each.fold(0, u64::max)
+    };
+    let key_heads = problem.definition.part_heads[1].max(1);
+    if bytes(key_heads) > limit_bytes {
+        return Ok(Err(bytes(key_heads)));
+    }
+    let fits = |&rounds: &u32| key_heads.is_multiple_of(rounds) && bytes(rounds) <= limit_bytes;
+    Ok(Ok((1..key_heads).find(fits).unwrap_or(key_heads)))
 }
 
 impl Recipe {
@@ -205,7 +225,7 @@ impl Sweep {
         target: &Target,
         limit_bytes: u64,
     ) -> Result<Self> {
-        let heads = problem.definition.part_heads[usize::from(role == Role::KeyValueGradients)];
+        let heads = part.heads[usize::from(role == Role::KeyValueGradients)];
         let length = segment_length(&rows, share(part.pattern.len(), heads, lanes, target), stretch);
         // Without heads any number of slots would fit, and a mask's segments might fill the device's memory.
         let fits = |slots| slots < u32::MAX.into() && offsets(problem, role, heads.max(1), slots)[2] <= limit_bytes;
@@ -213,9 +233,10 @@ impl Sweep {
         Ok(Self { role, part, rows, heads, length, slots, offsets: offsets(problem, role, heads, slots), tiles: None })
     }
 
-    /// A lower bound on the workspace of [`Self::tiled`].
-    fn least_tiled_bytes(&self, problem: &Problem) -> Result<u64> {
-        Ok(offsets(problem, self.role, self.heads, self.rows.slots(most_tiles(problem) * SIDE)?)[2])
+    /// The same over a `part` that has some of its heads.
+    fn for_part(&self, problem: &Problem, part: Part) -> Self {
+        let heads = part.heads[usize::from(self.role == Role::KeyValueGradients)];
+        Self { part, heads, offsets: offsets(problem, self.role, heads, self.slots), ..self.clone() }
     }
 
     /// The same with its dense tiles on the kernel for this `depth`, if it has any and one launch can take them.
@@ -242,7 +263,7 @@ impl Sweep {
     /// A rough time, which is not fitted: it borrows the rates of SDDMM's gather kernel, and the tensor cores' peak.
     fn estimate_us(&self, problem: &Problem, lanes: Lanes, target: &Target) -> f64 {
         let (fit, Spec { loads, .. }) = (&target.calibration.sddmm_gather, lanes.spec);
-        let passes = f64::from(problem.definition.part_heads[0] / self.heads.max(1));
+        let passes = f64::from(self.part.heads[0] / self.heads.max(1));
         let entry_bytes = THREADS_A_MULTIPROCESSOR * f64::from(2 * loads) * VECTOR_BYTES as f64;
         let entry_us = passes * entry_bytes / (fit.bytes_per_cycle * target.cycles_per_us);
         let gathered =

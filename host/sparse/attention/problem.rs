@@ -112,14 +112,27 @@ pub(crate) struct Problem {
     pub by_entry: ValueArray,
 }
 
-/// The heads that have one pattern, which are all of them unless there is a stack.
+/// Heads that have one pattern, and that one launch takes. They are all of them, unless there is a stack or workspace is short.
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
     pub pattern: Pattern,
-    /// The heads before its own: of the queries, and of the keys and values.
+    /// Those of the queries, and of the keys and values.
+    pub heads: [u32; 2],
+    /// The heads before its own.
     pub first_heads: [u32; 2],
     /// The entries of the patterns before it.
     pub first_entry: u64,
+}
+
+impl Part {
+    /// Its heads in so many equal `rounds`, for a run that has no value for each entry. They divide its key heads.
+    pub fn in_rounds(&self, rounds: u32) -> impl Iterator<Item = Self> {
+        let heads = self.heads.map(|heads| heads / rounds);
+        (0..rounds).map(move |round| {
+            let first_heads = [0, 1].map(|side| self.first_heads[side] + round * heads[side]);
+            Self { heads, first_heads, ..self.clone() }
+        })
+    }
 }
 
 /// Whether a pass takes an operand.
@@ -303,6 +316,7 @@ impl Problem {
             let first_entry = std::mem::replace(entries, *entries + pattern.len() as u64);
             Some(Part {
                 pattern: pattern.clone(),
+                heads: self.definition.part_heads,
                 first_heads: self.definition.part_heads.map(|it| index * it),
                 first_entry,
             })

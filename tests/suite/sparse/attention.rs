@@ -7,7 +7,7 @@ use fastrand::Rng;
 use warpweft::AttentionOperand::{self, *};
 use warpweft::AttentionPass::{Backward, Forward};
 use warpweft::reference::{Expected, SparseAttention, norm_tolerance};
-use warpweft::{Algorithm, Attention, AttentionExtras, DType, Device, Element, Pattern, bf16, f16};
+use warpweft::{Algorithm, Attention, AttentionExtras, DType, Device, Element, Mask, Pattern, bf16, f16};
 
 use super::case::{Placement, Positions};
 use crate::tensor::{Fill, Placed};
@@ -20,6 +20,7 @@ on_both_back_ends!(
     a_hub_is_right_within_any_limit,
     tiles_and_the_entries_beside_them_match_the_reference,
     tiles_keep_longer_rows_whole_in_bf16,
+    heads_take_turns_where_their_pieces_pass_the_limit,
     masks_get_tiles_and_graphs_do_not,
     empty_problems_give_zeros,
     nan_outside_the_pattern_stays_out,
@@ -286,6 +287,17 @@ fn tiles_keep_longer_rows_whole_in_bf16(device: &Device) {
     assert!(plans[0].ends_with("whole rows"), "{plans:?}");
     let attention = Attention::new(&positions.upload(device), 8).workspace_limit(setup.limit);
     assert_eq!(attention.forward::<f16>(device).unwrap().algorithm(), Algorithm::Gather);
+}
+
+fn heads_take_turns_where_their_pieces_pass_the_limit(device: &Device) {
+    let positions = Positions::of([5, 260 * 64], |_, _| true);
+    // Two query heads' rows, each in two pieces, take 800 bytes.
+    let setup = Setup { heads: [4, 2], depths: [8, 8], limit: 1000, algorithm: Algorithm::Tiles, ..PLAIN };
+    check::<f16, f16>(device, &positions, setup, &mut Rng::with_seed(1));
+
+    let causal = Pattern::mask(device, [1 << 15; 2], Mask::new().causal()).unwrap();
+    let ranking = Attention::new(&causal, 128).heads(32).rank(Backward, DType::F16, DType::F16, device).unwrap();
+    assert_eq!(ranking.best().unwrap().algorithm(), Algorithm::Tiles);
 }
 
 fn masks_get_tiles_and_graphs_do_not(device: &Device) {

@@ -154,7 +154,7 @@ impl Stage {
 
     /// Those of the gathered operands, in the heads of the sweep's part.
     fn maps(&self, queue: &Queue<'_>, problem: &Problem, params: &Params) -> Result<[TensorMap; 2]> {
-        let heads = problem.definition.part_heads[usize::from(self.sweep.role != Role::KeyValueGradients)];
+        let heads = self.sweep.part.heads[usize::from(self.sweep.role != Role::KeyValueGradients)];
         let map = |side: usize| {
             let all @ Matrices { sizes: [_, rows, depth], .. } = gathered_operands(problem, self.sweep.role)[side];
             let own = Matrices { sizes: [heads.into(), rows, depth], ..all };
