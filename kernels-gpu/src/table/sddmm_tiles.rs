@@ -3,7 +3,7 @@
 
 use crate::gemm::epilogue::sample::TileSpec;
 use crate::gemm::mainloop::{fma::Fma, mma::Mma};
-use crate::ops::sparse::sddmm_tiles::{FmaTiles, MmaTiles};
+use crate::ops::sparse::sddmm_tiles::{FmaTiles, MmaTiles, staged::StagedTiles};
 use crate::tile::math::TuringF16;
 
 rows! { TileSpec;
@@ -17,4 +17,8 @@ rows! { TileSpec;
     sddmm_turing_f16_128 = MmaTiles<Mma<TuringF16, 128, 128, 64, 4, 2>>;
     sddmm_fma_f32_64 = FmaTiles<Fma<f32, 64, 64, 16, 8, 8>>;
     sddmm_fma_f32_128 = FmaTiles<Fma<f32, 128, 128, 16, 8, 8>>;
+    sddmm_staged_f32_64x64 = StagedTiles<64, 2>;
+    sddmm_staged_f32_64x128 = StagedTiles<64, 4>;
+    sddmm_staged_f32_64x256 = StagedTiles<64, 8>;
+    sddmm_staged_f32_128x128 = StagedTiles<128, 4>;
 }

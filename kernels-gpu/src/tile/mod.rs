@@ -6,4 +6,5 @@ pub mod element;
 pub mod math;
 pub mod moments;
 pub mod real;
+pub mod scan;
 pub mod two_level;

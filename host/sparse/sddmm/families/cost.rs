@@ -2,6 +2,7 @@
 
 use warpweft_kernels::gemm::epilogue::sample::{K_TILE_BYTES, SUBTILE_COLUMNS, SUBTILE_ROWS, TileSpec};
 use warpweft_kernels::gemm::mainloop::wgmma::{K_BLOCK_BYTES, K_BLOCKS, WARPGROUP_WARPS, WGMMA_ROWS};
+use warpweft_kernels::ops::sparse::sddmm_tiles::staged::{BLOCK_QUADS, QUAD};
 
 use super::tiles::TileKernel;
 use crate::device::rates::Rates;
@@ -17,6 +18,10 @@ impl TileKernel {
     /// The expected time of `items` tiles with so many entries each, in microseconds.
     pub fn estimate_us(&self, items: u64, entries: f64) -> f64 {
         let waves = items.div_ceil(self.multiprocessors.into()) as f64;
+        if self.spec.skips_zeros {
+            let cycles = waves * self.staged_cycles(entries) + self.fit.subtile_cycles;
+            return self.fit.launch_us + cycles / (self.fit.clock_share * self.cycles_per_us);
+        }
         // A block of fewer than four warps leaves tensor cores idle, unless others are there to use them.
         let waves = waves.max(f64::from(WARPGROUP_WARPS) / self.sampling_warps());
         let last = self.multiply_cycles(self.is_ping_pong()) + self.sample_cycles(entries);
@@ -26,6 +31,9 @@ impl TileKernel {
 
     /// From one tile's end to the next one's, on one multiprocessor.
     fn period_cycles(&self, entries: f64) -> f64 {
+        if self.spec.skips_zeros {
+            return self.staged_cycles(entries);
+        }
         // In 3xTF32, ping-pong consumers multiply together for as many k-tiles as the pipeline holds.
         let together = self.layout.map_or(0, |layout| layout.stages.count() - 1).min(self.k_tiles);
         let alone = if self.is_ping_pong() { 1.0 - f64::from(together) / f64::from(self.k_tiles) } else { 0.0 };
@@ -37,6 +45,17 @@ impl TileKernel {
         } else {
             multiply + sample
         }
+    }
+
+    /// The time of a tile in the kernel that multiplies only its entries, which shared memory bounds.
+    fn staged_cycles(&self, entries: f64) -> f64 {
+        let ([rows, columns], quad) = (self.shape.map(f64::from), QUAD as f64);
+        // A row's last quad is part empty.
+        let quads = entries.min((entries + rows * (quad - 1.0) / 2.0) / quad);
+        let copied = (quads / f64::from(BLOCK_QUADS)).ceil().max(1.0) * (rows + columns) * f64::from(K_TILE_BYTES);
+        let shared = (copied + quads * (quad + 1.0) * f64::from(K_TILE_BYTES)) / self.fit.shared_bytes_per_cycle;
+        let k_tile = soft_max(self.fit.sharpness, [shared, copied / self.fit.copy_bytes_per_cycle]);
+        f64::from(self.k_tiles) * k_tile + self.fit.subtile_cycles
     }
 
     /// The time of a tile's mainloop, if its consumer `is_alone` on the tensor cores or not.

@@ -69,6 +69,15 @@ impl Tiles {
         let (batch, tile) = self.count.div_rem(item);
         (batch, self.corners.offset(tile.into()).load())
     }
+
+    /// The position of the entry with this `ordinal`.
+    ///
+    /// # Safety
+    ///
+    /// The entry exists.
+    pub unsafe fn position(&self, ordinal: u32) -> u32 {
+        if self.positions.is_null() { ordinal } else { self.positions.offset(ordinal.into()).load() }
+    }
 }
 
 /// What the planner knows of any tile kernel.
@@ -84,12 +93,21 @@ pub struct TileSpec {
     pub columns: u32,
     /// Whether it accumulates in two levels, and so takes any depth.
     pub two_level: bool,
+    /// Whether it multiplies only a tile's entries.
+    pub skips_zeros: bool,
 }
 
 impl TileSpec {
     /// For a kernel that promotes its accumulators every `chain` k-tiles, or never if that is 0.
     pub const fn new<M: Math>(rows: u32, columns: u32, chain: u32) -> Self {
-        Self { dtype: M::Element::DTYPE, arithmetic: M::ARITHMETIC, rows, columns, two_level: chain > 0 }
+        Self {
+            dtype: M::Element::DTYPE,
+            arithmetic: M::ARITHMETIC,
+            rows,
+            columns,
+            two_level: chain > 0,
+            skips_zeros: false,
+        }
     }
 }
 
@@ -235,9 +253,7 @@ impl<T: Element<Acc = f32>, const NATIVE: bool> Visitor for Sample<'_, T, NATIVE
         } else {
             let finish = |found: bool, acc: f32, ordinal: u32| {
                 if found {
-                    let position =
-                        if tiles.positions.is_null() { ordinal } else { tiles.positions.offset(ordinal.into()).load() };
-                    results.finish::<T>(acc, batch.into(), position);
+                    results.finish::<T>(acc, batch.into(), tiles.position(ordinal));
                 }
             };
             if is_dense { self.each_by_row::<2>(finish) } else { self.each_by_lane::<1>(word, finish) }

@@ -1,9 +1,11 @@
 //! SDDMM before Hopper: multiplies whole tiles on the [`mma`] or the [`fma`] mainloop, and
 //! [samples](crate::gemm::epilogue::sample) the accumulators.
 //!
-//! A block has one tile, and each warp one or two subtiles of it. The staging buffers reuse the stages.
+//! A block has one tile, and each warp one or two subtiles of it. The staging buffers reuse the stages. A third kernel, [`staged`],
+//! multiplies only a tile's entries.
 
 mod loader;
+pub mod staged;
 
 use self::loader::DenseLoader;
 use crate::gemm::epilogue::sample::{
@@ -19,7 +21,7 @@ use crate::prelude::*;
 /// The k-tiles after which the accumulators are added to a second level, as long chains of additions lose accuracy.
 const CHAIN_K_TILES: u32 = 64;
 
-/// The argument of both kernels. The grid has a block for each item, with [`shared_bytes`].
+/// The argument of all three kernels. The grid has a block for each item, with [`shared_bytes`].
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Params {
@@ -50,6 +52,9 @@ const fn mma_k_tile_bytes(spec: &TileSpec, tier: Tier) -> u32 {
 
 /// The shared memory of a block.
 pub const fn shared_bytes(spec: &TileSpec, tier: Tier) -> u32 {
+    if spec.skips_zeros {
+        return staged::shared_bytes(spec);
+    }
     // An FMA stage has half as long a k-tile, and its padding takes less than a further one.
     let k_tile_bytes =
         if matches!(spec.arithmetic, Arithmetic::Fma) { K_TILE_BYTES / 2 } else { mma_k_tile_bytes(spec, tier) };

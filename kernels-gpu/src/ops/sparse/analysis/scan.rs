@@ -4,6 +4,7 @@ use core::any::TypeId;
 
 use super::{THREADS, WARPS};
 use crate::prelude::*;
+use crate::tile::scan::{scan_block, sum};
 
 const ITEMS_A_THREAD: usize = 8;
 /// The elements that a block takes at a time.
@@ -47,14 +48,14 @@ impl Kernel for Scan {
         let tiles = (first..(first + p.span).min(p.len + 1)).step_by(TILE as usize);
 
         if p.only_totals != 0 {
-            let [_, total] = scan_block(sum(tiles.map(|tile| sum(load(tile)))));
+            let [_, total] = scan_block::<{ WARPS as usize }>(sum(tiles.map(|tile| sum(load(tile)))));
             return totals.offset(block.into()).store_if(thread == 0, total);
         }
         let earlier = (thread..block).step_by(THREADS as usize).map(|other| totals.offset(other.into()).load());
-        let mut carry = if block == 0 { 0 } else { scan_block(sum(earlier))[1] };
+        let mut carry = if block == 0 { 0 } else { scan_block::<{ WARPS as usize }>(sum(earlier))[1] };
         for tile in tiles {
             let terms = load(tile);
-            let [before, total] = scan_block(sum(terms));
+            let [before, total] = scan_block::<{ WARPS as usize }>(sum(terms));
             let mut prefix = carry.saturating_add(before);
             for i in 0..ITEMS_A_THREAD {
                 elements.offset(own(tile, i)).store_if(own(tile, i) <= p.len, prefix);
@@ -63,34 +64,4 @@ impl Kernel for Scan {
             carry = carry.saturating_add(total);
         }
     }
-}
-
-fn sum(terms: impl IntoIterator<Item = u32>) -> u32 {
-    terms.into_iter().fold(0, u32::saturating_add)
-}
-
-/// The sum of the earlier threads' values, and that of all.
-///
-/// # Safety
-///
-/// Collective over the block.
-unsafe fn scan_block(value: u32) -> [u32; 2] {
-    let (lane, own_warp, mut through) = (warp::lane_id(), thread::thread_idx_x() / LANES, value);
-    let from_below = |value: u32, distance: u32| {
-        let other = warp::shuffle(value, lane.saturating_sub(distance));
-        if lane >= distance { other } else { 0 }
-    };
-    for bit in 0..LANES.ilog2() {
-        through = through.saturating_add(from_below(through, 1 << bit));
-    }
-    if lane == LANES - 1 {
-        (Shared::base() + 4 * own_warp).store(through);
-    }
-    let in_warp = from_below(through, 1);
-    thread::sync_threads();
-    let by_warp: [u32; WARPS as usize] = array::from_fn(|other| (Shared::base() + 4 * other as u32).load());
-    // The next call writes the same words.
-    thread::sync_threads();
-    let earlier = (0..WARPS).map(|other| if other < own_warp { by_warp[other as usize] } else { 0 });
-    [in_warp.saturating_add(sum(earlier)), sum(by_warp)]
 }

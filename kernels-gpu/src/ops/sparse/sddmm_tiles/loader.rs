@@ -1,4 +1,4 @@
-//! The loader of both mainloops. A and B are K-major, and what lies beyond their rows or their depth is zeros.
+//! The loader of all its mainloops. A and B are K-major, and what lies beyond their rows or their depth is zeros.
 
 use super::Params;
 use crate::gemm::mainloop::mma::layout::{Major, TileCopy, VECTOR_BYTES, Vector, count_if};
@@ -22,14 +22,14 @@ pub(super) struct DenseLoader<'a, C> {
 impl<C> DenseLoader<'_, C> {
     /// Given a thread's first `row` of an operand's tile and its `vector` of the depth, yields the address of that
     /// vector so many rows further on, and whether it exists.
-    fn rows<T: Element>(&self, operand: usize, row: u32, vector: u32) -> impl Fn(u32) -> (Global<Vector>, bool) {
+    pub fn rows<T: Element>(&self, operand: usize, row: u32, vector: u32) -> impl Fn(u32) -> (Global<Vector>, bool) {
         let (dense, row) = (&self.p.operands[operand], self.origin[operand] + row);
         let top = dense.row::<T>(self.batch.into(), row).cast::<Vector>().offset(vector.into()).cast::<[T; 2]>();
         let rows = count_if(vector < self.k_range[1], row, self.p.last_rows[operand] + 1);
         move |skip| (dense.in_row(top, skip).cast(), (skip as i32) < rows)
     }
 
-    fn k_tiles_of(&self, vectors: u32) -> u32 {
+    pub fn k_tiles_of(&self, vectors: u32) -> u32 {
         (self.k_range[1] - self.k_range[0]).div_ceil(vectors)
     }
 }
