@@ -8,7 +8,10 @@
 //! The stem, the first and the second are each a convolution, and then batch normalisation fused with ReLU and any
 //! residual. Epilogues do the rest: they sum the gradients where the two paths meet, and take each filter's step.
 
-use warpweft::{Activation, Buffer, Conv, ConvEpilogue, ConvPlan, Device, Norm, NormExtras, NormPlan, Result, Stream};
+use warpweft::{
+    Activation, Buffer, Conv, ConvEpilogue, ConvNorm, ConvNormPlan, ConvPlan, Device, Norm, NormExtras, NormPlan,
+    Result, Stream,
+};
 
 const IMAGES: usize = 8;
 const SIDE: usize = 6;
@@ -73,7 +76,7 @@ impl Convolution {
 /// `relu(batch_norm(convolution(x)) + residual)`, with what its last forward pass left for the backward one.
 struct Block {
     convolution: Convolution,
-    forward: NormPlan<f32>,
+    forward: ConvNormPlan<f32>,
     backward: NormPlan<f32>,
     weight: Buffer<f32>,
     bias: Buffer<f32>,
@@ -88,7 +91,7 @@ impl Block {
         let conv = Conv::new([IMAGES, inputs, SIDE, SIDE], [CHANNELS, inputs, 3, 3]).padding(1);
         Ok(Self {
             convolution: Convolution::new(stream, &conv, random)?,
-            forward: norm.forward(stream.device())?,
+            forward: ConvNorm::new(conv, norm.clone()).forward(stream.device())?,
             backward: norm.backward(stream.device())?,
             weight: stream.upload(&[1.0; CHANNELS])?,
             bias: stream.zeros(CHANNELS)?,
@@ -100,13 +103,13 @@ impl Block {
     }
 
     fn forward(&mut self, stream: &Stream, x: &Buffer<f32>, residual: Option<&Buffer<f32>>) -> Result<()> {
-        self.convolved = self.convolution.forward(stream, x)?;
         let mut extras = NormExtras::new().weight(&self.weight).bias(&self.bias);
         if let Some(residual) = residual {
             extras = extras.residual(residual);
         }
         let extras = extras.save_statistics(&mut self.mean, &mut self.inverse_deviation);
-        self.forward.run(stream, &self.convolved, &mut self.output, extras)
+        let convolved = (&mut self.convolved, ConvEpilogue::new());
+        self.forward.run(stream, x, &self.convolution.filter, convolved, (&mut self.output, extras))
     }
 
     /// As [`Convolution::backward`]. If the block has a residual, it also stores that one's gradient.
