@@ -287,6 +287,20 @@ def test_training_does_not_keep_a_normalisations_result_for_a_product(mode: str,
     assert compare(block, mode=mode) == calls
 
 
+@pytest.mark.parametrize("backend", [without_codegen, "inductor"], ids=["traced", "inductor"])
+@pytest.mark.parametrize("name", ["basic", "bottleneck"])
+def test_a_data_gradient_adds_the_shortcuts_gradient(
+    monkeypatch: pytest.MonkeyPatch, name: str, backend: Callable[..., object] | str
+) -> None:
+    monkeypatch.setattr(chains, "LEAST_FORWARDED_BYTES", 0)
+    block, x = BLOCKS[name][0](), channels_last(random(*SHAPE))
+    compiled = torch.compile(block, backend=backend, fullgraph=True)
+    assert compare(block, x, compiled=compiled) == BLOCKS[name][2] | {"conv: residual": 1}
+    warpweft.disable()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert compare(block, x, compiled=compiled) == {}
+
+
 def two_layers(between: Callable[..., Tensor], after: Callable[..., Tensor] = lambda y, _: y) -> Block:
     def function(m: Block, x: Tensor) -> Tensor:
         return after(m.second(y := between(m, m.first(x), x)), y)

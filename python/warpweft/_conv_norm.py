@@ -69,39 +69,47 @@ def conv_norm(
     channels_last = _conv._is_channels_last(input) or _conv._is_channels_last(conv_weight)
     conv = _conv._Options.packable(geometry, activation, slope, residual_last, False, channels_last)
     tensors = input, conv_weight, conv_bias, weight, bias, residual, running_mean, running_var
-    return _conv_norm(tensors, _Options(conv, num_groups, eps, momentum, falls_back=False))
+    return _conv_norm(tensors, _Options(conv, num_groups, eps, momentum, falls_back=False))[0]
 
 
-def _conv_norm(tensors: Sequence[Any], options: _Options) -> Tensor:
-    """The `tensors` are the operator's, before autocast."""
+def _conv_norm(tensors: Sequence[Any], options: _Options, forwards_input: bool = False) -> list[Tensor]:
+    """The output and, if it `forwards_input`, a copy of that. The `tensors` are the operator's, before autocast.
+
+    The data gradient's epilogue adds the copy's gradient, which needs an ordinary convolution of stride 1.
+    """
     input, conv_weight, conv_bias = (None if it is None else autocast(it) for it in tensors[:3])
     weight, bias, residual, *running = tensors[3:]
     residual = None if residual is None or input is None else residual.to(input.dtype)
-    output: Tensor = _ConvNorm.apply(input, conv_weight, conv_bias, weight, bias, residual, *running, options)[0]
-    return output
+    operands = input, conv_weight, conv_bias, weight, bias, residual, *running
+    output, _, *forwarded = _ConvNorm.apply(*operands, options, forwards_input)
+    return [output, *forwarded]
 
 
 class _ConvNorm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     """The convolution's result is an output too, as a second derivative goes through it."""
 
     @staticmethod
-    def forward(ctx: Context, *arguments: Any) -> tuple[Tensor, Tensor]:  # noqa: ANN401
-        input, conv_weight, _, weight, bias, residual, running_mean, running_var, options = arguments
+    def forward(ctx: Context, *arguments: Any) -> tuple[Tensor, ...]:  # noqa: ANN401
+        *tensors, options, forwards_input = arguments
+        input, conv_weight, _, weight, bias, residual, running_mean, running_var = tensors
         operator = operators.conv_norm
         if options.falls_back:
             is_stateless = running_mean is None and running_var is None
             operator = operators.stateless_conv_norm_or_fallback if is_stateless else operators.conv_norm_or_fallback
         output, convolved, *statistics = operator.default(
-            *arguments[:-1], options.conv.packed, options.conv.slope, *options[1:]
+            *tensors, options.conv.packed, options.conv.slope, *options[1:]
         )
         extra = _norm._extra(options.norm, output, residual, options.conv.is_residual_last)
         ctx.options = options
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(input, conv_weight, convolved, weight, bias, None, None, *statistics, extra)
-        return output, convolved
+        # Inductor drops the copy.
+        return (output, convolved, input.clone()) if forwards_input else (output, convolved)
 
     @staticmethod
-    def backward(ctx: Context, of_output: Tensor | None, of_convolved: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(
+        ctx: Context, of_output: Tensor | None, of_convolved: Tensor | None, of_copy: Tensor | None = None
+    ) -> tuple[Tensor | None, ...]:
         options, (input, conv_weight, *of_norm), wanted = ctx.options, ctx.saved_tensors, ctx.needs_input_grad
         gradients: list[Tensor | None] = [None] * len(wanted)
         if of_output is not None:
@@ -109,8 +117,20 @@ class _ConvNorm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
             of_convolved = own if of_convolved is None else of_convolved + own
         if of_convolved is not None:
             of_convolved = of_convolved.to(input.dtype)
-            gradients[:3] = _conv._convolution_backward(of_convolved, input, conv_weight, options.conv, wanted[:3])
+            apart = [wanted[0] and of_copy is None, *wanted[1:3]]
+            gradients[:3] = _conv._convolution_backward(of_convolved, input, conv_weight, options.conv, apart)
+        if of_copy is not None:
+            gradients[0] = _plus_data_gradient(of_copy, of_convolved, conv_weight, options.conv)
         return tuple(gradient if is_wanted else None for gradient, is_wanted in zip(gradients, wanted, strict=True))
+
+
+def _plus_data_gradient(term: Tensor, gradient: Tensor | None, weight: Tensor, conv: _conv._Options) -> Tensor:
+    """At stride 1, a data gradient is the transposed convolution, whose residual the `term` can be."""
+    if gradient is None:
+        return term
+    transposed = conv._replace(transposed=True, activation=0, is_residual_last=False).packed
+    total: Tensor = operators.conv_or_fallback.default(gradient, weight, None, term, None, transposed, None)[0]
+    return total
 
 
 def _fake(input: Tensor, conv_weight: Tensor, *arguments: Any) -> tuple[Tensor, ...]:  # noqa: ANN401

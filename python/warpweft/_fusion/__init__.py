@@ -42,14 +42,34 @@ def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
     fold([chain for chain in chains if chain.folds_early], start)
     # Last first: a chain's operands are then still the nodes that its steps name, and are replaced in its call later.
     positions = {node: position for position, node in enumerate(graph.nodes)}
-    for chain in sorted(chains, key=lambda chain: positions[chain.last], reverse=True):
+    ordered = sorted(chains, key=lambda chain: positions[chain.last], reverse=True)
+    shortcuts, placed = _shortcuts(ordered), {}
+    for chain in ordered:
         fold([chain] if "foldable" in added[chain.last] else [], chain.last)
-        with graph.inserting_after(chain.last):
-            call = insert(calls.norm if chain.normalizes else calls.conv, **_arguments(chain) | added[chain.last])
-        call.meta = chain.last.meta | call.meta
-        chain.last.replace_all_uses_with(call)
+        arguments = _arguments(chain) | added[chain.last]
+        with graph.inserting_before(chain.last):
+            if chain.last in shortcuts:
+                placed[chain.last] = call = insert(calls.norm, **arguments, forwards_input=True)
+                result, forwarded = (graph.call_function(operator.getitem, (call, index)) for index in range(2))
+                placed[shortcuts[chain.last]].replace_input_with(arguments["input"], forwarded)
+            else:
+                placed[chain.last] = result = insert(calls.norm if chain.normalizes else calls.conv, **arguments)
+        result.meta = chain.last.meta | result.meta
+        chain.last.replace_all_uses_with(result)
         for step in reversed(chain.steps):
             graph.erase_node(step.node)
+
+
+def _shortcuts(last_first: list[Chain]) -> dict[Node, Node]:
+    """By the last node of each chain that forwards its input, that of the chain that takes it."""
+    shortcuts: dict[Node, Node] = {}
+    later: dict[Node, Chain] = {}
+    for chain in last_first:
+        for other in (later[user] for user in chain.steps[0].input.users if user in later):
+            if chain.forwards_input_to(other):
+                shortcuts[chain.last] = other.last
+        later |= {step.node: chain for step in chain.steps}
+    return shortcuts
 
 
 def _sum_dtype(chain: Chain) -> torch.dtype:

@@ -120,16 +120,20 @@ def norm(
     residual_last: bool = False,
     activation: _activations.Name | None = None,
     slope: float | None = None,
-) -> Tensor:
+    forwards_input: bool = False,
+) -> Tensor | list[Tensor]:
     """Group normalisation or, without `groups`, batch normalisation in training mode, and what follows it.
 
-    With the weight, the bias and the geometry of a `convolution`, it normalises that of the input.
+    With the weight, the bias and the geometry of a `convolution`, it normalises that of the input. If it then
+    `forwards_input`, it also returns that for its other user, and its data gradient adds that user's.
     """
     # The backward pass may read the residual, which the model is free to overwrite. Inductor drops a needless copy.
     residual = None if residual is None else residual.clone()
     if convolution is not None:
         conv = _conv._Options.packable(convolution[2], activation, slope, residual_last, False, channels_last)
         tensors = input, *convolution[:2], weight, bias, residual, *running
-        return _conv_norm._conv_norm(tensors, _conv_norm._Options(conv, groups, eps, momentum, falls_back=True))
+        both = _conv_norm._Options(conv, groups, eps, momentum, falls_back=True)
+        results = _conv_norm._conv_norm(tensors, both, forwards_input)
+        return results if forwards_input else results[0]
     options = _norm._Options(groups, True, eps, _activations.index(activation, slope), slope, channels_last)
     return _norm._norm(input, weight, bias, residual, *running, options, momentum, residual_last, falls_back=True)

@@ -34,6 +34,8 @@ _PIECEWISE_LINEAR = "relu", "relu6", "leaky_relu"
 # run. So fusing it saves only a pass over the result, and below this size that takes less time than the fused call
 # adds on the host.
 LEAST_FOLDED_BYTES = 4 << 20
+# The same for adding two gradients in a data gradient's epilogue, which takes a call of its own.
+LEAST_FORWARDED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,23 @@ class Chain:
         is_only_use = len(self.last.users) == 1 and first.input is self.last and operands.count(self.last) == 1
         result = value(self.last)
         return has_sign and is_only_use and result.requires_grad and result.dtype == value(first.node).dtype
+
+    def forwards_input_to(self, other: "Chain") -> bool:
+        """Whether the `other` chain, which ends later, can take this one's input from it, as a shortcut does."""
+        conv, input = self.steps[0], value(self.steps[0].input)
+        if not isinstance(conv, Conv) or not self.normalizes or not input.requires_grad:
+            return False
+        stride, _, _, transposed, _, _ = conv.geometry
+        nodes = {step.node for step in other.steps}
+        return (
+            set(stride) == {1}
+            and not transposed
+            and [user in nodes for user in conv.input.users if user is not conv.node] == [True]
+            and (input.dtype, _packed_format(input)) == (value(conv.node).dtype, self.channels_last)
+            and value(conv.node).requires_grad
+            and not statically_known_true(input.numel() * input.itemsize < LEAST_FORWARDED_BYTES)
+            and _are_untouched(_storages([conv.input]), set(), self.last, other.last)
+        )
 
 
 def find_chains(graph: Graph, device_type: str) -> list[Chain]:
@@ -219,7 +238,12 @@ def _can_wait(steps: list[Step], until: Node) -> bool:
     own = {step.node for step in steps}
     reads = _storages(operand for step in steps for operand in step.node.all_input_nodes if operand not in own)
     writes = _storages(operand for step in steps for operand in _written(step) if operand not in own)
-    node = steps[-1].node.next
+    return _are_untouched(reads, writes, steps[-1].node, until)
+
+
+def _are_untouched(reads: set[StorageWeakRef], writes: set[StorageWeakRef], after: Node, until: Node) -> bool:
+    """Whether no node between the two overwrites the `reads`, uses the `writes`, or has other effects."""
+    node = after.next
     while node is not until:
         overwritten = _may_overwrite(node)
         if overwritten is None or reads & _storages(overwritten) or writes & _storages(node.all_input_nodes):
