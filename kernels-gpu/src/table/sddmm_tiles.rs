@@ -18,7 +18,5 @@ rows! { TileSpec;
     sddmm_fma_f32_64 = FmaTiles<Fma<f32, 64, 64, 16, 8, 8>>;
     sddmm_fma_f32_128 = FmaTiles<Fma<f32, 128, 128, 16, 8, 8>>;
     sddmm_staged_f32_64x64 = StagedTiles<64, 2>;
-    sddmm_staged_f32_64x128 = StagedTiles<64, 4>;
     sddmm_staged_f32_64x256 = StagedTiles<64, 8>;
-    sddmm_staged_f32_128x128 = StagedTiles<128, 4>;
 }

@@ -18,8 +18,8 @@ use crate::conv::families::prelude::*;
 
 /// How sharply the slowest limit of a k-tile hides the others. [`soft_max`] is quick for this power, so it is not fitted.
 const K_TILE_SHARPNESS: f64 = 8.0;
-/// The time of adding an accumulator to the statistics, against that of a fused epilogue.
-const STATISTICS_SHARE: f64 = 2.0;
+/// What statistics add to the time of an accumulator, in fused epilogues: without a residual, and with one, whose loads they delay.
+const STATISTICS_FACTORS: [f64; 2] = [1.5, 4.5];
 
 /// How the epilogue stores. It indexes [`calibration::Hopper::store_bytes_per_cycle`].
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +59,8 @@ pub(super) struct Profile {
     accumulator_store_cycles: f64,
     /// What the named epilogue adds to the time of storing one accumulator.
     fusion_cycles: [f64; 2],
+    /// What statistics add to that, even in a column that the result lacks.
+    statistics_cycles: f64,
     cycle_us: f64,
     read_us: f64,
     /// The time of writing the result in whole cache lines.
@@ -84,10 +86,12 @@ impl Profile {
         let [read_bytes, result_bytes] = gemm.bytes_read_and_written();
         let read_factor = if lowering.is_wgrad() { 1.0 + fit.wgrad_read_penalty } else { 1.0 };
         let fusion_cycles = if gemm.epilogue.is_plain() { [0.0; 2] } else { fit.fusion_cycles };
-        let statistics_cycles = if gemm.has_statistics { STATISTICS_SHARE * fit.fusion_cycles[0] } else { 0.0 };
+        let statistics_factor = STATISTICS_FACTORS[usize::from(gemm.epilogue.has_residual)];
+        let statistics_cycles = if gemm.has_statistics { statistics_factor * fit.fusion_cycles[0] } else { 0.0 };
         Self {
             fit,
-            fusion_cycles: fusion_cycles.map(|cycles| cycles + statistics_cycles),
+            fusion_cycles,
+            statistics_cycles,
             k_blocks: lowering.mean_k_blocks(),
             through_registers: lowering.mn_major[0] && gemm.a.element_bytes > 2,
             copy_factors: [
@@ -276,7 +280,9 @@ impl Work<'_> {
         let rivals = if tiling.is_ping_pong { 1.0 } else { f64::from(spec.consumers).sqrt() };
         let gap = if matches!(self.store(), Store::ElementsAlongM) { self.profile.gap } else { 0.0 };
         let bytes = element_bytes * (1.0 + fit.spaced_store_penalty * gap);
+        let statistics = f64::from(spec.consumer_rows * spec.columns) * self.profile.statistics_cycles;
         accumulators * rivals * (bytes / fit.store_bytes_per_cycle[self.store() as usize] + fusion_cycles)
+            + rivals * statistics
     }
 
     /// The cost of a written byte, against one in whole cache lines.

@@ -1,7 +1,7 @@
 //! SDDMM on tiles that are staged in shared memory, but not multiplied whole: only their entries are.
 //!
 //! Each row's entries in the tile form *quads*, which share their loads of A, and each thread takes a few of those. Shared
-//! memory bounds it, at a fifth of the FMA units' rate, so it beats their dense product below about that density.
+//! memory bounds it, at a fifth of the FMA units' rate, so it beats their dense product up to about that density.
 
 use super::loader::DenseLoader;
 use super::{CHAIN_K_TILES, Params, for_each_chain};
