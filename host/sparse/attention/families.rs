@@ -79,7 +79,7 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
             let recipe = recipe?;
             if !offered.contains(&recipe.to_string()) {
                 offered.push(recipe.to_string());
-                recipe.offer(problem, target, search);
+                recipe.offer(target, search);
             }
         }
     }
@@ -101,7 +101,7 @@ pub(super) fn search(problem: &Problem, target: &Target, search: &mut Search<Rec
                     }
                 }
                 if tiled.iter().any(|sweep| sweep.tiles.is_some()) {
-                    Recipe { tiled, ..default }.offer(problem, target, search);
+                    Recipe { tiled, ..default }.offer(target, search);
                 } else {
                     search.refuse(TILES, "the entries are too scattered for any tile, or the tiles too many");
                 }
@@ -148,8 +148,8 @@ impl Recipe {
         })
     }
 
-    fn offer(self, problem: &Problem, target: &Target, search: &mut Search<Self>) {
-        let us = self.plain_sweeps().iter().map(|sweep| sweep.estimate_us(problem, self.lanes, target)).sum();
+    fn offer(self, target: &Target, search: &mut Search<Self>) {
+        let us = self.plain_sweeps().iter().map(|sweep| sweep.estimate_us(self.lanes, target)).sum();
         let bytes = self.sweeps.iter().chain(&self.tiled).map(|sweep| sweep.offsets[2]).fold(0, u64::max);
         search.offer(Cost { us, bytes }, self);
     }
@@ -261,7 +261,7 @@ impl Sweep {
     }
 
     /// A rough time, which is not fitted: it borrows the rates of SDDMM's gather kernel, and the tensor cores' peak.
-    fn estimate_us(&self, problem: &Problem, lanes: Lanes, target: &Target) -> f64 {
+    fn estimate_us(&self, lanes: Lanes, target: &Target) -> f64 {
         let (fit, Spec { loads, .. }) = (&target.calibration.sddmm_gather, lanes.spec);
         let passes = f64::from(self.part.heads[0] / self.heads.max(1));
         let entry_bytes = THREADS_A_MULTIPROCESSOR * f64::from(2 * loads) * VECTOR_BYTES as f64;
