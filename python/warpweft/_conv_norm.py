@@ -20,7 +20,6 @@ class _Options(NamedTuple):
     # Whether PyTorch computes what warpweft declines.
     falls_back: bool
 
-    @property
     def norm(self) -> _norm._Options:
         return _norm._Options(
             self.groups, True, self.eps, self.conv.activation, self.conv.slope, self.conv.channels_last
@@ -99,7 +98,7 @@ class _ConvNorm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         output, convolved, *statistics = operator.default(
             *tensors, options.conv.packed, options.conv.slope, *options[1:]
         )
-        extra = _norm._extra(options.norm, output, residual, options.conv.is_residual_last)
+        extra = _norm._extra(options.norm(), output, residual, options.conv.is_residual_last)
         ctx.options = options
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(input, conv_weight, convolved, weight, bias, None, None, *statistics, extra)
@@ -113,7 +112,7 @@ class _ConvNorm(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         options, (input, conv_weight, *of_norm), wanted = ctx.options, ctx.saved_tensors, ctx.needs_input_grad
         gradients: list[Tensor | None] = [None] * len(wanted)
         if of_output is not None:
-            own, *gradients[3:6] = _norm._gradients(of_norm, options.norm, of_output, options.falls_back)
+            own, *gradients[3:6] = _norm._gradients(of_norm, options.norm(), of_output, options.falls_back)
             of_convolved = own if of_convolved is None else of_convolved + own
         if of_convolved is not None:
             of_convolved = of_convolved.to(input.dtype)
@@ -136,7 +135,7 @@ def _plus_data_gradient(term: Tensor, gradient: Tensor | None, weight: Tensor, c
 def _fake(input: Tensor, conv_weight: Tensor, *arguments: Any) -> tuple[Tensor, ...]:  # noqa: ANN401
     options = _Options.unpacked(*arguments[6:])
     convolved, _ = _conv._fake(input, conv_weight, None, None, None, *options.conv)
-    output, *statistics = _norm._forward_fake(convolved, None, None, None, None, *options.norm)
+    output, *statistics = _norm._forward_fake(convolved, None, None, None, None, *options.norm())
     return output, convolved, *statistics
 
 

@@ -73,7 +73,7 @@ def _unfused_conv_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # n
     options = _conv_norm._Options.unpacked(*rest)
     convolved = torch.convolution(input, conv_weight, conv_bias, *options.conv.geometry)
     convolved = _packed(convolved, input, options.conv.channels_last)
-    layer = convolved, weight, bias, running_mean, running_var, *options.norm, options.momentum
+    layer = convolved, weight, bias, running_mean, running_var, *options.norm(), options.momentum
     output, *statistics = torch.ops.warpweft.norm_or_fallback.default(*layer, residual, options.conv.is_residual_last)
     return output, convolved, *statistics
 
