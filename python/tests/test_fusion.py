@@ -257,26 +257,31 @@ def test_a_small_layers_late_batch_norm_is_left_to_inductor(
         return m.bn(m.conv(x)).relu()
 
     monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", least_bytes)
-    assert compare(small(function), mode="inference") == calls
+    with config.patch({"triton.cudagraphs": True}):
+        assert compare(small(function), mode="inference") == calls
 
 
-def test_batch_norms_of_any_size_fold_together_as_the_graph_starts(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_batch_norms_of_any_size_fold_together_as_a_cuda_graph_starts(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", 1 << 40)
-    with mock.patch.object(torch, "_foreach_mul", wraps=torch._foreach_mul) as folding:
+    assert compare(bottleneck_block(), mode="inference") == {}
+    torch.compiler.reset()
+    spy = mock.patch.object(torch, "_foreach_mul", wraps=torch._foreach_mul)
+    with config.patch({"triton.cudagraphs": True}), spy as folding:
         assert compare(bottleneck_block(), mode="inference") == BLOCKS["bottleneck"][3]
     assert {len(call.args[0]) for call in folding.call_args_list} == {8}
 
 
-def test_a_normalisation_runs_in_one_call_with_the_convolution_that_it_alone_reads() -> None:
+def test_in_training_a_normalisation_runs_in_one_call_with_the_convolution_that_it_alone_reads() -> None:
     def shared(m: Block, x: Tensor) -> Tensor:
         return m.bn(y := m.conv(x)).relu() + y.sin()
 
-    for function, is_joined in (
-        (lambda m, x: m.bn(m.conv(x)).relu(), True),
-        (lambda m, x: m.gn(m.conv(x)), True),
-        (shared, False),
+    for function, mode, is_joined in (
+        (lambda m, x: m.bn(m.conv(x)).relu(), "train", True),
+        (lambda m, x: m.gn(m.conv(x)), "train", True),
+        (lambda m, x: m.gn(m.conv(x)), "inference", False),
+        (shared, "train", False),
     ):
-        compare(small(function))
+        compare(small(function), mode=mode)
         forward = [layer.kernels for layer in warpweft.stats().layers if layer.description.startswith("forward")]
         assert ["; then norm" in kernels for kernels in forward] == [is_joined] * 2
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch._inductor import config
 from torch._prims_common import make_contiguous_strides_for
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, Node
@@ -30,9 +31,8 @@ _TRANSFORMS = "_vmap_increment_nesting", "_grad_increment_nesting", "_jvp_increm
 _PRODUCTS = operator.mul, operator.imul, torch.mul, "mul", "mul_"
 # The activations whose derivative a data gradient's epilogue can apply.
 _PIECEWISE_LINEAR = "relu", "relu6", "leaky_relu"
-# Unless it folds early, a batch normalisation takes a launch to become a convolution's scale and bias, as it does to
-# run. So fusing it saves only a pass over the result, and below this size that takes less time than the fused call
-# adds on the host.
+# Fusing a batch normalisation in evaluation mode saves a pass over the result. Below this size that takes less time
+# than the fused call adds on the host, so it pays only in a CUDA graph, where folding early also saves a launch.
 LEAST_FOLDED_BYTES = 4 << 20
 # The same for adding two gradients in a data gradient's epilogue, which takes a call of its own.
 LEAST_FORWARDED_BYTES = 16 << 20
@@ -114,13 +114,17 @@ def find_chains(graph: Graph, device_type: str) -> list[Chain]:
 
 
 def _joined(chains: list[Chain]) -> list[Chain]:
-    """The same chains, with each lone convolution at the head of the normalisation that alone reads it."""
+    """The same chains, with each lone convolution at the head of the normalisation that alone reads it.
+
+    One call holds the convolution's input until both results exist. That is free only if training keeps it anyway.
+    """
     joined = {chain.last: chain for chain in chains}
     for norm in filter(lambda chain: chain.normalizes, chains):
         conv = joined.get(norm.steps[0].input)
         if (
             conv is None
             or not conv.is_lone_conv
+            or not value(conv.last).requires_grad
             or len(conv.last.users) > 1
             or conv.channels_last != norm.channels_last
         ):
@@ -222,7 +226,8 @@ def _can_follow(steps: list[Step], step: Step, early: dict[Node, bool]) -> bool:
     match step:
         case BatchNorm():
             is_small = statically_known_true(value(step.node).numel() * value(step.node).itemsize < LEAST_FOLDED_BYTES)
-            return kinds == [Conv] and step.training is False and (not is_small or _folds_early([*steps, step], early))
+            pays = not is_small or (config.triton.cudagraphs and _folds_early([*steps, step], early))
+            return kinds == [Conv] and step.training is False and pays
         case Residual():
             own, other = value(step.input), value(step.residual)
             is_alike = isinstance(other, FakeTensor) and other.dtype == own.dtype and _equal(other.shape, own.shape)
