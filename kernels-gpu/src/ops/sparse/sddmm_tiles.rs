@@ -1,8 +1,8 @@
 //! SDDMM before Hopper: multiplies whole tiles on the [`mma`] or the [`fma`] mainloop, and
 //! [samples](crate::gemm::epilogue::sample) the accumulators.
 //!
-//! A block has one tile, and each warp one or two subtiles of it. The staging buffers reuse the stages. A third kernel, [`staged`],
-//! multiplies only a tile's entries.
+//! A block has one tile, and each warp one or two subtiles of it. The staging buffers reuse the stages. A third
+//! kernel, [`staged::StagedTiles`], multiplies only a tile's entries.
 
 mod loader;
 pub mod staged;
