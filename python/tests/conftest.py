@@ -17,3 +17,9 @@ def enabled(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Iterator[None]:
     torch.backends.cudnn.allow_tf32 = False
     with warpweft.enable(TARGET):
         yield
+
+
+@pytest.fixture
+def nothing_compiled() -> Iterator[None]:
+    yield
+    torch.compiler.reset()

@@ -1,74 +1,29 @@
 """What `torch.compile` fuses while warpweft is enabled, and what it must leave alone, against PyTorch in eager mode."""
 
-import copy
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 import warpweft
-from support import DEVICE, HAS_GPU, TARGET, assert_close, channels_last, counts, python, pytorch, random
+from compiling import SHAPE, Block, compare, conv, small, without_codegen
+from support import DEVICE, HAS_GPU, TARGET, channels_last, counts, random
 from torch import Tensor, nn
-from torch._dynamo.backends.debugging import aot_eager
-from torch._dynamo.utils import counters
 from torch._inductor import config
-from torch._inductor.custom_graph_pass import CustomGraphPass
-from torch.fx import Graph, GraphModule
+from torch.fx import GraphModule
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from warpweft._fusion import chains
 
-SHAPE = 2, 8, 5, 5
+pytestmark = pytest.mark.usefixtures("nothing_compiled")
 every_mode = pytest.mark.parametrize("mode", ["train", "frozen", "inference"])
-
-
-@pytest.fixture(autouse=True)
-def nothing_compiled() -> Iterator[None]:
-    yield
-    torch.compiler.reset()
 
 
 @pytest.fixture(autouse=True)
 def any_size_is_folded(monkeypatch: pytest.MonkeyPatch) -> None:
     """A layer that is large enough would take the emulator minutes."""
     monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", 0)
-
-
-def without_codegen(graph: GraphModule, inputs: list[Tensor]) -> Callable[..., object]:
-    """Inductor's hook and autograd's tracing, without the seconds that compiling C++ takes."""
-    if config.pre_grad_custom_pass:
-        config.pre_grad_custom_pass(graph.graph)
-        graph.graph.lint()
-        graph.recompile()
-    return aot_eager(graph, inputs)
-
-
-def conv(taps: int = 3, channels: tuple[int, int] = (8, 8), bias: bool = False, **options: int) -> nn.Module:
-    return nn.Conv2d(*channels, taps, padding=taps // 2, bias=bias, **options)
-
-
-class Block(nn.Module):
-    """A function of an input and of layers, whose normalisations are given parameters and statistics at random."""
-
-    def __init__(self, function: Callable[..., Tensor], **layers: nn.Module) -> None:
-        super().__init__()
-        self.function = function
-        for name, layer in layers.items():
-            self.add_module(name, layer)
-        for tensor in self.state_dict().values():
-            if tensor.dim() == 1:
-                tensor.uniform_(0.5, 1.5)
-        self.to(DEVICE)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.function(self, x)
-
-
-def small(function: Callable[..., Tensor]) -> Block:
-    return Block(function, conv=conv(1, bias=True), bn=nn.BatchNorm2d(8), gn=nn.GroupNorm(2, 8))
 
 
 def resnet(m: Block, x: Tensor) -> Tensor:
@@ -102,52 +57,6 @@ def diffusion_block() -> Block:
     first = nn.GroupNorm(2, 8), nn.SiLU(), conv(bias=True)
     second = nn.GroupNorm(2, 8), nn.SiLU(), nn.Dropout(0.0), conv(bias=True)
     return Block(lambda m, x: x + m.branch(x), branch=nn.Sequential(*first, *second))
-
-
-def step(model: Callable[[Tensor], Tensor], block: Block, x: Tensor, mode: str) -> list[Tensor]:
-    """The output, the gradients unless the mode is inference, and the buffers. Only training updates those."""
-    block.train(mode == "train")
-    leaves = [x.clone().requires_grad_(mode != "inference"), *block.parameters()]
-    with torch.inference_mode(mode == "inference"):
-        output = model(leaves[0])
-    results = [output]
-    if mode != "inference":
-        gradient = torch.arange(output.numel(), device=output.device).cos().view(output.shape).to(output.dtype)
-        of_input, *others = torch.autograd.grad(output, leaves, gradient, materialize_grads=True)
-        # They count together, as that of a bias before a normalisation is nothing but rounding.
-        results += [of_input, torch.cat([it.flatten() for it in others])]
-    return [*results, *block.buffers()]
-
-
-def fused_calls() -> dict[str, int]:
-    """How many forward calls ran on warpweft with fused terms, by the layer's kind and those terms."""
-    calls = Counter()
-    for description, _, runs in warpweft.stats().layers:
-        layer, _, terms = description.partition(", fused with ")
-        if terms and layer.startswith("forward"):
-            calls[f"{'norm' if 'norm' in layer else 'conv'}: {terms}"] += runs
-    return dict(calls)
-
-
-def compare(
-    block: Block,
-    x: Tensor | None = None,
-    mode: str = "train",
-    compiled: Callable[[Tensor], Tensor] | None = None,
-    tolerance: float = 2e-5,
-) -> dict[str, int]:
-    """Checks a compiled step against PyTorch's, with its types and strides, and returns the fused calls."""
-    x, reference = random(*SHAPE) if x is None else x, copy.deepcopy(block)
-    with pytorch():
-        expected = step(reference, reference, x, mode)
-    warpweft.reset_stats()
-    model = torch.compile(block, backend=without_codegen, fullgraph=True) if compiled is None else compiled
-    results = step(model, block, x, mode)
-    assert results[0].stride() == expected[0].stride()
-    for actual, exact in zip(results, expected, strict=True):
-        assert actual.dtype == exact.dtype
-        assert_close(actual, exact.detach(), tolerance)
-    return fused_calls()
 
 
 # A block, its layers, and its fused calls in training mode and in evaluation mode.
@@ -535,51 +444,3 @@ def test_running_statistics_with_gaps_fall_back(monkeypatch: pytest.MonkeyPatch)
     block.bn.running_mean = torch.zeros(16, device=DEVICE)[::2]
     assert compare(block) == {}
     assert [fallback.reason for fallback in warpweft.stats().fallbacks] == ["the running statistics must be contiguous"]
-
-
-class Counting(CustomGraphPass):
-    def __init__(self, name: str | None) -> None:
-        self.name, self.convolutions = name, 0
-
-    def __call__(self, graph: Graph) -> None:
-        self.convolutions += sum(node.target is torch.conv2d for node in graph.nodes)
-
-    def uuid(self) -> str | None:
-        return self.name
-
-
-def test_a_users_pass_is_kept_and_counts_in_the_uuid() -> None:
-    warpweft.disable()
-    assert config.pre_grad_custom_pass is None
-    uuids = []
-    for own in Counting("a"), Counting("b"), Counting(None):
-        with config.patch(pre_grad_custom_pass=own):
-            with warpweft.enable(TARGET):
-                assert compare(small(lambda m, x: m.conv(x).relu()), mode="inference") == {"conv: Relu": 1}
-                uuids.append(config.pre_grad_custom_pass.uuid())
-            assert (config.pre_grad_custom_pass, own.convolutions) == (own, 1)
-        torch.compiler.reset()
-    assert len(set(uuids)) == 3
-    assert uuids[2] is None
-
-
-def test_inductors_cache_tells_fused_code_from_unfused(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
-    block, x, seen = Block(lambda m, x: m.conv(x).relu(), conv=conv(1)), random(*SHAPE), []
-    for fuse in True, False, True:
-        torch.compiler.reset()
-        warpweft.reset_stats()
-        counters.clear()
-        with warpweft.enable(TARGET, fuse=fuse), torch.no_grad():
-            torch.compile(block)(x)
-        seen.append((fused_calls(), counters["aot_autograd"]["autograd_cache_hit"]))
-    assert seen == [({"conv: Relu": 1}, 0), ({}, 0), ({"conv: Relu": 1}, 1)]
-
-
-def test_enabling_waits_for_the_program_to_import_inductor() -> None:
-    finished = python(
-        "-c",
-        f"import sys, torch, warpweft; warpweft.enable({TARGET!r}); print('torch._inductor' in sys.modules);"
-        "torch.compile(torch.relu); print(type(torch._inductor.config.pre_grad_custom_pass).__name__)",
-    )
-    assert finished.stdout.split() == ["False", "FusionPass"], finished.stderr
