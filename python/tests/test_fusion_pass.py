@@ -61,3 +61,19 @@ def test_enabling_waits_for_the_program_to_import_inductor() -> None:
         "torch.compile(torch.relu); print(type(torch._inductor.config.pre_grad_custom_pass).__name__)",
     )
     assert finished.stdout.split() == ["False", "FusionPass"], finished.stderr
+
+
+@pytest.mark.parametrize("imports", ["warpweft, torch._inductor.lowering", "torch._inductor.lowering, warpweft"])
+def test_inductor_knows_every_operator_before_its_first_call(imports: str) -> None:
+    """Meeting one for the first time, it prints the operands, which deep in a residual network takes hours."""
+    finished = python(
+        "-c",
+        f"import torch, {imports};"
+        "ours = {it for it in torch._C._dispatch_get_all_op_names() if it.startswith('warpweft::')};"
+        "known = {it.name() for it in torch._inductor.lowering.lowerings if isinstance(it, torch._ops.OpOverload)};"
+        "print(len(ours), sorted(ours - known))",
+    )
+    assert finished.returncode == 0, finished.stderr
+    count, unknown = finished.stdout.split(maxsplit=1)
+    assert int(count) > 10
+    assert unknown.strip() == "[]"

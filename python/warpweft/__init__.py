@@ -4,7 +4,7 @@ After `warpweft.enable()`, every convolution on CUDA tensors runs on warpweft's 
 """
 
 from . import _fallback as _fallback  # It defines operators, which code from Inductor's caches calls by name.
-from . import _native
+from . import _native, _operators
 from ._attention import attention, softmax
 from ._causal import causal_conv1d, causal_conv1d_update
 from ._conv import conv
@@ -14,6 +14,8 @@ from ._pattern import Pattern
 from ._sparse import sddmm, spmm
 from ._stats import Fallback, Layer, Stats, reset_stats, stats
 from ._switch import Enabled, disable, enable
+
+_operators.inductor_declaration.request()
 
 __version__: str = _native.VERSION
 __all__ = [

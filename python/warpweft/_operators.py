@@ -1,10 +1,12 @@
 """Connects the native library to the PyTorch of this process, which defines the operators of `torch.ops.warpweft`."""
 
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import torch
 
 from . import _native
+from ._imports import AfterImport
 
 _OLDEST = "2.10"
 
@@ -25,6 +27,29 @@ def _load() -> None:
 
 _load()
 operators = torch.ops.warpweft
+
+
+def _declare_to_inductor() -> None:
+    """Tells Inductor to call each operator as it is.
+
+    It would find that out at an operator's first call, but then it prints the operands for its log, with all that they
+    were computed from. Each residual connection before the call doubles the time that this takes.
+    """
+    # These functions are private. Should they change, programs must still be able to import Inductor.
+    with suppress(ImportError, AttributeError, TypeError):
+        from torch._inductor import lowering
+        from torch._library.utils import get_layout_constraint_tag
+
+        for name in torch._C._dispatch_get_all_op_names():
+            namespace, _, rest = name.partition("::")
+            if namespace == "warpweft":
+                packet, _, overload = rest.partition(".")
+                operator = getattr(getattr(operators, packet), overload or "default")
+                lowering.make_fallback(operator, lowering.tag_to_layout_constraint(get_layout_constraint_tag(operator)))
+
+
+# To be requested once all operators are defined.
+inductor_declaration = AfterImport("torch._inductor.lowering", _declare_to_inductor)
 
 
 def autocast(tensor: torch.Tensor) -> torch.Tensor:
