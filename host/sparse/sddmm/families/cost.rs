@@ -55,8 +55,8 @@ impl TileKernel {
         let copied = (quads / f64::from(BLOCK_QUADS)).ceil().max(1.0) * (rows + columns) * f64::from(K_TILE_BYTES);
         let shared = (copied + quads * (quad + 1.0) * f64::from(K_TILE_BYTES)) / self.fit.shared_bytes_per_cycle;
         let k_tile = soft_max(self.fit.sharpness, [shared, copied / self.fit.copy_bytes_per_cycle]);
-        // A multiprocessor has two blocks, each of which hides half of the other's wait at its barrier.
-        f64::from(self.k_tiles) * (k_tile + self.fit.gap_cycles / 2.0) + self.fit.subtile_cycles
+        // A multiprocessor has two blocks, each of which hides most of the other's wait at its barrier.
+        f64::from(self.k_tiles) * (k_tile + self.fit.gap_cycles / 4.0) + self.fit.subtile_cycles
     }
 
     /// The time of a tile's mainloop, if its consumer `is_alone` on the tensor cores or not.
