@@ -54,6 +54,7 @@ mod sparse;
 mod testing;
 
 pub use bytemuck;
+pub use float8::{self, F8E4M3, F8E5M2};
 pub use half::{self, bf16, f16};
 pub use warpweft_kernels::gemm::epilogue::activation::Activation;
 pub use warpweft_kernels::kernel::Tier;
@@ -97,5 +98,6 @@ pub use self::sparse::{
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/normalization.md")]
 #[doc = include_str!("../docs/planning.md")]
+#[doc = include_str!("../docs/quantization.md")]
 #[doc = include_str!("../docs/sddmm.md")]
 struct Manuals;

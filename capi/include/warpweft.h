@@ -12,7 +12,8 @@
 #include <stdint.h>
 
 // A `ww_epilogue` that changes nothing.
-#define WW_EPILOGUE_INIT {sizeof(ww_epilogue), WW_ACTIVATION_IDENTITY, 1.0, 0.0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0}
+#define WW_EPILOGUE_INIT \
+    {sizeof(ww_epilogue), WW_ACTIVATION_IDENTITY, 1.0, 0.0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 1.0, NULL, NULL}
 
 // A `ww_derivative` without any tensor.
 #define WW_DERIVATIVE_INIT {sizeof(ww_derivative), WW_ACTIVATION_IDENTITY, NULL, NULL, NULL}
@@ -231,14 +232,20 @@ typedef struct ww_epilogue {
     void *pre_activation;
     // The slope just below zero of leaky ReLU or ELU, or null for the default. It points to the host's memory.
     const double *slope;
-    // The bias's type: 0 for the output's or, if that has 16 bits, f32.
+    // The bias's type: 0 for the output's or, if that has 16 bits, f32. For 8-bit operands it is f32 or, for integers, i32.
     ww_dtype bias_dtype;
-    // The scale's type, likewise.
+    // The scale's type, likewise, but never i32.
     ww_dtype scale_dtype;
     // Nonzero if the bias is a packed matrix of images x output channels.
     uint32_t is_bias_per_image;
     // Nonzero if the residual is added after the activation.
     uint32_t is_residual_last;
+    // What one unit of the output stands for, if the operands have 8 bits. 0 means 1.
+    double output_scale;
+    // An f32 that is raised to the results' largest magnitude before that scale, or null. It needs 8-bit operands.
+    void *amax;
+    // The filter's zero point for each output channel, in the filter's type, if the description has those, or null.
+    const void *filter_zero_points;
 } ww_epilogue;
 
 // The numbers and the tensors of a normalisation's run, the latter in the device's memory. Start from
@@ -374,6 +381,21 @@ typedef struct ww_candidate {
 
 // IEEE double precision.
 #define WW_DTYPE_F64 4
+
+// FP8 with 3 bits of fraction and no infinities, summed in f32. Only a convolution's forward pass has the types from here on.
+#define WW_DTYPE_E4M3 5
+
+// FP8 with 2 bits of fraction, summed in f32.
+#define WW_DTYPE_E5M2 6
+
+// A signed byte, summed in i32.
+#define WW_DTYPE_I8 7
+
+// An unsigned byte, summed in i32.
+#define WW_DTYPE_U8 8
+
+// The exact sums of bytes, or their bias.
+#define WW_DTYPE_I32 9
 
 // The logical order: NCHW, with the filter K x C/groups x spatial.
 #define WW_LAYOUT_CHANNELS_FIRST 0
@@ -888,6 +910,15 @@ ww_status ww_conv_set_epilogue(struct ww_conv *conv,
                                ww_epilogue_terms terms,
                                ww_activation activation);
 
+// Gives an 8-bit filter another type than the input's: i8 beside u8 or e4m3 beside e5m2, either way round.
+ww_status ww_conv_set_filter_dtype(struct ww_conv *conv, ww_dtype dtype);
+
+// Sets the value that stands for zero in an operand of i8 or u8. Padding holds the input's. The default is 0.
+ww_status ww_conv_set_zero_point(struct ww_conv *conv, ww_operand operand, int32_t value);
+
+// Plans for a filter of i8 or u8 with a zero point for each output channel, which each run's `ww_epilogue` gives.
+ww_status ww_conv_set_filter_zero_points(struct ww_conv *conv);
+
 // Writes an operand's shape.
 //
 // # Safety
@@ -897,7 +928,8 @@ ww_status ww_conv_get_shape(const struct ww_conv *conv, ww_operand operand, size
 
 // Plans a pass on operands of `dtype` with the kernels that are expected to be fastest, and loads them.
 //
-// `result_dtype` is `dtype`, or f32 if that has 16 bits.
+// `result_dtype` is `dtype`, or f32 if that has 16 bits. Operands of 8 bits may also give the other 8-bit type of their
+// kind, bf16, f16 or f32, and integers i32.
 ww_status ww_conv_plan(const struct ww_conv *conv,
                        ww_pass pass,
                        ww_dtype dtype,

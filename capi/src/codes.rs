@@ -15,6 +15,16 @@ pub const WW_DTYPE_F16: ww_dtype = 2;
 pub const WW_DTYPE_F32: ww_dtype = 3;
 /// IEEE double precision.
 pub const WW_DTYPE_F64: ww_dtype = 4;
+/// FP8 with 3 bits of fraction and no infinities, summed in f32. Only a convolution's forward pass has the types from here on.
+pub const WW_DTYPE_E4M3: ww_dtype = 5;
+/// FP8 with 2 bits of fraction, summed in f32.
+pub const WW_DTYPE_E5M2: ww_dtype = 6;
+/// A signed byte, summed in i32.
+pub const WW_DTYPE_I8: ww_dtype = 7;
+/// An unsigned byte, summed in i32.
+pub const WW_DTYPE_U8: ww_dtype = 8;
+/// The exact sums of bytes, or their bias.
+pub const WW_DTYPE_I32: ww_dtype = 9;
 
 /// The order of a packed tensor's axes in memory.
 pub type ww_layout = i32;
@@ -188,8 +198,17 @@ pub trait Coded: Copy + PartialEq + 'static {
 
 impl Coded for DType {
     const NAME: &str = "ww_dtype";
-    const CODES: &[(i32, Self)] =
-        &[(WW_DTYPE_BF16, Self::Bf16), (WW_DTYPE_F16, Self::F16), (WW_DTYPE_F32, Self::F32), (WW_DTYPE_F64, Self::F64)];
+    const CODES: &[(i32, Self)] = &[
+        (WW_DTYPE_BF16, Self::Bf16),
+        (WW_DTYPE_F16, Self::F16),
+        (WW_DTYPE_F32, Self::F32),
+        (WW_DTYPE_F64, Self::F64),
+        (WW_DTYPE_E4M3, Self::E4m3),
+        (WW_DTYPE_E5M2, Self::E5m2),
+        (WW_DTYPE_I8, Self::I8),
+        (WW_DTYPE_U8, Self::U8),
+        (WW_DTYPE_I32, Self::I32),
+    ];
 }
 
 impl Coded for Layout {

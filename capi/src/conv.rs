@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use warpweft::{
-    Algorithm, Conv, ConvOperands, ConvPlan, Layout, Operand, Padding, PaddingMode, Pass, Precision, RawStream, Untyped,
+    Algorithm, Conv, ConvOperands, ConvPlan, DType, Layout, Operand, Padding, PaddingMode, Pass, Precision, RawStream,
+    Untyped,
 };
 
 use crate::boundary::{address, axes, create, require, required};
@@ -217,6 +218,24 @@ pub extern "C" fn ww_conv_set_epilogue(
     set(conv, |conv| Ok(conv.epilogue(epilogue::kind(terms, activation)?)))
 }
 
+/// Gives an 8-bit filter another type than the input's: i8 beside u8 or e4m3 beside e5m2, either way round.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_filter_dtype(conv: Option<&mut ww_conv>, dtype: ww_dtype) -> ww_status {
+    set(conv, |conv| Ok(conv.filter_dtype(DType::decode(dtype)?)))
+}
+
+/// Sets the value that stands for zero in an operand of i8 or u8. Padding holds the input's. The default is 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_zero_point(conv: Option<&mut ww_conv>, operand: ww_operand, value: i32) -> ww_status {
+    set(conv, |conv| Ok(conv.zero_point(Operand::decode(operand)?, value)))
+}
+
+/// Plans for a filter of i8 or u8 with a zero point for each output channel, which each run's `ww_epilogue` gives.
+#[unsafe(no_mangle)]
+pub extern "C" fn ww_conv_set_filter_zero_points(conv: Option<&mut ww_conv>) -> ww_status {
+    set(conv, |conv| Ok(conv.filter_zero_points()))
+}
+
 /// Writes an operand's shape.
 ///
 /// # Safety
@@ -241,7 +260,8 @@ pub unsafe extern "C" fn ww_conv_get_shape(
 
 /// Plans a pass on operands of `dtype` with the kernels that are expected to be fastest, and loads them.
 ///
-/// `result_dtype` is `dtype`, or f32 if that has 16 bits.
+/// `result_dtype` is `dtype`, or f32 if that has 16 bits. Operands of 8 bits may also give the other 8-bit type of their
+/// kind, bf16, f16 or f32, and integers i32.
 #[unsafe(no_mangle)]
 pub extern "C" fn ww_conv_plan(
     conv: Option<&ww_conv>,

@@ -30,14 +30,20 @@ pub struct ww_epilogue {
     pub pre_activation: *mut c_void,
     /// The slope just below zero of leaky ReLU or ELU, or null for the default. It points to the host's memory.
     pub slope: *const f64,
-    /// The bias's type: 0 for the output's or, if that has 16 bits, f32.
+    /// The bias's type: 0 for the output's or, if that has 16 bits, f32. For 8-bit operands it is f32 or, for integers, i32.
     pub bias_dtype: ww_dtype,
-    /// The scale's type, likewise.
+    /// The scale's type, likewise, but never i32.
     pub scale_dtype: ww_dtype,
     /// Nonzero if the bias is a packed matrix of images x output channels.
     pub is_bias_per_image: u32,
     /// Nonzero if the residual is added after the activation.
     pub is_residual_last: u32,
+    /// What one unit of the output stands for, if the operands have 8 bits. 0 means 1.
+    pub output_scale: f64,
+    /// An f32 that is raised to the results' largest magnitude before that scale, or null. It needs 8-bit operands.
+    pub amax: *mut c_void,
+    /// The filter's zero point for each output channel, in the filter's type, if the description has those, or null.
+    pub filter_zero_points: *const c_void,
 }
 
 // SAFETY: pairs of 32-bit integers, floats and pointers.
@@ -64,6 +70,8 @@ pub unsafe fn attach(epilogue: *const ww_epilogue, operands: &mut ConvOperands) 
         (operands.bias, operands.bias_dtype) = (address(given.bias), dtype(given.bias_dtype)?);
         operands.is_bias_per_image = given.is_bias_per_image != 0;
         operands.pre_activation = address(given.pre_activation);
+        operands.output_scale = if given.output_scale == 0.0 { 1.0 } else { given.output_scale };
+        (operands.amax, operands.filter_zero_points) = (address(given.amax), address(given.filter_zero_points));
     }
     Ok(())
 }

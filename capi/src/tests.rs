@@ -29,6 +29,9 @@ const PLAIN: ww_epilogue = ww_epilogue {
     scale_dtype: 0,
     is_bias_per_image: 0,
     is_residual_last: 0,
+    output_scale: 1.0,
+    amax: ptr::null_mut(),
+    filter_zero_points: ptr::null(),
 };
 
 /// A struct as a later header might declare it.

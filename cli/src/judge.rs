@@ -52,7 +52,7 @@ pub fn judge<T: Element>(result: &Tensor<T>, cost: usize, reference: impl Fn(usi
     let (mut error_norm, mut reference_norm) = (0.0f64, 0.0f64);
     for (index, expected) in indices.into_iter().zip(expected) {
         let actual = result.values[index].to_f64();
-        let (value, bound) = (expected.value(), expected.bound());
+        let (value, bound) = (expected.saturated().value(), expected.saturated().bound());
         if !expected.admits(actual) {
             verdict.wrong += 1;
             let mismatch =

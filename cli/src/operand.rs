@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use warpweft::Element;
+use warpweft::{DType, Element};
 
 use crate::formats::{Stored, npy, npz, safetensors};
 use crate::memory;
@@ -93,7 +93,7 @@ impl Operand {
         self.stored
     }
 
-    /// The values, each rounded to the nearest `T`. Those that become infinite are mentioned in `notes`.
+    /// The values, each rounded to the nearest `T`. Those that do not fit it are mentioned in `notes`.
     pub fn load<T: Element>(self, notes: &mut Vec<String>) -> Result<Tensor<T>> {
         let Self { shape, role, source, stored } = self;
         let mut values = memory::zeros(shape.elements())?;
@@ -101,8 +101,13 @@ impl Operand {
         let Some(stored) = stored else {
             let seed = role.bytes().fold(0u64, |seed, byte| seed.rotate_left(8) ^ u64::from(byte));
             let mut random = fastrand::Rng::with_seed(seed);
+            let [least, most] = match T::DTYPE {
+                DType::I8 | DType::I32 => [-128.5, 127.5],
+                DType::U8 => [-0.5, 255.5],
+                _ => [-1.0, 1.0],
+            };
             for chunk in values.chunks_mut(CHUNK) {
-                chunk.fill_with(|| T::from_f64(random.f64() * 2.0 - 1.0));
+                chunk.fill_with(|| T::from_f64(random.f64() * (most - least) + least));
                 progress.advance(chunk.len());
             }
             return Ok(Tensor { shape, values });
@@ -128,22 +133,31 @@ pub fn round_all<T: Element>(role: &str, exact: &[f64], notes: &mut Vec<String>)
     Ok(values)
 }
 
-/// Counts the values that rounding makes infinite.
+/// Counts the values that rounding makes infinite or saturates and, for integers, all that it changes.
 #[derive(Default)]
 struct Rounding {
-    overflows: usize,
+    misfits: usize,
 }
 
 impl Rounding {
     fn round<T: Element>(&mut self, value: f64) -> T {
         let rounded = T::from_f64(value);
-        self.overflows += usize::from(rounded.to_f64().is_infinite() && value.is_finite());
+        self.misfits += usize::from(match T::DTYPE {
+            DType::I8 | DType::U8 | DType::I32 => rounded.to_f64() != value,
+            DType::E4m3 | DType::E5m2 => value.abs() > T::from_f64(f64::MAX).to_f64(),
+            _ => rounded.to_f64().is_infinite() && value.is_finite(),
+        });
         rounded
     }
 
     fn note<T: Element>(self, role: &str) -> Option<String> {
-        let (count, dtype) = (self.overflows, T::DTYPE);
-        (count > 0).then(|| format!("{count} of the {role}'s values are too large for {dtype}, and are now infinite"))
+        let (count, dtype) = (self.misfits, T::DTYPE);
+        let (fault, fate) = match dtype {
+            DType::I8 | DType::U8 | DType::I32 => ("no values of", "were rounded or saturated"),
+            DType::E4m3 | DType::E5m2 => ("too large for", "were saturated"),
+            _ => ("too large for", "are now infinite"),
+        };
+        (count > 0).then(|| format!("{count} of the {role}'s values are {fault} {dtype}, and {fate}"))
     }
 }
 

@@ -7,14 +7,15 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 use clap::ValueEnum;
-use warpweft::{Arch, Card, Device};
+use warpweft::{Arch, Card, DType, Device};
 
-use crate::require;
+use crate::{Usage, require};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running and reporting")]
 pub struct Options {
-    /// The type that operands are converted to, and that the result has
+    /// The type that operands are converted to, and that the result has. conv's operands may also be e4m3, e5m2, i8 or
+    /// u8, with a result of --out-dtype
     #[arg(long, value_enum, ignore_case = true, default_value_t = Precision::F32)]
     pub dtype: Precision,
     /// Plain arithmetic only: rules out Winograd, 3xTF32 and multiplying by zeros
@@ -29,7 +30,7 @@ pub struct Options {
     /// Plans with the cost models in this file, which `warpweft calibrate` wrote for the same card
     #[arg(long, value_name = "FILE")]
     pub calibration: Option<PathBuf>,
-    /// Writes the result in logical order, and bf16 as f32. A failed run leaves the file as it was
+    /// Writes the result in logical order, and bf16 and FP8 as f32. A failed run leaves the file as it was
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
     /// Only plans: lists the candidates and the refusals, and allocates no dense tensor
@@ -88,6 +89,33 @@ pub enum Precision {
     F32,
     #[value(aliases = ["fp64", "float64"])]
     F64,
+    // Only `conv` has the rest.
+    #[value(hide = true, aliases = ["fp8", "float8_e4m3fn"])]
+    E4m3,
+    #[value(hide = true, alias = "float8_e5m2")]
+    E5m2,
+    #[value(hide = true, alias = "int8")]
+    I8,
+    #[value(hide = true, alias = "uint8")]
+    U8,
+    #[value(hide = true, alias = "int32")]
+    I32,
+}
+
+impl From<Precision> for DType {
+    fn from(precision: Precision) -> Self {
+        match precision {
+            Precision::Bf16 => Self::Bf16,
+            Precision::F16 => Self::F16,
+            Precision::Tf32 | Precision::F32 => Self::F32,
+            Precision::F64 => Self::F64,
+            Precision::E4m3 => Self::E4m3,
+            Precision::E5m2 => Self::E5m2,
+            Precision::I8 => Self::I8,
+            Precision::U8 => Self::U8,
+            Precision::I32 => Self::I32,
+        }
+    }
 }
 
 /// How a choice is spelt on the command line.
@@ -95,7 +123,7 @@ pub fn spelling(choice: impl ValueEnum) -> String {
     choice.to_possible_value().expect("no choice is skipped").get_name().into()
 }
 
-/// Calls a generic function with the element type of a [`Precision`].
+/// Calls a generic function with the element type of a [`Precision`], unless only a quantized convolution has that.
 macro_rules! with_element {
     ($precision:expr, $function:ident $arguments:tt) => {{
         use $crate::options::Precision;
@@ -104,10 +132,16 @@ macro_rules! with_element {
             Precision::F16 => $function::<warpweft::f16> $arguments,
             Precision::Tf32 | Precision::F32 => $function::<f32> $arguments,
             Precision::F64 => $function::<f64> $arguments,
+            other => Err($crate::options::only_for_conv(other)),
         }
     }};
 }
 pub(crate) use with_element;
+
+pub fn only_for_conv(dtype: Precision) -> anyhow::Error {
+    let user = if dtype == Precision::I32 { "the result or the bias of `conv` with i8 or u8" } else { "`conv`" };
+    Usage(format!("--dtype is {}, which only {user} may have", spelling(dtype))).into()
+}
 
 /// An amount of memory. One that no address space holds becomes the largest.
 fn parse_bytes(text: &str) -> Result<usize> {

@@ -17,7 +17,8 @@ pub fn upload<T: Element>(stream: &Stream, tensor: &Tensor<T>, strides: &[usize]
     fill(stream, tensor.values.len(), tensor.shape.in_memory_order(strides).map(|index| tensor.values[index]))
 }
 
-/// A buffer for a result. It holds NaN, so that an element that is never written cannot pass for right.
+/// A buffer for a result. It holds NaN, so that an element that is never written cannot pass for right. An integer
+/// holds 0.
 pub fn poisoned<T: Element>(stream: &Stream, len: usize) -> Result<Buffer<T>> {
     fill(stream, len, std::iter::repeat(T::from_f64(f64::NAN)))
 }

@@ -3,15 +3,20 @@
 //! It takes the accumulator and a block of exact products, aligns them all to the largest exponent among them, drops
 //! the bits below its guard bits, and truncates their sum to an f32. So a long sum of terms of one sign drifts towards
 //! zero. The parameters are from Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor Cores" (arXiv:2512.07004).
+//!
+//! For FP8, Hopper keeps only 13 bits after the point, both as it aligns and in the sum. That is as in Microsoft's
+//! simulator MMA-Sim. Integers are added exactly, and wrap.
 
 use std::array;
 
 use crate::isa::Format;
 
-/// The most values along K that one instruction takes.
+/// The most values along K that one instruction takes, but for 8-bit formats, which have twice as many.
 const MAX_DEPTH: usize = 16;
 /// The bits of an f32 after the binary point.
 const FRACTION_BITS: i16 = 23;
+/// The bits of an f32 that a sum of FP8 products lacks.
+const FP8_LOST_BITS: i16 = 10;
 /// The bias of an f32's exponent.
 const BIAS: i16 = 127;
 /// Terms are aligned to no smaller exponent.
@@ -21,7 +26,8 @@ const ZERO: i16 = -1000;
 /// The exponent of an infinity or a NaN: so large that a product with it shows, even beside [`ZERO`].
 const NOT_FINITE: i16 = 4000;
 
-/// A row of A or a column of B, as far as one instruction reads it, split into significands and exponents.
+/// A row of A or a column of B, as far as one instruction reads it, split into significands and exponents. A row of
+/// an 8-bit format takes two, and an integer is its own significand.
 #[derive(Clone, Copy)]
 pub(crate) struct Factors {
     significands: [f32; MAX_DEPTH],
@@ -31,9 +37,19 @@ pub(crate) struct Factors {
 impl Factors {
     /// Takes `value(k)` for each `k` of the format's depth.
     pub fn new(format: Format, value: impl Fn(usize) -> f32) -> Self {
-        let least = if format == Format::F16 { -14 } else { 1 - BIAS };
+        let least = match format {
+            Format::I8 | Format::U8 => return Self { significands: array::from_fn(value), exponents: [0; MAX_DEPTH] },
+            Format::E4m3 => -6,
+            Format::E5m2 | Format::F16 => -14,
+            Format::Bf16 | Format::Tf32 => 1 - BIAS,
+        };
         let parts: [_; MAX_DEPTH] = array::from_fn(|k| split(if k < format.depth() { value(k) } else { 0.0 }, least));
         Self { significands: parts.map(|part| part.0), exponents: parts.map(|part| part.1) }
+    }
+
+    /// Those of a row whose elements are `value(k)`: one or, for an 8-bit format, two.
+    pub fn of_row(format: Format, value: impl Fn(usize) -> f32) -> impl Iterator<Item = Self> {
+        (0..format.depth()).step_by(MAX_DEPTH).map(move |first| Self::new(format, |k| value(first + k)))
     }
 }
 
@@ -46,18 +62,43 @@ pub(crate) struct Adder {
     block: usize,
     /// The bits that aligned terms keep below an f32's last.
     guard_bits: i16,
+    is_integer: bool,
 }
 
 impl Adder {
     pub fn of(capability: u32, format: Format) -> Self {
         let depth = format.depth();
         let (block, guard_bits) = if capability < 90 { (depth / 2, 1) } else { (depth, 2) };
-        Self { depth, block, guard_bits }
+        let guard_bits = if depth > MAX_DEPTH { -FP8_LOST_BITS } else { guard_bits };
+        Self { depth, block, guard_bits, is_integer: format.is_integer() }
     }
 
     /// The same adder, for an instruction with only so many products.
     pub fn with_depth(self, depth: usize) -> Self {
         Self { depth, block: self.block.min(depth), ..self }
+    }
+
+    /// `acc` plus the dot product of two of the [rows](Factors::of_row) of `a` and `b`.
+    #[inline]
+    pub fn dot_of_rows(self, acc: f32, [a, b]: [&[Factors]; 2], (row, column): (usize, usize)) -> f32 {
+        if self.depth <= MAX_DEPTH {
+            return self.dot(acc, &a[row], &b[column]);
+        }
+        let (mut significands, mut exponents) = ([0.0; 2 * MAX_DEPTH], [0; 2 * MAX_DEPTH]);
+        for half in 0..2 {
+            let (a, b) = (&a[2 * row + half], &b[2 * column + half]);
+            for k in 0..MAX_DEPTH {
+                significands[half * MAX_DEPTH + k] = a.significands[k] * b.significands[k];
+                exponents[half * MAX_DEPTH + k] = a.exponents[k] + b.exponents[k];
+            }
+        }
+        if self.is_integer {
+            // What nothing has written is NaN, and must show in an integer too.
+            let sum: f32 = significands.iter().sum();
+            return f32::from_bits(acc.to_bits().wrapping_add_signed(if sum.is_nan() { i32::MAX } else { sum as i32 }));
+        }
+        let sum = self.add(acc, significands, exponents);
+        if sum.is_finite() { f32::from_bits(sum.to_bits() >> FP8_LOST_BITS << FP8_LOST_BITS) } else { sum }
     }
 
     /// `acc` plus the dot product of `a` and `b`.

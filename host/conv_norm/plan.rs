@@ -72,7 +72,7 @@ impl<T: Element, V: Element> ConvNormPlan<T, V> {
         (convolved, epilogue): (impl Into<ViewMut<'a, T>>, ConvEpilogue<'a, T>),
         (output, extras): (impl Into<ViewMut<'a, T>>, NormExtras<'a, T, V>),
     ) -> Result<()> {
-        let conv = self.conv.lend(stream, [input.into(), filter.into()], (convolved.into(), None), epilogue)?;
+        let conv = self.conv.lend(stream, (input.into(), filter.into()), (convolved.into(), None, None), epilogue)?;
         let norm =
             NormOperands { input: conv.output, ..self.norm.lend(stream, extras.writing(NormOperand::Output, output))? };
         // SAFETY: the operands are long enough, and the borrows keep those that are written apart from the others. Each

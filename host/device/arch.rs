@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use warpweft_kernels::table::{Entry, Row};
+use warpweft_kernels::tile::math::Arithmetic;
 
 use crate::calibration::Calibration;
 use crate::device::capabilities::Capabilities;
@@ -167,9 +168,18 @@ impl Target {
         self.capabilities.contains(Capabilities::needed_by(tier))
     }
 
+    /// Whether the `mma.sync` kernels of an `arithmetic` have Ada's instructions for FP8 here.
+    pub fn has_fp8_mma(&self, arithmetic: Arithmetic) -> bool {
+        arithmetic == Arithmetic::Fp8 && self.capabilities.contains(Capabilities::FP8_MMA)
+    }
+
     /// The tier of the `mma.sync` kernels that multiply `dtype` here, or what the device lacks for any.
     pub fn mma_tier(&self, dtype: DType) -> Result<Tier, String> {
-        let tier = if dtype == DType::F16 && !self.has(Tier::Sm80) { Tier::Sm75 } else { Tier::Sm80 };
+        let tier = if matches!(dtype, DType::F16 | DType::I8 | DType::U8) && !self.has(Tier::Sm80) {
+            Tier::Sm75
+        } else {
+            Tier::Sm80
+        };
         self.admit(tier).map(|()| tier)
     }
 

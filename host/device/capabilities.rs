@@ -10,7 +10,7 @@ use crate::{Arch, Tier};
 bitflags::bitflags! {
     /// A set of hardware features.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) struct Capabilities: u8 {
+    pub(crate) struct Capabilities: u16 {
         const LDMATRIX = 1 << 0;
         /// With Ampere's shapes and types.
         const MMA_SYNC = 1 << 1;
@@ -20,14 +20,18 @@ bitflags::bitflags! {
         const CLUSTERS = 1 << 5;
         /// No tier needs it: a kernel that can use it also runs without.
         const PDL = 1 << 6;
-        /// Turing's `mma.sync`, for f16 alone.
+        /// Turing's `mma.sync`, for f16 and for integers.
         const MMA_M16N8K8 = 1 << 7;
+        /// `wgmma` of signed bytes by unsigned ones, which came with CUDA 12.4. No tier needs it, and only INT8 uses it.
+        const MIXED_INTEGER_WGMMA = 1 << 8;
+        /// `mma.sync` of FP8, and conversions to it. No tier needs it, and a limit to `sm_80` or less rules it out.
+        const FP8_MMA = 1 << 9;
     }
 }
 
 impl Capabilities {
     /// Each feature, its name, and the first and last compute capabilities that have it.
-    const ALL: [(Self, &str, [u32; 2]); 8] = [
+    const ALL: [(Self, &str, [u32; 2]); 10] = [
         (Self::LDMATRIX, "ldmatrix", [75, u32::MAX]),
         (Self::MMA_M16N8K8, "mma.sync.m16n8k8", [75, u32::MAX]),
         (Self::MMA_SYNC, "mma.sync.m16n8k16", [80, u32::MAX]),
@@ -36,6 +40,8 @@ impl Capabilities {
         (Self::TMA, "TMA", [90, u32::MAX]),
         (Self::CLUSTERS, "clusters", [90, u32::MAX]),
         (Self::PDL, "PDL", [90, u32::MAX]),
+        (Self::MIXED_INTEGER_WGMMA, "wgmma of mixed integers", [90, 90]),
+        (Self::FP8_MMA, "mma.sync of FP8", [89, u32::MAX]),
     ];
 
     pub fn of(arch: Arch) -> Self {
@@ -58,7 +64,8 @@ impl Capabilities {
 
     /// Only what the kernels of a tier can use.
     pub fn limited_to(self, tier: Tier) -> Self {
-        self & (Self::needed_by(tier) | Self::PDL)
+        let of_ada = if tier > Tier::Sm80 { Self::FP8_MMA } else { Self::empty() };
+        self & (Self::needed_by(tier) | Self::PDL | Self::MIXED_INTEGER_WGMMA | of_ada)
     }
 
     /// The tiers whose kernels they suffice for, newest first. There is always one.

@@ -18,10 +18,26 @@ pub(crate) struct Rates {
     pub tensor_16_bit: f64,
     pub tensor_tf32: f64,
     pub tensor_f64: f64,
+    pub tensor_int8: f64,
+    /// With f32 accumulators. It is the 16-bit rate where FP8 is widened to f16.
+    pub tensor_fp8: f64,
 }
 
 const fn rates([fma_f32, fma_f64]: [f64; 2], [tensor_16_bit, tensor_tf32, tensor_f64]: [f64; 3]) -> Rates {
-    Rates { fma_f32, fma_f64, tensor_16_bit, tensor_tf32, tensor_f64 }
+    Rates {
+        fma_f32,
+        fma_f64,
+        tensor_16_bit,
+        tensor_tf32,
+        tensor_f64,
+        tensor_int8: 2.0 * tensor_16_bit,
+        tensor_fp8: tensor_16_bit,
+    }
+}
+
+/// The same rates on a card that accumulates in f32 at half speed, which its integers do not.
+const fn with_full_int8(rates: Rates) -> Rates {
+    Rates { tensor_int8: 2.0 * rates.tensor_int8, ..rates }
 }
 
 /// Words in the names of the cards with a TU116 or a TU117.
@@ -36,7 +52,7 @@ const TABLE: &[(RangeInclusive<u32>, &[&str], Rates)] = &[
     // They run `mma.sync` at no published rate, and this one keeps plans away from it.
     (75..=79, TURING_WITHOUT_TENSOR_CORES, rates([64.0, 2.0], [16.0, 0.0, 0.0])),
     // RTX 20. Every GeForce card accumulates in f32 at half the rate of its professional twin.
-    (75..=79, &["GeForce"], rates([64.0, 2.0], [256.0, 0.0, 0.0])),
+    (75..=79, &["GeForce"], with_full_int8(rates([64.0, 2.0], [256.0, 0.0, 0.0]))),
     // T4, Quadro RTX.
     (75..=79, &[], rates([64.0, 2.0], [512.0, 0.0, 0.0])),
     // A100, A30.
@@ -50,7 +66,7 @@ const TABLE: &[(RangeInclusive<u32>, &[&str], Rates)] = &[
     // B300.
     (101..=109, &[], Rates { fma_f64: 2.0, tensor_f64: 0.0, ..Rates::HOPPER }),
     // RTX 30, 40 and 50, and the two cards for servers that have their rates.
-    (81..=u32::MAX, &["GeForce", "A10G", "L40"], rates([128.0, 2.0], [256.0, 128.0, 0.0])),
+    (81..=u32::MAX, &["GeForce", "A10G", "L40"], with_full_int8(rates([128.0, 2.0], [256.0, 128.0, 0.0]))),
     // A10, A40, L4, L40S, the RTX cards for workstations, and whatever is newer than this table.
     (81..=u32::MAX, &[], rates([128.0, 2.0], [512.0, 256.0, 0.0])),
 ];
@@ -66,7 +82,10 @@ impl Rates {
         let row = TABLE.iter().find(|(capabilities, words, _)| {
             capabilities.contains(&arch.number()) && (words.is_empty() || words.iter().any(is_in_name))
         });
-        row.expect("every compute capability has a row for any name").2
+        let rates = row.expect("every compute capability has a row for any name").2;
+        // The other GPUs that have an `mma.sync` of FP8 widen its operands themselves.
+        let multiplies_fp8 = matches!(arch.number(), 89 | 120..);
+        Self { tensor_fp8: if multiplies_fp8 { 2.0 } else { 1.0 } * rates.tensor_16_bit, ..rates }
     }
 
     /// The rate of the FMA units, when they sum products of `dtype`.
@@ -76,13 +95,22 @@ impl Rates {
 
     /// The rate of `mma.sync`, where an operation is one byte of K on one accumulator. 3xTF32 has three for each.
     pub fn mma_operations_per_cycle(&self, arithmetic: Arithmetic) -> f64 {
-        if arithmetic == Arithmetic::Half { 2.0 * self.tensor_16_bit } else { 4.0 * self.tensor_tf32 }
+        match arithmetic {
+            Arithmetic::Int8 => self.tensor_int8,
+            Arithmetic::Fp8 if self.tensor_fp8 > self.tensor_16_bit => self.tensor_fp8,
+            // Widening takes about as long as multiplying.
+            Arithmetic::Fp8 => self.tensor_fp8 / 2.0,
+            Arithmetic::Half => 2.0 * self.tensor_16_bit,
+            _ => 4.0 * self.tensor_tf32,
+        }
     }
 
     /// The fewest cycles that a multiprocessor spends on one product of `dtype`, without `wgmma`.
     pub fn product_cycles(&self, arithmetic: Arithmetic, dtype: DType) -> f64 {
         match arithmetic {
             Arithmetic::Fma => 1.0 / self.fmas_per_cycle(dtype),
+            Arithmetic::Int8 => 1.0 / self.tensor_int8,
+            Arithmetic::Fp8 => 1.0 / self.tensor_fp8,
             Arithmetic::Half => 1.0 / self.tensor_16_bit,
             Arithmetic::Tf32 => 1.0 / self.tensor_tf32,
             Arithmetic::Tf32x3 => 3.0 / self.tensor_tf32,

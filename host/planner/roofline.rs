@@ -1,7 +1,7 @@
 //! The two sides of a device's roofline, which no plan passes for long.
 
 use crate::device::capabilities::Capabilities;
-use crate::{DType, Device, Precision};
+use crate::{Arch, DType, Device, Precision};
 
 /// The multiply-adds of `wgmma` for each multiprocessor and cycle, in 16 bits and in TF32.
 const WGMMA_RATES: [f64; 2] = [2048.0, 1024.0];
@@ -18,8 +18,12 @@ impl Device {
             (DType::F32, Precision::Strict) => 0.0,
             (DType::F32, Precision::Tf32) => tf32,
             (DType::F32, _) => tf32 / 3.0,
-            // bf16 came with TF32.
-            (DType::Bf16, _) if tf32 == 0.0 => 0.0,
+            // bf16 came with TF32, and FP8 can be multiplied as f16 from then on.
+            (DType::Bf16 | DType::E4m3 | DType::E5m2, _) if tf32 == 0.0 => 0.0,
+            (DType::I8 | DType::U8, _) if self.arch() < Arch::Sm75 => 0.0,
+            (DType::I8 | DType::U8, _) if !has_wgmma => rates.tensor_int8,
+            (DType::E4m3 | DType::E5m2, _) if !has_wgmma => rates.tensor_fp8,
+            _ if dtype.size() == 1 => 2.0 * half,
             _ => half,
         };
         2e6 * self.target.device_cycles_per_us() * tensor.max(rates.fmas_per_cycle(dtype))

@@ -120,7 +120,8 @@ impl Stopwatch {
 fn noise<T: Element>(len: usize) -> Vec<u8> {
     const PERIOD: usize = 1 << 16;
     let mut random = fastrand::Rng::with_seed(1);
-    let values: Vec<_> = (0..len.min(PERIOD)).map(|_| T::from_f64(random.f64() * 2.0 - 1.0)).collect();
+    let most = if T::Sum::DTYPE == DType::I32 { i8::MAX.into() } else { 1.0 };
+    let values: Vec<_> = (0..len.min(PERIOD)).map(|_| T::from_f64(most * (random.f64() * 2.0 - 1.0))).collect();
     bytemuck::cast_slice(&values).into()
 }
 

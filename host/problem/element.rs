@@ -2,16 +2,19 @@
 
 use std::fmt::Debug;
 
-use crate::{DType, bf16, f16};
+use crate::error::require;
+use crate::{DType, F8E4M3, F8E5M2, Result, bf16, f16};
 
 /// A type that tensors hold: [`bf16`], [`struct@f16`], [`f32`] or [`f64`].
+///
+/// A convolution's forward pass also takes [`F8E4M3`], [`F8E5M2`], [`i8`] and [`u8`], and may give [`i32`].
 pub trait Element: bytemuck::Pod + Debug + Send + Sync + sealed::Sealed {
     /// This type, as a value.
     const DTYPE: DType;
-    /// The type that its sums are kept in: `f64` for itself, and otherwise `f32`.
+    /// The type that its sums are kept in: `f64` for itself, `i32` for integers, and otherwise `f32`.
     type Sum: Element;
 
-    /// The nearest value.
+    /// The nearest value, ties to even. Integers and FP8 saturate.
     fn from_f64(value: f64) -> Self;
     /// The same value, exactly.
     fn to_f64(self) -> f64;
@@ -40,12 +43,12 @@ mod sealed {
 }
 
 macro_rules! elements {
-    ($($ty:ty: $narrow:expr;)*) => {$(
+    ($($ty:ty: $dtype:ident, $sum:ty, $narrow:expr;)*) => {$(
         impl sealed::Sealed for $ty {}
 
         impl Element for $ty {
-            const DTYPE: DType = <$ty as warpweft_kernels::tile::element::Element>::DTYPE;
-            type Sum = <$ty as warpweft_kernels::tile::element::Element>::Acc;
+            const DTYPE: DType = DType::$dtype;
+            type Sum = $sum;
 
             #[inline]
             fn from_f64(value: f64) -> Self {
@@ -61,10 +64,24 @@ macro_rules! elements {
 }
 
 elements! {
-    bf16: |value| bf16::from_f64(round_to_odd(value));
-    f16: |value| f16::from_f64(round_to_odd(value));
-    f32: |value| value as f32;
-    f64: std::convert::identity;
+    bf16: Bf16, f32, |value| bf16::from_f64(round_to_odd(value));
+    f16: F16, f32, |value| f16::from_f64(round_to_odd(value));
+    f32: F32, f32, |value| value as f32;
+    f64: F64, f64, std::convert::identity;
+    F8E4M3: E4m3, f32, F8E4M3::from_f64;
+    F8E5M2: E5m2, f32, F8E5M2::from_f64;
+    i8: I8, i32, |value: f64| value.round_ties_even() as i8;
+    u8: U8, i32, |value: f64| value.round_ties_even() as u8;
+    i32: I32, i32, |value: f64| value.round_ties_even() as i32;
+}
+
+/// Refuses the types that only a quantized convolution has. The `operation` is named with its article.
+pub(crate) fn require_unquantized(operation: &str, dtype: DType) -> Result<()> {
+    require!(
+        dtype.size() > 1 && dtype != DType::I32,
+        "the type is {dtype}, but {operation} takes bf16, f16, f32 or f64: only a convolution's forward pass has 8-bit types"
+    );
+    Ok(())
 }
 
 /// Folds the low word into one sticky bit. `half` ignores that word, and so would take a value just past a tie for one.
@@ -75,12 +92,12 @@ fn round_to_odd(value: f64) -> f64 {
 
 /// Evaluates `$body` with `$T` standing for the [`Element`] that a [`DType`] names.
 macro_rules! with_element {
-    ([$dtype:expr, $T:ident, $body:expr] $($(#[$doc:meta])* $variant:ident, $name:literal, $ty:ty, $acc:ident;)*) => {
+    ([$dtype:expr, $T:ident, $body:expr] $($($(#[$doc:meta])* $variant:ident, $name:literal, $ty:ty, $acc:ident;)+)|+) => {
         match $dtype {
-            $($crate::DType::$variant => {
+            $($($crate::DType::$variant => {
                 type $T = $ty;
                 $body
-            })*
+            })+)+
             other => unreachable!("{other} has no element type"),
         }
     };

@@ -1,6 +1,7 @@
 //! Each pass of a convolution, one result at a time.
 
 mod padding;
+mod quantized;
 mod winograd;
 
 use std::collections::BTreeSet;
@@ -9,13 +10,15 @@ use self::padding::Padding;
 use super::{Expected, Total};
 use crate::conv::Axis;
 use crate::error::require;
-use crate::{Algorithm, Conv, Element, Operand, Pass, Precision, Result};
+use crate::{Algorithm, Conv, DType, Element, Operand, Pass, Precision, Result};
 
 /// One pass of a convolution, computed one result at a time.
 #[derive(Debug)]
 pub struct Convolution<'a, T> {
     /// The input, the filter and the output of the ordinary convolution, or their gradients. The result is empty.
-    tensors: [&'a [T]; 3],
+    tensors: [Values<'a, T>; 3],
+    /// The operands' type, whose bounds it has.
+    dtype: DType,
     /// The crop and any padding but zeros. The other fields then describe the convolution of what those leave.
     padding: Option<Padding<T>>,
     /// Which of those is the result.
@@ -31,6 +34,22 @@ pub struct Convolution<'a, T> {
     is_winograd: bool,
     /// For the input and the output.
     non_finite: [NonFinite; 2],
+}
+
+/// A caller's tensor, or a copy. Unlike a `Cow`, it asks nothing of `T`.
+#[derive(Debug)]
+enum Values<'a, T> {
+    Borrowed(&'a [T]),
+    Owned(Vec<T>),
+}
+
+impl<T> Values<'_, T> {
+    fn as_slice(&self) -> &[T] {
+        match self {
+            Self::Borrowed(values) => values,
+            Self::Owned(values) => values,
+        }
+    }
 }
 
 /// The images and the channels of a tensor that hold an infinity or a NaN.
@@ -59,24 +78,33 @@ impl<'a, T: Element> Convolution<'a, T> {
     ///
     /// # Errors
     ///
-    /// If the description is illegal, or an operand has the wrong length.
+    /// If the description is illegal or needs [`Convolution::quantized`], or an operand has the wrong length.
     pub fn new(conv: &Conv, pass: Pass, given: [&'a [T]; 2]) -> Result<Self> {
+        require!(
+            conv.quantization == Default::default(),
+            "the description has zero points or a filter's type, which only `Convolution::quantized` takes"
+        );
+        Self::of_values(conv, pass, given.map(Values::Borrowed), T::DTYPE)
+    }
+
+    fn of_values(conv: &Conv, pass: Pass, given: [Values<'a, T>; 2], dtype: DType) -> Result<Self> {
         let (mut axes, groups, transposed) = conv.ordinary_geometry()?;
-        let (mut tensors, mut non_finite): ([&[T]; 3], [NonFinite; 2]) = Default::default();
+        let (mut tensors, mut non_finite) = ([const { Values::Borrowed(&[]) }; 3], <[NonFinite; 2]>::default());
         for (operand, values) in pass.operands().into_iter().zip(given) {
-            let (shape, len) = (conv.shape_of(operand)?, values.len());
+            let (shape, len) = (conv.shape_of(operand)?, values.as_slice().len());
             require!(len == shape.iter().product(), "the {operand} has {len} elements, but its shape is {shape:?}");
-            tensors[operand.ordinary(transposed) as usize] = values;
             if operand != Operand::Filter {
                 non_finite[usize::from(operand.ordinary(transposed) == Operand::Output)] =
-                    NonFinite::of(values, &shape);
+                    NonFinite::of(values.as_slice(), &shape);
             }
+            tensors[operand.ordinary(transposed) as usize] = values;
         }
-        let padding = Padding::new(conv, &mut axes, tensors[Operand::Input as usize])?;
+        let padding = Padding::new(conv, &mut axes, tensors[Operand::Input as usize].as_slice())?;
         let (filter, result) = (conv.shape_of(Operand::Filter)?, pass.operands()[2]);
         Ok(Self {
             non_finite,
             tensors,
+            dtype,
             padding,
             result: result.ordinary(transposed),
             axes,
@@ -122,14 +150,14 @@ impl<'a, T: Element> Convolution<'a, T> {
         if self.is_winograd {
             total.widen_for_winograd(indices.iter().map(|&index| self.tile_magnitude(index)).sum());
         }
-        Expected::sum(T::DTYPE, self.precision, &total)
+        Expected::sum(self.dtype, self.precision, &total)
     }
 
     /// One of [`Self::tensors`], which for the input is the padded one.
     fn tensor(&self, operand: Operand) -> &[T] {
         match &self.padding {
             Some(padding) if operand == Operand::Input => &padding.input,
-            _ => self.tensors[operand as usize],
+            _ => self.tensors[operand as usize].as_slice(),
         }
     }
 
@@ -137,8 +165,8 @@ impl<'a, T: Element> Convolution<'a, T> {
     fn add_terms(&self, index: usize, total: &mut Total) {
         let product = |size: fn(&Axis) -> u64| self.axes.iter().map(size).product::<u64>() as usize;
         let (inputs, taps, outputs) = (product(|a| a.input), product(|a| a.taps), product(|a| a.output));
-        let Self { groups, group_inputs: cs, group_outputs: ks, tensors: [_, filter, output], .. } = *self;
-        let input = self.tensor(Operand::Input);
+        let Self { groups, group_inputs: cs, group_outputs: ks, .. } = *self;
+        let [input, filter, output] = Pass::Forward.operands().map(|operand| self.tensor(operand));
         let x = |n: usize, g: usize, c: usize, pixel: Option<usize>| {
             pixel.map(|p| input[((n * groups + g) * cs + c) * inputs + p].to_f64())
         };

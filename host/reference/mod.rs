@@ -17,6 +17,8 @@ mod conv;
 mod norm;
 mod places;
 
+use warpweft_kernels::gemm::mainloop::wgmma::fp8::PROMOTION_TERMS;
+
 pub use self::attention::{SparseAttention, softmax, softmax_gradient};
 pub use self::causal::CausalConvolution;
 pub use self::conv::Convolution;
@@ -25,12 +27,17 @@ use crate::prelude::{MAX_CHAIN_TERMS, sum_type};
 use crate::{DType, Precision};
 
 /// The most that ‖result − reference‖ / ‖reference‖ may be, for random operands and a few hundred outputs or more.
+///
+/// For FP8 it is that of a result of the type. For integers it is 0, against a reference that is rounded as they are.
 pub fn norm_tolerance(dtype: DType) -> f64 {
     Limits::of(dtype).norm
 }
 
 /// As [`norm_tolerance`], for f32 operands that may be rounded to TF32.
 pub const TF32_NORM_TOLERANCE: f64 = 1e-3;
+
+/// As [`norm_tolerance`], for the sums of FP8 operands, before they are rounded to a result of fewer bits than f32.
+pub const FP8_NORM_TOLERANCE: f64 = 1e-3;
 
 struct Limits {
     norm: f64,
@@ -39,6 +46,8 @@ struct Limits {
     /// The absolute error of rounding near zero, where results may be flushed.
     underflow: f64,
     largest: f64,
+    /// The least and the greatest result, if the type saturates there.
+    range: Option<[f64; 2]>,
     /// The error of sums, relative to the sum of their terms' magnitudes.
     arithmetic: f64,
 }
@@ -51,9 +60,19 @@ impl Limits {
             DType::F16 => (3e-4, 11, 0.5f64.powi(25), crate::f16::MAX.into(), 1e-5),
             DType::F32 => (1e-5, 24, single, f32::MAX.into(), 1e-5),
             DType::F64 => (1e-13, 53, f64::MIN_POSITIVE, f64::MAX, 1e-13),
+            DType::E4m3 => (3.2e-2, 4, 0.5f64.powi(10), 448.0, 1e-5),
+            DType::E5m2 => (6.4e-2, 3, 0.5f64.powi(17), 57344.0, 1e-5),
+            DType::I8 => (0.0, i32::MAX, 0.5, i8::MAX.into(), 1e-6),
+            DType::U8 => (0.0, i32::MAX, 0.5, u8::MAX.into(), 1e-6),
+            DType::I32 => (0.0, i32::MAX, 0.0, i32::MAX.into(), 0.0),
             other => unreachable!("{other} has no tolerance"),
         };
-        Self { norm, rounding: 0.5f64.powi(significand_bits), underflow, largest, arithmetic }
+        let range = match dtype {
+            DType::E4m3 | DType::E5m2 => Some([-largest, largest]),
+            DType::I8 | DType::U8 => Some([largest - 255.0, largest]),
+            _ => None,
+        };
+        Self { norm, rounding: 0.5f64.powi(significand_bits), underflow, largest, range, arithmetic }
     }
 }
 
@@ -73,6 +92,9 @@ impl Expected {
     /// A sum of products of `dtype`.
     fn sum(dtype: DType, precision: Precision, total: &Total) -> Self {
         let Total { magnitude, terms, underflows, largest_operand, operand_growth, may_be_spoiled, .. } = *total;
+        if dtype.size() == 1 {
+            return Self::quantized_sum(dtype, total);
+        }
         let rounds = dtype == DType::F32 && precision == Precision::Tf32;
         let arithmetic = if rounds { TF32_NORM_TOLERANCE } else { Limits::of(dtype).arithmetic };
         // Tensor cores truncate as they add, by up to 3/4 of the running sum's last place for each term. That mounts up
@@ -99,6 +121,20 @@ impl Expected {
         Self { dtype, value: total.value(), slack: arithmetic * magnitude + drift + near_zero, may_be_spoiled }
     }
 
+    /// A sum of products of 8-bit operands, in the type of their sums.
+    fn quantized_sum(dtype: DType, total: &Total) -> Self {
+        /// What Hopper may drop of each product, relative to the largest term since the last promotion, or to their sum.
+        const TRUNCATION: f64 = 1.0 / (1 << 13) as f64;
+        /// A subnormal operand is aligned as if it were at most this large.
+        const LEAST_NORMAL: f64 = 1.0 / 64.0;
+        let Total { magnitude, terms, largest_operand, may_be_spoiled, .. } = *total;
+        // Each instruction truncates its sum too.
+        let chain = terms.min(PROMOTION_TERMS as usize) as f64 * (1.0 + 1.0 / 16.0);
+        let lost = TRUNCATION * (chain * magnitude + terms as f64 * LEAST_NORMAL * largest_operand);
+        let dtype = sum_type(dtype);
+        Self { dtype, value: total.value(), slack: if dtype == DType::I32 { 0.0 } else { lost }, may_be_spoiled }
+    }
+
     /// The sum of the products of these pairs, which are values of `dtype`: an entry of an SDDMM, or an element of a
     /// sparse-times-dense product.
     pub fn dot(dtype: DType, precision: Precision, pairs: impl IntoIterator<Item = (f64, f64)>) -> Self {
@@ -109,7 +145,15 @@ impl Expected {
 
     /// The same value, for a result that is stored in another type than its operands.
     pub fn stored_as(self, dtype: DType) -> Self {
-        Self { dtype, ..self }
+        // An exact sum passes through an f32 on its way to any other type.
+        let is_converted = self.dtype == DType::I32 && dtype != DType::I32;
+        Self { dtype, slack: self.slack + if is_converted { 1e-6 * self.value.abs() } else { 0.0 }, ..self }
+    }
+
+    /// This, brought within the range of its type if that saturates, as 8-bit types do. [`Self::admits`] does so by itself.
+    pub fn saturated(self) -> Self {
+        let range = Limits::of(self.dtype).range;
+        Self { value: range.map_or(self.value, |[least, most]| self.value.clamp(least, most)), ..self }
     }
 
     /// The exact value.
@@ -142,6 +186,9 @@ impl Expected {
         if result.is_nan() && self.may_be_spoiled {
             return true;
         }
+        if !summed_in_range && limits.range.is_some() && self.value.is_infinite() {
+            return result == self.saturated().value;
+        }
         if !summed_in_range {
             // The order of summation, and whether padding is multiplied, decide between a number, infinity and NaN.
             return self.value.is_finite() || !result.is_finite() || self.value.is_infinite() && result == 0.0;
@@ -149,7 +196,7 @@ impl Expected {
         if result.is_infinite() {
             return self.value * result.signum() + self.bound() > limits.largest;
         }
-        (result - self.value).abs() <= self.bound()
+        (result - self.saturated().value).abs() <= self.saturated().bound()
     }
 }
 

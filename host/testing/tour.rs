@@ -13,11 +13,11 @@ use crate::problem::element::with_element;
 use crate::testing::on_both_back_ends;
 use crate::{
     Activation, Buffer, CausalConv, CausalExtras, CausalPass, Conv, ConvNorm, ConvOperands, DType, Device, Element,
-    Layout, Norm, PaddingMode, Pass, Pattern, Precision, Sddmm, Storage, Stream, Tier,
+    Layout, Norm, Operand, PaddingMode, Pass, Pattern, Precision, Sddmm, Storage, Stream, Tier,
 };
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
-on_both_back_ends!(causal, gemv, norm, attention);
+on_both_back_ends!(causal, gemv, norm, attention, thin);
 
 thread_local! {
     static LAUNCHED: RefCell<BTreeSet<&'static str>> = RefCell::default();
@@ -35,6 +35,8 @@ const TYPES: [(DType, Precision); 5] = [
     (DType::F32, Precision::Tf32),
     (DType::F64, Precision::Full),
 ];
+/// Only a convolution's forward pass has these.
+const EIGHT_BITS: [(DType, Precision); 2] = [(DType::I8, Precision::Full), (DType::E4m3, Precision::Full)];
 
 fn rows(families: &[&str]) -> BTreeSet<&'static str> {
     table::entries().filter(|(family, _)| families.contains(family)).map(|(_, entry)| entry.name).collect()
@@ -56,15 +58,20 @@ fn convolutions(device: &Device, families: &[&str], layers: &[Conv]) {
     let (wanted, mut seen, is_gpu) = (rows(families), BTreeSet::new(), device.ordinal().is_some());
     let modes = [Pass::Forward, Pass::Data, Pass::Filter]
         .map(|pass| [(pass, Layout::ChannelsLast), (pass, Layout::ChannelsFirst)]);
-    for (tier, (dtype, precision)) in TIERS.into_iter().flat_map(|tier| TYPES.map(|kind| (tier, kind))) {
+    let types = |tier| TYPES.into_iter().chain(EIGHT_BITS).map(move |kind| (tier, kind));
+    for (tier, (dtype, precision)) in TIERS.into_iter().flat_map(types) {
         // With one multiprocessor, each block has several tiles.
         let device = device.clone().with_max_tier(tier).with_max_multiprocessors(NonZeroU32::MIN);
         for (conv, mode @ (pass, layout)) in
             layers.iter().flat_map(|conv| modes.as_flattened().iter().map(move |&mode| (conv, mode)))
         {
+            if dtype.size() == 1 && pass != Pass::Forward {
+                continue;
+            }
+            let conv = conv.clone().zero_point(Operand::Input, (dtype == DType::I8).into());
             let result =
                 if dtype.size() == 2 && mode == (Pass::Filter, Layout::ChannelsFirst) { DType::F32 } else { dtype };
-            let ranking = conv.clone().layout(layout).precision(precision).rank(pass, dtype, result, &device).unwrap();
+            let ranking = conv.layout(layout).precision(precision).rank(pass, dtype, result, &device).unwrap();
             for candidate in ranking.candidates() {
                 let keys = candidate.kernels().into_iter().filter(|entry| wanted.contains(entry.name));
                 if keys.filter(|entry| seen.insert((entry.name, is_gpu.then(|| format!("{mode:?}"))))).count() > 0 {
@@ -107,7 +114,7 @@ fn dense(device: &Device) -> Conv {
 fn hopper(device: &Device) {
     fn with_statistics<T: Element>(conv: Conv, device: &Device) {
         let (stream, mut seen) = (&device.stream().unwrap(), BTreeSet::new());
-        let norm = Norm::batch(conv.shape_of(crate::Operand::Output).unwrap()).layout(Layout::ChannelsLast);
+        let norm = Norm::batch(conv.shape_of(Operand::Output).unwrap()).layout(Layout::ChannelsLast);
         let both = ConvNorm::new(conv.layout(Layout::ChannelsLast).precision(Precision::Tf32), norm);
         for candidate in both.rank(T::DTYPE, T::DTYPE, device).unwrap().candidates() {
             let kernel = candidate.to_string().split(':').next().unwrap().to_owned();
@@ -123,11 +130,16 @@ fn hopper(device: &Device) {
     for dtype in [DType::Bf16, DType::F16, DType::F32] {
         with_element!(dtype, T => with_statistics::<T>(dense(device), &device.clone().with_max_multiprocessors(NonZeroU32::MIN)));
     }
-    convolutions(device, &["conv_hopper"], &[dense(device)]);
+    // One kernel of FP8 takes only short sums.
+    convolutions(
+        device,
+        &["conv_hopper", "quantized_hopper"],
+        &[dense(device), Conv::new([3, 16, 9, 9], [40, 16, 1, 1])],
+    );
 }
 
 fn ampere(device: &Device) {
-    convolutions(device, &["conv_ampere"], &[dense(device)]);
+    convolutions(device, &["conv_ampere", "quantized_mma"], &[dense(device)]);
 }
 
 fn turing(device: &Device) {
@@ -145,7 +157,11 @@ fn halo(device: &Device) {
 fn depthwise(device: &Device) {
     let layers =
         [Conv::new([2, 12, 17, 19], [12, 1, 5, 5]).groups(12).padding(2), Conv::new([1, 1, 33_010], [1, 1, 33_000])];
-    convolutions(device, &["conv_depthwise"], &layers);
+    convolutions(device, &["conv_depthwise", "quantized_depthwise"], &layers);
+}
+
+fn thin(device: &Device) {
+    convolutions(device, &["quantized_thin"], &[Conv::new([2, 3, 13, 19], [40, 3, 3, 3]).padding(1)]);
 }
 
 fn gemv(device: &Device) {
@@ -175,7 +191,7 @@ fn general_and_helpers(device: &Device) {
         Conv::new([2, 8, 5, 7], [8, 8, 3, 3]).padding(1).padding_mode(PaddingMode::Reflect),
     ];
     let helpers = ["block_diagonal", "channel_sum", "interleave", "repack", "split_k_reduce", "unpad"];
-    convolutions(device, &[&["conv_direct"], &helpers[..]].concat(), &layers);
+    convolutions(device, &[&["conv_direct", "quantized_direct"], &helpers[..]].concat(), &layers);
 }
 
 fn causal(device: &Device) {

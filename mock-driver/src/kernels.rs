@@ -52,6 +52,7 @@ pub unsafe extern "system" fn cuModuleLoadData(module: &mut usize, ptx: *const c
             "6.5" => 10_020,
             "7.0" => 11_000,
             "8.0" => 12_000,
+            "8.4" => 12_040,
             _ => return Err(UNSUPPORTED_PTX_VERSION),
         };
         ensure(first_driver <= version(), UNSUPPORTED_PTX_VERSION)?;

@@ -31,7 +31,8 @@ impl Assembler {
         Ok(Self { ptxas, version, folder: folder.into() })
     }
 
-    /// A module's machine code for a compute `capability`, such as 90. None if that does not run its target.
+    /// A module's machine code for a compute `capability`, such as 90. None if that does not run its target, or if only a later
+    /// ptxas reads the module's instructions for bytes.
     pub fn assemble(&self, module: &Module, capability: u32) -> Result<Option<Vec<u8>>> {
         let target = module.target().with_context(|| format!("{} has no target", module.kernel))?;
         let Some(gpu) = gpu_name(target, capability) else { return Ok(None) };
@@ -45,6 +46,10 @@ impl Assembler {
                 .args([&partial, &ptx])
                 .output()?;
             let log = String::from_utf8_lossy(&output.stderr);
+            // Only a few kernels for 8-bit operands need CUDA 12.4, and the others should not be refused with them.
+            if log.contains("Unsupported .version 8.4;") {
+                return Ok(None);
+            }
             ensure!(output.status.success(), "ptxas cannot assemble {} for {gpu}:\n{log}", module.kernel);
             fs::remove_file(&ptx).and_then(|()| fs::rename(&partial, &cubin))?;
         }

@@ -60,6 +60,10 @@ pub fn split(assembly: &str) -> Result<Vec<Module>> {
             ensure!(opcode != ".local", "it uses local memory, as for an array indexed at run time: {statement}");
             ensure!(opcode.split('.').next() != Some("call"), "it calls a function, not inlined: {statement:.160}");
         }
+        let mixes_integers = regex!(r"wgmma\.mma_async\S+\.(u8\.s8|s8\.u8) ").is_match(&text);
+        let has_fp8_mma = regex!(r"mma\.sync\S+\.(e4m3|e5m2)\.f32 ").is_match(&text);
+        let least = if mixes_integers || has_fp8_mma { BYTE_INSTRUCTIONS } else { least };
+        let target = if has_fp8_mma && target == "sm_80" { "sm_89" } else { target };
         let mut ptx = format!("{NOTICE}\n{}", header(target, least.max(version)));
         if text.contains(DYNAMIC_SMEM) {
             ptx += dynamic_smem.first().with_context(|| format!("it uses {DYNAMIC_SMEM}, which is not declared"))?;
@@ -81,6 +85,9 @@ pub fn split(assembly: &str) -> Result<Vec<Module>> {
 
 /// A PTX ISA version: major, minor.
 type Version = (u32, u32);
+
+/// The first version whose `wgmma` multiplies signed bytes by unsigned ones, and whose `mma.sync` takes FP8.
+const BYTE_INSTRUCTIONS: Version = (8, 4);
 
 /// The `.target` with this `number`, and the oldest PTX version with all of its instructions, so that old drivers load it.
 pub(crate) fn target_of(number: u32) -> Result<(&'static str, Version)> {

@@ -30,6 +30,9 @@ pub(crate) fn family_flags(family: &str) -> &'static [&'static str] {
     match family {
         "conv_ampere" | "conv_depthwise" | "conv_direct" | "conv_fma" | "conv_halo" | "conv_hopper" | "conv_turing"
         | "norm" | "winograd" => &NO_LICM,
+        "quantized_depthwise" | "quantized_direct" | "quantized_hopper" | "quantized_mma" | "quantized_thin" => {
+            &NO_LICM
+        }
         // Strength reduction would also keep a 64-bit address for each tap of each tensor.
         "conv_causal" => &[NO_LICM[0], NO_LICM[1], "-Cllvm-args=-disable-lsr"],
         "sddmm_gather" => &[NO_LICM[1]],

@@ -12,6 +12,14 @@ use crate::recipe::{PROFILE, RUSTFLAGS, TARGET, family_flags};
 /// The post-processing shapes the PTX as much as the flags do.
 const POST_PROCESSING: &str = include_str!("module.rs");
 
+/// Families whose kernels lie in another's module of `ops/`, each with that other.
+const GUESTS: [(&str, &str); 4] = [
+    ("conv_turing", "conv_ampere"),
+    ("quantized_direct", "conv_direct"),
+    ("quantized_hopper", "conv_hopper"),
+    ("quantized_mma", "conv_ampere"),
+];
+
 /// The folder of the kernel crate.
 #[derive(Debug)]
 pub struct Sources {
@@ -33,7 +41,7 @@ impl Sources {
         &self.families
     }
 
-    /// A hash of the recipe, the manifest, and every source file that is not another family's own.
+    /// A hash of the recipe, the manifest, and every source file that is not another family's own, unless it uses those.
     ///
     /// It depends neither on line endings nor on where the checkout lies.
     pub fn fingerprint(&self, family: &str) -> Result<String> {
@@ -42,7 +50,7 @@ impl Sources {
         texts.push(fs::read_to_string(self.manifest())?);
         let src = self.dir.join("src");
         for file in rust_files(&src)? {
-            if self.owner(&file).is_none_or(|owner| owner == family) {
+            if self.owner(&file).is_none_or(|owner| owner == family || GUESTS.contains(&(family, owner))) {
                 let text = fs::read_to_string(src.join(&file))?;
                 texts.extend([file, text]);
             }

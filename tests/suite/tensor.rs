@@ -18,7 +18,12 @@ impl Fill {
     }
 }
 
-/// A tensor on a device. Everything around and between its elements is NaN, so a stray read or write shows.
+/// NaN or, for an integer, a value that is not 0.
+pub fn poison<T: Element>() -> T {
+    Some(T::from_f64(f64::NAN)).filter(|nan| nan.to_f64().is_nan()).unwrap_or(T::from_f64(77.0))
+}
+
+/// A tensor on a device. Everything around and between its elements is [`poison`], so a stray read or write shows.
 pub struct Placed<T> {
     buffer: Buffer<T>,
     start: usize,
@@ -36,7 +41,7 @@ impl<T: Element> Placed<T> {
             offsets = offsets.iter().flat_map(|&outer| (0..size).map(move |i| outer + i * stride)).collect();
         }
         assert_eq!(offsets.len(), values.len());
-        let mut memory = vec![T::from_f64(f64::NAN); offsets.iter().max().unwrap_or(&start) + GUARD];
+        let mut memory = vec![poison(); offsets.iter().max().unwrap_or(&start) + GUARD];
         offsets.iter().zip(values).for_each(|(&offset, &value)| memory[offset] = value);
         Self { buffer: stream.upload(&memory).unwrap(), start, offsets }
     }
@@ -58,8 +63,13 @@ impl<T: Element> Placed<T> {
     /// The elements in logical order. Panics if anything else was written.
     pub fn values(&self, stream: &Stream) -> Vec<f64> {
         let mut memory: Vec<_> = stream.download(&self.buffer).unwrap().into_iter().map(T::to_f64).collect();
-        let values = self.offsets.iter().map(|&offset| std::mem::replace(&mut memory[offset], f64::NAN)).collect();
-        assert_eq!(memory.iter().position(|value| !value.is_nan()), None, "memory outside the tensor was written");
+        let poison = poison::<T>().to_f64();
+        let values = self.offsets.iter().map(|&offset| std::mem::replace(&mut memory[offset], poison)).collect();
+        assert_eq!(
+            memory.iter().position(|&value| !value.is_nan() && value != poison),
+            None,
+            "memory outside the tensor was written"
+        );
         values
     }
 }

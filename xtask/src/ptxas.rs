@@ -33,7 +33,8 @@ impl Assembler {
         Ok(match (target, self) {
             (Some("sm_70" | "sm_75"), Self::Current) => &["sm_75", "sm_90"],
             (Some("sm_80"), Self::Current) => &["sm_80", "sm_90"],
-            (Some("sm_70" | "sm_75" | "sm_80"), Self::OldestForHopper) => &[],
+            (Some("sm_89"), Self::Current) => &["sm_89", "sm_90"],
+            (Some("sm_70" | "sm_75" | "sm_80" | "sm_89"), Self::OldestForHopper) => &[],
             (Some("sm_90a"), _) => &["sm_90a"],
             _ => bail!("its .target is not one of the tiers"),
         })
@@ -89,6 +90,10 @@ pub fn assemble(store: &Store, families: &[String], assembler: Assembler, cubin_
     let mut jobs = Vec::new();
     for family in families {
         for module in store.read(family)? {
+            // No driver that has the oldest ptxas is given PTX of a later version.
+            if matches!(assembler, Assembler::OldestForHopper) && module.ptx.contains("\n.version 8.4\n") {
+                continue;
+            }
             let path = store.path(family, &module.kernel);
             for &arch in assembler.architectures(module.target()).with_context(|| path.display().to_string())? {
                 let ptx = if arch == "sm_90" { optional::restore(&module.ptx, true) } else { module.ptx.clone() };

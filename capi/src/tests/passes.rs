@@ -62,6 +62,33 @@ fn a_transposed_convolution_spreads_its_input() {
 }
 
 #[test]
+fn bytes_are_convolved_less_their_zero_points_and_requantized() {
+    let mut conv = conv([1, 1, 3], [1, 1, 2]);
+    for (operand, zero_point) in [(WW_OPERAND_INPUT, 100), (WW_OPERAND_FILTER, 0), (WW_OPERAND_OUTPUT, 30)] {
+        ok(ww_conv_set_alignment(Some(&mut conv), operand, 1));
+        ok(ww_conv_set_zero_point(Some(&mut conv), operand, zero_point));
+    }
+    ok(ww_conv_set_filter_dtype(Some(&mut conv), WW_DTYPE_I8));
+    ok(ww_conv_set_filter_zero_points(Some(&mut conv)));
+    ok(ww_conv_set_workspace_limit(Some(&mut conv), 0));
+    let plan = made(|out| ww_conv_plan(Some(&conv), WW_PASS_FORWARD, WW_DTYPE_U8, WW_DTYPE_U8, Some(&emulated()), out));
+
+    let (x, w, zero_points, bias, mut y, mut amax) = ([101u8, 102, 90], [-1i8, 8], [-2i8], [4], [0u8; 2], 0f32);
+    let epilogue = ww_epilogue {
+        bias: bias.as_ptr().cast(),
+        bias_dtype: WW_DTYPE_I32,
+        output_scale: 2.0,
+        amax: (&raw mut amax).cast(),
+        filter_zero_points: zero_points.as_ptr().cast(),
+        ..PLAIN
+    };
+    let (input, filter, output, null) = (x.as_ptr().cast(), w.as_ptr().cast(), y.as_mut_ptr().cast(), ptr::null_mut());
+    ok(unsafe { ww_conv_run(Some(&plan), input, filter, output, &raw const epilogue, null, 0, null) });
+    // The sums are 25 and -94: one is a tie, and the other saturates.
+    assert_eq!((y, amax), ([42, 0], 94.0));
+}
+
+#[test]
 fn padding_repeats_what_the_crop_keeps() {
     let mut conv = conv([1, 1, 4], [1, 1, 1]);
     ok(unsafe { ww_conv_set_crop(Some(&mut conv), [1].as_ptr(), [0].as_ptr(), 1) });

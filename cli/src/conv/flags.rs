@@ -21,6 +21,7 @@ FILE.safetensors:NAME. Shapes and files are in logical order, whatever --layout 
 Examples:
   warpweft conv --input 1x64x14x14 --filter 64x64x3x3 --padding 1 --layout nhwc --dtype bf16
   warpweft conv --input x.npy --filter model.safetensors:conv1.weight --stride 2 --padding 3 --out y.npy
+  warpweft conv --input 1x64x14x14 --filter 64x64x3x3 --layout nhwc --dtype u8 --filter-dtype i8 --input-zero-point 128
   warpweft conv --pass filter --input x.npy --filter 64x3x7x7 --grad dy.npy --stride 2 --padding 3 --out dw.npy
   warpweft conv --transposed --input 1x64x14x14 --filter 64x32x3x3 --stride 2 --padding 1 --output-padding 1";
 

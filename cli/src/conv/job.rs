@@ -7,7 +7,8 @@ use warpweft::{
     PreActivationPlan, Precision, Ranking,
 };
 
-use super::operands::{Tensors, Term};
+use super::dtypes::Quantization;
+use super::operands::{HostTerm, Tensors, Term};
 use super::problem::Problem;
 use crate::activation::Activation;
 use crate::expect::Theirs;
@@ -24,6 +25,11 @@ pub struct Job<T, V = T> {
     precision: Precision,
     choice: Choice<T, V>,
 }
+
+/// Enqueues a pass, given its result.
+type Run<'a, V> = dyn Fn(&mut Buffer<V>) -> warpweft::Result<()> + 'a;
+/// The reference's sum, given its logical index.
+type Sums<'a> = dyn Fn(usize) -> Expected + Sync + 'a;
 
 enum Choice<T, V> {
     Convolution(Pass, Ranking<ConvCandidate>),
@@ -92,13 +98,14 @@ impl<T: Element, V: Element> Job<T, V> {
     }
 
     /// Runs, checks and times the pass. The result is that of the first run.
-    pub fn run(self, tensors: &Tensors<T, V>, theirs: Option<&Theirs>) -> Result<(Report<Problem>, Tensor<V>)> {
+    pub fn run<W: Element>(
+        self,
+        tensors: &Tensors<T, V, W>,
+        theirs: Option<&Theirs>,
+    ) -> Result<(Report<Problem>, Tensor<V>)> {
         let (problem, stream) = (self.problem().clone(), self.device.stream()?);
         let upload = |tensor, operand| transfer::upload(&stream, tensor, &problem.conv.strides_of(operand)?);
-        let conclude = |run: &dyn Fn(&mut Buffer<V>) -> _,
-                        strides: &[usize],
-                        reference: &(dyn Fn(usize) -> _ + Sync),
-                        reference_cost| {
+        let conclude = |run: &Run<V>, strides: &[usize], reference: &(dyn Fn(usize) -> _ + Sync), reference_cost| {
             let output = Output::new(&stream, &problem.result(), strides, reference_cost, reference)?;
             let trial = Trial { stream: &stream, work: problem.work() };
             let Outcome { result, verdict, speed, .. } = trial.run(output, (), |output, ()| run(output))?;
@@ -109,17 +116,17 @@ impl<T: Element, V: Element> Job<T, V> {
             Choice::Convolution(pass, ranking) => {
                 let (plan, layer) = (ranking.best()?.plan()?.typed_mixed::<T, V>()?, &problem.layer);
                 let [first, second, result] = pass.operands();
-                let given = [first, second].map(|operand| tensors.given(operand));
                 let scale = tensors.scale.as_ref().filter(|_| layer.scale);
                 let bias = tensors.bias.as_ref().filter(|_| layer.bias);
                 let residual = tensors.residual.as_ref().filter(|_| layer.residual);
 
-                let (first, second) = (upload(given[0], first)?, upload(given[1], second)?);
+                let Quantization { output_scale, output_zero_point, .. } =
+                    problem.dtypes.quantization.unwrap_or(Quantization::NONE);
                 let scale_buffer = scale.map(|scale| scale.upload(&stream)).transpose()?;
                 let bias_buffer = bias.map(|bias| bias.upload(&stream)).transpose()?;
                 let strides = problem.conv.strides_of(result)?;
                 let residual_buffer = residual.map(|it| transfer::upload(&stream, it, &strides)).transpose()?;
-                let epilogue = ConvEpilogue::new().activation(layer.activation());
+                let epilogue = ConvEpilogue::new().activation(layer.activation()).output_scale(output_scale);
                 let epilogue = layer.slope().map_or(epilogue, |slope| epilogue.slope(slope));
                 let epilogue = if layer.bias_per_image { epilogue.bias_per_image() } else { epilogue };
                 let epilogue = if layer.residual_last { epilogue.residual_last() } else { epilogue };
@@ -127,29 +134,48 @@ impl<T: Element, V: Element> Job<T, V> {
                     None => epilogue,
                     Some(Term::LikeResult(scale)) => epilogue.scale(scale),
                     Some(Term::F32(scale)) => epilogue.scale_f32(scale),
+                    Some(Term::I32(_)) => unreachable!("a scale is a float"),
                 };
                 let epilogue = match &bias_buffer {
                     None => epilogue,
                     Some(Term::LikeResult(bias)) => epilogue.bias(bias),
                     Some(Term::F32(bias)) => epilogue.bias_f32(bias),
+                    Some(Term::I32(bias)) => epilogue.bias_i32(bias),
                 };
-                let epilogue = residual_buffer.as_ref().map_or(epilogue, |residual| epilogue.residual(1.0, residual));
-                let run = |output: &mut Buffer<V>| plan.run_fused(&stream, &first, &second, output, epilogue);
+                let epilogue = residual_buffer.as_ref().map_or(epilogue, |it| epilogue.residual(output_scale, it));
 
-                let algorithm = plan.candidate().algorithm();
-                let sums = Convolution::new(&problem.conv, pass, given.map(|tensor| &*tensor.values))?;
-                let sums = sums.computed_by(algorithm);
+                let (algorithm, given) = (plan.candidate().algorithm(), tensors.given(first));
+                let (plan, stream, first) = (&plan, &stream, &upload(given, first)?);
+                let (run, sum): (Box<Run<V>>, Box<Sums>) = if let Some(filter) = &tensors.quantized_filter {
+                    let buffer = transfer::upload(stream, filter, &problem.conv.strides_of(second)?)?;
+                    let sums = Convolution::quantized(&problem.conv, &given.values, &filter.values, &[])?;
+                    (
+                        Box::new(move |output| plan.run_quantized(stream, first, &buffer, output, None, epilogue)),
+                        Box::new(move |index| sums.at(index)),
+                    )
+                } else {
+                    let (other, buffer) = (tensors.given(second), upload(tensors.given(second), second)?);
+                    let sums =
+                        Convolution::new(&problem.conv, pass, [&given.values, &other.values])?.computed_by(algorithm);
+                    (
+                        Box::new(move |output| plan.run_fused(stream, first, &buffer, output, epilogue)),
+                        Box::new(move |index| sums.at(index)),
+                    )
+                };
                 let reference = |index: usize| {
-                    let of_plane = |term: &Term<Tensor<V>, _>| term.at(problem.plane_of(index));
-                    let residual = residual.map_or(0.0, |residual| residual.values[index].to_f64());
+                    let of_plane = |term: &HostTerm<V>| term.at(problem.plane_of(index));
+                    let zero_point = f64::from(output_zero_point);
+                    let residual = residual.map_or(0.0, |it| (it.values[index].to_f64() - zero_point) * output_scale);
                     let [before, after] = if layer.residual_last { [0.0, residual] } else { [residual, 0.0] };
-                    let sum = sums
-                        .at(index)
-                        .stored_as(V::DTYPE)
-                        .scaled(scale.map_or(1.0, of_plane))
-                        .plus(before)
-                        .plus(bias.map_or(0.0, of_plane));
-                    sum.activated_with_slope(layer.activation(), layer.slope()).plus(after)
+                    let (is_bias_first, bias) = (matches!(bias, Some(Term::I32(_))), bias.map_or(0.0, of_plane));
+                    let (sum, scale) = (sum(index).stored_as(V::DTYPE), scale.map_or(1.0, of_plane));
+                    let sum = if is_bias_first {
+                        sum.plus(bias).scaled(scale).plus(before)
+                    } else {
+                        sum.scaled(scale).plus(before).plus(bias)
+                    };
+                    let result = sum.activated_with_slope(layer.activation(), layer.slope()).plus(after);
+                    result.scaled(output_scale.recip()).plus(zero_point)
                 };
                 // Winograd's bound looks at nine times as many elements.
                 let cost =

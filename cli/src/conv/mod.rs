@@ -9,7 +9,7 @@ mod problem;
 
 use anyhow::Result;
 use serde::Serialize;
-use warpweft::Element;
+use warpweft::{DType, Element, F8E4M3, F8E5M2, bf16, f16};
 
 pub use self::dtypes::Dtypes;
 pub use self::flags::{Flags, Layout, Method, Pass, Passes};
@@ -18,24 +18,57 @@ pub use self::operands::Operands;
 pub use self::problem::Problem;
 use crate::expect::Theirs;
 use crate::formats::npy;
-use crate::memory;
 use crate::operand::Operand;
-use crate::options::with_element;
+use crate::options::{Precision, with_element};
 use crate::output::OutFile;
 use crate::report::{Facts, Report, Rows};
+use crate::{memory, require};
 
 pub fn run(flags: &Flags) -> Result<()> {
     flags.refuse_unsupported()?;
-    with_element!(flags.options.dtype, run_on(flags))
+    match flags.options.dtype {
+        Precision::E4m3 => run_quantized::<F8E4M3, F8E5M2>(flags),
+        Precision::E5m2 => run_quantized::<F8E5M2, F8E4M3>(flags),
+        Precision::I8 => run_quantized::<i8, u8>(flags),
+        Precision::U8 => run_quantized::<u8, i8>(flags),
+        other => with_element!(other, run_on(flags)),
+    }
 }
 
 fn run_on<T: Element>(flags: &Flags) -> Result<()> {
     let dtypes = flags.dtypes.resolve(T::DTYPE)?;
-    if dtypes.result == T::DTYPE { run_as::<T, T>(flags, dtypes) } else { run_as::<T, T::Sum>(flags, dtypes) }
+    if dtypes.result == T::DTYPE { run_as::<T, T, T>(flags, dtypes) } else { run_as::<T, T::Sum, T>(flags, dtypes) }
 }
 
-/// All that can be refused is refused before any tensor is allocated.
-fn run_as<T: Element, V: Element>(flags: &Flags, dtypes: Dtypes) -> Result<()> {
+/// For an input of `T`, which has 8 bits. `Twin` is the other such type of its kind.
+fn run_quantized<T: Element, Twin: Element>(flags: &Flags) -> Result<()> {
+    fn with_filter<T: Element, Twin: Element, W: Element>(flags: &Flags, dtypes: Dtypes) -> Result<()> {
+        match dtypes.result {
+            result if result == T::DTYPE => run_as::<T, T, W>(flags, dtypes),
+            result if result == Twin::DTYPE => run_as::<T, Twin, W>(flags, dtypes),
+            DType::Bf16 => run_as::<T, bf16, W>(flags, dtypes),
+            DType::F16 => run_as::<T, f16, W>(flags, dtypes),
+            DType::F32 => run_as::<T, f32, W>(flags, dtypes),
+            _ => run_as::<T, T::Sum, W>(flags, dtypes),
+        }
+    }
+
+    let dtypes = flags.dtypes.resolve(T::DTYPE)?;
+    require!(flags.method.pass == Passes::One(Pass::Forward), "--dtype is {}, which only --pass forward has", T::DTYPE);
+    let has_floats = flags.scale.is_some() || flags.residual.is_some() || flags.activation.is_some();
+    require!(
+        dtypes.result != DType::I32 || !has_floats,
+        "the result is i32, which takes no scale, residual or activation: name another with --out-dtype"
+    );
+    if dtypes.filter == T::DTYPE {
+        with_filter::<T, Twin, T>(flags, dtypes)
+    } else {
+        with_filter::<T, Twin, Twin>(flags, dtypes)
+    }
+}
+
+/// All that can be refused is refused before any tensor is allocated. The filter is of `W`.
+fn run_as<T: Element, V: Element, W: Element>(flags: &Flags, dtypes: Dtypes) -> Result<()> {
     let (options, method) = (&flags.options, &flags.method);
     let out = OutFile::requested(options, &["npy"])?;
     let (input, filter) = (Operand::open("input", &flags.input)?, Operand::open("filter", &flags.filter)?);
@@ -60,7 +93,7 @@ fn run_as<T: Element, V: Element>(flags: &Flags, dtypes: Dtypes) -> Result<()> {
     let mut notes = Vec::new();
     // A derivative reads the input, as the filter's gradient does.
     let readers = if flags.through.is_some() { &[Pass::Data, Pass::Filter] } else { method.pass.each() };
-    let tensors = operands.load(readers, dtypes, &mut notes)?;
+    let tensors = operands.load::<T, V, W>(readers, dtypes, &mut notes)?;
     let theirs = theirs.map(Theirs::load).transpose()?;
     let mut reports = Vec::new();
     for job in jobs {

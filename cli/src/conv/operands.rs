@@ -20,31 +20,43 @@ pub struct Operands {
     residual: Option<Operand>,
 }
 
-/// For operands of `T` and a result of `V`.
-pub struct Tensors<T, V> {
+/// For operands of `T` and a result of `V`. The filter is of `W`.
+pub struct Tensors<T, V, W> {
     input: Option<Tensor<T>>,
+    /// The filter, unless it has 8 bits.
     filter: Option<Tensor<T>>,
+    pub quantized_filter: Option<Tensor<W>>,
     gradient: Option<Tensor<T>>,
-    pub scale: Option<Term<Tensor<V>, Tensor<f32>>>,
-    pub bias: Option<Term<Tensor<V>, Tensor<f32>>>,
+    pub scale: Option<HostTerm<V>>,
+    pub bias: Option<HostTerm<V>>,
     pub residual: Option<Tensor<V>>,
 }
 
 /// A scale or a bias, on the host or on the device.
-pub enum Term<LikeResult, F32> {
+pub enum Term<LikeResult, F32, I32> {
     LikeResult(LikeResult),
     F32(F32),
+    /// A bias of the sums of integers.
+    I32(I32),
 }
 
-impl<V: Element> Term<Tensor<V>, Tensor<f32>> {
+pub type HostTerm<V> = Term<Tensor<V>, Tensor<f32>, Tensor<i32>>;
+type DeviceTerm<V> = Term<Buffer<V>, Buffer<f32>, Buffer<i32>>;
+
+impl<V: Element> HostTerm<V> {
     fn load(operand: Operand, dtype: DType, notes: &mut Vec<String>) -> Result<Self> {
-        if dtype == V::DTYPE { operand.load(notes).map(Self::LikeResult) } else { operand.load(notes).map(Self::F32) }
+        match dtype {
+            DType::I32 => operand.load(notes).map(Self::I32),
+            _ if dtype == V::DTYPE => operand.load(notes).map(Self::LikeResult),
+            _ => operand.load(notes).map(Self::F32),
+        }
     }
 
-    pub fn upload(&self, stream: &Stream) -> warpweft::Result<Term<Buffer<V>, Buffer<f32>>> {
+    pub fn upload(&self, stream: &Stream) -> warpweft::Result<DeviceTerm<V>> {
         match self {
             Self::LikeResult(tensor) => stream.upload(&tensor.values).map(Term::LikeResult),
             Self::F32(tensor) => stream.upload(&tensor.values).map(Term::F32),
+            Self::I32(tensor) => stream.upload(&tensor.values).map(Term::I32),
         }
     }
 
@@ -53,6 +65,7 @@ impl<V: Element> Term<Tensor<V>, Tensor<f32>> {
         match self {
             Self::LikeResult(Tensor { values, .. }) => values[plane % values.len()].to_f64(),
             Self::F32(Tensor { values, .. }) => values[plane % values.len()].into(),
+            Self::I32(Tensor { values, .. }) => values[plane % values.len()].into(),
         }
     }
 }
@@ -110,19 +123,25 @@ impl Operands {
         })
     }
 
-    pub fn load<T: Element, V: Element>(
+    pub fn load<T: Element, V: Element, W: Element>(
         self,
         passes: &[Pass],
         dtypes: Dtypes,
         notes: &mut Vec<String>,
-    ) -> Result<Tensors<T, V>> {
+    ) -> Result<Tensors<T, V, W>> {
         let is_read = |readers: &[Pass]| passes.iter().any(|pass| readers.contains(pass));
+        let (filter, quantized_filter) = if dtypes.quantization.is_some() {
+            (None, Some(self.filter.load(notes)?))
+        } else {
+            (Some(self.filter), None)
+        };
         let mut load = |operand: Operand, readers| is_read(readers).then(|| operand.load(notes)).transpose();
         let [scale, bias, residual] =
             [self.scale, self.bias, self.residual].map(|term| term.filter(|_| is_read(&[Pass::Forward])));
         Ok(Tensors {
             input: load(self.input, &[Pass::Forward, Pass::Filter])?,
-            filter: load(self.filter, &[Pass::Forward, Pass::Data])?,
+            filter: filter.map_or(Ok(None), |filter| load(filter, &[Pass::Forward, Pass::Data]))?,
+            quantized_filter,
             gradient: load(self.gradient, &[Pass::Data, Pass::Filter, Pass::Bias])?,
             scale: scale.map(|scale| Term::load(scale, dtypes.scale, notes)).transpose()?,
             bias: bias.map(|bias| Term::load(bias, dtypes.bias, notes)).transpose()?,
@@ -131,7 +150,7 @@ impl Operands {
     }
 }
 
-impl<T, V> Tensors<T, V> {
+impl<T, V, W> Tensors<T, V, W> {
     /// An operand that one of the passes reads. For the output, that is its gradient.
     pub fn given(&self, operand: warpweft::Operand) -> &Tensor<T> {
         let tensor = match operand {

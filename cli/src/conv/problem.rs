@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use warpweft::Conv;
+use warpweft::{Conv, Operand};
 
-use super::dtypes::Dtypes;
+use super::dtypes::{Dtypes, Quantization};
 use super::flags::{Method, Pass};
 use super::layer::Layer;
 use crate::activation::Activation;
@@ -27,6 +27,10 @@ pub struct Problem {
     out_dtype: String,
     scale_dtype: Option<String>,
     bias_dtype: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filter_dtype: Option<String>,
+    #[serde(flatten)]
+    quantization: Option<Quantization>,
     #[serde(skip)]
     pub dtypes: Dtypes,
     #[serde(skip)]
@@ -37,6 +41,14 @@ impl Problem {
     /// Only the forward pass has the layer's epilogue.
     pub fn new(layer: &Layer, pass: Pass, method: &Method, options: &Options, dtypes: Dtypes) -> Result<Self> {
         let layer = if pass == Pass::Forward { layer.clone() } else { layer.without_epilogue() };
+        let Quantization { input_zero_point, filter_zero_point, output_zero_point, .. } =
+            dtypes.quantization.unwrap_or(Quantization::NONE);
+        let conv =
+            if dtypes.filter == dtypes.operands { layer.conv() } else { layer.conv().filter_dtype(dtypes.filter) };
+        let conv = conv
+            .zero_point(Operand::Input, input_zero_point)
+            .zero_point(Operand::Filter, filter_zero_point)
+            .zero_point(Operand::Output, output_zero_point);
         Ok(Self {
             pass,
             through: None,
@@ -46,8 +58,10 @@ impl Problem {
             out_dtype: dtypes.result.to_string(),
             scale_dtype: layer.scale.then(|| dtypes.scale.to_string()),
             bias_dtype: layer.bias.then(|| dtypes.bias.to_string()),
+            filter_dtype: dtypes.quantization.map(|_| dtypes.filter.to_string()),
+            quantization: dtypes.quantization,
             dtypes,
-            conv: method.constrain(layer.conv(), options),
+            conv: method.constrain(conv, options),
             layer,
         })
     }
@@ -157,6 +171,7 @@ impl Facts for Problem {
             Pass::Bias => "the bias's gradient of ",
         };
         let wider = [
+            (dtypes.filter != dtypes.operands, "filter", dtypes.filter),
             (dtypes.result != dtypes.operands, "result", dtypes.result),
             (layer.scale && dtypes.scale != dtypes.result, "scale", dtypes.scale),
             (layer.bias && dtypes.bias != dtypes.result, "bias", dtypes.bias),
@@ -167,9 +182,14 @@ impl Facts for Problem {
         let transposed = layer.transposed.then(|| format!("transposed, output padding {}", layer.output_padding));
         let mode = layer.unusual_padding_mode().map(|mode| mode + " ").unwrap_or_default();
         let geometry = format!("stride {stride}, {mode}padding {padding}, dilation {dilation}, groups {groups}");
+        let quantization = self.quantization.filter(|&it| it != Quantization::NONE).map(|it| {
+            let Quantization { input_zero_point: x, filter_zero_point: w, output_zero_point: y, output_scale } = it;
+            format!("zero points {x}, {w} and {y}, output scale {output_scale}")
+        });
         let parts = [geometry]
             .into_iter()
             .chain(transposed)
+            .chain(quantization)
             .chain(layer.epilogue())
             .chain(self.through.map(|it| format!("through {it}")));
         rows.add("", parts.collect::<Vec<_>>().join(", "));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use warpweft::{bf16, f16};
+use warpweft::{F8E4M3, F8E5M2, bf16, f16};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
@@ -13,6 +13,8 @@ pub enum Number {
     Unsigned {
         bytes: usize,
     },
+    E4m3,
+    E5m2,
     Bf16,
     F16,
     F32,
@@ -27,7 +29,7 @@ impl Number {
     pub fn bytes(self) -> usize {
         match self {
             Self::Signed { bytes } | Self::Unsigned { bytes } => bytes,
-            Self::Bool => 1,
+            Self::Bool | Self::E4m3 | Self::E5m2 => 1,
             Self::Bf16 | Self::F16 => 2,
             Self::F32 => 4,
             Self::F64 => 8,
@@ -47,6 +49,8 @@ impl Number {
             Self::Bool => f64::from(bits != 0),
             Self::Signed { bytes } => ((bits as i64) << (64 - 8 * bytes) >> (64 - 8 * bytes)) as f64,
             Self::Unsigned { .. } => bits as u64 as f64,
+            Self::E4m3 => F8E4M3::from_bits(bits as u8).to_f64(),
+            Self::E5m2 => F8E5M2::from_bits(bits as u8).to_f64(),
             Self::Bf16 => bf16::from_bits(bits as u16).into(),
             Self::F16 => f16::from_bits(bits as u16).into(),
             Self::F32 => f32::from_bits(bits as u32).into(),
@@ -65,6 +69,8 @@ impl fmt::Display for Number {
             Self::Bool => f.write_str("bool"),
             Self::Signed { .. } => write!(f, "i{bits}"),
             Self::Unsigned { .. } => write!(f, "u{bits}"),
+            Self::E4m3 => f.write_str("e4m3"),
+            Self::E5m2 => f.write_str("e5m2"),
             Self::Bf16 => f.write_str("bf16"),
             Self::F16 | Self::F32 | Self::F64 => write!(f, "f{bits}"),
             Self::Extended | Self::Quadruple => f.write_str("longdouble"),

@@ -44,11 +44,15 @@ fn number(dtype: Dtype) -> Result<Number> {
         Dtype::BOOL => Number::Bool,
         Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => Number::Signed { bytes },
         Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => Number::Unsigned { bytes },
+        Dtype::F8_E4M3 => Number::E4m3,
+        Dtype::F8_E5M2 => Number::E5m2,
         Dtype::BF16 => Number::Bf16,
         Dtype::F16 => Number::F16,
         Dtype::F32 => Number::F32,
         Dtype::F64 => Number::F64,
-        other => bail!("it holds {other}, and only real floats of 16 bits or more, integers and booleans can be used"),
+        other => bail!(
+            "it holds {other}, and only real floats of 16 bits or more, E4M3, E5M2, integers and booleans can be used"
+        ),
     })
 }
 

@@ -106,7 +106,7 @@ fn measure<T: Element>(
     let job = Job::<T>::plan(problem.clone(), options, device)?;
     let mut report = match options.dry_run {
         true => job.into_report(),
-        false => job.run(&Operands::random(problem)?.load(&[problem.pass], problem.dtypes, notes)?, None)?.0,
+        false => job.run(&Operands::random(problem)?.load::<T, T, T>(&[problem.pass], problem.dtypes, notes)?, None)?.0,
     };
     for note in report.notes.drain(..) {
         if !notes.contains(&note) {

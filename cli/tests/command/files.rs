@@ -37,6 +37,8 @@ fn samples() -> Vec<Sample> {
         (Some("u2"), Dtype::U16, unsigned, bytes(unsigned, |value| value as u16)),
         (Some("u4"), Dtype::U32, unsigned, bytes(unsigned, |value| value as u32)),
         (Some("u8"), Dtype::U64, unsigned, bytes(unsigned, |value| value as u64)),
+        (None, Dtype::F8_E4M3, real, real.map(|value| warpweft::F8E4M3::from_f32(value).to_bits()).into()),
+        (None, Dtype::F8_E5M2, real, real.map(|value| warpweft::F8E5M2::from_f32(value).to_bits()).into()),
         (None, Dtype::BF16, real, bytes(real, bf16::from_f32)),
         (Some("f2"), Dtype::F16, real, bytes(real, f16::from_f32)),
         (Some("f4"), Dtype::F32, real, bytes(real, f32::from)),
@@ -44,10 +46,10 @@ fn samples() -> Vec<Sample> {
     ]
 }
 
-/// A safetensors file with each sample, under its type's name, and one tensor of 8-bit floats.
+/// A safetensors file with each sample, under its type's name, and one tensor of bare exponents.
 fn checkpoint() -> Vec<u8> {
     let mut samples = samples();
-    samples.push((None, Dtype::F8_E4M3, [0.0; 3], vec![0; 3]));
+    samples.push((None, Dtype::F8_E8M0, [0.0; 3], vec![0; 3]));
     let tensors = (samples.iter())
         .map(|(_, dtype, _, bytes)| (dtype.to_string(), TensorView::new(*dtype, vec![1, 1, 3], bytes).unwrap()));
     safetensors::serialize(tensors, Some([("format".into(), "pt".into())].into())).unwrap()
@@ -108,7 +110,7 @@ fn list_shows_each_tensor_and_why_one_is_not_usable() {
     bench.write("m.npz", archive());
     bench.write("m.safetensors", checkpoint());
     for (file, count, first, unusable) in
-        [("m.npz", 14, ["b1", "bool"], "|S2"), ("m.safetensors", 14, ["BF16", "bf16"], "F8_E4M3")]
+        [("m.npz", 14, ["b1", "bool"], "|S2"), ("m.safetensors", 16, ["BF16", "bf16"], "F8_E8M0")]
     {
         let tensors = bench.json(&format!("list {file}"))["tensors"].take();
         assert_eq!(tensors[0], json!({"name": first[0], "dtype": first[1], "shape": [1, 1, 3], "refusal": null}));
@@ -231,7 +233,7 @@ fn a_bad_safetensors_operand_is_explained() {
     for (bytes, tensor, cause) in [
         (checkpoint(), "", "name a tensor, as in FILE.safetensors:NAME: the file has BF16, BOOL"),
         (checkpoint(), ":U", "there is no such tensor: the file has U16, U32"),
-        (checkpoint(), ":F8_E4M3", "it holds F8_E4M3"),
+        (checkpoint(), ":F8_E8M0", "it holds F8_E8M0"),
         ([&(lying.len() as u64).to_le_bytes(), &lying[..], &[0; 4]].concat(), ":w", "its header is damaged"),
         (npy_f32("1,", &[1.0]), ":w", "it is not a safetensors file"),
         (b"version 1\noid sha256:0\n".into(), ":w", "it is a Git LFS pointer"),

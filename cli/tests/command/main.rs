@@ -9,6 +9,7 @@ mod model;
 mod norm;
 mod passes;
 mod patterns;
+mod quantized;
 mod refusals;
 mod runs;
 mod sddmm;

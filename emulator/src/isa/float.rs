@@ -1,5 +1,6 @@
 //! Floating-point arithmetic and formats.
 
+use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
 use crate::machine::require_capability;
@@ -16,6 +17,14 @@ pub enum Format {
     F16,
     /// An f32 whose low 13 bits are ignored.
     Tf32,
+    /// FP8 with 4 bits of exponent and 3 of fraction.
+    E4m3,
+    /// FP8 with 5 bits of exponent and 2 of fraction.
+    E5m2,
+    /// A signed byte. Its accumulators hold the bits of an i32.
+    I8,
+    /// An unsigned byte, likewise.
+    U8,
 }
 
 impl Format {
@@ -24,7 +33,15 @@ impl Format {
 
     /// The size of an element.
     pub(super) fn bytes(self) -> usize {
-        if self == Self::Tf32 { 4 } else { 2 }
+        match self {
+            Self::Tf32 => 4,
+            Self::Bf16 | Self::F16 => 2,
+            Self::E4m3 | Self::E5m2 | Self::I8 | Self::U8 => 1,
+        }
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::U8)
     }
 
     /// The values along K that one instruction takes.
@@ -39,6 +56,10 @@ impl Format {
             Self::Bf16 => bf16::from_le_bytes(data.as_chunks().0[index]).to_f32(),
             Self::F16 => f16::from_le_bytes(data.as_chunks().0[index]).to_f32(),
             Self::Tf32 => f32::from_bits(u32::from_le_bytes(data.as_chunks().0[index]) & TF32_BITS),
+            Self::E4m3 => F8E4M3::from_bits(data[index]).to_f32(),
+            Self::E5m2 => F8E5M2::from_bits(data[index]).to_f32(),
+            Self::I8 => data[index].cast_signed().into(),
+            Self::U8 => data[index].into(),
         }
     }
 }

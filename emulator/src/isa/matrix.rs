@@ -4,10 +4,10 @@ use std::array;
 
 use bytemuck::{bytes_of, cast, pod_read_unaligned};
 
-use super::Format;
+use super::{Format, dp4a};
 use crate::{
     adder::{Adder, Factors},
-    machine::{CHUNK_BYTES, LANES, collective, require_capability},
+    machine::{CHUNK_BYTES, LANES, collective, require_capability, require_fp8},
 };
 
 /// `ldmatrix` of `COUNT` matrices.
@@ -56,24 +56,29 @@ pub fn store_matrices(address: u32, words: [u32; 4], transpose: bool) {
     })
 }
 
-/// `mma.sync`: `m16n8k16` for 16-bit formats, `m16n8k8` for tf32.
-pub fn mma(format: Format, acc: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
+/// `mma.sync`, given the formats of A and B: `m16n8k32` for 8-bit formats, `m16n8k16` for 16-bit ones, `m16n8k8` for tf32.
+///
+/// FP8 is added in 14 bits, as on Ada. Later GPUs keep more.
+pub fn mma(formats: [Format; 2], acc: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
     require_capability("mma.sync", 80);
+    if matches!(formats[0], Format::E4m3 | Format::E5m2) {
+        require_fp8("mma.sync of FP8");
+    }
     let [c0, c1, c2, c3] = acc.map(f32::to_bits);
     collective("mma.sync", [a[0], a[1], a[2], a[3], b[0], b[1], c0, c1, c2, c3], |machine, registers| {
         machine.require_whole_warp("mma.sync");
         // A row is eight words: one from each of four lanes in one register, then the same in another.
-        let row = |quad: usize, halves: [usize; 2]| {
+        let row = |format: Format, quad: usize, halves: [usize; 2]| {
             let words: [u32; 8] = array::from_fn(|word| registers[4 * quad + word % 4][halves[word / 4]]);
-            Factors::new(format, |k| format.element(bytes_of(&words), k))
+            Factors::of_row(format, move |k| format.element(bytes_of(&words), k))
         };
-        let a: [_; 16] = array::from_fn(|index| row(index % 8, [index / 8, 2 + index / 8]));
-        let b: [_; 8] = array::from_fn(|index| row(index, [4, 5]));
-        let adder = Adder::of(machine.capability, format);
+        let (mut a, mut b) = (Vec::with_capacity(32), Vec::with_capacity(16));
+        (0..16).for_each(|index| a.extend(row(formats[0], index % 8, [index / 8, 2 + index / 8])));
+        (0..8).for_each(|index| b.extend(row(formats[1], index, [4, 5])));
+        let adder = Adder::of(machine.capability, formats[0]);
         array::from_fn(|lane| -> [f32; 4] {
             array::from_fn(|index| {
-                let (row, column) = accumulator_place(lane, index);
-                adder.dot(f32::from_bits(registers[lane][6 + index]), &a[row], &b[column])
+                adder.dot_of_rows(f32::from_bits(registers[lane][6 + index]), [&a, &b], accumulator_place(lane, index))
             })
         })
     })
@@ -99,6 +104,24 @@ pub fn mma_k8(acc: [f32; 4], a: [u32; 2], b: u32) -> [f32; 4] {
             array::from_fn(|index| {
                 let (row, column) = accumulator_place(lane, index);
                 adder.dot(f32::from_bits(registers[lane][3 + index]), &a[row], &b[column])
+            })
+        })
+    })
+}
+
+/// `mma.sync.m8n8k16` for integers.
+pub fn mma_m8(formats: [Format; 2], acc: [f32; 2], a: u32, b: u32) -> [f32; 2] {
+    const NAME: &str = "mma.sync.m8n8k16";
+    require_capability(NAME, 75);
+    collective(NAME, [a, b, acc[0].to_bits(), acc[1].to_bits()], |machine, registers| {
+        machine.require_whole_warp(NAME);
+        array::from_fn(|lane| -> [f32; 2] {
+            array::from_fn(|index| {
+                let (row, column) = accumulator_place(lane, index);
+                let add = |sum, word: usize| {
+                    dp4a(formats, registers[4 * row + word][0], registers[4 * column + word][1], sum)
+                };
+                cast((0..4).fold(registers[lane][2 + index].cast_signed(), add))
             })
         })
     })

@@ -1,7 +1,7 @@
 //! Loads, stores and atomics.
 
 use std::mem::transmute_copy;
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
@@ -12,7 +12,7 @@ use crate::{
 
 /// The size of a `T`, which fails to compile unless one instruction can move it.
 const fn access_bytes<T>() -> u32 {
-    const { assert!(matches!(size_of::<T>(), 2 | 4 | 8 | 16), "one access moves 2, 4, 8 or 16 bytes") };
+    const { assert!(matches!(size_of::<T>(), 1 | 2 | 4 | 8 | 16), "one access moves 1, 2, 4, 8 or 16 bytes") };
     size_of::<T>() as u32
 }
 
@@ -39,6 +39,7 @@ pub fn load_global<T: Pod>(address: u64) -> T {
     // SAFETY: the pointer is checked, and each arm has the size of a `T`.
     unsafe {
         match const { size_of::<T>() } {
+            1 => transmute_copy(&AtomicU8::from_ptr(from).load(Ordering::Relaxed)),
             2 => transmute_copy(&AtomicU16::from_ptr(from.cast()).load(Ordering::Relaxed)),
             4 => transmute_copy(&AtomicU32::from_ptr(from.cast()).load(Ordering::Relaxed)),
             8 => transmute_copy(&AtomicU64::from_ptr(from.cast()).load(Ordering::Relaxed)),
@@ -61,6 +62,7 @@ pub fn store_global<T: Pod>(address: u64, value: T) {
     // SAFETY: the pointer is checked, and each arm has the size of a `T`.
     unsafe {
         match const { size_of::<T>() } {
+            1 => AtomicU8::from_ptr(to).store(transmute_copy(&value), Ordering::Relaxed),
             2 => AtomicU16::from_ptr(to.cast()).store(transmute_copy(&value), Ordering::Relaxed),
             4 => AtomicU32::from_ptr(to.cast()).store(transmute_copy(&value), Ordering::Relaxed),
             8 => AtomicU64::from_ptr(to.cast()).store(transmute_copy(&value), Ordering::Relaxed),

@@ -3,6 +3,7 @@
 //! Each checks its operands, and ends the launch with a [`Fault`](crate::Fault) if it finds them wrong. All but the
 //! arithmetic ones panic outside a kernel.
 
+mod bytes;
 mod cp_async;
 mod float;
 mod matrix;
@@ -13,4 +14,6 @@ mod tma;
 mod warp;
 mod wgmma;
 
-pub use self::{cp_async::*, float::*, matrix::*, mbarrier::*, memory::*, thread::*, tma::*, warp::*, wgmma::*};
+pub use self::{
+    bytes::*, cp_async::*, float::*, matrix::*, mbarrier::*, memory::*, thread::*, tma::*, warp::*, wgmma::*,
+};

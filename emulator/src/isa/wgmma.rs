@@ -64,21 +64,23 @@ impl Matrix {
                 }
             }
         }
-        values.chunks_exact(depth).map(|row| Factors::new(format, |k| row[k])).collect()
+        let mut factors = Vec::with_capacity(2 * rows);
+        values.chunks_exact(depth).for_each(|row| factors.extend(Factors::of_row(format, |k| row[k])));
+        factors
     }
 }
 
-/// `wgmma.mma_async` with both operands in shared memory, and as many columns as `acc` holds.
+/// `wgmma.mma_async` with both operands in shared memory, and as many columns as `acc` holds. Each operand has its format.
 ///
 /// Returns a ticket for [`wgmma_check_complete`].
-pub fn wgmma(format: Format, acc: &mut [f32], a: Matrix, b: Matrix, keep: bool) -> u64 {
+pub fn wgmma([format, b_format]: [Format; 2], acc: &mut [f32], a: Matrix, b: Matrix, keep: bool) -> u64 {
     let columns = 2 * acc.len();
     let operands = [a.descriptor, b.descriptor, format as u64, columns as u64, keep.into()];
     let ticket = uniform("wgmma.mma_async", operands, |machine| {
         let mut held = Vec::with_capacity((ROWS + columns) * Format::DEPTH_BYTES / CHUNK);
         let first_row = machine.thread_in_block() as usize / LANES % WARPGROUP * ROWS;
         let a = a.read(machine, format, first_row, ROWS, &mut held);
-        issue(machine, format, (a, held), b, columns)
+        issue(machine, b_format, (a, held), b, columns)
     });
     accumulate(format, acc, keep);
     ticket
@@ -110,8 +112,7 @@ fn accumulate(format: Format, acc: &mut [f32], keep: bool) {
         let (lane, adder) = (machine.lane(), Adder::of(machine.capability, format));
         let [a, b] = &machine.warp().wgmma.operands;
         for (register, sum) in acc.iter_mut().enumerate() {
-            let (row, column) = accumulator_place(lane, register);
-            *sum = adder.dot(if keep { *sum } else { 0.0 }, &a[row], &b[column]);
+            *sum = adder.dot_of_rows(if keep { *sum } else { 0.0 }, [a, b], accumulator_place(lane, register));
         }
     });
 }

@@ -47,10 +47,19 @@ pub(crate) fn with<R>(action: impl FnOnce(&mut Machine) -> R) -> R {
 
 /// Faults if a running kernel's GPU or target is older than `capability`. Host code may use arithmetic instructions freely.
 pub(crate) fn require_capability(instruction: &str, capability: u32) {
+    require_of_gpu_and_target(instruction, capability, capability);
+}
+
+/// The same for Ada's instructions for FP8. The PTX builder raises a target of `sm_80` for those.
+pub(crate) fn require_fp8(instruction: &str) {
+    require_of_gpu_and_target(instruction, 89, 80);
+}
+
+fn require_of_gpu_and_target(instruction: &str, capability: u32, target: u32) {
     MACHINE.with_borrow(|machine| {
         if let Some(machine @ Machine { capability: found, .. }) = machine {
             require!(*found >= capability, Unsupported, "{instruction} needs sm_{capability}, but this is sm_{found}");
-            machine.require_target(instruction, capability);
+            machine.require_target(instruction, target);
         }
     });
 }

@@ -38,6 +38,9 @@ pub(crate) fn least_driver(tier: Tier) -> (u32, u32) {
     }
 }
 
+/// The first CUDA version whose driver reads the PTX of Hopper's kernels for 8-bit integers, and of Ada's for FP8.
+pub(crate) const BYTE_INSTRUCTIONS_DRIVER: (u32, u32) = (12, 4);
+
 /// A hash of every module.
 pub(crate) fn fingerprint() -> u64 {
     static HASH: LazyLock<u64> = LazyLock::new(|| xxhash_rust::xxh3::xxh3_64(ARCHIVE));
@@ -55,16 +58,22 @@ mod tests {
         assert_eq!(INDEX.iter().filter(|image| image.1.is_none()).count(), table::entries().count());
         for (_, entry) in table::entries() {
             let ptx = source(entry.name, false).expect(entry.name).into_string().unwrap();
-            let isa = match least_driver(entry.tier) {
-                (9, 0) => "6.0",
-                (10, 2) => "6.5",
-                (11, 0) => "7.0",
-                (12, 0) => "8.0",
-                other => panic!("which PTX came with CUDA {other:?}?"),
-            };
+            let mixes_integers = ["quantized_hopper_int8", "probe_wgmma_i8_u8", "probe_wgmma_u8_i8"]
+                .iter()
+                .any(|start| entry.name.starts_with(start));
+            let has_fp8_mma = entry.name.contains("_ada_fp8_");
+            let isa =
+                match if mixes_integers || has_fp8_mma { BYTE_INSTRUCTIONS_DRIVER } else { least_driver(entry.tier) } {
+                    (9, 0) => "6.0",
+                    (10, 2) => "6.5",
+                    (11, 0) => "7.0",
+                    (12, 0) => "8.0",
+                    (12, 4) => "8.4",
+                    other => panic!("which PTX came with CUDA {other:?}?"),
+                };
             for expected in [
                 format!(".version {isa}\n"),
-                format!(".target {}\n", entry.tier),
+                if has_fp8_mma { ".target sm_89\n".into() } else { format!(".target {}\n", entry.tier) },
                 format!(".entry {}(", entry.name),
                 format!("params[{}])\n.maxntid {}\n", entry.params_bytes, entry.threads),
             ] {
@@ -80,7 +89,8 @@ mod tests {
             let waits = |ptx: &str| ptx.contains("\ngriddepcontrol.wait;");
             assert_eq!(waits(&plain), entry.pdl && entry.tier == Tier::Sm90a, "{}", entry.name);
             assert_eq!(waits(&enabled), entry.pdl, "{}", entry.name);
-            let is_sound = enabled.contains("\n.version 8.0\n.target sm_90") && !enabled.contains("ld.global.nc");
+            let has_header = enabled.contains("\n.version 8.") && enabled.contains("\n.target sm_90");
+            let is_sound = has_header && !enabled.contains("ld.global.nc");
             assert!(is_sound || !entry.pdl, "{}", entry.name);
         }
     }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 
 use super::api::{Api, Attribute};
-use super::images::least_driver;
+use super::images::{BYTE_INSTRUCTIONS_DRIVER, least_driver};
 use crate::device::arch::Target;
 use crate::device::capabilities::Capabilities;
 use crate::device::rates::Rates;
@@ -76,6 +76,8 @@ pub(super) fn usable(
     version: (u32, u32),
     missing: Option<&str>,
 ) -> (Option<Capabilities>, Vec<String>) {
+    let for_bytes = Capabilities::MIXED_INTEGER_WGMMA | Capabilities::FP8_MMA;
+    let capabilities = if version < BYTE_INSTRUCTIONS_DRIVER { capabilities - for_bytes } else { capabilities };
     if missing.is_none() && version >= least_driver(Tier::Sm90a) {
         return (Some(capabilities), Vec::new());
     }

@@ -1,8 +1,9 @@
 //! Recipes for the general kernels, which take every legal problem.
 
+use warpweft_kernels::gemm::epilogue::quantized::block;
 use warpweft_kernels::ops::border::Border;
 use warpweft_kernels::ops::conv::direct::{Axis, Params, Spec};
-use warpweft_kernels::table::{Row, conv_direct};
+use warpweft_kernels::table::{Row, conv_direct, quantized_direct};
 
 use crate::conv::families::prelude::*;
 use crate::families::search::Effort;
@@ -12,6 +13,10 @@ use crate::problem::constraints::Constraints;
 pub(in crate::conv) const NAME: &str = "conv_direct";
 
 pub(in crate::conv) fn search(&Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
+    if problem.is_quantized() {
+        search.offer_recipe(fprop_us(block::CHANNELS as u32, problem, target), quantized_recipe(problem));
+        return Ok(());
+    }
     let (is_wgrad, mut rows) = (problem.pass == Pass::Filter, search.draft());
     for row in conv_direct::ROWS {
         let Spec { dtype, result, has_borders, .. } = row.spec;
@@ -19,7 +24,7 @@ pub(in crate::conv) fn search(&Request { problem, target, .. }: &Request, search
         if (row.spec.is_wgrad, has_borders, dtype) == (is_wgrad, problem.has_borders(), problem.dtype)
             && (!is_wgrad || result == problem.result_dtype)
         {
-            let us = if is_wgrad { wgrad_us(problem, target) } else { fprop_us(row, problem, target) };
+            let us = if is_wgrad { wgrad_us(problem, target) } else { fprop_us(row.spec.channels, problem, target) };
             rows.offer(Cost::of_us(us), row);
         }
     }
@@ -34,7 +39,8 @@ pub(in crate::conv) fn fastest(problem: &Problem, target: &Target) -> Offer {
     offers.into_offers().next().expect("the general kernel takes every problem")
 }
 
-fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
+/// The kernels' argument without its operands, for items of so many output `channels`.
+pub(super) fn params(problem: &Problem, channels: u32) -> Params {
     let (is_dgrad, filter) = (problem.ordinary_pass() == Pass::Data, &problem.filter);
     let [input, output] = if is_dgrad { [&problem.output, &problem.input] } else { [&problem.input, &problem.output] };
     let [written, read] =
@@ -68,11 +74,11 @@ fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
         }),
         ..Params::zeroed()
     };
-    let (radices, item_threads) = if problem.pass == Pass::Filter {
+    let radices = if problem.pass == Pass::Filter {
         params.items = filter.elements();
-        ([group_inputs, group_outputs], LANES)
+        [group_inputs, group_outputs]
     } else {
-        let group_sets = group_outputs.div_ceil(row.spec.channels.into());
+        let group_sets = group_outputs.div_ceil(channels.into());
         // Neighbours that differ in pixel share weights, which beats coalescing unless a group is thin.
         let (sets, channels_innermost) =
             (group_sets * problem.groups, output.strides[CHANNEL] == 1 && group_inputs < 8);
@@ -82,9 +88,13 @@ fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
             (params.group_inputs, params.borders) = (0, [Border::none(); 3]);
             params.axes.iter_mut().for_each(|axis| axis.taps = WideDivisor::new(1));
         }
-        ([if channels_innermost { sets } else { params.pixels }, group_sets], 1)
+        [if channels_innermost { sets } else { params.pixels }, group_sets]
     };
-    params.radices = radices.map(WideDivisor::new);
+    Params { radices: radices.map(WideDivisor::new), ..params }
+}
+
+fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
+    let (params, item_threads) = (params(problem, row.spec.channels), if row.spec.is_wgrad { LANES } else { 1 });
     let (entry, is_swapped, dtype) = (&row.entry, problem.swaps_operands(), problem.result_dtype);
     let grid = Grid::capped(params.items.div_ceil((entry.threads / item_threads).into()));
     let mut recipe = Recipe::new(Algorithm::Direct, entry.name.into(), [entry], 0, move |queue, operands| {
@@ -97,11 +107,24 @@ fn recipe(row: &'static Row<Spec>, problem: &Problem) -> Recipe {
     recipe
 }
 
+fn quantized_recipe(problem: &Problem) -> Recipe {
+    let entry = entry_for(quantized_direct::ROWS, |&arithmetic| arithmetic == problem.tensor_core_arithmetic().ok());
+    let (params, dtype) = (params(problem, block::CHANNELS as u32), problem.result_dtype);
+    let grid = Grid::capped(params.items.div_ceil(entry.threads.into()));
+    let mut recipe = Recipe::new(Algorithm::Direct, entry.name.into(), [entry], 0, move |queue, operands| {
+        let ([a, b], epilogue) = (operands.sources(false).map(Global::new), operands.epilogue(dtype));
+        // SAFETY: the parameters describe the problem, whose operands the caller vouches for.
+        unsafe { queue.launch(entry, grid, &operands.quantized(Params { a, b, epilogue, ..params })) }
+    });
+    recipe.is_general = true;
+    recipe
+}
+
 /// fprop is bound by its loads or, with few items, by the latency of one thread's chain of them. With few terms,
 /// most of its time goes on finding each item and storing its channels, unless memory is slower still.
-fn fprop_us(row: &Row<Spec>, problem: &Problem, target: &Target) -> f64 {
+fn fprop_us(channels: u32, problem: &Problem, target: &Target) -> f64 {
     let fit = &target.calibration.direct;
-    let ([input, _, output], channels) = (problem.operands(), row.spec.channels);
+    let [input, _, output] = problem.operands();
     let sets = (output.sizes[CHANNEL] / problem.groups).div_ceil(channels.into()) * problem.groups;
     let items = (sets * (output.elements() / output.sizes[CHANNEL])) as f64 / f64::from(target.multiprocessors);
     let (terms, loads) = ((problem.taps() * (input.sizes[CHANNEL] / problem.groups)) as f64, f64::from(channels + 1));

@@ -11,6 +11,7 @@ mod halo;
 pub(super) mod hopper;
 pub(super) mod padding;
 mod prelude;
+pub(super) mod quantized;
 pub(crate) mod recipe;
 pub(super) mod winograd;
 mod wrapper;

@@ -77,6 +77,7 @@ impl ConvCandidate {
         let Epilogue { name, parameters, .. } = epilogue;
         planner.device.require_same(module.device(), "module")?;
         require!(planner.problem.pass == Pass::Forward, "{name} can end only a forward pass, and this is a gradient");
+        require!(!planner.problem.is_quantized(), "{name} cannot end a convolution of 8-bit operands");
         let (replaced, theirs) = self.fusing(module, &epilogue).unzip();
         let kernel = module.load(theirs.unwrap_or(&epilogue.pointwise))?;
         require!(

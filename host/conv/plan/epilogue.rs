@@ -1,5 +1,6 @@
 //! The rules of a run's epilogue, and the form in which recipes get it.
 
+use super::quantized;
 use crate::conv::problem::operands::{ImageAxis, check_slope};
 use crate::conv::problem::{CHANNEL, OUTER, Problem};
 use crate::prelude::*;
@@ -40,6 +41,10 @@ pub(super) fn normalised(problem: &Problem, operands: &ConvOperands) -> Result<C
     );
     let result = problem.result_dtype;
     let own_dtype = |name: &str, address: u64, given: Option<DType>| {
+        if problem.is_quantized() {
+            let dtype = if address == 0 { DType::F32 } else { given.unwrap_or(result) };
+            return quantized::check_term(problem, name == "bias", dtype).map(|()| Some(dtype));
+        }
         let dtype = given.filter(|_| address != 0).unwrap_or(result);
         require!(
             dtype == result || dtype == sum_type(result),
@@ -49,6 +54,7 @@ pub(super) fn normalised(problem: &Problem, operands: &ConvOperands) -> Result<C
     };
     Ok(ConvOperands {
         is_residual_last,
+        quantization: quantized::quantization(problem, operands)?,
         scale_dtype: own_dtype("scale", scale, operands.scale_dtype)?,
         bias_dtype: own_dtype("bias", bias, operands.bias_dtype)?,
         images: if bias != 0 && operands.is_bias_per_image { image_axis(problem)? } else { None },

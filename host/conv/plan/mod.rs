@@ -4,6 +4,7 @@ pub(super) mod bias;
 mod custom;
 mod epilogue;
 mod passes;
+mod quantized;
 mod tuning;
 
 use std::marker::PhantomData;
@@ -108,7 +109,27 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         output: impl Into<ViewMut<'a, V>>,
         epilogue: ConvEpilogue<'a, V>,
     ) -> Result<()> {
-        self.run_views(stream, [input.into(), filter.into()], (output.into(), None), epilogue)
+        self.run_views(stream, (input.into(), filter.into()), (output.into(), None, None), epilogue)
+    }
+
+    /// As [`Self::run_fused`] for 8-bit operands, with a filter that may have [a type of its own](crate::Conv::filter_dtype).
+    ///
+    /// It raises the first element of `amax`, which must not be negative, to the largest magnitude among the results before
+    /// the [output's scale](ConvEpilogue::output_scale). It passes over a NaN.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::run_fused`], or if the filter was planned with another type.
+    pub fn run_quantized<'a, W: Element>(
+        &self,
+        stream: &Stream,
+        input: impl Into<View<'a, T>>,
+        filter: impl Into<View<'a, W>>,
+        output: impl Into<ViewMut<'a, V>>,
+        amax: Option<ViewMut<'a, f32>>,
+        epilogue: ConvEpilogue<'a, V>,
+    ) -> Result<()> {
+        self.run_views(stream, (input.into(), filter.into()), (output.into(), None, amax), epilogue)
     }
 
     /// As [`Self::run_fused`], and also stores the activation's input, which an [`ActivationPlan`](crate::ActivationPlan) may
@@ -126,14 +147,19 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
         pre_activation: impl Into<ViewMut<'a, V>>,
         epilogue: ConvEpilogue<'a, V>,
     ) -> Result<()> {
-        self.run_views(stream, [input.into(), filter.into()], (output.into(), Some(pre_activation.into())), epilogue)
+        self.run_views(
+            stream,
+            (input.into(), filter.into()),
+            (output.into(), Some(pre_activation.into()), None),
+            epilogue,
+        )
     }
 
-    fn run_views(
+    fn run_views<W: Element>(
         &self,
         stream: &Stream,
-        sources: [View<'_, T>; 2],
-        outputs: (ViewMut<'_, V>, Option<ViewMut<'_, V>>),
+        sources: (View<'_, T>, View<'_, W>),
+        outputs: Outputs<'_, V>,
         epilogue: ConvEpilogue<'_, V>,
     ) -> Result<()> {
         let operands = self.lend(stream, sources, outputs, epilogue)?;
@@ -145,19 +171,28 @@ impl<T: Element, V: Element> ConvPlan<T, V> {
     }
 }
 
+/// A run's output, and any pre-activation and largest magnitude.
+type Outputs<'a, V> = (ViewMut<'a, V>, Option<ViewMut<'a, V>>, Option<ViewMut<'a, f32>>);
+
 impl<T, V> ConvPlan<T, V> {
     /// The addresses of the input and the filter, which the `stream` may then read.
-    fn lend_sources<A>(&self, stream: &Stream, [input, filter]: [View<'_, A>; 2]) -> Result<[u64; 2]> {
+    fn lend_sources<A, W: Element>(
+        &self,
+        stream: &Stream,
+        (input, filter): (View<'_, A>, View<'_, W>),
+    ) -> Result<[u64; 2]> {
         stream.device().require_same(self.device(), "plan")?;
+        let planned = self.problem().filter_dtype();
+        require!(W::DTYPE == planned, "the filter is {}, but the plan is for one of {planned}", W::DTYPE);
         Ok([self.expected[1].read(input, stream)?, self.expected[2].read(filter, stream)?])
     }
 
     /// The addresses of all operands, which the `stream` may then use.
-    pub(crate) fn lend<A, B>(
+    pub(crate) fn lend<A, W: Element, B>(
         &self,
         stream: &Stream,
-        sources: [View<'_, A>; 2],
-        (output, pre_activation): (ViewMut<'_, B>, Option<ViewMut<'_, B>>),
+        sources: (View<'_, A>, View<'_, W>),
+        (output, pre_activation, amax): Outputs<'_, B>,
         epilogue: ConvEpilogue<'_, B>,
     ) -> Result<ConvOperands> {
         let [for_output, _, _, for_pre_activation, for_residual] = self.expected;
@@ -172,7 +207,15 @@ impl<T, V> ConvPlan<T, V> {
             activation,
             slope,
             parameters,
+            output_scale,
+            filter_zero_points,
         } = epilogue;
+        let planned = self.problem().filter_dtype();
+        let [for_amax, for_zero_points] = quantized::expectations(self.problem());
+        let read_zero_points = |(view, dtype)| {
+            require!(dtype == planned, "the filter's zero points are {dtype}, but the filter is {planned}");
+            for_zero_points.read(view, stream)
+        };
         let [input, filter] = self.lend_sources(stream, sources)?;
         let output = for_output.write(output, stream)?;
         let [for_scale, for_bias] = term_expectations(self.problem(), [None; 2], is_bias_per_image);
@@ -180,6 +223,7 @@ impl<T, V> ConvPlan<T, V> {
             None => Ok((0, None)),
             Some(Term::LikeOutput(view)) => expected.read(view, stream).map(|address| (address, None)),
             Some(Term::F32(view)) => expected.read(view, stream).map(|address| (address, Some(DType::F32))),
+            Some(Term::I32(view)) => expected.read(view, stream).map(|address| (address, Some(DType::I32))),
         };
         let ((scale, scale_dtype), (bias, bias_dtype)) = (read(scale, for_scale)?, read(bias, for_bias)?);
         let for_parameters = expected_parameters(self.custom.as_deref(), self.problem());
@@ -187,6 +231,9 @@ impl<T, V> ConvPlan<T, V> {
             parameters: parameters.map_or(Ok(0), |view| for_parameters.read(view, stream))?,
             residual: residual.map_or(Ok(output), |view| for_residual.read(view, stream))?,
             pre_activation: pre_activation.map_or(Ok(0), |view| for_pre_activation.write(view, stream))?,
+            amax: amax.map_or(Ok(0), |view| for_amax.write(view, stream))?,
+            filter_zero_points: filter_zero_points.map_or(Ok(0), read_zero_points)?,
+            output_scale,
             alpha,
             beta,
             is_residual_last,
@@ -232,6 +279,7 @@ impl<T, V> ConvPlan<T, V> {
         let [for_output, for_input, for_filter, for_pre_activation, for_residual] = self.expected;
         let [for_scale, for_bias] =
             term_expectations(self.problem(), [operands.scale_dtype, operands.bias_dtype], operands.is_bias_per_image);
+        let ([for_amax, for_zero_points], amax) = (quantized::expectations(self.problem()), operands.amax);
         let regions = checked_regions(
             [
                 for_output,
@@ -241,9 +289,22 @@ impl<T, V> ConvPlan<T, V> {
                 for_scale.only_if(scale != 0),
                 for_bias.only_if(bias != 0),
                 expected_parameters(custom, self.problem()),
+                for_amax.only_if(amax != 0),
+                for_zero_points,
                 for_residual.only_if(operands.reads_residual()),
             ],
-            [output, input, filter, pre_activation, scale, bias, parameters, residual],
+            [
+                output,
+                input,
+                filter,
+                pre_activation,
+                scale,
+                bias,
+                parameters,
+                amax,
+                operands.filter_zero_points,
+                residual,
+            ],
             Some("residual"),
             (operands.workspace, self.workspace_bytes()),
         )?;
@@ -286,6 +347,11 @@ impl<T, V> ConvPlan<T, V> {
                 (None, bytes) => self.device().backend().copy(transformed, filter, bytes as usize, stream),
             }
         }
+    }
+
+    /// The filter's type, which differs from [`Self::dtype`] only if the description [says so](crate::Conv::filter_dtype).
+    pub fn filter_dtype(&self) -> DType {
+        self.problem().filter_dtype()
     }
 
     /// The elements that an input buffer must have.

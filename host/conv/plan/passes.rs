@@ -17,11 +17,12 @@ impl Conv {
         self.plan(Pass::Forward, device)
     }
 
-    /// As [`Self::forward`], with a result of `V`: the operands' type or, if that has 16 bits, f32.
+    /// As [`Self::forward`], with a result of `V`: the operands' type or, if that has 16 bits, f32. Operands of 8
+    /// bits may also give the other 8-bit type of their kind, their sums' type, bf16, f16 or f32.
     ///
     /// # Errors
     ///
-    /// As [`Self::forward`].
+    /// As [`Self::forward`], or if sums of integers could overflow.
     pub fn forward_mixed<T: Element, V: Element>(&self, device: &Device) -> Result<ConvPlan<T, V>> {
         self.plan(Pass::Forward, device)
     }

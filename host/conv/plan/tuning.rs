@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::{expectations, term_expectations};
+use super::{expectations, quantized, term_expectations};
 use crate::conv::problem::geometry::Axis;
+use crate::conv::problem::quantization::Quantization;
 use crate::conv::problem::{Problem, Tensor};
 use crate::planner::candidate::Choice;
 use crate::planner::stopwatch::Tunable;
@@ -51,12 +52,18 @@ impl Tunable for Problem {
         });
         let crop = self.is_cropped().then(|| format!(" cropped by {:?}", self.crop));
         let mode = self.borders.iter().flatten().next().map(|border| format!(" with {} padding", border.mode));
+        let Quantization { filter_dtype, zero_points, has_channel_zero_points } = self.quantization;
+        let quantization = self.is_quantized().then(|| {
+            format!(
+                " with a filter of {filter_dtype:?}, zero points {zero_points:?}, by channel {has_channel_zero_points}"
+            )
+        });
         Ok(format!(
             "Problem {{ pass: {pass:?}, transposed: {transposed}, dtype: {dtype:?}, result_dtype: {result_dtype:?}, \
              precision: {precision:?}, chain_divisor: 1, has_transformed_filter: {has_transformed_filter}, rank: {rank}, \
              axes: [{}], groups: {groups}, input: {input}, filter: {filter}, output: {output} }}{}",
             axes.join(", "),
-            [crop, mode, epilogue].into_iter().flatten().collect::<String>()
+            [crop, mode, epilogue, quantization].into_iter().flatten().collect::<String>()
         ))
     }
 
@@ -65,15 +72,18 @@ impl Tunable for Problem {
         let (problem, kind) = (&choice.planner.problem, choice.planner.problem.epilogue.unwrap_or_default());
         let [output, input, filter, pre_activation, residual] = expectations(choice);
         let [scale, bias] = term_expectations(problem, [None; 2], kind.is_bias_per_image);
-        let results = [
-            output,
-            bias,
-            residual.only_if(kind.has_residual),
-            scale.only_if(kind.has_scale),
-            pre_activation.only_if(kind.has_pre_activation),
+        let (result, term) = (problem.result_dtype, term_dtype(problem));
+        let tensors = [
+            (problem.dtype, input),
+            (problem.filter_dtype(), filter),
+            (result, output),
+            (term, bias),
+            (result, residual.only_if(kind.has_residual)),
+            (term, scale.only_if(kind.has_scale)),
+            (result, pre_activation.only_if(kind.has_pre_activation)),
+            (problem.filter_dtype(), quantized::expectations(problem)[1]),
         ];
-        let sources = [input, filter].map(|it| (problem.dtype, it.elements));
-        sources.into_iter().chain(results.map(|it| (problem.result_dtype, it.elements))).collect()
+        tensors.map(|(dtype, expected)| (dtype, expected.elements)).into()
     }
 
     fn plan(choice: &Choice<Self>) -> Result<Self::Plan> {
@@ -98,13 +108,21 @@ impl ConvPlan<Untyped> {
             is_residual_last: kind.is_residual_last,
             scale: if kind.has_scale { tensors[5] } else { 0 },
             pre_activation: if kind.has_pre_activation { tensors[6] } else { 0 },
+            filter_zero_points: if self.problem().quantization.has_channel_zero_points { tensors[7] } else { 0 },
+            scale_dtype: Some(term_dtype(self.problem())),
+            bias_dtype: Some(term_dtype(self.problem())),
             alpha: if kind.has_alpha { 0.5 } else { 1.0 },
             beta: if kind.has_residual { 1.0 } else { 0.0 },
             activation: kind.activation,
             ..ConvOperands::new(tensors[0], tensors[1], tensors[2])
         };
-        (operands, &tensors[7..])
+        (operands, &tensors[8..])
     }
+}
+
+/// The type of the scale and the bias that tuning runs with.
+fn term_dtype(problem: &Problem) -> DType {
+    if problem.is_quantized() && problem.result_dtype != DType::I32 { DType::F32 } else { problem.result_dtype }
 }
 
 impl Ranking<ConvCandidate> {

@@ -7,8 +7,8 @@ mod slices;
 mod statistics;
 mod warning;
 
-use crate::conv::families::FAMILIES;
 use crate::conv::families::recipe::{Recipe, Request, Search};
+use crate::conv::families::{FAMILIES, quantized};
 use crate::conv::problem::Problem;
 use crate::planner::candidate::{Choice, impl_candidate};
 use crate::planner::{Operation, Planner};
@@ -81,7 +81,7 @@ fn search_families(problem: &Problem, target: &Target, search: &mut Search) {
         return borders::search(problem, target, search);
     }
     let request = Request::new(problem, target);
-    for family in FAMILIES {
+    for family in if problem.is_quantized() { quantized::FAMILIES } else { FAMILIES } {
         if search.admits(family.name, family.algorithm)
             && let Err(reason) = (family.search)(&request, search)
         {

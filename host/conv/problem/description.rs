@@ -2,6 +2,7 @@
 
 use crate::conv::problem::Problem;
 use crate::conv::problem::geometry::Axis;
+use crate::conv::problem::quantization::Quantization;
 use crate::problem::constraints::Constraints;
 use crate::{Algorithm, DType, EpilogueKind, Layout, Padding, PaddingMode, PerAxis, Precision, Result};
 
@@ -105,6 +106,7 @@ pub struct Conv {
     pub(crate) constraints: Constraints,
     pub(in crate::conv) has_transformed_filter: bool,
     pub(in crate::conv) epilogue: Option<EpilogueKind>,
+    pub(crate) quantization: Quantization,
 }
 
 impl Conv {
@@ -128,6 +130,7 @@ impl Conv {
             constraints: Constraints::default(),
             has_transformed_filter: false,
             epilogue: None,
+            quantization: Quantization::default(),
         }
     }
 
@@ -237,6 +240,39 @@ impl Conv {
         Self { epilogue: Some(kind), ..self }
     }
 
+    /// Gives an 8-bit filter another type than the input's: i8 beside u8 or e4m3 beside e5m2, either way round. Safe runs
+    /// then go through [`run_quantized`](crate::ConvPlan::run_quantized).
+    pub fn filter_dtype(self, dtype: DType) -> Self {
+        Self { quantization: Quantization { filter_dtype: Some(dtype), ..self.quantization }, ..self }
+    }
+
+    /// Sets the value that stands for zero in an operand of i8 or u8. The default is 0.
+    ///
+    /// As in ONNX, the input's and the filter's are subtracted before they are multiplied, padding holds the input's, and
+    /// the output's is added after rounding. A residual has the output's.
+    ///
+    /// ```
+    /// use warpweft::{Conv, Device, Operand};
+    ///
+    /// let device = Device::best()?;
+    /// let stream = device.stream()?;
+    /// let conv = Conv::new([1, 1, 3], [1, 1, 2]).padding(1).zero_point(Operand::Input, 100);
+    /// let (x, w, mut y) = (stream.upload(&[101, 102, 90])?, stream.upload(&[1, 10])?, stream.zeros(4)?);
+    /// conv.forward_mixed::<u8, i32>(&device)?.run(&stream, &x, &w, &mut y)?;
+    /// assert_eq!(stream.download(&y)?, [10, 21, -98, -10]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn zero_point(mut self, operand: Operand, value: i32) -> Self {
+        self.quantization.zero_points[operand as usize] = value;
+        self
+    }
+
+    /// Plans for a filter of i8 or u8 with a zero point for each output channel, which each run
+    /// [gives](crate::ConvEpilogue::filter_zero_points).
+    pub fn filter_zero_points(self) -> Self {
+        Self { quantization: Quantization { has_channel_zero_points: true, ..self.quantization }, ..self }
+    }
+
     /// An operand's shape.
     ///
     /// # Errors
@@ -269,7 +305,7 @@ impl Conv {
         self.validate_untyped().map(|Problem { crop: [width, height, depth], .. }| [depth, height, width])
     }
 
-    /// Validates for the smallest type, which every legal description admits.
+    /// Validates for a 16-bit type. Sizes that only bytes would allow are far beyond any device.
     fn validate_untyped(&self) -> Result<Problem> {
         Problem::of_shapes(self, |_| DType::Bf16)
     }

@@ -5,12 +5,14 @@ pub(super) mod description;
 pub(super) mod epilogue;
 pub(super) mod geometry;
 pub(super) mod operands;
+pub(super) mod quantization;
 
 use std::ops::Range;
 
 use crate::conv::problem::border::Border;
 use crate::conv::problem::epilogue::Carried;
 use crate::conv::problem::geometry::Axis;
+use crate::conv::problem::quantization::Quantization;
 use crate::prelude::*;
 use crate::problem::strides::{count_fits, fits, may_overlap, span};
 use crate::{Conv, EpilogueKind, Layout, Operand, Pass, Precision};
@@ -42,6 +44,7 @@ pub(crate) struct Problem {
     pub transposed: bool,
     pub dtype: DType,
     pub result_dtype: DType,
+    pub quantization: Quantization,
     pub precision: Precision,
     /// How many times shorter than usual a chain of additions must be, as its rounding errors are magnified afterwards.
     pub chain_divisor: u32,
@@ -72,8 +75,9 @@ pub(crate) struct Problem {
 impl Problem {
     /// `dtypes` are those of the two operands that are read, and of the result.
     pub fn new(conv: &Conv, pass: Pass, [dtype, result_dtype]: [DType; 2]) -> Result<Self> {
+        let quantization = conv.quantization.checked(pass, [dtype, result_dtype])?;
         require!(
-            result_dtype == dtype || (dtype.size() == 2 && result_dtype == DType::F32),
+            result_dtype == dtype || dtype.size() == 1 || (dtype.size() == 2 && result_dtype == DType::F32),
             "the result is {result_dtype} and the operands {dtype}, but only 16-bit operands may have a result of \
              another type, which is f32"
         );
@@ -89,7 +93,8 @@ impl Problem {
         );
         let has_transformed_filter = conv.has_transformed_filter && pass != Pass::Filter;
         let epilogue = conv.epilogue.map(|kind| if pass == Pass::Filter { kind.of_filter_gradient() } else { kind });
-        Ok(Self { pass, dtype, result_dtype, has_transformed_filter, epilogue, ..problem })
+        let problem = Self { pass, dtype, result_dtype, quantization, has_transformed_filter, epilogue, ..problem };
+        problem.check_sums().map(|()| problem)
     }
 
     /// Validates what all passes share, given each operand's type.
@@ -133,6 +138,7 @@ impl Problem {
             transposed,
             dtype,
             result_dtype: dtype,
+            quantization: Quantization::default(),
             precision: conv.precision,
             chain_divisor: 1,
             has_transformed_filter: false,
@@ -213,6 +219,8 @@ impl Problem {
             (DType::F32, Precision::Full) => Ok(Arithmetic::Tf32x3),
             (DType::F32, _) => Err("it needs 3xTF32, which the precision does not allow".into()),
             (DType::F64, _) => Err("it does not take f64".into()),
+            (DType::I8 | DType::U8, _) => Ok(Arithmetic::Int8),
+            (DType::E4m3 | DType::E5m2, _) => Ok(Arithmetic::Fp8),
             _ => Ok(Arithmetic::Half),
         }
     }

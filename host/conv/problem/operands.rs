@@ -2,10 +2,13 @@
 
 use warpweft_kernels::gemm::epilogue::activation::{Function, default_slope};
 use warpweft_kernels::gemm::epilogue::affine::{self, Affine, Images};
+use warpweft_kernels::gemm::epilogue::destination::Destination;
+use warpweft_kernels::gemm::epilogue::quantized::{Quantization, Quantized};
+use warpweft_kernels::gemm::epilogue::store::quantized::Shortcuts;
 use warpweft_kernels::gemm::epilogue::{fusion as kernel, statistics};
 
 use crate::prelude::*;
-use crate::{Activation, View};
+use crate::{Activation, Element, View};
 
 /// Turns a run into `output = activation(α · scale · convolution + β · residual + bias)`, at no extra pass over memory.
 ///
@@ -34,6 +37,9 @@ pub struct ConvEpilogue<'a, T> {
     pub(in crate::conv) activation: Activation,
     pub(in crate::conv) slope: Option<f64>,
     pub(in crate::conv) parameters: Option<View<'a, f32>>,
+    pub(in crate::conv) output_scale: f64,
+    /// Their bytes, and their type.
+    pub(in crate::conv) filter_zero_points: Option<(View<'a, u8>, DType)>,
 }
 
 /// A scale or a bias.
@@ -41,6 +47,7 @@ pub struct ConvEpilogue<'a, T> {
 pub(in crate::conv) enum Term<'a, T> {
     LikeOutput(View<'a, T>),
     F32(View<'a, f32>),
+    I32(View<'a, i32>),
 }
 
 impl<T> Default for ConvEpilogue<'_, T> {
@@ -63,6 +70,8 @@ impl<'a, T> ConvEpilogue<'a, T> {
             activation: Activation::Identity,
             slope: None,
             parameters: None,
+            output_scale: 1.0,
+            filter_zero_points: None,
         }
     }
 
@@ -91,7 +100,7 @@ impl<'a, T> ConvEpilogue<'a, T> {
         Self { scale: Some(Term::LikeOutput(scale.into())), ..self }
     }
 
-    /// As [`Self::scale`], in f32 although the output may have 16 bits.
+    /// As [`Self::scale`], in f32 although the output may have fewer bits.
     pub fn scale_f32(self, scale: impl Into<View<'a, f32>>) -> Self {
         Self { scale: Some(Term::F32(scale.into())), ..self }
     }
@@ -101,9 +110,15 @@ impl<'a, T> ConvEpilogue<'a, T> {
         Self { bias: Some(Term::LikeOutput(bias.into())), ..self }
     }
 
-    /// As [`Self::bias`], in f32 although the output may have 16 bits.
+    /// As [`Self::bias`], in f32 although the output may have fewer bits.
     pub fn bias_f32(self, bias: impl Into<View<'a, f32>>) -> Self {
         Self { bias: Some(Term::F32(bias.into())), ..self }
+    }
+
+    /// Adds one integer for each output channel to the sums of 8-bit integers, before α and the scale, as ONNX's
+    /// `QLinearConv` does. That addition wraps.
+    pub fn bias_i32(self, bias: impl Into<View<'a, i32>>) -> Self {
+        Self { bias: Some(Term::I32(bias.into())), ..self }
     }
 
     /// Makes the bias a packed matrix of images × output channels.
@@ -124,6 +139,18 @@ impl<'a, T> ConvEpilogue<'a, T> {
     /// Sets the parameters of [a user's function](crate::Conv::forward_with): a packed matrix of output channels × parameters.
     pub fn parameters(self, parameters: impl Into<View<'a, f32>>) -> Self {
         Self { parameters: Some(parameters.into()), ..self }
+    }
+
+    /// Sets what one unit of the output stands for, if the operands have 8 bits. Results are multiplied by the nearest f32 to
+    /// its reciprocal, after the activation and before they are rounded. The default is 1.
+    pub fn output_scale(self, output_scale: f64) -> Self {
+        Self { output_scale, ..self }
+    }
+
+    /// Gives a filter's zero point for each output channel, in the filter's type, if the description
+    /// [has those](crate::Conv::filter_zero_points).
+    pub fn filter_zero_points<W: Element>(self, zero_points: impl Into<View<'a, W>>) -> Self {
+        Self { filter_zero_points: Some((zero_points.into().as_bytes(), W::DTYPE)), ..self }
     }
 }
 
@@ -156,9 +183,9 @@ pub struct ConvOperands {
     pub slope: Option<f64>,
     /// A factor of the convolution for each output channel, or 0 for none. It needs only the alignment of its elements.
     pub scale: u64,
-    /// The scale's type, unless it is the output's: f32, if that has 16 bits.
+    /// The scale's type, unless it is the output's: f32, if that has 16 bits or fewer.
     pub scale_dtype: Option<DType>,
-    /// The bias's type, likewise.
+    /// The bias's type, likewise, or i32 for operands of 8-bit integers.
     pub bias_dtype: Option<DType>,
     /// Whether the bias is a packed matrix of images × output channels.
     pub is_bias_per_image: bool,
@@ -168,6 +195,15 @@ pub struct ConvOperands {
     pub pre_activation: u64,
     /// The f32 parameters of a user's function, as for [`ConvEpilogue::parameters`], or 0 for none.
     pub parameters: u64,
+    /// What one unit of the output stands for, as for [`ConvEpilogue::output_scale`].
+    pub output_scale: f64,
+    /// An f32 that is raised to the results' largest magnitude, as for
+    /// [`ConvPlan::run_quantized`](crate::ConvPlan::run_quantized), or 0 for none.
+    pub amax: u64,
+    /// The filter's zero point for each output channel, as for [`ConvEpilogue::filter_zero_points`], or 0 for none.
+    pub filter_zero_points: u64,
+    /// What kernels need to know of 8-bit operands. A plan fills it in.
+    pub(crate) quantization: Option<Quantization>,
     /// How kernels find each element's image, if the bias needs that. A plan fills it in.
     pub(crate) images: Option<ImageAxis>,
     /// For a problem that [carries](super::epilogue::Carried) something. The plan around it fills it in.
@@ -220,7 +256,7 @@ pub(crate) fn check_slope(activation: Activation, slope: Option<f64>) -> Result<
 }
 
 // Recipes get operands that a plan has normalised: the type of a scale or a bias is set only if it is not that of the
-// input and the filter, and the residual is last only if that makes a difference.
+// input and the filter, which for 8-bit ones is always, and the residual is last only if that makes a difference.
 impl ConvOperands {
     /// A plain convolution without workspace. Set the other fields as needed.
     pub fn new(input: u64, filter: u64, output: u64) -> Self {
@@ -242,6 +278,10 @@ impl ConvOperands {
             is_residual_last: false,
             pre_activation: 0,
             parameters: 0,
+            output_scale: 1.0,
+            amax: 0,
+            filter_zero_points: 0,
+            quantization: None,
             images: None,
             statistics: Statistics::default(),
         }
@@ -274,6 +314,7 @@ impl ConvOperands {
             pre_activation: moved(self.pre_activation, bytes),
             scale: moved(self.scale, channel * size(self.scale_dtype)),
             bias: moved(self.bias, first_bias * size(self.bias_dtype)),
+            filter_zero_points: moved(self.filter_zero_points, channel),
             images: self.images.map(|images| ImageAxis { count: images.count - image, ..images }),
             ..*self
         }
@@ -285,6 +326,20 @@ impl ConvOperands {
         let (output, beta) = (self.pre_activation, if self.is_residual_last { 0.0 } else { self.beta });
         let first = Self { output, beta, activation: Activation::Identity, is_residual_last: false, ..last };
         (output != 0).then_some(first).into_iter().chain([last])
+    }
+
+    /// A kernel's argument, with what 8-bit operands add to it.
+    pub(in crate::conv) fn quantized<P>(&self, params: P) -> Quantized<P> {
+        let mut quantization = self.quantization.expect("the plan has normalised the operands");
+        quantization.zero_points.channels = Global::new(self.filter_zero_points);
+        Quantized::new(params, quantization)
+    }
+
+    /// The same, for a kernel that stores the tensor cores' sums to a `destination`.
+    pub(in crate::conv) fn quantized_to<P>(&self, params: P, destination: &Destination) -> Quantized<P> {
+        let quantization =
+            self.quantization.map(|it| Quantization { shortcuts: Shortcuts::new(destination, &it), ..it });
+        Self { quantization, ..*self }.quantized(params)
     }
 
     /// The epilogue as kernels take it, for an output of `dtype`.
@@ -305,7 +360,8 @@ impl ConvOperands {
             dtype: dtype as u64,
             affine: Affine::zeroed(),
         };
-        if self.scale == 0 && (self.bias == 0 || (self.bias_dtype.is_none() && self.images.is_none())) {
+        let has_common_bias = self.bias == 0 || (self.bias_dtype.is_none() && self.images.is_none());
+        if self.scale == 0 && has_common_bias && self.quantization.is_none() {
             return common;
         }
         let term =

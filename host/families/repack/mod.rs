@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use warpweft_kernels::ops::border::Border;
 use warpweft_kernels::ops::repack::{
-    self as kernel, AXES, Borders, PaddingParams, Params, THREAD_VECTORS, THREADS, Tile,
+    self as kernel, AXES, Borders, PaddingParams, Params, Spec, THREAD_VECTORS, THREADS, Tile,
 };
 use warpweft_kernels::table::repack::ROWS;
 
@@ -151,8 +151,8 @@ impl Job {
         // Small gaps are read in passing.
         let read_per_element =
             (if group_rows.is_some() { self.axes[0].from } else { row.stride } * size).min(SECTOR_BYTES);
-        // Loads of 2 bytes in a transpose do not keep enough in flight.
-        let memory_share = target.calibration.repack.memory_share[usize::from((group_rows, size) == (Some(1), 2))];
+        // Loads of 1 or 2 bytes in a transpose do not keep enough in flight.
+        let memory_share = target.calibration.repack.memory_share[usize::from(group_rows == Some(1) && size <= 2)];
         self.rows as f64 * (row.length * read_per_element + row.padded * size) as f64 / memory_share
     }
 
@@ -163,16 +163,12 @@ impl Job {
         let (load_elements, blocks) = if let Some(group_rows) = self.group_rows() {
             let Axis { size: line, from, to } = axes[0];
             axes[0] = Axis { size: line / group_rows, from: from * group_rows, to: to * group_rows };
+            // Bytes take the tiles of 16-bit elements, as a block has too few threads for a cache line of them.
+            let element_bytes = size.max(2);
             let (row_groups, least_tile_vectors) =
-                (rows / group_rows, least_tile_vectors(line * size, self.writes_sectors));
-            let transpose = Transpose {
-                row_groups,
-                group_rows,
-                line: axes[0].size,
-                element_bytes: size,
-                vectors,
-                least_tile_vectors,
-            };
+                (rows / group_rows, least_tile_vectors(line * element_bytes, self.writes_sectors));
+            let transpose =
+                Transpose { row_groups, group_rows, line: axes[0].size, element_bytes, vectors, least_tile_vectors };
             let shape = transpose.best_shape();
             (params.tile, params.group_rows) = (transpose.tile(shape), group_rows as u32);
             params.iteration_stride = if group_rows > 1 { to * size } else { shape.width * VECTOR_BYTES };
@@ -294,7 +290,7 @@ pub(crate) struct Repack {
 }
 
 impl Repack {
-    /// Also copies an `operand`, into the next so many `bytes` of the workspace.
+    /// Also copies an `operand`, into the next so many `bytes` of the workspace. Both copies are of bytes, or neither is.
     pub fn add(&mut self, operand: usize, name: &'static str, job: Job, bytes: u64, target: &Target) {
         self.copies[operand] = Some((name, job, self.cost.bytes));
         let weighted: f64 = self.copies.iter().flatten().map(|(_, job, _)| job.weighted_bytes(target)).sum();
@@ -305,7 +301,8 @@ impl Repack {
     /// The kernel that it launches, if it copies anything.
     pub fn kernel(&self) -> Option<&'static Entry> {
         let (_, first, _) = self.copies.iter().flatten().next()?;
-        Some(entry_for(ROWS, |&pads| pads == first.borders.is_some()))
+        let wanted = Spec { pads: first.borders.is_some(), is_for_bytes: first.element_bytes == 1 };
+        Some(entry_for(ROWS, |&spec| spec == wanted))
     }
 
     fn prepare(&self) -> (Params, Grid) {

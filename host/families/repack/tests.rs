@@ -19,8 +19,8 @@ struct Case {
 }
 
 impl Case {
-    fn random(random: &mut Rng) -> Self {
-        let size = random.choice([2, 2, 4, 8]).unwrap();
+    fn random(sizes: &[u64], random: &mut Rng) -> Self {
+        let size = *random.choice(sizes).unwrap();
         // Most sizes are multiples of this, so that wide loads have their turn.
         let unit = random.choice([1, 2, 4, 8]).unwrap();
         let (mut sizes, mut budget) = (Vec::new(), 12_000);
@@ -84,9 +84,10 @@ impl Case {
 
 fn random_copies_are_exact_and_leave_the_gaps(device: &Device) {
     let (stream, mut variants) = (device.stream().unwrap(), BTreeSet::new());
-    for seed in 0..400 {
+    for seed in 0..550 {
         let random = &mut Rng::with_seed(seed);
-        let cases: Vec<_> = (0..random.u32(1..=2)).map(|_| Case::random(random)).collect();
+        let sizes: &[u64] = if seed < 400 { &[2, 2, 4, 8] } else { &[1] };
+        let cases: Vec<_> = (0..random.u32(1..=2)).map(|_| Case::random(sizes, random)).collect();
         let jobs: Vec<_> = cases.iter().map(|case| case.job().unwrap()).collect();
         variants.extend(jobs.iter().map(|job| job.for_kernel().0).map(|job| (job.group_rows, job.load_bytes)));
 
@@ -107,7 +108,7 @@ fn random_copies_are_exact_and_leave_the_gaps(device: &Device) {
             assert!(stream.download(to).unwrap() == *expected, "seed {seed}: {case:?}");
         }
     }
-    let all = [(0, 2), (0, 4), (0, 8), (0, 16), (1, 2), (1, 4), (1, 8), (4, 2), (4, 4)];
+    let all = [(0, 1), (0, 2), (0, 4), (0, 8), (0, 16), (1, 1), (1, 2), (1, 4), (1, 8), (4, 1), (4, 2), (4, 4)];
     assert_eq!(variants, BTreeSet::from(all), "the rows in a row group, and the bytes in a load");
 }
 

@@ -84,6 +84,7 @@ fn packed_strides(sizes: &[u64], layout: Layout) -> Vec<u64> {
 
 impl Problem {
     pub fn new(norm: &Norm, pass: NormPass, dtypes @ [dtype, parameter_dtype]: [DType; 2]) -> Result<Self> {
+        crate::problem::element::require_unquantized("a normalisation", dtype)?;
         let &Norm { groups, is_inference, activation, has_residual, is_residual_last, alignment, .. } = norm;
         require!(
             parameter_dtype == dtype || parameter_dtype == sum_type(dtype),

@@ -263,6 +263,7 @@ impl Attention {
     }
 
     pub(super) fn validate(&self, pass: AttentionPass, [dtype, bias]: [DType; 2], device: &Device) -> Result<Problem> {
+        crate::problem::element::require_unquantized("attention", dtype)?;
         let (pattern, definition, is_forward) = (&self.pattern, self.definition()?, pass == AttentionPass::Forward);
         device.require_same(pattern.device(), "pattern")?;
         require!(dtype != DType::F64, "the operands are f64, but attention takes bf16, f16 or f32");

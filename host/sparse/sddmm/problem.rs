@@ -104,6 +104,7 @@ impl Sddmm {
     }
 
     pub(super) fn validate(&self, dtype: DType, values: DType, device: &Device) -> Result<Problem> {
+        crate::problem::element::require_unquantized("an SDDMM", dtype)?;
         let Self { pattern, batches, .. } = self;
         device.require_same(pattern.device(), "pattern")?;
         let operand = |name, storage, rows| Matrices::new(name, storage, [*batches, rows, self.depth], dtype, false);

@@ -64,6 +64,7 @@ impl Softmax {
     }
 
     pub(super) fn validate(&self, dtype: DType, device: &Device) -> Result<Problem> {
+        crate::problem::element::require_unquantized("a softmax", dtype)?;
         let &Self { ref pattern, batches, value_strides, workspace_limit } = self;
         device.require_same(pattern.device(), "pattern")?;
         Ok(Problem {

@@ -107,6 +107,7 @@ impl Spmm {
     }
 
     pub(super) fn validate(&self, dtype: DType, values: DType, device: &Device) -> Result<Problem> {
+        crate::problem::element::require_unquantized("an SpMM", dtype)?;
         let &Self { ref pattern, depth, transposed, batches, .. } = self;
         device.require_same(pattern.device(), "pattern")?;
         let [outputs, sources] = [transposed, !transposed].map(|columns| pattern.shape()[usize::from(columns)]);

@@ -2,6 +2,7 @@
 //!
 //! Expectations are written from the PTX manual, and share no code with the emulator.
 
+mod bytes;
 mod copies;
 mod lanes;
 mod tensor_cores;

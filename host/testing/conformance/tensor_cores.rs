@@ -2,6 +2,7 @@
 
 use std::array;
 
+use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 use warpweft_kernels::instr::mma::Format;
 use warpweft_kernels::ops::conformance::{Lines, WgmmaSpec};
@@ -12,6 +13,7 @@ use crate::Device;
 use crate::testing::on_both_back_ends;
 
 on_both_back_ends!(ldmatrix, stmatrix, mma_k8, mma, dmma, wgmma, wgmma_from_any_line, wgmma_from_registers);
+on_both_back_ends!(mma_of_integers, wgmma_of_fp8_keeps_14_bits);
 
 /// Two elements of the 8×8 matrix `matrix` of the warp of `thread`, among rows that its lanes point at backwards.
 fn fragment(rows: &[[u16; 8]], thread: usize, matrix: usize, transposed: bool) -> [u16; 2] {
@@ -50,14 +52,25 @@ struct Operand {
 
 impl Operand {
     fn new(random: &mut fastrand::Rng, format: Format, rows: usize, row_bytes: usize) -> Self {
-        let depth = row_bytes / if format == Format::Tf32 { 4 } else { 2 };
-        let mut row = |_| Vec::from_iter((0..depth).map(|_| f32::from(random.i8(-9..=9))));
-        let values = Vec::from_iter((0..rows).map(&mut row));
+        let mut value = || match format {
+            Format::I8 => f32::from(random.i8(..)),
+            Format::U8 => f32::from(random.u8(..)),
+            Format::E5m2 => f32::from(random.i8(-8..=8)),
+            _ => f32::from(random.i8(-9..=9)),
+        };
+        let depth = row_bytes / format.bytes() as usize;
+        Self::of(format, Vec::from_iter((0..rows).map(|_| Vec::from_iter((0..depth).map(|_| value())))))
+    }
+
+    fn of(format: Format, values: Vec<Vec<f32>>) -> Self {
         let encode = |&value: &f32| match format {
             Format::Bf16 => bf16::from_f32(value).to_le_bytes().to_vec(),
             Format::F16 => f16::from_f32(value).to_le_bytes().to_vec(),
             // The low bits must be ignored, not rounded.
             Format::Tf32 => (value.to_bits() | 0x1fff).to_le_bytes().to_vec(),
+            Format::E4m3 => vec![F8E4M3::from_f32(value).to_bits()],
+            Format::E5m2 => vec![F8E5M2::from_f32(value).to_bits()],
+            Format::I8 | Format::U8 => vec![value as i32 as u8],
         };
         Self { bytes: values.iter().map(|row| row.iter().flat_map(encode).collect()).collect(), values }
     }
@@ -134,6 +147,28 @@ fn mma(device: &Device) {
     }
 }
 
+/// The accumulators start anywhere, so some sums wrap.
+fn mma_of_integers(device: &Device) {
+    let mut random = fastrand::Rng::with_seed(0);
+    for args in [[0, 0], [0, 1], [1, 0], [1, 1]] {
+        let mut operand =
+            |i: usize| Operand::new(&mut random, [Format::I8, Format::U8][args[i] as usize], [64, 8][i], 32);
+        let (a, b, mut input, mut expected) = (operand(0), operand(1), Vec::new(), Vec::new());
+        for thread in 0..THREADS {
+            input.extend(a.fragment(thread));
+            input.extend([0, 4].map(|on| b.word(thread % 32 / 4, thread % 4 + on)));
+            for register in 0..4 {
+                let before = [random.i32(..), i32::MAX, i32::MIN, 0][register];
+                input.push(before.cast_unsigned());
+                expected.push(before.wrapping_add(sum(&a, &b, thread, register) as i32));
+            }
+        }
+        for name in ["probe_mma_integers", "probe_mma_m8_integers"] {
+            Probe { args: &args, ..Probe::new(name, 0) }.check(device, &input, &expected);
+        }
+    }
+}
+
 /// These operands are no integers, so the bits also show that each sum is a chain of FMAs, in the order of k.
 fn dmma(device: &Device) {
     let mut random = fastrand::Rng::with_seed(0);
@@ -158,14 +193,49 @@ fn dmma(device: &Device) {
 fn check_wgmma(device: &Device, shifts: [usize; 2]) {
     let mut random = fastrand::Rng::with_seed(0);
     for row in ROWS {
-        let Some(WgmmaSpec { format, columns, operands }) = row.spec else { continue };
-        let [a, b] = [64, columns as usize].map(|rows| Operand::new(&mut random, format, rows, 64));
-        let mut image = Vec::new();
-        let places = [a.lay_out(&mut image, operands[0], shifts[0]), b.lay_out(&mut image, operands[1], shifts[1])];
-        let args = &[&[image.len() as u32], places.as_flattened()].concat();
-        let registers = columns as usize / 2;
-        let expected = (0..THREADS * registers).map(|index| sum(&a, &b, index / registers, index % registers));
-        Probe { args, ..Probe::new(row.entry.name, image.len()) }.check(device, &image, &Vec::from_iter(expected));
+        let Some(spec @ WgmmaSpec { formats, columns, .. }) = row.spec else { continue };
+        let [a, b] = [0, 1].map(|i| Operand::new(&mut random, formats[i], [64, columns as usize][i], 64));
+        let (registers, is_integer) = (columns as usize / 2, matches!(formats[0], Format::I8 | Format::U8));
+        for (index, bits) in run_wgmma(device, (row.entry.name, spec), [&a, &b], shifts).into_iter().enumerate() {
+            let found = if is_integer { bits.cast_signed() as f32 } else { f32::from_bits(bits) };
+            assert_eq!(found, sum(&a, &b, index / registers, index % registers), "value {index} of {}", row.entry.name);
+        }
+    }
+}
+
+/// The bits of each thread's accumulators.
+fn run_wgmma(
+    device: &Device,
+    (name, spec): (&str, WgmmaSpec),
+    operands: [&Operand; 2],
+    shifts: [usize; 2],
+) -> Vec<u32> {
+    let mut image = Vec::new();
+    let places = [0, 1].map(|i| operands[i].lay_out(&mut image, spec.operands[i], shifts[i]));
+    let args = &[&[image.len() as u32], places.as_flattened()].concat();
+    Probe { args, ..Probe::new(name, image.len()) }.reports(device, &image, THREADS * spec.columns as usize / 2)
+}
+
+/// Adds a power of two to 2^8: in one instruction, and to the accumulator in the next. How often FP8 must be promoted
+/// follows from the least that counts.
+fn wgmma_of_fp8_keeps_14_bits(device: &Device) {
+    let name = "probe_wgmma_e4m3_e4m3";
+    let spec = ROWS.iter().find(|row| row.entry.name == name).and_then(|row| row.spec).unwrap();
+    let small = |row: usize| 0.5f32.powi(row as i32 % 10);
+    for place in [1, 32] {
+        let row = |first, second| {
+            let mut row = vec![0.0; 64];
+            (row[0], row[place]) = (first, second);
+            row
+        };
+        let a = Operand::of(Format::E4m3, Vec::from_iter((0..64).map(|index| row(256.0, small(index)))));
+        let b = Operand::of(Format::E4m3, vec![row(1.0, 1.0); spec.columns as usize]);
+        let registers = spec.columns as usize / 2;
+        for (index, bits) in run_wgmma(device, (name, spec), [&a, &b], [0, 0]).into_iter().enumerate() {
+            let exact = sum(&a, &b, index / registers, index % registers);
+            let expected = if exact - 256.0 >= 256.0 / 8192.0 { exact } else { 256.0 };
+            assert_eq!(f32::from_bits(bits), expected, "the exact sum is {exact}, with its second term at {place}");
+        }
     }
 }
 

@@ -117,6 +117,11 @@ impl BlockTiles {
         }
     }
 
+    /// Passes over the next tile number.
+    pub fn skip(&mut self) {
+        self.index += self.blocks;
+    }
+
     /// Takes the next, of which there is one. The arguments are those of [`Schedule::tile`].
     pub fn take(&mut self, schedule: &Schedule, shape: [u32; 2], pixels: &Pixels, has_phases: bool) -> Tile {
         let tile = schedule.phase_of_tile([self.index, self.phase], shape, pixels, has_phases);

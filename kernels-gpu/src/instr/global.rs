@@ -176,12 +176,12 @@ impl<T: Pod> Global<T> {
         }
     }
 
-    /// If `wanted` has a bit set, reads `count` values in one access, into as many of `words` as they need. Two bytes
-    /// are extended with zeros.
+    /// If `wanted` has a bit set, reads `count` values in one access, into as many of `words` as they need. One or two
+    /// bytes are extended with zeros.
     ///
     /// # Safety
     ///
-    /// Together they have 2, 4, 8 or 16 bytes. If `wanted`, they lie in an operand at a multiple of that size, and no
+    /// Together they have 1, 2, 4, 8 or 16 bytes. If `wanted`, they lie in an operand at a multiple of that size, and no
     /// other thread is writing them.
     #[doc(hidden)]
     #[inline(always)]
@@ -200,6 +200,7 @@ impl<T: Pod> Global<T> {
             };
         }
         match count * size_of::<T>() {
+            1 => load!([u8; 1], "u8 {}", 0),
             2 => load!([u16; 1], "u16 {}", 0),
             4 => load!([u32; 1], "b32 {}", 0),
             8 => load!([u32; 2], "v2.b32 {{{}, {}}}", 0, 1),
@@ -250,25 +251,27 @@ impl<T: Pod> Global<T> {
     ///
     /// # Safety
     ///
-    /// Together they have 4, 8 or 16 bytes. If `wanted`, they lie in an output at a multiple of that size, and no other
-    /// thread is accessing them.
+    /// Together they have 1, 2, 4, 8 or 16 bytes. If `wanted`, they lie in an output at a multiple of that size, and no
+    /// other thread is accessing them.
     #[doc(hidden)]
     #[inline(always)]
     #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn store_words_if(self, wanted: bool, count: usize, words: [u32; 4]) {
         macro_rules! store {
-            ($width:literal, $values:literal, $($i:literal),+) => {
+            ($ty:ty, $width:literal, $values:literal, $($i:literal),+) => {
                 instruction! {
                     gpu: asm!(concat!("{{ .reg .pred p; setp.ne.b32 p, {w}, 0; @p st.global.", $width, " [{a}], ", $values, "; }}"),
                         $(in(reg32) words[$i],)+ w = in(reg32) u32::from(wanted), a = in(reg64) self.address),
-                    emulator: if wanted { isa::store_global(self.address, [$(words[$i]),+]) },
+                    emulator: if wanted { isa::store_global(self.address, [$(words[$i] as $ty),+]) },
                 }
             };
         }
         match count * size_of::<T>() {
-            4 => store!("b32", "{}", 0),
-            8 => store!("v2.b32", "{{{}, {}}}", 0, 1),
-            _ => store!("v4.b32", "{{{}, {}, {}, {}}}", 0, 1, 2, 3),
+            1 => store!(u8, "b8", "{}", 0),
+            2 => store!(u16, "b16", "{}", 0),
+            4 => store!(u32, "b32", "{}", 0),
+            8 => store!(u32, "v2.b32", "{{{}, {}}}", 0, 1),
+            _ => store!(u32, "v4.b32", "{{{}, {}, {}, {}}}", 0, 1, 2, 3),
         }
     }
 
@@ -301,5 +304,21 @@ impl<T: Pod> Global<T> {
                 in(reg64) self.address),
             emulator: if wanted { isa::prefetch_global(self.address) },
         }
+    }
+}
+
+impl Global<u8> {
+    /// Reads the byte.
+    ///
+    /// # Safety
+    ///
+    /// It lies in an operand of the launch, and no other thread is writing it.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[cfg_attr(feature = "emulator", track_caller)]
+    pub unsafe fn load_byte(self) -> u8 {
+        let mut words = [0; 4];
+        self.load_words_if(1, 1, &mut words);
+        words[0] as u8
     }
 }

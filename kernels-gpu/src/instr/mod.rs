@@ -15,6 +15,7 @@
     allow(
         unused,
         clippy::never_loop,
+        clippy::if_same_then_else,
         clippy::diverging_sub_expression,
         reason = "with neither back end, instructions have no body"
     )
@@ -87,7 +88,7 @@ macro_rules! asm_value {
 
 /// An instruction whose one result, `{out}`, depends on nothing but its operands' registers.
 macro_rules! pure {
-    (gpu: $class:ident, $template:literal $(, $name:ident = in($from:ident) $value:expr)*; emulator: $model:expr) => {
+    (gpu: $class:ident, $template:expr $(, $name:ident = in($from:ident) $value:expr)*; emulator: $model:expr) => {
         by_back_end! {
             // SAFETY: it touches only registers.
             gpu: unsafe { asm_value!($class: _, $template, $($name = in($from) $value,)* options(pure, nomem)) },
@@ -97,6 +98,7 @@ macro_rules! pure {
 }
 
 pub mod atomic;
+pub mod bytes;
 pub mod cluster;
 pub mod cp_async;
 pub mod dmma;

@@ -113,15 +113,15 @@ pub trait Width {
 
 #[cfg(target_arch = "nvptx64")]
 macro_rules! issue {
-    ($columns:literal, $registers:literal, $types:literal, $acc:ident, $a:ident, $b:ident, $keep:ident
-        $(, $name:ident = $transposed:expr)*) => {
+    ($columns:literal, $registers:literal, $types:literal $signs:literal, $acc:ident, $a:ident, $b:ident, $keep:ident
+        $(, $name:ident = $transposed:expr)* $(; $($field:ident = $bits:expr),*)?) => {
         seq_macro::seq!(I in 1..$registers {
             core::arch::asm!(
                 concat!("{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $columns, $types,
-                    " {{{0}", #(",{", I, "}",)* "}}, {a}, {b}, p, 1, 1", $(", {", stringify!($name), "}",)* "; }}"),
+                    " {{{0}", #(",{", I, "}",)* "}}, {a}, {b}, p", $signs, $(", {", stringify!($name), "}",)* "; }}"),
                 inout(reg32) $acc[0], #(inout(reg32) $acc[I],)*
                 a = in(reg64) $a.bits(), b = in(reg64) $b.bits(), keep = in(reg32) $keep,
-                $($name = const $transposed as u32,)*
+                $($name = const $transposed as u32,)* $($($field = const $bits,)*)?
             )
         })
     };
@@ -145,6 +145,12 @@ macro_rules! issue_fragment {
     };
 }
 
+/// Those of an FP8 format, as its name has them.
+#[cfg(target_arch = "nvptx64")]
+const fn exponent_bits(format: Format) -> u32 {
+    if matches!(format, Format::E5m2) { 5 } else { 4 }
+}
+
 macro_rules! widths {
     ($($columns:literal: $registers:literal),*) => {$(
         impl Width for Columns<$columns> {
@@ -154,12 +160,20 @@ macro_rules! widths {
             #[cfg(target_arch = "nvptx64")]
             #[inline(always)]
             unsafe fn issue<T: Operand, A: Matrix, B: Matrix>(acc: &mut Self::Registers, a: A, b: B, keep: u32) {
-                match T::FORMAT {
-                    Format::Bf16 => issue!($columns, $registers, "k16.f32.bf16.bf16", acc, a, b, keep,
+                match (T::FORMAT, T::B_FORMAT) {
+                    (Format::Bf16, _) => issue!($columns, $registers, "k16.f32.bf16.bf16" ", 1, 1", acc, a, b, keep,
                         ta = A::TRANSPOSED, tb = B::TRANSPOSED),
-                    Format::F16 => issue!($columns, $registers, "k16.f32.f16.f16", acc, a, b, keep,
+                    (Format::F16, _) => issue!($columns, $registers, "k16.f32.f16.f16" ", 1, 1", acc, a, b, keep,
                         ta = A::TRANSPOSED, tb = B::TRANSPOSED),
-                    Format::Tf32 => issue!($columns, $registers, "k8.f32.tf32.tf32", acc, a, b, keep),
+                    (Format::Tf32, _) => issue!($columns, $registers, "k8.f32.tf32.tf32" ", 1, 1", acc, a, b, keep),
+                    (Format::E4m3 | Format::E5m2, _) => issue!($columns, $registers,
+                        "k32.f32.e{ea}m{ma}.e{eb}m{mb}" ", 1, 1", acc, a, b, keep;
+                        ea = exponent_bits(T::FORMAT), ma = 7 - exponent_bits(T::FORMAT),
+                        eb = exponent_bits(T::B_FORMAT), mb = 7 - exponent_bits(T::B_FORMAT)),
+                    (Format::I8, Format::I8) => issue!($columns, $registers, "k32.s32.s8.s8" "", acc, a, b, keep),
+                    (Format::I8, _) => issue!($columns, $registers, "k32.s32.s8.u8" "", acc, a, b, keep),
+                    (Format::U8, Format::I8) => issue!($columns, $registers, "k32.s32.u8.s8" "", acc, a, b, keep),
+                    (Format::U8, _) => issue!($columns, $registers, "k32.s32.u8.u8" "", acc, a, b, keep),
                 }
             }
 
@@ -172,6 +186,7 @@ macro_rules! widths {
                     Format::F16 => issue_fragment!($columns, $registers, "k16.f32.f16.f16", acc, a, b, keep,
                         tb = B::TRANSPOSED),
                     Format::Tf32 => issue_fragment!($columns, $registers, "k8.f32.tf32.tf32", acc, a, b, keep),
+                    _ => unreachable!("8-bit operands come from shared memory"),
                 }
             }
         }
@@ -235,13 +250,13 @@ impl<W: Width> Accumulator<W> {
     #[cfg_attr(feature = "emulator", track_caller)]
     pub unsafe fn multiply_add<T: Operand, A: Matrix, B: Matrix>(&mut self, a: A, b: B, keep: bool) {
         let transposed = A::TRANSPOSED || B::TRANSPOSED;
-        assert!(!(transposed && matches!(T::FORMAT, Format::Tf32)), "only 16-bit operands can be transposed");
+        assert!(!transposed || T::FORMAT.bytes() == 2, "only 16-bit operands can be transposed");
         collective! {
             gpu: W::issue::<T, A, B>(&mut self.acc, a, b, keep.into()),
             emulator: {
                 let a = isa::Matrix { descriptor: a.bits(), transposed: A::TRANSPOSED };
                 let b = isa::Matrix { descriptor: b.bits(), transposed: B::TRANSPOSED };
-                self.ticket = isa::wgmma(T::FORMAT.into(), self.acc.as_mut(), a, b, keep);
+                self.ticket = isa::wgmma([T::FORMAT.into(), T::B_FORMAT.into()], self.acc.as_mut(), a, b, keep);
             },
         }
     }

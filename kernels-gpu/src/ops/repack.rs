@@ -8,7 +8,8 @@
 //!   the block transposes its tile in shared memory, so that stores are whole cache lines too.
 //!
 //! The kind of copy and the width of the loads are run-time values that all threads of a block share. So one kernel
-//! serves every type, and one launch two different copies.
+//! serves every type of 16 bits or more, and one launch two different copies. Bytes take twice the registers, and so a
+//! kernel of their own.
 //!
 //! [`PaddingRepack`] also pads the first of them, by reading some elements more than once.
 
@@ -125,16 +126,44 @@ impl Tile {
     }
 }
 
-/// The kernel. Its [`Kernel::Spec`] says that it does not pad.
-pub struct Repack;
+/// What one load reads.
+trait Load: Pod {
+    /// # Safety
+    ///
+    /// As [`Global::load`].
+    unsafe fn load(from: Global<u8>) -> Self {
+        from.cast().load()
+    }
+}
 
-impl Kernel for Repack {
+impl Load for u16 {}
+impl Load for u32 {}
+impl<T, const N: usize> Load for [T; N] where Self: Pod {}
+impl Load for u8 {
+    unsafe fn load(from: Global<u8>) -> Self {
+        from.load_byte()
+    }
+}
+
+/// What the planner knows of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spec {
+    /// Whether it also pads.
+    pub pads: bool,
+    /// Whether it is for elements of 8 bits.
+    pub is_for_bytes: bool,
+}
+
+/// The kernel.
+pub struct Repack<const BYTES: bool>;
+
+impl<const BYTES: bool> Kernel for Repack<BYTES> {
     type Params = Params;
-    type Spec = bool;
-    const SPEC: bool = false;
+    type Spec = Spec;
+    const SPEC: Spec = Spec { pads: false, is_for_bytes: BYTES };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = 4;
+    const RESIDENT_BLOCKS: u32 = if BYTES { 2 } else { 4 };
 
     unsafe fn run(p: Arguments<'_, Params>) {
         Self::copy_both(&p, None);
@@ -142,23 +171,23 @@ impl Kernel for Repack {
 }
 
 /// The kernel that also pads. It is a row of its own, so that plain copies pay nothing for that.
-pub struct PaddingRepack;
+pub struct PaddingRepack<const BYTES: bool>;
 
-impl Kernel for PaddingRepack {
+impl<const BYTES: bool> Kernel for PaddingRepack<BYTES> {
     type Params = PaddingParams;
-    type Spec = bool;
-    const SPEC: bool = true;
+    type Spec = Spec;
+    const SPEC: Spec = Spec { pads: true, is_for_bytes: BYTES };
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     /// With as many as [`Repack`], the borders would spill.
-    const RESIDENT_BLOCKS: u32 = 3;
+    const RESIDENT_BLOCKS: u32 = if BYTES { 2 } else { 3 };
 
     unsafe fn run(p: Arguments<'_, PaddingParams>) {
-        Repack::copy_both(&p.copies, Some(&p.borders));
+        Repack::<BYTES>::copy_both(&p.copies, Some(&p.borders));
     }
 }
 
-impl Repack {
+impl<const BYTES: bool> Repack<BYTES> {
     /// # Safety
     ///
     /// As [`Kernel::run`]. Any `borders` are those of the first job.
@@ -200,7 +229,8 @@ impl Repack {
         }
         thread::launch_dependents_and_wait();
         let read = |border| match job.load_bytes {
-            2 => job.read_vectors::<u16, 8>(sources, border),
+            1 if BYTES => job.read_vectors::<u8, 16>(sources, border),
+            2 if !BYTES => job.read_vectors::<u16, 8>(sources, border),
             4 => job.read_vectors::<u32, 4>(sources, border),
             8 => job.read_vectors::<[u32; 2], 2>(sources, border),
             _ => job.read_vectors::<Vector, 1>(sources, None),
@@ -234,6 +264,8 @@ impl Repack {
         thread::launch_dependents_and_wait();
         if column < width && group < row_groups {
             let vectors = match (job.group_rows, job.load_bytes) {
+                (1, _) if BYTES => job.read_vectors::<u8, 16>(sources, None),
+                _ if BYTES => job.read_group::<u8, 16>(sources[0]),
                 (1, 2) => job.read_vectors::<u16, 8>(sources, None),
                 (1, 4) => job.read_vectors::<u32, 4>(sources, None),
                 (1, _) => job.read_vectors::<[u32; 2], 2>(sources, None),
@@ -306,14 +338,14 @@ impl Job {
     ///
     /// `at` comes from [`Self::source`] for a row group of this job, and the kernel before has ended.
     /// An `M` is [`Self::load_bytes`] of each row of the group.
-    unsafe fn read<M: Pod, const N: usize>(&self, at: Source, border: Option<&Border<i32>>) -> [M; N] {
+    unsafe fn read<M: Load, const N: usize>(&self, at: Source, border: Option<&Border<i32>>) -> [M; N] {
         let (mut loads, mut from) = ([M::zeroed(); N], at.first);
         for i in 0..N {
             if (i as u32) < at.left {
                 let first = (self.loads - at.left) as i32;
                 let padded = |border: &Border<i32>| border.source(first + i as i32) - first;
                 let from = border.map_or(from, |border| at.first.strided(padded(border), self.load_stride as i32));
-                loads[i] = from.cast().load();
+                loads[i] = M::load(from);
             }
             from = from.offset(self.load_stride);
         }
@@ -325,7 +357,7 @@ impl Job {
     /// # Safety
     ///
     /// The sources come from [`Self::source`], the kernel before has ended, and an `M` has [`Self::load_bytes`].
-    unsafe fn read_vectors<M: Pod, const N: usize>(
+    unsafe fn read_vectors<M: Load, const N: usize>(
         &self,
         sources: [Source; THREAD_VECTORS],
         border: Option<&Border<i32>>,

@@ -1,8 +1,10 @@
-//! The copy into whole vectors, by whether it also pads.
+//! The copy into whole vectors, by whether it also pads and whether it is of bytes.
 
-use crate::ops::repack::{PaddingRepack, Repack};
+use crate::ops::repack::{PaddingRepack, Repack, Spec};
 
-rows! { bool;
-    repack = Repack;
-    repack_padding = PaddingRepack;
+rows! { Spec;
+    repack = Repack<false>;
+    repack_padding = PaddingRepack<false>;
+    repack_bytes = Repack<true>;
+    repack_padding_bytes = PaddingRepack<true>;
 }

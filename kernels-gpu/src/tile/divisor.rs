@@ -10,7 +10,7 @@ use crate::instr::integer::shifted_high_product;
 macro_rules! divisor {
     ($(#[$doc:meta])* $name:ident: $word:ty, $double:ty, $shifted_high_product:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
         #[repr(C)]
         pub struct $name {
             value: $word,

@@ -3,6 +3,7 @@
 use core::fmt;
 
 use bytemuck::Pod;
+pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
 
 use super::real::Real;
@@ -10,7 +11,8 @@ use crate::instr::float;
 use crate::kernel::{Tier, is_before_ampere};
 
 /// Calls the macro `$then` with `[$arguments]` and the table of element types: each one's [`DType`], name and Rust
-/// type, and the [`DType`] of its accumulators. A type comes before the one that it is accumulated in.
+/// type, and the [`DType`] of its accumulators. A type comes before the one that it is accumulated in. Those after the
+/// `|` are only for quantized convolution, whose kernels tell them apart at run time.
 #[macro_export]
 macro_rules! element_types {
     ($($then:ident)::+ [$($arguments:tt)*]) => {
@@ -23,21 +25,32 @@ macro_rules! element_types {
             F32, "f32", f32, F32;
             /// IEEE double precision.
             F64, "f64", f64, F64;
+            |
+            /// FP8 with 4 bits of exponent and 3 of fraction, summed in f32. It reaches 448, and has no infinity.
+            E4m3, "e4m3", $crate::tile::element::F8E4M3, F32;
+            /// FP8 with 5 bits of exponent and 2 of fraction, summed in f32. It reaches 57,344.
+            E5m2, "e5m2", $crate::tile::element::F8E5M2, F32;
+            /// A signed byte, summed in i32.
+            I8, "i8", i8, I32;
+            /// An unsigned byte, summed in i32.
+            U8, "u8", u8, I32;
+            /// The exact sums of 8-bit integers' products.
+            I32, "i32", i32, I32;
         }
     };
 }
 
 macro_rules! dtypes {
-    ([] $($(#[$doc:meta])* $variant:ident, $name:literal, $ty:ty, $acc:ident;)*) => {
+    ([] $($($(#[$doc:meta])* $variant:ident, $name:literal, $ty:ty, $acc:ident;)+)|+) => {
         /// An element type, as a value.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
-            $($(#[$doc])* $variant,)*
+            $($($(#[$doc])* $variant,)+)+
         }
 
         /// Each type's name, size and accumulator type.
-        const DTYPES: &[(&str, usize, DType)] = &[$(($name, size_of::<$ty>(), DType::$acc)),*];
+        const DTYPES: &[(&str, usize, DType)] = &[$($(($name, size_of::<$ty>(), DType::$acc),)+)+];
     };
 }
 element_types!(dtypes[]);
@@ -194,7 +207,8 @@ summed_as_itself!(f32: F32, f64: F64);
 /// Evaluates `$body` with `$T` standing for the [`Element`] that is accumulated in `$R`, and whose [`DType`] has this
 /// `$code`. `$R` itself takes any other code, which saves its comparison.
 macro_rules! with_summed_element {
-    ([$R:ty, $code:expr, $T:ident, $body:expr] $($(#[$doc:meta])* $variant:ident, $name:literal, $ty:ty, $acc:ident;)*) => {{
+    ([$R:ty, $code:expr, $T:ident, $body:expr] $($(#[$doc:meta])* $variant:ident, $name:literal, $ty:ty, $acc:ident;)*
+        | $($quantized:tt)*) => {{
         use $crate::tile::element::DType;
         $(if const { DType::$acc.size() == size_of::<$R>() }
             && (matches!(DType::$variant, DType::$acc) || $code == DType::$variant as u32)

@@ -1,5 +1,6 @@
 //! Element types and arithmetic.
 
+pub mod bytes;
 pub mod custom;
 pub mod divisor;
 pub mod element;

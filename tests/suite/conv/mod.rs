@@ -24,6 +24,7 @@ mod padding;
 mod planning;
 #[cfg(feature = "emulator")]
 mod pre_activation;
+mod quantized;
 mod regressions;
 mod split;
 mod split_k;

@@ -34,11 +34,14 @@ pub(super) fn from_stream(mut source: Box<dyn Read>, length: Option<u64>) -> Res
     Header::read(&mut source)?.describe(Data::Stream(source), length)
 }
 
-/// Writes a tensor in its own type, or as f32 if that is bf16, which NumPy lacks.
+/// Writes a tensor in its own type, or as f32 if that is bf16 or FP8, which NumPy lacks.
 pub fn write<T: Element>(file: impl Write, tensor: &Tensor<T>) -> io::Result<()> {
     match T::DTYPE {
         DType::F16 => write_as::<f16, T>(file, tensor),
         DType::F64 => write_as::<f64, T>(file, tensor),
+        DType::I8 => write_as::<i8, T>(file, tensor),
+        DType::U8 => write_as::<u8, T>(file, tensor),
+        DType::I32 => write_as::<i32, T>(file, tensor),
         _ => write_as::<f32, T>(file, tensor),
     }
 }

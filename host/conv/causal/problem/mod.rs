@@ -106,6 +106,7 @@ impl Tensor {
 
 impl Problem {
     pub fn new(conv: &CausalConv, pass: CausalPass, dtypes @ [dtype, filter_dtype]: [DType; 2]) -> Result<Self> {
+        crate::problem::element::require_unquantized("a causal convolution", dtype)?;
         let &CausalConv { input: [batch, _, length], activation, packed, slots, alignment, .. } = conv;
         require!(
             filter_dtype == dtype || (dtype.size() == 2 && filter_dtype == DType::F32),

@@ -18,6 +18,7 @@ impl Lowering {
         let is_whole = |view: &View, axis: usize| view.sizes[axis].is_multiple_of(elements);
         let in_place = |view: &View| view.has_vectors_along(CHANNEL) && is_whole(view, CHANNEL);
         let b_is_mn_major = gemm.pass != Pass::Filter
+            && !gemm.is_quantized()
             && gemm.b.has_vectors_along(OUTER)
             && [OUTER, CHANNEL].iter().all(|&axis| is_whole(&gemm.b, axis));
         let stays = [in_place(&gemm.a), b_is_mn_major || in_place(&gemm.b)];

@@ -1,11 +1,11 @@
-//! Recipes for the implicit GEMM on `mma.sync`: from Ampere on, and in f16 on Turing.
+//! Recipes for the implicit GEMM on `mma.sync`: from Ampere on, and in f16 and 8-bit integers on Turing.
 
 mod cost;
 mod lowering;
 mod tiling;
 
 use warpweft_kernels::ops::conv::ampere::{Params, Spec};
-use warpweft_kernels::table::{Row, conv_ampere, conv_turing};
+use warpweft_kernels::table::{Row, conv_ampere, conv_turing, quantized_mma};
 
 use self::cost::Profile;
 use self::lowering::Lowering;
@@ -14,10 +14,23 @@ use crate::conv::families::gemm::{self, OutputPath, Run, tile_count};
 use crate::conv::families::prelude::*;
 
 const TOO_MANY_TILES: &str = "its tiles pass its 32-bit counts, or the result's taps have three strides";
+/// FP8 has no split-K to shorten its chains. In one of this length, it drifts no more than it does on Hopper.
+const MAX_FP8_TERMS: u64 = 1 << 17;
 
 pub(super) fn search(request @ &Request { problem, target, .. }: &Request, search: &mut Search) -> Result<(), String> {
-    let rows = if target.mma_tier(problem.dtype)? == Tier::Sm75 { conv_turing::ROWS } else { conv_ampere::ROWS };
+    let rows = match target.mma_tier(problem.dtype)? {
+        _ if problem.is_quantized() => quantized_mma::ROWS,
+        Tier::Sm75 => conv_turing::ROWS,
+        _ => conv_ampere::ROWS,
+    };
     let arithmetic = problem.tensor_core_arithmetic()?;
+    if arithmetic == Arithmetic::Fp8 {
+        let terms = request.gemm().map(|gemm| gemm.channels().saturating_mul(gemm.taps()))?;
+        decline_unless!(
+            terms <= MAX_FP8_TERMS,
+            "a sum has {terms} products, and it adds at most {MAX_FP8_TERMS} of FP8"
+        );
+    }
     gemm::search(request, search, |gemm, search| search_gemm(gemm, rows, arithmetic, target, search))
 }
 
@@ -28,9 +41,9 @@ fn search_gemm(
     target: &Target,
     search: &mut Search,
 ) -> Result<(), String> {
-    let kind = (gemm.format(), arithmetic, gemm.pass == Pass::Filter);
-    let suits = |spec: &Spec| (spec.shape.format, spec.shape.arithmetic, spec.is_wgrad) == kind;
-    let rows = target.rows(rows).filter(|row| suits(&row.spec));
+    let kind = (gemm.format(), arithmetic, target.has_fp8_mma(arithmetic), gemm.pass == Pass::Filter);
+    let suits = |spec: &Spec| (spec.shape.format, spec.shape.arithmetic, spec.shape.has_fp8_mma, spec.is_wgrad) == kind;
+    let rows = target.rows(rows).filter(|row| suits(&row.spec) && target.has(row.entry.tier));
     let narrowest = rows.clone().map(|row| row.spec.shape.tile[1]).min().unwrap_or(0);
     let detours_us = gemm.least_repacking_us(target) + gemm.least_interleaving_us(target);
     if !search.wants(Cost::of_us(cost::floor_us(gemm, arithmetic, narrowest, target) + detours_us)) {

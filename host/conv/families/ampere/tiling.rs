@@ -34,7 +34,8 @@ impl Tiling {
     ) {
         let (shape, multiprocessors) = (&row.spec.shape, target.multiprocessors);
         let k_tiles = lowering.gathering.max_k.div_ceil(shape.k_tile.into());
-        let chain_k_tiles = target.max_chain_terms() / lowering.gemm.chain_divisor / shape.k_tile;
+        let chain_terms = if lowering.gemm.is_quantized() { u32::MAX } else { target.max_chain_terms() };
+        let chain_k_tiles = chain_terms / lowering.gemm.chain_divisor / shape.k_tile;
         let resident_with = |stages: u32| target.resident_blocks(&row.entry, (stages * shape.stage_bytes()).into());
         let deepest = (k_tiles + 1).min(shape.max_stages().into()) as u32;
         for (stages, is_persistent) in (MIN_STAGES..=deepest).flat_map(|stages| [(stages, false), (stages, true)]) {

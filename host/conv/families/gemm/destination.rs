@@ -2,6 +2,7 @@
 
 use warpweft_kernels::gemm::epilogue::destination::{Destination, Pixels, Vectors};
 use warpweft_kernels::gemm::epilogue::fusion::VECTOR;
+use warpweft_kernels::gemm::epilogue::quantized::block;
 
 use crate::conv::families::prelude::*;
 
@@ -36,17 +37,25 @@ pub(in crate::conv) fn destination(gemm: &Gemm, line: u64, tile_rows: u32) -> Op
         ..Zeroable::zeroed()
     };
     let is_countable = result.span(gemm.groups).saturating_mul(result.element_bytes) / VECTOR_BYTES < u32::MAX.into();
-    let may_have_vectors = is_countable && result.alignment >= VECTOR_BYTES;
-    let vectors =
-        if may_have_vectors { vectors(&destination, VECTOR_BYTES / result.element_bytes) } else { Vectors::NONE };
+    let (may_have_vectors, vector) =
+        (is_countable && result.alignment >= VECTOR_BYTES, VECTOR_BYTES / result.element_bytes);
+    let whole = if may_have_vectors { vectors(&destination, vector, vector.max(VECTOR as u64)) } else { Vectors::NONE };
+    let four = block::CHANNELS as u64;
+    let may_have_fours =
+        gemm.is_quantized() && whole == Vectors::NONE && result.alignment >= four * result.element_bytes;
+    let vectors = match may_have_fours.then(|| vectors(&destination, four, four)) {
+        Some(Vectors::OF_COLUMNS) => Vectors::OF_FOUR_COLUMNS,
+        fours => fours.unwrap_or(whole),
+    };
     Some(Destination { vectors, ..destination })
 }
 
-/// The direction in which an aligned result has vectors, given the elements in 16 bytes.
-fn vectors(destination: &Destination, vector: u64) -> Vectors {
+/// The direction in which an aligned result has vectors of so many elements. Along N, a group must have a multiple of
+/// `columns`.
+fn vectors(destination: &Destination, vector: u64, columns: u64) -> Vectors {
     let Destination { pixel_strides: strides, channel_stride, pixels, group_outputs, .. } = destination;
     let whole = |count: &u64| count.is_multiple_of(vector);
-    if *channel_stride == 1 && group_outputs.is_multiple_of(VECTOR as u32) && strides.iter().all(whole) {
+    if *channel_stride == 1 && group_outputs.is_multiple_of(columns as u32) && strides.iter().all(whole) {
         return Vectors::OF_COLUMNS;
     }
     // A vector may go on into the next line, or plane, if that follows at once both in the GEMM and in memory.

@@ -6,6 +6,7 @@ use warpweft_kernels::ops::conv::block_diagonal::Params;
 use warpweft_kernels::table::block_diagonal::ROWS;
 
 use crate::Layout;
+use crate::conv::families::distinct;
 use crate::conv::families::prelude::*;
 use crate::conv::families::wrapper::{RESULT, Transfer, wrap};
 
@@ -31,16 +32,22 @@ pub(super) fn search(
     }
 }
 
-/// The groups that fill a cache line and, if those are not whole vectors, the fewest that are.
+/// The groups that fill a cache line and, if those are not whole vectors, the fewest that are. With 8-bit operands,
+/// also those that fill a half and a quarter of a line, and depthwise ones too.
 fn merge_sizes(problem: &Problem) -> impl Iterator<Item = u64> {
     let bytes = [problem.group_inputs(), problem.group_outputs()]
         .map(|channels| channels.saturating_mul(problem.element_bytes()));
-    let widest = Some(bytes[0].max(bytes[1])).filter(|&widest| widest > problem.element_bytes()).unwrap_or(u64::MAX);
+    let narrowest = if problem.is_quantized() { 1 } else { problem.element_bytes() + 1 };
+    let widest = Some(bytes[0].max(bytes[1])).filter(|&widest| widest >= narrowest).unwrap_or(u64::MAX);
     let up_to = |limit: u64| (2..=limit / widest).filter(|&groups| problem.groups.is_multiple_of(groups));
     let has_vectors = |groups: &u64| bytes.iter().all(|bytes| bytes.wrapping_mul(*groups).is_multiple_of(VECTOR_BYTES));
     let in_a_line = up_to(LINE_BYTES).next_back();
     let in_vectors = up_to(MAX_MERGED_BYTES).find(has_vectors).filter(|_| !has_vectors(&in_a_line.unwrap_or(1)));
-    [in_a_line, in_vectors].into_iter().flatten()
+    let in_part = |parts: u64| up_to(LINE_BYTES / parts).rfind(has_vectors).filter(|_| problem.is_quantized());
+    // A tile's correction for the filter's zero point is that of one group.
+    let may_merge = !problem.quantization.has_filter_zero_point();
+    distinct([in_a_line, in_vectors, in_part(2), in_part(4)].map(|groups| groups.unwrap_or(1)))
+        .filter(move |&groups| may_merge && groups > 1)
 }
 
 /// Merges so many `groups` into one. Returns the launch that makes the block-diagonal filter, or takes wgrad's result from
@@ -69,8 +76,12 @@ fn merge(problem: &Problem, groups: u64, target: &Target) -> Option<(Transfer, P
     let us = fit.launch_us + elements as f64 / fit.elements_per_cycle / target.device_cycles_per_us();
     let cost = Cost { us, bytes: elements * merged_dtype.size() as u64 };
     let operand = if is_gradient { RESULT } else { 1 };
-    let transfer = Transfer::new(&ROWS[0].entry, elements as u32, operand, cost, move |[filter, merged], epilogue| {
-        Params { filter: Global::new(filter), merged: Global::new(merged), epilogue, ..params }
+    let entry = entry_for(ROWS, |&is_for_bytes| is_for_bytes == problem.is_quantized());
+    let transfer = Transfer::new(entry, elements as u32, operand, cost, move |[filter, merged], epilogue| Params {
+        filter: Global::new(filter),
+        merged: Global::new(merged),
+        epilogue,
+        ..params
     });
     Some((transfer, Problem { groups: problem.groups / groups, filter, result_dtype, ..problem.clone() }))
 }

@@ -72,8 +72,8 @@ pub(in crate::conv) fn search(
     let of_each_form = |request: &Request, search: &mut Search| {
         let gemm = request.gemm()?;
         gemm.check_rows()?;
-        // An interleaved matrix has the operands' type. Statistics need a column for each channel.
-        if gemm.result_dtype == gemm.dtype && !gemm.has_statistics {
+        // An interleaved matrix has the operands' type, of 16 bits or more. Statistics need a column for each channel.
+        if gemm.result_dtype == gemm.dtype && !gemm.is_quantized() && !gemm.has_statistics {
             let forms = [gemm.with_folded_phases(), gemm.with_interleaved_columns(), gemm.interleaved()];
             forms.iter().flatten().for_each(|form| drop(of_gemm(form, search)));
         }
@@ -91,8 +91,9 @@ pub(in crate::conv) fn search(
 
 /// The recipe that repacks a GEMM's operands, multiplies them in one launch of `entry`, and takes the output path.
 ///
-/// `params` gives an argument that meets the kernel's contract, if the run's addresses hold what they should. The
-/// `description` has the kernel's name and the choices made for it.
+/// `params` gives an argument that meets the kernel's contract, if the run's addresses hold what they should. For
+/// 8-bit operands, the kernel takes that with the run's quantization. The `description` has the kernel's name and the
+/// choices made for it.
 pub(in crate::conv) fn recipe<P: Pod>(
     algorithm: Algorithm,
     description: &str,
@@ -109,11 +110,11 @@ pub(in crate::conv) fn recipe<P: Pod>(
     Recipe::new(algorithm, description, kernels, copies + partials, move |queue, operands| unsafe {
         let [a, b] = gemm.repacking.enqueue(queue, operands.sources(gemm.is_swapped), operands.workspace)?;
         output_path.enqueue(queue, operands, operands.workspace + copies, |destination, partials| {
-            queue.launch(
-                entry,
-                grid,
-                &params(queue, Run { a, b, destination, partials, statistics: operands.statistics })?,
-            )
+            let params = params(queue, Run { a, b, destination, partials, statistics: operands.statistics })?;
+            match gemm.is_quantized() {
+                true => queue.launch(entry, grid, &operands.quantized_to(params, &destination)),
+                false => queue.launch(entry, grid, &params),
+            }
         })
     })
     .finished_by(finisher)

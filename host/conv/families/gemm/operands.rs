@@ -201,12 +201,19 @@ impl Gemm {
         if self.is_folded { ", width folded" } else { "" }
     }
 
-    /// What the tensor cores see.
+    /// Whether the operands have 8 bits. Their kernels write any result but no partials, and have no MN-major tiles.
+    pub fn is_quantized(&self) -> bool {
+        self.dtype.size() == 1
+    }
+
+    /// What the tensor cores see. A kernel of 8-bit operands is listed under the first of its two formats.
     pub fn format(&self) -> Format {
         match self.dtype {
             DType::Bf16 => Format::Bf16,
             DType::F16 => Format::F16,
             DType::F32 | DType::F64 => Format::Tf32,
+            DType::E4m3 | DType::E5m2 => Format::E4m3,
+            DType::I8 | DType::U8 => Format::I8,
             other => unreachable!("{other} has no format"),
         }
     }
@@ -275,9 +282,10 @@ impl Gemm {
         self.pass == Pass::Filter && self.result.strides[CHANNEL] > 1
     }
 
-    /// Whether the accumulators of so many `splits` go through the workspace. A kernel writes only its operands' type.
+    /// Whether the accumulators of so many `splits` go through the workspace. A kernel of 16 bits or more writes only its
+    /// operands' type.
     pub fn has_partials(&self, splits: u64) -> bool {
-        splits > 1 || self.result_dtype != self.dtype
+        splits > 1 || (self.result_dtype != self.dtype && !self.is_quantized())
     }
 
     /// The phases that the GEMM computes.

@@ -85,6 +85,7 @@ impl OutputPath {
                 (false, interleave.cost(f64::from(phase_rows()?) / f64::from(pixels.phase_rows.get()), target))
             }
             (Then::Interleave(_), _) => return None,
+            _ if gemm.is_quantized() => return None,
             _ => (true, SplitK::fragments_cost(gemm, [pixels.rows, phase_rows()?], splits, target)),
         };
         Some(OutputCost { is_split, cost })

@@ -53,7 +53,9 @@ fn fprop_forms(gemm: &Gemm) -> Vec<[Form; 2]> {
     let filters = match gemm.b.flattened() {
         Some(flat) if is_mappable(&flat, CHANNEL, groups) => vec![Form::in_place(flat, false)],
         // MN-major B tiles are whole boxes, which TF32 must transpose, so a copy can be better.
-        Some(flat) if is_mappable(&flat, OUTER, groups) => vec![Form::in_place(flat, true), copy],
+        Some(flat) if is_mappable(&flat, OUTER, groups) && !gemm.is_quantized() => {
+            vec![Form::in_place(flat, true), copy]
+        }
         _ => vec![copy],
     };
     // A k-block that reaches into the next group multiplies its infinities by the filter's zeros.
@@ -64,7 +66,7 @@ fn fprop_forms(gemm: &Gemm) -> Vec<[Form; 2]> {
     let activations = if whole_k_blocks && maps::is_mappable_across_groups(&a, groups) {
         vec![Form::in_place(a, false)]
     } else {
-        let mapped = has_planes_in_place(gemm).then(|| Form::in_place(a, true));
+        let mapped = (has_planes_in_place(gemm) && !gemm.is_quantized()).then(|| Form::in_place(a, true));
         let gathered = gathered_bytes(gemm).map(|[gathered, _]| Form { gathered, ..Form::in_place(a, true) });
         [mapped, gathered, Some(Form::repacked(a, Packing::Channels(grain), false))].into_iter().flatten().collect()
     };
@@ -108,6 +110,7 @@ pub(super) fn gathered_bytes(gemm: &Gemm) -> Option<[u32; 2]> {
     let has_whole_boxes = gemm.images() == 1 || (gemm.a.sizes[WIDTH] * gemm.a.element_bytes).is_multiple_of(LINE_BYTES);
     let is_mapped = has_planes_in_place(gemm) && has_whole_boxes;
     match gemm.pass {
+        _ if gemm.is_quantized() => None,
         // Nothing would round a gathered B to TF32.
         Pass::Filter if gemm.format() == Format::Tf32 => None,
         Pass::Filter if is_mapped && is_mappable(&gemm.b, WIDTH, gemm.groups) => None,

@@ -118,7 +118,8 @@ impl Lowering {
             k_tiles,
             phase_k_tiles,
             phase_a_tiles,
-            least_splits: phase_a_tiles.div_ceil(chain_a_tiles),
+            // Integers are exact, and FP8 is promoted.
+            least_splits: if gemm.is_quantized() { 1 } else { phase_a_tiles.div_ceil(chain_a_tiles) },
         };
         Ok(Self { counts, ..self })
     }

@@ -10,8 +10,9 @@ mod tiling;
 
 use arrayvec::ArrayVec;
 use warpweft_kernels::gemm::epilogue::destination::Vectors;
+use warpweft_kernels::gemm::mainloop::wgmma::fp8::PROMOTION_TERMS;
 use warpweft_kernels::ops::conv::hopper::{Operands, Params, planes::Planes};
-use warpweft_kernels::table::conv_hopper::ROWS;
+use warpweft_kernels::table::{conv_hopper::ROWS, quantized_hopper};
 
 use self::cost::{Profile, Work};
 use self::lowering::Lowering;
@@ -19,6 +20,7 @@ use self::shared_memory::BTiles;
 use self::tiling::{Tiling, ping_pong_choices};
 use crate::conv::families::gemm::{self, OutputCost, OutputPath};
 use crate::conv::families::prelude::*;
+use crate::device::capabilities::Capabilities;
 
 /// The kernels and lowerings whose tilings a quick search estimates, at most.
 const SCREENED: usize = 10;
@@ -31,12 +33,23 @@ pub(in crate::conv) fn search(
 ) -> Result<(), String> {
     target.admit(Tier::Sm90a)?;
     let arithmetic = problem.tensor_core_arithmetic()?;
+    decline_unless!(
+        arithmetic != Arithmetic::Int8 || target.capabilities.contains(Capabilities::MIXED_INTEGER_WGMMA),
+        "its kernels for integers need a driver for CUDA 12.4"
+    );
+    decline_unless!(
+        arithmetic != Arithmetic::Fp8 || problem.precision != Precision::Strict,
+        "wgmma adds FP8 in 14 bits, which the precision does not allow"
+    );
     gemm::search(request, search, |gemm, search| search_gemm(gemm, arithmetic, target, search))
 }
 
 fn search_gemm(gemm: &Gemm, arithmetic: Arithmetic, target: &Target, search: &mut Search) -> Result<(), String> {
+    let rows = if gemm.is_quantized() { quantized_hopper::ROWS } else { ROWS };
+    let has_short_sums = gemm.channels().saturating_mul(gemm.taps()) <= PROMOTION_TERMS.into();
     let kind = (gemm.format(), arithmetic, gemm.has_statistics);
-    let rows = target.rows(ROWS).filter(|row| (row.spec.format, row.spec.arithmetic, row.spec.has_statistics) == kind);
+    let rows = target.rows(rows).filter(|row| (row.spec.format, row.spec.arithmetic, row.spec.has_statistics) == kind);
+    let rows = rows.filter(|row| has_short_sums || !row.spec.lacks_totals);
     decline_unless!(rows.clone().next().is_some(), "it has no kernel for this arithmetic");
     let widths = rows
         .clone()
@@ -111,6 +124,7 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
         layout,
         tile_rows: tiling.tile_rows,
         blocks: tiling.blocks,
+        row_step: tiling.row_step(lowering),
         loading_warps: lowering.loading_warps(&tiling.row.spec),
         prefetch_a_tiles: tiling.prefetch_a_tiles(lowering),
         ..Params::zeroed()

@@ -1,6 +1,6 @@
 //! How a tiling fills shared memory.
 
-use warpweft_kernels::gemm::epilogue::staging;
+use warpweft_kernels::gemm::epilogue::{staging, store::quantized::COLUMN_TERM_BYTES};
 use warpweft_kernels::gemm::mainloop::wgmma::pipeline::BARRIER_BYTES;
 use warpweft_kernels::gemm::mainloop::wgmma::{ROW_BYTES, SharedLayout, WARPGROUP_WARPS};
 use warpweft_kernels::ops::conv::hopper::Spec;
@@ -57,13 +57,14 @@ impl TileBytes {
         let copies = (0..taps).map(|tile| if taps > 1 { (tile * boxes % taps + boxes).div_ceil(taps) } else { boxes });
         let (most, all) = copies.fold((0, 0), |(most, all), copies| (copies.max(most), all + copies));
         let b_rows = if is_b_mn_major { spec.columns.next_multiple_of(k_tile) } else { spec.columns };
+        let term_bytes = if lowering.gemm.is_quantized() { spec.columns * COLUMN_TERM_BYTES } else { 0 };
         Some(Self {
             mean_copies: f64::from(all) / f64::from(taps),
             copy_bytes,
             b_bytes: b_rows * ROW_BYTES,
             a_slot_bytes: most * copy_bytes.next_multiple_of(SWIZZLE_PERIOD_BYTES),
             k_tiles_per_a_tile: lowering.k_tiles_per_a_tile(),
-            staging_bytes: spec.consumers * WARPGROUP_WARPS * staging::WARP_BYTES,
+            staging_bytes: spec.consumers * WARPGROUP_WARPS * staging::WARP_BYTES + term_bytes,
             is_tf32x3: spec.arithmetic == Arithmetic::Tf32x3,
             preparing_warps: lowering.preparing_warps(spec),
         })

@@ -206,6 +206,14 @@ impl Tiling {
         LEAD_CYCLES.div_ceil(cycles)
     }
 
+    /// The rows from each of a block's tiles to its next, or 0 unless there are several, with the same columns, phase and split.
+    pub fn row_step(&self, lowering: &Lowering) -> u32 {
+        let (period, has_outer_groups) = (self.period(lowering), self.schedule(lowering).groups[1].get() > 1);
+        let is_regular =
+            (self.phases, self.splits) == ([1, 1], 1) && !has_outer_groups && self.blocks.is_multiple_of(period);
+        if is_regular && self.tiles > self.blocks { self.blocks / period * self.tile_rows } else { 0 }
+    }
+
     /// The order of its tiles.
     pub fn schedule(&self, lowering: &Lowering) -> Schedule {
         // Narrow groups share cache lines, and so go together. Wide ones go apart, so that one's filter stays in L2.

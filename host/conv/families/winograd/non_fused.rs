@@ -110,6 +110,7 @@ fn search_batches(layer: &Layer, tiles: u64, target: &Target, search: &mut Searc
         transposed: false,
         dtype,
         result_dtype: dtype,
+        quantization: Default::default(),
         precision: if may_round { problem.precision } else { Precision::Full },
         chain_divisor: variant.chain_divisor,
         has_transformed_filter: false,

@@ -60,6 +60,7 @@ fn kernel(has_activation: bool) -> &'static Entry {
 
 /// The types of a gradient and of its sums, if they go together.
 fn checked_dtypes(dtypes @ [dtype, result]: [DType; 2]) -> Result<[DType; 2]> {
+    crate::problem::element::require_unquantized("a bias gradient", dtype)?;
     require!(
         result == dtype || (dtype.size() == 2 && result == DType::F32),
         "the result is {result} and the output's gradient {dtype}, but only a 16-bit bias gradient may be written as f32"

@@ -92,7 +92,7 @@ impl<T: Element, V: Element> PreActivationPlan<T, V> {
         bias: Option<ViewMut<'a, V>>,
     ) -> Result<()> {
         let mut operands = self.pass.lend(stream, derivative, result.into(), bias)?;
-        let [gradient, filter] = self.data_gradient.lend_sources(stream, [gradient.into(), filter.into()])?;
+        let [gradient, filter] = self.data_gradient.lend_sources(stream, (gradient.into(), filter.into()))?;
         with_workspace(stream, self.workspace_bytes(), |workspace| {
             (operands.sums.gradient, operands.sums.workspace) = (gradient, workspace);
             // SAFETY: the operands are long enough and the borrows keep them apart. Each buffer knows of this stream, so

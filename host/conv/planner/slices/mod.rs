@@ -181,6 +181,10 @@ fn offer(
 ) -> Option<u64> {
     let (mut whole, mut running_sum) = (Problem { has_transformed_filter: false, ..problem.clone() }, None);
     let is_summed = dimension.is_summed(problem.ordinary_pass());
+    // The kernels of 8-bit operands neither write nor read partial sums.
+    if is_summed && problem.is_quantized() {
+        return None;
+    }
     // A data gradient's last taps reach only part of the result, so their slice could not finish it.
     let is_partial = matches!(dimension, Dimension::Taps(_)) && problem.ordinary_pass() == Pass::Data;
     // The last slice of a sum in the result takes that as its residual, so it has no room for another.

@@ -82,6 +82,7 @@ impl TileKernel {
             (Arithmetic::Tf32, false) => self.on_this_card(self.fit.mainloop_factor[1] * tensor),
             (Arithmetic::Tf32x3, false) => self.on_this_card(self.fit.mainloop_factor[2] * tensor),
             (Arithmetic::Fma, _) => self.on_this_card(self.fit.mainloop_factor[3] * tensor),
+            (Arithmetic::Int8 | Arithmetic::Fp8, _) => unreachable!("an SDDMM has no 8-bit types"),
         };
         f64::from(self.k_tiles) * soft_max(8.0, [work, copied / self.fit.copy_bytes_per_cycle])
     }

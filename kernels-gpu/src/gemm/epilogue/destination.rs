@@ -84,11 +84,15 @@ pub struct Vectors(u32);
 impl Vectors {
     /// Elements are stored one by one.
     pub const NONE: Self = Self(0);
-    /// From each multiple of [`VECTOR`](super::fusion::VECTOR) on, so many columns are contiguous, aligned to 16 bytes,
-    /// and kept or dropped together.
+    /// From each multiple of [`VECTOR`](super::fusion::VECTOR) on, so many columns, and at least 16 bytes, are
+    /// contiguous, aligned to 16 bytes, and kept or dropped together.
     pub const OF_COLUMNS: Self = Self(1);
-    /// Each 16 bytes of rows are contiguous, aligned, and kept or dropped together.
+    /// Each 16 bytes of rows or, for the quantized epilogue, each four rows, are contiguous, aligned, and kept or dropped
+    /// together.
     pub const OF_ROWS: Self = Self(2);
+    /// As [`Self::OF_COLUMNS`], but for four columns that are aligned to their size. Only the
+    /// [quantized](super::quantized) epilogue gets this.
+    pub const OF_FOUR_COLUMNS: Self = Self(3);
 }
 
 /// Which channel each of a result's columns belongs to, for the bias. A dgrad whose windows do not overlap may have a

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | [`store`] | Writes a dense result through the [affine] stage, [`Epilogue::combine`](fusion::Epilogue::combine) and an [activation] or a [user's function](crate::tile::custom), or split-K partials |
 //! | [`statistics`] | Goes with the store of vectors, in kernels of its own, and finds the moments of each channel |
+//! | [`store::quantized`] | Writes the result of 8-bit operands, through the [quantized] epilogue |
 //! | [`sample`] | Writes the entries of a sparse pattern, for SDDMM |
 
 pub mod activation;
@@ -15,6 +16,7 @@ pub mod affine;
 pub mod batches;
 pub mod destination;
 pub mod fusion;
+pub mod quantized;
 pub mod sample;
 pub mod staging;
 pub mod statistics;

@@ -11,6 +11,7 @@ mod affine;
 mod elements;
 mod in_place;
 mod moments;
+pub mod quantized;
 mod transpose;
 mod vectors;
 

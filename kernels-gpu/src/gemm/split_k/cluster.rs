@@ -59,6 +59,37 @@ impl Clusters {
         }
     }
 
+    /// Shares a warp's accumulators, one row block from this `row` of the tile on, and has one block sum them with `add`. For
+    /// an epilogue that needs all of a warp's columns, this takes the place of [`Self::reduce`]. Returns the sums if the block
+    /// of this `rank` is the one.
+    ///
+    /// # Safety
+    ///
+    /// As [`Self::share`], and collective over the cluster's warps that have not exited.
+    pub unsafe fn reduce_by_warp<A: Accumulators, const FRAGMENTS: usize>(
+        &self,
+        acc: &A,
+        [row, rank]: [u32; 2],
+        add: impl Fn(f32, f32) -> f32,
+    ) -> Option<[[f32; 4]; FRAGMENTS]> {
+        Self::share(acc, row);
+        cluster::sync_cluster();
+        let (is_owner, splits) = (self.splits.div_rem(row / FRAGMENT_ROWS).1 == rank, self.splits.get());
+        let (left, mut sums, mut first) = (row / FRAGMENT_ROWS * FRAGMENTS as u32, [[0.0; 4]; FRAGMENTS], 0);
+        while is_owner && first < splits {
+            for later in 0..BATCH as u32 {
+                let rank = first + later;
+                for i in 0..FRAGMENTS {
+                    let terms: [f32; 4] = cluster::load_from_block(rank.min(splits - 1), fragment(left + i as u32));
+                    sums[i] = array::from_fn(|e| if rank < splits { add(sums[i][e], terms[e]) } else { sums[i][e] });
+                }
+            }
+            first += BATCH as u32;
+        }
+        cluster::sync_cluster_relaxed();
+        is_owner.then_some(sums)
+    }
+
     /// Reduces and stores this warp's share of a `tile` of so many `rows`, a power of two, and `columns`. The
     /// block's first so many `warps` take part, and the last of those get the most items.
     ///

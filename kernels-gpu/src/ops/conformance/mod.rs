@@ -3,12 +3,14 @@
 //! Tests run them on a GPU and on the emulator against the same expectations, which keeps the model true. No plan
 //! launches them.
 
+mod bytes;
 mod copies;
 mod lanes;
 mod tensor_cores;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::bytes::{Bytes, Fp8Conversions, IntegerMma};
 pub use self::copies::{BoxLoad, BoxStore, CpAsync, HeldBarrier, LoadMode, Widths};
 pub use self::lanes::{Atomics, Floats, Handoff, Lanes};
 pub use self::tensor_cores::{Dmma, Fragments, Layout, Lines, Mma, MmaK8, Wgmma, WgmmaFragment, WgmmaSpec};

@@ -91,8 +91,8 @@ pub struct Lines {
 /// What a [`Wgmma`] probe multiplies.
 #[derive(Clone, Copy, Debug)]
 pub struct WgmmaSpec {
-    /// The operands' type.
-    pub format: Format,
+    /// The types of A and B.
+    pub formats: [Format; 2],
     /// The N of the instruction.
     pub columns: u32,
     /// The layouts of A and B.
@@ -133,7 +133,7 @@ impl<T: Operand, W: Width, A: Layout, B: Layout> Kernel for Wgmma<T, W, A, B> {
     probe!(
         Tier::Sm90a,
         THREADS,
-        Some(WgmmaSpec { format: T::FORMAT, columns: W::COLUMNS, operands: [A::LINES, B::LINES] })
+        Some(WgmmaSpec { formats: [T::FORMAT, T::B_FORMAT], columns: W::COLUMNS, operands: [A::LINES, B::LINES] })
     );
 
     unsafe fn run(p: Arguments<'_, Params>) {

@@ -4,6 +4,8 @@
 //! block takes tiles in turn, and a tile's first copies start before the epilogue of the tile before.
 
 mod loader;
+#[cfg(any(not(one_family), family = "quantized_mma"))]
+pub mod quantized;
 
 use self::loader::{FpropLoader, Operands, WgradLoader};
 use crate::gemm::epilogue::destination::Destination;
@@ -122,13 +124,18 @@ impl<C: Config, const IS_WGRAD: bool> Kernel for Ampere<C, IS_WGRAD> {
     }
 }
 
-/// A warp's epilogue. Its staging buffer lies in the last stage, the only one that the next tile's prologue leaves free.
+/// A warp's epilogue.
 fn store<'a, C: Config>(p: &'a Params, tile: &Tile, thread: ThreadIndex) -> Store<'a, Element<C>, WarpTile<C>> {
+    let (shape, team) = (C::SHAPE, team::<C>(p, thread));
+    Store::new(&p.destination, team, tile.row, tile.column).skipping(thread.warp_origin(&shape)[1])
+}
+
+/// A warp's team. Its staging buffer lies in the last stage, the only one that the next tile's prologue leaves free.
+fn team<C: Config>(p: &Params, thread: ThreadIndex) -> Team {
     const { assert!(C::SHAPE.warp_count() * WARP_BYTES <= C::SHAPE.stage_bytes()) };
     let (shape, [warp_m, warp_n]) = (C::SHAPE, thread.warp_index(&C::SHAPE));
     let staging = thread.shared + (p.stages - 1) * shape.stage_bytes() + warp_n * shape.warps[0] * WARP_BYTES;
-    let team = Team { staging, barrier: 1 + warp_n, warp: warp_m };
-    Store::new(&p.destination, team, tile.row, tile.column).skipping(thread.warp_origin(&shape)[1])
+    Team { staging, barrier: 1 + warp_n, warp: warp_m }
 }
 
 impl<T: Math, const M: u32, const N: u32, const K: u32, const WARPS_M: u32, const WARPS_N: u32, const IS_WGRAD: bool>

@@ -25,17 +25,17 @@ pub struct Params {
     pub groups: Divisor,
     /// The merged filter's elements, fewer than 2³¹.
     pub elements: u32,
-    /// The grouped filter's [`DType`], which is not f64.
+    /// The grouped filter's [`DType`], which is not f64. The kernel for bytes ignores it.
     pub dtype: u32,
 }
 
-/// The kernel.
-pub struct BlockDiagonal;
+/// The kernel for a filter of 8 bits if `BYTES`, which is its [`Kernel::Spec`], and otherwise for any other.
+pub struct BlockDiagonal<const BYTES: bool>;
 
-impl Kernel for BlockDiagonal {
+impl<const BYTES: bool> Kernel for BlockDiagonal<BYTES> {
     type Params = Params;
-    type Spec = ();
-    const SPEC: () = ();
+    type Spec = bool;
+    const SPEC: bool = BYTES;
     const PDL: bool = true;
     const THREADS: u32 = 256;
 
@@ -54,7 +54,11 @@ impl Kernel for BlockDiagonal {
         if index >= p.elements {
             return;
         }
-        if !p.epilogue.output.is_null() {
+        if BYTES {
+            let mut weight = [0; 4];
+            p.filter.offset(offset).load_words_if(is_weight.into(), 1, &mut weight);
+            p.merged.offset(index.into()).store_words_if(true, 1, weight);
+        } else if !p.epilogue.output.is_null() {
             if is_weight {
                 let sum = p.merged.cast::<f32>().offset(index.into()).load();
                 p.epilogue.of_filter_gradient().finish_as(p.dtype, sum, Place { offset, channel: 0 });

@@ -4,7 +4,11 @@
 //! *output* are what the kernel reads and writes: the gradients of the convolution's output and input.
 
 pub mod fprop;
+#[cfg(any(not(one_family), family = "quantized_direct"))]
+pub mod quantized;
 pub mod wgrad;
+#[cfg(any(not(one_family), family = "quantized_direct"))]
+pub mod window_sums;
 
 use crate::gemm::epilogue::fusion::Epilogue;
 use crate::ops::border::Border;

@@ -13,6 +13,8 @@ mod fprop_loader;
 mod im2col;
 mod params;
 pub mod planes;
+#[cfg(any(not(one_family), family = "quantized_hopper"))]
+pub mod quantized;
 mod repair;
 mod tiles;
 mod wgrad_loader;
@@ -64,6 +66,8 @@ pub struct Spec {
     pub has_clusters: bool,
     /// Whether it has [statistics](crate::gemm::epilogue::statistics::WithStatistics), and so their limits.
     pub has_statistics: bool,
+    /// Whether it multiplies FP8 without [promotion](crate::gemm::mainloop::wgmma::fp8), and so only short sums.
+    pub lacks_totals: bool,
 }
 
 /// The kernel whose `CONSUMERS` warpgroups each accumulate `ROW_BLOCKS` × 64 rows by `W` columns.
@@ -81,6 +85,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Kernel fo
         prefetches: TileAccumulators::<M, W, ROW_BLOCKS, CONSUMERS>::PREFETCH_REGISTERS > 0,
         has_clusters: CONSUMERS == 2 && ROW_BLOCKS <= 2 && !M::Function::EXISTS && !M::HAS_STATISTICS,
         has_statistics: M::HAS_STATISTICS,
+        lacks_totals: false,
     };
     const TIER: Tier = Tier::Sm90a;
     const PDL: bool = true;
@@ -94,6 +99,7 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize, const CONSUMERS: u32> Kernel fo
             row_elements: row_elements::<M>(),
             columns: W::COLUMNS,
             has_wgrad: !M::HAS_STATISTICS,
+            has_splits: true,
         };
         wgmma::run::<M, W, CONSUMERS>(&p.layout, &loader, |warp| Self::consume(&loader, warp));
     }
@@ -244,9 +250,16 @@ struct ConvLoader<'a> {
     columns: u32,
     /// Whether the kernel has code for wgrad.
     has_wgrad: bool,
+    /// Whether it has code for tiles that start partway along K.
+    has_splits: bool,
 }
 
 impl ConvLoader<'_> {
+    /// Whether the operands have 8 bits. Those are always K-major, and only their kernels use [`Params::row_step`].
+    fn is_quantized(&self) -> bool {
+        self.row_elements == ROW_BYTES
+    }
+
     fn is_wgrad(&self) -> bool {
         self.has_wgrad && self.p.operands.is_wgrad != 0
     }

@@ -3,9 +3,11 @@
 mod rough;
 
 use warpweft_kernels::gemm::epilogue::destination::{Destination, Vectors};
+use warpweft_kernels::gemm::mainloop::wgmma::fp8::PROMOTION_TERMS;
 use warpweft_kernels::gemm::mainloop::wgmma::prepare::TRANSPOSED_COLUMNS;
-use warpweft_kernels::gemm::mainloop::wgmma::{ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS};
+use warpweft_kernels::gemm::mainloop::wgmma::{K_BLOCK_BYTES, ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS};
 use warpweft_kernels::gemm::split_k::{FRAGMENT_ROWS, cluster::ITEM_COLUMNS};
+use warpweft_kernels::instr::wgmma::WARPGROUP;
 use warpweft_kernels::ops::conv::hopper::Spec;
 use warpweft_kernels::ops::conv::hopper::planes::{SLAB_BYTES, SLAB_CHANNELS};
 
@@ -20,6 +22,14 @@ use crate::conv::families::prelude::*;
 const K_TILE_SHARPNESS: f64 = 8.0;
 /// What statistics add to the time of an accumulator, in fused epilogues: without a residual, and with one, whose loads they delay.
 const STATISTICS_FACTORS: [f64; 2] = [1.5, 4.5];
+
+/// About how long the tensor cores idle while a warpgroup waits for its last `wgmma` and issues the next. It is not fitted.
+const DRAIN_CYCLES: f64 = 100.0;
+/// What the kernels of 8-bit operands have of the fitted gaps between tiles, as they step from one to the next, and of the
+/// penalty for ragged rows. Both were fitted to their candidates' times on an H200.
+const QUANTIZED_SHARES: [f64; 2] = [0.6, 0.5];
+/// Those kernels load so many of a cluster's splits at once, and each further batch takes so many cycles.
+const QUANTIZED_CLUSTER_BATCH: (u32, f64) = (4, 2400.0);
 
 /// How the epilogue stores. It indexes [`calibration::Hopper::store_bytes_per_cycle`].
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +71,8 @@ pub(super) struct Profile {
     fusion_cycles: [f64; 2],
     /// What statistics add to that, even in a column that the result lacks.
     statistics_cycles: f64,
+    /// How long the tensor cores idle between two tiles, besides any stores: cooperative, and ping-pong.
+    gap_cycles: [f64; 2],
     cycle_us: f64,
     read_us: f64,
     /// The time of writing the result in whole cache lines.
@@ -73,14 +85,22 @@ impl Profile {
         let destination = &simplest.destination;
         let (gemm, Destination { pixel_strides, pixels, .. }) = (&lowering.gemm, destination);
         let store = match destination.vectors {
+            // Unless they are whole vectors of bytes, the results of 8-bit operands take a slower, rolled loop.
+            Vectors::OF_COLUMNS if gemm.is_quantized() && gemm.result.element_bytes > 1 => Store::VectorsAlongM,
+            Vectors::OF_FOUR_COLUMNS => Store::VectorsAlongM,
             Vectors::OF_COLUMNS => Store::VectorsAlongN,
             _ if destination.channel_stride <= 1 => Store::ElementsAlongN,
             Vectors::OF_ROWS => Store::VectorsAlongM,
             _ => Store::ElementsAlongM,
         };
+        let [gap_share, ragged_share] = if gemm.is_quantized() { QUANTIZED_SHARES } else { [1.0; 2] };
         let whole_lines = |count: u64| (count * gemm.a.element_bytes).is_multiple_of(ROW_BYTES.into());
         let copy_factor = |view: &View, cost: f64| {
-            if view.strides.into_iter().filter(|&stride| stride > 1).all(whole_lines) { 1.0 } else { 1.0 + cost }
+            if view.strides.into_iter().filter(|&stride| stride > 1).all(whole_lines) {
+                1.0
+            } else {
+                1.0 + ragged_share * cost
+            }
         };
         let spacing = pixel_strides[0].saturating_mul(pixels.phases[0].get().into());
         let [read_bytes, result_bytes] = gemm.bytes_read_and_written();
@@ -91,6 +111,7 @@ impl Profile {
         Self {
             fit,
             fusion_cycles,
+            gap_cycles: [fit.cooperative_gap_cycles, fit.ping_pong_gap_cycles].map(|cycles| gap_share * cycles),
             statistics_cycles,
             k_blocks: lowering.mean_k_blocks(),
             through_registers: lowering.mn_major[0] && gemm.a.element_bytes > 2,
@@ -128,7 +149,12 @@ impl Profile {
         let lockstep = if is_ping_pong { 1.0 } else { 1.0 + fit.cooperative_penalty };
         let fragments =
             if self.through_registers { 1.0 + fit.register_a_penalty[usize::from(is_ping_pong)] } else { 1.0 };
-        mmas * lockstep * fragments * wgmma_cycles
+        // In ping-pong, no other consumer multiplies while FP8 is promoted, at a cycle for each of a thread's accumulators.
+        let promotions = self.k_blocks * f64::from(K_BLOCK_BYTES) / f64::from(PROMOTION_TERMS);
+        let promotion = f64::from(tile_rows * spec.columns / WARPGROUP) + DRAIN_CYCLES;
+        let promotes = spec.arithmetic == Arithmetic::Fp8 && !spec.lacks_totals;
+        let stalls = if promotes && is_ping_pong { promotions * promotion } else { 0.0 };
+        mmas * lockstep * fragments * wgmma_cycles + stalls
     }
 
     /// What the producer's threads take for a k-tile, if they gather or transpose: the time of their busiest warp, and
@@ -222,10 +248,10 @@ impl Work<'_> {
         let later =
             if tiling.b_tiles == BTiles::Resident { unit_k_tiles * self.k_tile_cycles(0.0, busy) } else { first };
         let period = if tiling.is_ping_pong {
-            (later + fit.ping_pong_gap_cycles)
+            (later + self.profile.gap_cycles[1])
                 .max((later + store + fit.ping_pong_tile_cycles) / f64::from(tiling.row.spec.consumers))
         } else {
-            later + store + fit.cooperative_gap_cycles
+            later + store + self.profile.gap_cycles[0]
         };
         // How long a phase is on average, against the longest, where blocks take them one by one.
         let evenness =
@@ -269,7 +295,10 @@ impl Work<'_> {
         let fit = self.profile.fit;
         let (tiling, spec, gemm) = (self.tiling, &self.tiling.row.spec, &self.lowering.gemm);
         if tiling.is_in_clusters {
-            return self.profile.cluster_cycles(spec, tiling.tile_rows, tiling.splits);
+            let (batch, batch_cycles) = QUANTIZED_CLUSTER_BATCH;
+            let further = if gemm.is_quantized() { (tiling.splits - 1) / batch } else { 0 };
+            return self.profile.cluster_cycles(spec, tiling.tile_rows, tiling.splits)
+                + f64::from(further) * batch_cycles;
         }
         let loads_ahead = spec.prefetches && matches!(self.store(), Store::VectorsAlongN | Store::VectorsAlongM);
         let (element_bytes, fusion_cycles) = match self.output_path.is_split {

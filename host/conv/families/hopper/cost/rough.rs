@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::conv::families::hopper::tiling::{MIN_SPLIT_K_TILES, may_be_resident, most_cluster_splits};
-use warpweft_kernels::gemm::mainloop::wgmma::K_BLOCK_BYTES;
 
 /// A time that no tiling of a GEMM beats, if its tiles have from `narrowest` to `widest` columns.
 pub fn floor_us(gemm: &Gemm, arithmetic: Arithmetic, [narrowest, widest]: [u32; 2], target: &Target) -> f64 {
@@ -66,8 +65,8 @@ impl Profile {
 
         let store = accumulators * self.accumulator_store_cycles;
         let gap = |phase: f64| match is_ping_pong {
-            true => fit.ping_pong_gap_cycles.max(store / f64::from(spec.consumers) - phase),
-            false => fit.cooperative_gap_cycles + store,
+            true => self.gap_cycles[1].max(store / f64::from(spec.consumers) - phase),
+            false => self.gap_cycles[0] + store,
         };
         let in_a_row = |count: f64, phase: f64| count * (phase + gap(phase)) - gap(phase);
         let together = in_a_row((tiles / slots).ceil() * phases, tile / phases);
@@ -91,7 +90,7 @@ impl Profile {
         // A long K is split however many tiles there are.
         let least = f64::from(counts.least_splits);
         let splits = (slots / tiles).max(2.0).min(k_tiles / f64::from(MIN_SPLIT_K_TILES)).max(least);
-        if least == 1.0 && (splits < 2.0 || (2.0 * tiles > slots && !lowering.is_wgrad())) {
+        if least == 1.0 && (gemm.is_quantized() || splits < 2.0 || (2.0 * tiles > slots && !lowering.is_wgrad())) {
             return whole_us;
         }
         let split_us = |splits: f64| {

@@ -45,7 +45,8 @@ impl TileLayout {
         [Self::new(shape, 0, a), Self::new(shape, 1, b)]
     }
 
-    const fn new(shape: &Shape, operand: usize, major: Major) -> Self {
+    /// That of A, which is `operand` 0, or of B.
+    pub const fn new(shape: &Shape, operand: usize, major: Major) -> Self {
         let (extent, is_k_major) = (shape.tile[operand], matches!(major, Major::K));
         let (rows, elements) = if is_k_major { (extent, shape.k_tile) } else { (shape.k_tile, extent) };
         let warps_are_aligned = match operand {

@@ -39,6 +39,8 @@ pub struct Shape {
     pub format: Format,
     /// How they multiply it.
     pub arithmetic: Arithmetic,
+    /// See [`Math::HAS_FP8_MMA`].
+    pub has_fp8_mma: bool,
     /// The rows and columns of a block.
     pub tile: [u32; 2],
     /// The elements along K in a stage.
@@ -75,7 +77,7 @@ impl Shape {
 
     /// The size of an operand's element.
     pub const fn element_bytes(&self) -> u32 {
-        if matches!(self.format, Format::Tf32) { 4 } else { 2 }
+        self.format.bytes()
     }
 
     /// The elements that one copy moves.
@@ -118,6 +120,7 @@ impl<T: Math, const M: u32, const N: u32, const K: u32, const WARPS_M: u32, cons
         tier: T::MMA_TIER,
         format: T::Operand::FORMAT,
         arithmetic: T::ARITHMETIC,
+        has_fp8_mma: T::HAS_FP8_MMA,
         tile: [M, N],
         k_tile: K,
         warps: [WARPS_M, WARPS_N],
@@ -198,6 +201,11 @@ pub struct WarpTile<C>([[[f32; 4]; 2 * MAX_FRAGMENTS]; MAX_FRAGMENTS], PhantomDa
 impl<C: Config> WarpTile<C> {
     /// All zeros.
     pub const ZEROS: Self = Self([[[0.0; 4]; _]; _], PhantomData);
+
+    /// The same accumulators, as those of another configuration of the same shape.
+    pub fn cast<D>(self) -> WarpTile<D> {
+        WarpTile(self.0, PhantomData)
+    }
 
     /// Adds each of another's accumulators.
     pub fn add(&mut self, other: &Self) {

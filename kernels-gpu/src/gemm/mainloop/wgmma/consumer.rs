@@ -1,5 +1,6 @@
 //! A consumer's loop over the k-tiles of one tile, for every operation and layout.
 
+use super::fp8::has_totals;
 use super::operands::{Major, OperandA};
 use super::ping_pong::Stagger;
 use super::pipeline::arrive_as_warp;
@@ -83,7 +84,7 @@ pub fn accumulate<W: Width>(totals: &mut W::Registers, terms: &W::Registers, add
 pub struct Registers<W: Width, const ROW_BLOCKS: usize> {
     /// What the tensor cores write.
     pub acc: [Accumulator<W>; ROW_BLOCKS],
-    /// The result so far for 3xTF32, which adds each k-tile's products outside the tensor cores. Otherwise unused.
+    /// The result so far for 3xTF32 and FP8, which add up short sums outside the tensor cores. Otherwise unused.
     pub totals: [W::Registers; ROW_BLOCKS],
     pub(super) corrections: Corrections<W>,
     /// When 3xTF32 may write `acc`.
@@ -161,6 +162,9 @@ impl<M: Math, W: Width, const ROW_BLOCKS: usize> Mainloop<M, W, ROW_BLOCKS> {
         if !is_tf32x3::<M>() {
             for block in 0..ROW_BLOCKS {
                 finished[block] = *self.registers.acc[block].read();
+                if const { has_totals::<M, W, ROW_BLOCKS>() } {
+                    accumulate::<W>(&mut finished[block], &self.registers.totals[block], |rest, total| total + rest);
+                }
             }
         }
         TileAccumulators(finished, PhantomData)

@@ -20,6 +20,7 @@
 //! done.
 
 pub mod consumer;
+pub mod fp8;
 pub mod fragments;
 mod layout;
 pub mod operands;

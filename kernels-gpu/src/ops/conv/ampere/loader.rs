@@ -5,7 +5,7 @@
 //! that it needs from its neighbours.
 
 use super::Params;
-use crate::gemm::mainloop::mma::layout::{Major, TileCopy, count_if};
+use crate::gemm::mainloop::mma::layout::{Major, TileCopy, TileLayout, count_if};
 use crate::gemm::mainloop::mma::{Config, Loader, ThreadIndex};
 use crate::gemm::scheduler::Tile;
 use crate::ops::conv::gather::{CheckedOffset, Im2col, dot};
@@ -42,7 +42,8 @@ impl<C: Config> Operands<C> {
         let k_range = p.schedule.split_range(tile, if is_wgrad { gather.positions } else { matrix.columns });
         let (b_origin, mut kept) = (p.b_strides.origin_of(group, &matrix), [CheckedOffset::default(); MAX_ITERATIONS]);
         if is_wgrad {
-            let layout = WgradLoader::<C>::LAYOUTS[0];
+            // B's layout is left out, as a shape that only fprop has may lack it.
+            let layout = const { TileLayout::new(&C::SHAPE, 0, WgradLoader::<C>::MAJORS[0]) };
             for i in 0..layout.vector_iterations() {
                 let index = tile.row / C::SHAPE.vector_elements() + layout.lane_vector(thread.lane, i);
                 kept[i as usize] =

@@ -36,32 +36,7 @@ impl<T: Element, const CHANNELS: usize, const BORDERS: bool> Fprop<T, CHANNELS, 
     ///
     /// The contract of [`Params`] holds, and no other thread has this `item`.
     unsafe fn compute(p: &Params, item: u64) {
-        let (outer, inner) = p.radices[0].div_rem(item);
-        let (mut pixel, set) = if p.channels_innermost != 0 { (outer, inner) } else { (inner, outer) };
-        let (group, set) = p.radices[1].div_rem(set);
-        let channel = group * p.group_outputs + set * CHANNELS as u64;
-        let count = (p.group_outputs - set * CHANNELS as u64).min(CHANNELS as u64) as usize;
-
-        let (mut corner, mut offset) = ([0; 3], 0);
-        for i in 0..3 {
-            let axis = &p.axes[i];
-            let (rest, position) = axis.output.div_rem(pixel);
-            pixel = rest;
-            corner[i] = if p.is_dgrad != 0 {
-                position + axis.padding_before
-            } else {
-                (position * axis.stride.get()).wrapping_sub(axis.padding_before)
-            };
-            offset += position * axis.output_stride;
-        }
-        let image = pixel;
-
-        let first_input = image * p.input_strides[0] + group * p.group_inputs * p.input_strides[1];
-        let mut filters = [p.b.cast::<T>().offset(group * p.filter_strides[2]); CHANNELS];
-        for i in 0..CHANNELS {
-            // A short set repeats its last channel, which keeps the inner loop free of branches.
-            filters[i] = filters[i].offset((set * CHANNELS as u64 + i.min(count - 1) as u64) * p.filter_strides[0]);
-        }
+        let Item { channel, count, corner, image, offset, first_input, filters } = Item::<T, CHANNELS>::new(p, item);
         let offset = |channel| offset + image * p.output_strides[0] + channel * p.output_strides[1];
         let is_wide = p.epilogue.is_wider_than::<T>();
         if !p.epilogue.residual.is_null() {
@@ -124,34 +99,94 @@ impl<T: Element, const CHANNELS: usize, const BORDERS: bool> Fprop<T, CHANNELS, 
         filters: [Global<T>; CHANNELS],
         corner: [u64; 3],
     ) -> [T::Acc; CHANNELS] {
-        let [width, height, depth] = &p.axes;
         let mut acc = TwoLevelAcc::<T::Acc, CHANNELS>::ZERO;
-        let border = |axis: usize| BORDERS.then_some(&p.borders[axis]);
-        let origin = Tap { input: 0, filter: 0 };
-        for t in 0..depth.taps.get() {
-            let Some(plane) = origin.along(p, depth, border(2), corner[2], t) else { continue };
-            for r in 0..height.taps.get() {
-                let Some(row) = plane.along(p, height, border(1), corner[1], r) else { continue };
-                for s in 0..width.taps.get() {
-                    let Some(mut tap) = row.along(p, width, border(0), corner[0], s) else { continue };
-                    for _ in 0..p.group_inputs {
-                        let weights = array::from_fn(|i| filters[i].offset(tap.filter).load_constant().widen());
-                        acc.add(input.offset(tap.input).load_constant().widen(), weights);
-                        tap.input += p.input_strides[1];
-                        tap.filter += p.filter_strides[1];
-                    }
-                }
+        for_each_tap(p, BORDERS, corner, |mut tap| {
+            for _ in 0..p.group_inputs {
+                let weights = array::from_fn(|i| filters[i].offset(tap.filter).load_constant().widen());
+                acc.add(input.offset(tap.input).load_constant().widen(), weights);
+                tap.input += p.input_strides[1];
+                tap.filter += p.filter_strides[1];
+            }
+        });
+        acc.total()
+    }
+}
+
+/// Where an item of `T` lies.
+pub(super) struct Item<T, const CHANNELS: usize> {
+    /// Its first output channel, and how many it has.
+    pub channel: u64,
+    pub count: usize,
+    /// Where its window starts.
+    pub corner: [u64; 3],
+    pub image: u64,
+    /// Its pixel's offset within an image of the output.
+    pub offset: u64,
+    /// The offset of its group's first channel in its image of the input.
+    pub first_input: u64,
+    /// The start of each output channel's filter.
+    pub filters: [Global<T>; CHANNELS],
+}
+
+impl<T: Pod, const CHANNELS: usize> Item<T, CHANNELS> {
+    pub fn new(p: &Params, item: u64) -> Self {
+        let (outer, inner) = p.radices[0].div_rem(item);
+        let (mut pixel, set) = if p.channels_innermost != 0 { (outer, inner) } else { (inner, outer) };
+        let (group, set) = p.radices[1].div_rem(set);
+        let channel = group * p.group_outputs + set * CHANNELS as u64;
+        let count = (p.group_outputs - set * CHANNELS as u64).min(CHANNELS as u64) as usize;
+
+        let (mut corner, mut offset) = ([0; 3], 0);
+        for i in 0..3 {
+            let axis = &p.axes[i];
+            let (rest, position) = axis.output.div_rem(pixel);
+            pixel = rest;
+            corner[i] = corner_of(p, axis, position);
+            offset += position * axis.output_stride;
+        }
+        let image = pixel;
+
+        let first_input = image * p.input_strides[0] + group * p.group_inputs * p.input_strides[1];
+        let mut filters = [p.b.cast::<T>().offset(group * p.filter_strides[2]); CHANNELS];
+        for i in 0..CHANNELS {
+            // A short set repeats its last channel, which keeps the inner loop free of branches.
+            filters[i] = filters[i].offset((set * CHANNELS as u64 + i.min(count - 1) as u64) * p.filter_strides[0]);
+        }
+        Self { channel, count, corner, image, offset, first_input, filters }
+    }
+}
+
+/// Where the window of a `position` of the output starts along an `axis`.
+pub(super) fn corner_of(p: &Params, axis: &Axis, position: u64) -> u64 {
+    if p.is_dgrad != 0 {
+        position + axis.padding_before
+    } else {
+        (position * axis.stride.get()).wrapping_sub(axis.padding_before)
+    }
+}
+
+/// Visits the taps of the window at `corner`, skipping those on zeros. Unless it `has_borders`, it ignores them.
+pub(super) fn for_each_tap(p: &Params, has_borders: bool, corner: [u64; 3], mut visit: impl FnMut(Tap)) {
+    let [width, height, depth] = &p.axes;
+    let border = |axis: usize| has_borders.then_some(&p.borders[axis]);
+    let origin = Tap { input: 0, filter: 0 };
+    for t in 0..depth.taps.get() {
+        let Some(plane) = origin.along(p, depth, border(2), corner[2], t) else { continue };
+        for r in 0..height.taps.get() {
+            let Some(row) = plane.along(p, height, border(1), corner[1], r) else { continue };
+            for s in 0..width.taps.get() {
+                let Some(tap) = row.along(p, width, border(0), corner[0], s) else { continue };
+                visit(tap);
             }
         }
-        acc.total()
     }
 }
 
 /// The offsets of a weight and of the input that it meets.
 #[derive(Clone, Copy)]
-struct Tap {
-    input: u64,
-    filter: u64,
+pub(super) struct Tap {
+    pub input: u64,
+    pub filter: u64,
 }
 
 impl Tap {

@@ -23,47 +23,52 @@ impl ConvLoader<'_> {
     /// Collective over so many `warps` of each block, once the pipeline is ready. `warp` is the caller's index among them.
     pub(super) unsafe fn load_fprop<const IS_GATHERED: bool>(&self, mut cursor: Cursor, warp: u32, warps: u32) {
         let (p, mut queue) = (self.p, WorkQueue::new(self.p, self.columns));
-        let is_mn_major = p.operands.mn_major[0] != 0;
+        let is_mn_major = !self.is_quantized() && p.operands.mn_major[0] != 0;
         let a_bytes = if is_mn_major { p.layout.a_slots.size() } else { p.operands.copy_bytes };
         // It drops to 0 once a resident filter has been loaded.
         let (mut b_bytes, mut is_first) = (p.layout.b_bytes, true);
         let (mut slab, mut until_turn) = (warp, warp);
 
-        while let Some(work) = queue.take() {
+        while let Some(mut work) = queue.take() {
+            work.first_a_tile = if self.has_splits { work.first_a_tile } else { 0 };
             let mut at = TapIterator::new(p, &work, self.row_elements);
             if mem::take(&mut is_first) {
                 thread::wait_for_predecessor();
             }
-            for _ in 0..work.a_tiles {
-                for shared_tap in 0..if IS_GATHERED { 1 } else { p.k_loop.k_tiles_per_a_tile } {
-                    cursor.stage.wait_empty();
-                    let (done, has_turn) = (cursor.landing().full(), until_turn == 0);
-                    let (has_a, has_b) = (has_turn && !IS_GATHERED && shared_tap == 0, has_turn && b_bytes > 0);
-                    if IS_GATHERED {
-                        slab = self.gather_a(&cursor, &work.tile, &at, slab, warps);
-                        cp_async::hold(done);
-                        warp::sync_warp();
-                    }
-                    if warp::elect_one() {
-                        done.arrive_expecting(if has_a { a_bytes } else { 0 } + if has_b { b_bytes } else { 0 });
-                        if has_a && is_mn_major {
-                            self.load_pointwise_a(&cursor, &work.tile, at.channel);
-                        } else if has_a {
-                            let to = Shared::base() + cursor.a();
-                            at.a_box(p, &work.tile).load(self.maps[0], p.operands.rank, to, done);
+            loop {
+                for _ in 0..work.a_tiles {
+                    for shared_tap in 0..if IS_GATHERED { 1 } else { p.k_loop.k_tiles_per_a_tile } {
+                        cursor.stage.wait_empty();
+                        let (done, has_turn) = (cursor.landing().full(), until_turn == 0);
+                        let (has_a, has_b) = (has_turn && !IS_GATHERED && shared_tap == 0, has_turn && b_bytes > 0);
+                        if IS_GATHERED {
+                            slab = self.gather_a(&cursor, &work.tile, &at, slab, warps);
+                            cp_async::hold(done);
+                            warp::sync_warp();
                         }
-                        if has_b {
-                            self.load_filter(&cursor, &work.tile, at.channel, at.tap(p, shared_tap));
+                        if warp::elect_one() {
+                            done.arrive_expecting(if has_a { a_bytes } else { 0 } + if has_b { b_bytes } else { 0 });
+                            if has_a && is_mn_major {
+                                self.load_pointwise_a(&cursor, &work.tile, at.channel);
+                            } else if has_a {
+                                let to = Shared::base() + cursor.a();
+                                at.a_box(p, &work.tile).load(self.maps[0], p.operands.rank, to, done);
+                            }
+                            if has_b {
+                                self.load_filter(&cursor, &work.tile, at.channel, at.tap(p, shared_tap));
+                            }
                         }
+                        until_turn = if has_turn { warps } else { until_turn } - 1;
+                        cursor.next_k_tile();
                     }
-                    until_turn = if has_turn { warps } else { until_turn } - 1;
-                    cursor.next_k_tile();
+                    cursor.next_a_tile();
+                    at.advance(self.row_elements);
                 }
-                cursor.next_a_tile();
-                at.advance(self.row_elements);
-            }
-            if p.operands.is_b_resident != 0 && queue.tiles.took_last_phase() {
-                b_bytes = 0;
+                if p.operands.is_b_resident != 0 && queue.tiles.took_last_phase() {
+                    b_bytes = 0;
+                }
+                let Some(below) = self.is_quantized().then(|| queue.take_below(&work)).flatten() else { break };
+                (work, at) = (below, at.restarted(p, &below.tile));
             }
         }
     }
@@ -108,7 +113,7 @@ impl ConvLoader<'_> {
     unsafe fn load_filter(&self, cursor: &Cursor, tile: &Tile, channel: u32, tap: i32) {
         let (to, done) = (Shared::base() + cursor.b(), cursor.landing().full());
         let [channel, column, group] = [channel as i32, tile.column.index as i32, tile.column.group as i32];
-        if self.p.operands.mn_major[1] == 0 {
+        if self.is_quantized() || self.p.operands.mn_major[1] == 0 {
             return self.maps[1].load(to, done, [channel, tap, column, group]);
         }
         for index in 0..self.columns.div_ceil(self.row_elements) {
@@ -162,6 +167,13 @@ impl TapIterator {
             at.channel = rest * channels;
         }
         at
+    }
+
+    /// At the first A tile of another `tile` of the same phase.
+    fn restarted(self, p: &Params, tile: &Tile) -> Self {
+        let position = digits(&p.operands.positions, tile.row_in_phase);
+        let corner = |i: usize| p.window.axes[i].corner(position[i]);
+        Self { corner: [corner(0), corner(1), corner(2), position[3] as i32], channel: 0, index: [0; 3], ..self }
     }
 
     pub fn advance(&mut self, channels: u32) {

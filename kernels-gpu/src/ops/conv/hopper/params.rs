@@ -64,8 +64,11 @@ pub struct Params {
     pub prefetch_a_tiles: u32,
     /// The producer's warps that load.
     pub loading_warps: u32,
+    /// Unless it is 0, each of a block's tiles is the one before, moved down by so many rows. There is then one phase and
+    /// one split. The kernels of 8-bit operands use it in place of the schedule.
+    pub row_step: u32,
     /// Fills the size up to the alignment.
-    pub unused: [u32; 3],
+    pub unused: [u32; 2],
     /// For a kernel that has statistics. The blocks are whole periods of those.
     pub statistics: Statistics,
 }

@@ -1,0 +1,5 @@
+//! Convolutions of 8-bit operands.
+
+mod case;
+mod families;
+mod rules;
