@@ -38,6 +38,7 @@ mod _native {
     use crate::conv::fused::{CompiledConv, FusedConv};
     use crate::conv::{
         gradient::ConvGradient, normalized::Normalized, overrides, pre_activation::PreActivationGradient,
+        quantized::QuantizedConv,
     };
     use crate::error::Result;
     use crate::sparse::pattern::{self, Import, MakeMask};
@@ -62,7 +63,7 @@ mod _native {
     /// The definitions last as long as the process, so their libraries are never dropped.
     fn define_operators() -> Result<()> {
         let namespace = Namespace::new(c"warpweft")?.add::<FusedConv>()?.add::<ConvGradient>()?;
-        let namespace = namespace.add::<ActivationGradient>()?.add::<Normalized>()?;
+        let namespace = namespace.add::<ActivationGradient>()?.add::<Normalized>()?.add::<QuantizedConv>()?;
         let namespace = namespace.add::<causal::Forward>()?.add::<causal::Backward>()?.add::<causal::Update>()?;
         let namespace = namespace.add::<norm::fused::Forward>()?.add::<norm::fused::Backward>()?;
         let namespace = namespace.add::<softmax::Softmax>()?.add::<softmax::SoftmaxBackward>()?;

@@ -11,6 +11,8 @@ from ._conv import conv
 from ._conv_norm import conv_norm
 from ._norm import batch_norm, group_norm
 from ._pattern import Pattern
+from ._quantize import quantize
+from ._quantized_conv import quantized_conv
 from ._sparse import sddmm, spmm
 from ._stats import Fallback, Layer, Stats, reset_stats, stats
 from ._switch import Enabled, disable, enable
@@ -33,6 +35,8 @@ __all__ = [
     "disable",
     "enable",
     "group_norm",
+    "quantize",
+    "quantized_conv",
     "reset_stats",
     "sddmm",
     "softmax",

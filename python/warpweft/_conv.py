@@ -113,12 +113,7 @@ def conv(
     `torch.nn.Conv2d`. PyTorch's operators have no such padding, so its gradients always run on warpweft.
     """
     function = _activations.index(activation, slope)
-    if padding_mode not in _PADDING_MODES:
-        raise ValueError(f"the padding mode is {padding_mode!r}, but must be one of {_PADDING_MODES}")
-    rank = input.dim() - 2
-    strides, dilations, output_paddings = (_by_axis(sizes, rank) for sizes in (stride, dilation, output_padding))
-    paddings, sides = _paddings_and_sides(padding, padding_mode, rank)
-    _check_output_padding(output_paddings, transposed)
+    geometry = _geometry(input, stride, padding, dilation, groups, padding_mode, transposed, output_padding)
     input, weight = autocast(input), autocast(weight)
     is_output_f32 = out_dtype == torch.float32 and input.dtype.itemsize == 2
     if out_dtype not in (None, input.dtype) and not is_output_f32:
@@ -128,20 +123,30 @@ def conv(
     tensors = input, weight, bias, residual, scale if scale is None or scale.dtype == torch.float32 else convert(scale)
     is_residual_last = residual_last and residual is not None and activation is not None
     saves = _is_trained(tensors) and (is_residual_last or not _activations.follows_from_output(activation, slope))
-    geometry = (
-        strides,
-        paddings,
-        dilations,
-        transposed,
-        output_paddings,
-        groups,
-        sides,
-        _PADDING_MODES.index(padding_mode),
-    )
     channels_last = _is_channels_last(input) or _is_channels_last(weight)
     epilogue = alpha, beta, function, slope, is_residual_last, saves, is_output_f32
     output: Tensor = operators.conv.default(*tensors, *geometry, *epilogue, channels_last)[0]
     return output
+
+
+def _geometry(
+    input: Tensor,
+    stride: int | Sequence[int],
+    padding: int | Sequence[int | tuple[int, int]],
+    dilation: int | Sequence[int],
+    groups: int,
+    padding_mode: str,
+    transposed: bool,
+    output_padding: int | Sequence[int],
+) -> tuple[list[int], list[int], list[int], bool, list[int], int, list[int], int]:
+    """The first eight of the `_Options`."""
+    if padding_mode not in _PADDING_MODES:
+        raise ValueError(f"the padding mode is {padding_mode!r}, but must be one of {_PADDING_MODES}")
+    rank = input.dim() - 2
+    strides, dilations, output_paddings = (_by_axis(sizes, rank) for sizes in (stride, dilation, output_padding))
+    paddings, sides = _paddings_and_sides(padding, padding_mode, rank)
+    _check_output_padding(output_paddings, transposed)
+    return strides, paddings, dilations, transposed, output_paddings, groups, sides, _PADDING_MODES.index(padding_mode)
 
 
 def _by_axis(sizes: int | Sequence[int], rank: int) -> list[int]:
@@ -180,15 +185,19 @@ def _is_channels_last(tensor: Tensor) -> bool:
 
 def _fake(input: Tensor, weight: Tensor, *arguments: object) -> tuple[Tensor, Tensor]:
     options = _Options._make(arguments[3:])
-    added = [before + after for before, after in zip(options.sides[::2], options.sides[1::2], strict=True)]
-    if added and not options.transposed:
-        input = input.new_empty(_resized(input.shape, added))
-    shape = list(torch.convolution(input, weight, None, *options.geometry).shape)
-    if added and options.transposed:
-        shape = _resized(shape, [-amount for amount in added])
+    shape = _output_shape(input, weight, options.geometry, options.sides)
     nothing = input.new_empty(0, dtype=torch.float32 if options.is_output_f32 else None)
     output = _empty(nothing, shape, options.channels_last)
     return output, _empty(nothing, shape, options.channels_last) if options.saves_pre_activation else nothing
+
+
+def _output_shape(input: Tensor, weight: Tensor, geometry: Sequence[Any], sides: list[int]) -> list[int]:
+    """That of a layer on fake tensors."""
+    added, transposed = [before + after for before, after in zip(sides[::2], sides[1::2], strict=True)], geometry[3]
+    if added and not transposed:
+        input = input.new_empty(_resized(input.shape, added))
+    shape = list(torch.convolution(input, weight, None, *geometry).shape)
+    return _resized(shape, [-amount for amount in added]) if added and transposed else shape
 
 
 def _resized(shape: Sequence[int], changes: Sequence[int]) -> list[int]:

@@ -127,6 +127,7 @@ impl FusedConv {
             activation: self.function.activation()?,
             slope: self.function.slope,
             saves_pre_activation,
+            ..Epilogue::PLAIN
         };
         let sources = [input, weight].map(Source::new);
         let planned = accept(Planned::new(&layer, epilogue.task(), sources.each_ref(), Flags::current())?)?;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use arrayvec::ArrayVec;
-use warpweft::{Conv, DType, Layout, Operand, PaddingMode};
+use warpweft::{Conv, DType, Layout, Operand, PaddingMode, Pass};
 
 use super::layout::{self, Axes};
 use crate::error::{Error, Result, require};
@@ -31,6 +31,16 @@ arguments! {
     }
 }
 
+/// What operands of 8 bits add to a layer.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Quantization {
+    pub filter_dtype: DType,
+    /// Those of the input, the filter and the output.
+    pub zero_points: [i32; 3],
+    /// Whether the filter has one for each output channel.
+    pub has_channel_zero_points: bool,
+}
+
 /// What all passes of a call share. Planning checks that the shapes agree with each other and with the geometry.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Layer {
@@ -38,6 +48,7 @@ pub struct Layer {
     pub dtype: DType,
     /// The type of a pass's result, and of what a forward pass adds to it.
     pub result_dtype: DType,
+    pub quantization: Option<Quantization>,
     /// That of the results, and of any copies of operands.
     pub layout: Layout,
     input: Axes,
@@ -60,8 +71,19 @@ impl Layer {
         geometry: &Geometry,
         layout: impl FnOnce(DType) -> Layout,
     ) -> Result<Self> {
-        let (dtype, location) = (input.dtype()?, input.location()?);
-        weight.require_like("weight", dtype, location)?;
+        Self::of_types([input.dtype()?; 2], input, weight, geometry, layout)
+    }
+
+    /// The same, given the input's type and the one that the weight must have.
+    pub fn of_types(
+        [dtype, filter_dtype]: [DType; 2],
+        input: &Tensor,
+        weight: &Tensor,
+        geometry: &Geometry,
+        layout: impl FnOnce(DType) -> Layout,
+    ) -> Result<Self> {
+        let location = input.location()?;
+        weight.require_like("weight", filter_dtype, location)?;
         let (shape, filter) = (input.shape(), weight.shape());
         require!(
             (3..=5).contains(&shape.len()) && filter.len() == shape.len(),
@@ -84,6 +106,7 @@ impl Layer {
             place: Place::of(location)?,
             dtype,
             result_dtype: dtype,
+            quantization: None,
             layout: layout(dtype),
             input: shape.iter().copied().collect(),
             filter: filter.iter().copied().collect(),
@@ -126,6 +149,18 @@ impl Layer {
         let conv = conv.stride(&self.stride[..]).dilation(&self.dilation[..]).crop(&removed[0][..], &removed[1][..]);
         let conv =
             conv.padding(warpweft::Padding::asymmetric(&added[0][..], &added[1][..])).padding_mode(self.padding_mode);
+        let conv = self.quantization.iter().fold(
+            conv,
+            |conv, &Quantization { filter_dtype, zero_points, has_channel_zero_points }| {
+                let conv =
+                    if has_channel_zero_points { conv.filter_zero_points() } else { conv }.filter_dtype(filter_dtype);
+                Pass::Forward
+                    .operands()
+                    .into_iter()
+                    .zip(zero_points)
+                    .fold(conv, |conv, (operand, value)| conv.zero_point(operand, value))
+            },
+        );
         match &self.output_padding {
             Some(padding) => conv.transposed().output_padding(&padding[..]),
             None => conv,
@@ -203,6 +238,9 @@ impl fmt::Display for Layer {
         }
         if self.padding_mode != PaddingMode::Zeros {
             write!(f, ", {}", self.padding_mode)?;
+        }
+        if self.quantization.is_some() {
+            write!(f, ", to {}", self.result_dtype)?;
         }
         if self.groups > 1 {
             write!(f, ", {} groups", self.groups)?;

@@ -14,3 +14,4 @@ mod packed;
 mod plan;
 pub mod pre_activation;
 mod problem;
+pub mod quantized;

@@ -47,6 +47,11 @@ pub struct Epilogue<'a> {
     pub activation: Activation,
     pub slope: Option<f64>,
     pub saves_pre_activation: bool,
+    /// Only operands of 8 bits have the rest.
+    pub output_scale: f64,
+    pub filter_zero_points: Option<&'a Tensor>,
+    /// One f32, which is raised to the results' largest magnitude.
+    pub amax: Option<&'a Tensor>,
 }
 
 impl Epilogue<'_> {
@@ -60,6 +65,9 @@ impl Epilogue<'_> {
         activation: Activation::Identity,
         slope: None,
         saves_pre_activation: false,
+        output_scale: 1.0,
+        filter_zero_points: None,
+        amax: None,
     };
 
     /// The forward pass with these terms.
@@ -117,11 +125,18 @@ impl<'a> Planned<'a> {
         let (scale, bias) = (scale.map(Source::new), bias.map(Source::new));
         let term = |name, source: Option<&Source<'_>>, shape: &[usize]| -> Result<_> {
             let Some(source @ &Source { given, .. }) = source else { return Ok((0, None)) };
-            let is_wider = layer.result_dtype.size() == 2 && given.dtype()? == DType::F32;
-            layer.require_as(name, given, if is_wider { DType::F32 } else { layer.result_dtype }, shape)?;
+            // Planned runs of 8-bit operands check the types of their terms themselves.
+            let own = match layer.quantization {
+                Some(_) => Some(given.any_dtype()?),
+                None => (layer.result_dtype.size() == 2 && given.dtype()? == DType::F32).then_some(DType::F32),
+            };
+            layer.require_as(name, given, own.unwrap_or(layer.result_dtype), shape)?;
             let is_copied = !given.has_strides(&layer.packed_strides(shape));
-            Ok((source.address(layer, is_copied)?, is_wider.then_some(DType::F32)))
+            Ok((source.address(layer, is_copied)?, own))
         };
+        let zero_points = epilogue.filter_zero_points.map(Source::new);
+        let (filter_zero_points, _) = term("vector of zero points", zero_points.as_ref(), &sizes[1..])?;
+        epilogue.amax.map(|amax| layer.require_as("amax", amax, DType::F32, &[])).transpose()?;
         let scale = term("scale", scale.as_ref(), &sizes[1..])?;
         let bias = term("bias", bias.as_ref(), &sizes[usize::from(!is_bias_per_image)..])?;
         residual.map(|residual| layer.require_as("residual", residual, layer.result_dtype, shape)).transpose()?;
@@ -147,6 +162,8 @@ impl<'a> Planned<'a> {
                     ((operands.bias, operands.bias_dtype), operands.is_bias_per_image) = (bias, is_bias_per_image);
                     operands.pre_activation = saved.as_ref().map_or(0, Tensor::address);
                     (operands.alpha, operands.beta, operands.activation) = (alpha, beta, activation);
+                    (operands.output_scale, operands.filter_zero_points) = (epilogue.output_scale, filter_zero_points);
+                    operands.amax = epilogue.amax.map_or(0, Tensor::address);
                     plan.run_raw(stream, &operands)
                 }
                 Kernels::BiasGradient(plan) => {

@@ -71,6 +71,8 @@ function_table! {
 /// The numbers of types and of kinds of device, which the ABI gives through functions.
 pub struct Codes {
     pub elements: [(DType, i32); 4],
+    /// The types that only a quantized convolution has.
+    pub quantized: [(DType, i32); 5],
     pub uint8: i32,
     pub int32: i32,
     pub int64: i32,
@@ -90,6 +92,13 @@ impl Codes {
                 (DType::F16, code("dtype_float16")?),
                 (DType::F32, code("dtype_float32")?),
                 (DType::F64, code("dtype_float64")?),
+            ],
+            quantized: [
+                (DType::E4m3, code("dtype_float8_e4m3fn")?),
+                (DType::E5m2, code("dtype_float8_e5m2")?),
+                (DType::I8, code("dtype_int8")?),
+                (DType::U8, code("dtype_uint8")?),
+                (DType::I32, code("dtype_int32")?),
             ],
             uint8: code("dtype_uint8")?,
             int32: code("dtype_int32")?,

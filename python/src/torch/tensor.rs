@@ -50,7 +50,7 @@ impl Tensor {
 
     /// An uninitialised tensor from PyTorch's allocator, for work on the current stream.
     pub fn empty(shape: &[usize], strides: &[usize], dtype: DType, location: Location) -> Result<Self> {
-        let code = codes().elements.iter().find(|element| element.0 == dtype).expect("the type came from a tensor").1;
+        let code = all_types().find(|element| element.0 == dtype).expect("PyTorch has each type").1;
         Self::allocate(shape, strides, code, location)
     }
 
@@ -80,7 +80,7 @@ impl Tensor {
 
     /// A copy with other strides, made on the current stream.
     pub fn with_strides(&self, strides: &[usize]) -> Result<Self> {
-        let copy = Self::empty(self.shape(), strides, self.dtype()?, self.location()?)?;
+        let copy = Self::empty(self.shape(), strides, self.any_dtype()?, self.location()?)?;
         // SAFETY: both handles are live.
         let status = unsafe { (functions().copy)(copy.0, self.0, 0) };
         require!(status.is_ok(), "PyTorch cannot copy a tensor of {:?}", self.shape());
@@ -96,6 +96,12 @@ impl Tensor {
         let code = self.get(functions().dtype);
         let known = codes().elements.iter().find(|element| element.1 == code);
         known.map(|element| element.0).ok_or_else(|| Error::Declined("the type is not bf16, f16, f32 or f64".into()))
+    }
+
+    /// The same, or a type that only a quantized convolution has.
+    pub fn any_dtype(&self) -> Result<DType> {
+        let code = self.get(functions().dtype);
+        all_types().find(|element| element.1 == code).map_or_else(|| self.dtype(), |element| Ok(element.0))
     }
 
     /// The bytes in an element, if it holds 32- or 64-bit signed integers.
@@ -116,7 +122,10 @@ impl Tensor {
 
     /// Checks that the tensor, which messages call `name`, has this type and location.
     pub fn require_like(&self, name: &str, dtype: DType, location: Location) -> Result<()> {
-        require!(self.dtype().is_ok_and(|own| own == dtype), "the {name} is not {dtype}, as the other operands are");
+        require!(
+            self.any_dtype().is_ok_and(|own| own == dtype),
+            "the {name} is not {dtype}, as the other operands are"
+        );
         let own = self.location()?;
         require!(own == location, "the {name} is on {own}, but must be on {location}");
         Ok(())
@@ -162,6 +171,11 @@ impl Tensor {
         // SAFETY: the handle is live, and a getter writes its one result.
         unsafe { output(|to| getter(self.0, to)) }.expect("a defined, strided tensor has every property")
     }
+}
+
+/// Each type, and its code.
+fn all_types() -> impl Iterator<Item = &'static (DType, i32)> {
+    codes().elements.iter().chain(&codes().quantized)
 }
 
 /// One of the ABI's functions that read a property of a tensor.
