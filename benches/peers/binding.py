@@ -15,6 +15,11 @@ class DType(IntEnum):
     F16 = 2
     F32 = 3
     F64 = 4
+    E4M3 = 5
+    E5M2 = 6
+    I8 = 7
+    U8 = 8
+    I32 = 9
 
 
 class Layout(IntEnum):
@@ -137,6 +142,9 @@ class RawEpilogue(ctypes.Structure):
         ("scale_dtype", c_int32),
         ("is_bias_per_image", c_uint32),
         ("is_residual_last", c_uint32),
+        ("output_scale", c_double),
+        ("amax", c_void_p),
+        ("filter_zero_points", c_void_p),
     )
 
 
@@ -344,9 +352,10 @@ def conv_run(
     bias: int | None = None,
     residual: int | None = None,
     activation: Activation = Activation.IDENTITY,
+    alpha: float = 1.0,
 ) -> None:
     """For a gradient, the output's gradient takes the place of the operand whose gradient it is."""
-    epilogue = RawEpilogue(ctypes.sizeof(RawEpilogue), activation, 1.0, float(residual is not None), residual, bias)
+    epilogue = RawEpilogue(ctypes.sizeof(RawEpilogue), activation, alpha, float(residual is not None), residual, bias)
     plan.call("ww_conv_run", x, w, result, byref(epilogue), queue.workspace, queue.workspace_bytes, queue.stream)
 
 

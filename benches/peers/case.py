@@ -1,6 +1,5 @@
 """What the comparison needs of an operation, and the steps that are the same for every one."""
 
-import math
 import os
 import sys
 import threading
@@ -12,7 +11,7 @@ from typing import TypeVar
 
 import torch
 
-from accuracy import Expected, Tolerance, Verdict
+from accuracy import Expected, Tolerance, Verdict, poison
 from binding import Candidate, Choices, Handle, Queue
 from report import Standing, note
 from timing import Graph, Timed
@@ -110,7 +109,7 @@ class Case(ABC):
     def replay(self, graph: Graph, candidate: Candidate, workspace: torch.Tensor) -> torch.Tensor:
         """Runs a captured candidate on a poisoned result and workspace, and returns the first set's result."""
         with watchdog(f"{self}: {candidate.description}"):
-            self.results[0].fill_(math.nan)
+            poison(self.results[0])
             workspace[: candidate.workspace_bytes].fill_(0xFF)
             graph.replay()
             torch.cuda.synchronize()

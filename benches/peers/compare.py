@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks warpweft's results on PyTorch's tensors, and races it against cuDNN or, with --patterns, cuSPARSE.
 
-Writes CSV with the columns suite,name,mode,pass,peer_us,ours_us,peer for convolution, to which --fused adds
-peer_kernels, and suite,name,depth,dtype,peer_us,ours_us,plan_us,peer for SDDMM. Progress and a summary go to
+Writes CSV with the columns suite,name,mode,pass,peer_us,ours_us,peer for convolution, to which --fused and 8-bit modes
+add peer_kernels, and suite,name,depth,dtype,peer_us,ours_us,plan_us,peer for SDDMM. Progress and a summary go to
 standard error. The exit status is 1 if a result is wrong or a run fails, and 2 for bad usage.
 """
 
@@ -28,6 +28,7 @@ from binding import Algorithm, Handle, Library, Precision, Tier, WarpweftError, 
 from case import Case, PeerError
 from contests import BaselineRace, CandidateSweep, Contest, PeerRace, TuningRace
 from peer_times import PeerTimes
+from quantized import Quantized
 from report import Outcome, Ratios, Report, Table, note
 from shapes import Layer, read_layers
 from workers import Turn, take_turns
@@ -84,7 +85,7 @@ def command_line() -> argparse.ArgumentParser:
         "--jobs",
         type=count,
         metavar="N",
-        help="processes that take turns on the GPU (default: 1; for --fused, by cores)",
+        help="processes that take turns on the GPU (default: 1; for --fused and 8 bits, by cores)",
     )
     add("--tune", type=Path, metavar="FILE", help="also race our default choice against the tuned one, into this CSV")
     add("--peer-times", type=Path, metavar="FILE", help="reuse this card's peer times from it, and add the missing")
@@ -108,6 +109,10 @@ def command_line() -> argparse.ArgumentParser:
     return parser
 
 
+def is_quantized(mode: str) -> bool:
+    return bool(conv.MODES[mode].dtype.itemsize == 1)
+
+
 def misuse(options: argparse.Namespace) -> str | None:
     """What is wrong with a combination of options, if anything."""
     clash = "does not go with" if options.patterns else "needs"
@@ -123,6 +128,11 @@ def misuse(options: argparse.Namespace) -> str | None:
         return "--trusted needs --once"
     if options.fused and (gradients or options.neighbours):
         return "--fused does not go with gradients or --neighbours"
+    if any(map(is_quantized, options.mode or ())):
+        if gradients or options.fused or options.neighbours or options.peer_times:
+            return "8-bit modes do not go with gradients, --fused, --neighbours or --peer-times"
+        if not all(map(is_quantized, options.mode)):
+            return "8-bit modes do not go with others, whose rows have fewer columns"
     if options.peer_times and (options.fused or options.neighbours or options.no_peer):
         return "--peer-times does not go with --fused, --neighbours or --no-peer"
     has_own_races = options.candidates or options.tune or options.baseline
@@ -161,7 +171,10 @@ def conv_passes(options: argparse.Namespace) -> list[tuple[str, Layer, str]]:
 def conv_cases(options: argparse.Namespace) -> Cases:
     if options.fused:
         return [partial(fused.Fused, layer, mode) for mode, layer, each in conv_passes(options) if each == "forward"]
-    return [partial(conv.Convolution, layer, mode, direction) for mode, layer, direction in conv_passes(options)]
+    return [
+        partial(Quantized, layer, mode) if is_quantized(mode) else partial(conv.Convolution, layer, mode, direction)
+        for mode, layer, direction in conv_passes(options)
+    ]
 
 
 def sddmm_cases(options: argparse.Namespace) -> Cases:
@@ -255,7 +268,7 @@ class Referee:
 
 
 def job_count(options: argparse.Namespace) -> int:
-    compiles_peers = options.fused and not options.no_peer
+    compiles_peers = (options.fused or any(map(is_quantized, options.mode or ()))) and not options.no_peer
     return int(options.jobs or (max((os.cpu_count() or 1) - SPARE_CORES, 1) if compiles_peers else 1))
 
 

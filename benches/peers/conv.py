@@ -32,9 +32,12 @@ MODES = {
     "f32-nhwc": Mode(torch.float32, Layout.CHANNELS_LAST, accuracy.F32),
     "strict-nchw": Mode(torch.float32, Layout.CHANNELS_FIRST, accuracy.F32, Precision.STRICT),
     "f64-nchw": Mode(torch.float64, Layout.CHANNELS_FIRST, accuracy.F64),
+    "e4m3-nhwc": Mode(torch.float8_e4m3fn, Layout.CHANNELS_LAST, accuracy.E4M3),
+    "i8-nhwc": Mode(torch.int8, Layout.CHANNELS_LAST, accuracy.I8),
 }
 DEFAULT_MODES = ("bf16-nhwc", "bf16-nchw", "tf32-nchw", "f32-nchw")
 DTYPES = {torch.bfloat16: DType.BF16, torch.float16: DType.F16, torch.float32: DType.F32, torch.float64: DType.F64}
+DTYPES |= {torch.float8_e4m3fn: DType.E4M3, torch.int8: DType.I8}
 # Which of the input, the filter and the output lie in the places of a run: the two that it reads, and its result.
 PLACES = {Pass.FORWARD: (0, 1, 2), Pass.DATA: (2, 1, 0), Pass.FILTER: (0, 2, 1)}
 PASSES = {direction.name.lower(): direction for direction in PLACES}

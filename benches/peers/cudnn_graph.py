@@ -1,4 +1,4 @@
-"""cuDNN's graph interface as a peer: a convolution, a residual, a bias and ReLU in one graph."""
+"""cuDNN's graph interface as a peer: a convolution and its epilogue in one graph."""
 
 import time
 from collections.abc import Sequence
@@ -22,29 +22,38 @@ def _handle() -> int:
 
 
 class FusedGraph:
-    """relu(convolution + residual + bias), in the order that cuDNN's precompiled engines recognise."""
+    """relu(convolution + residual + bias), in the order that cuDNN's precompiled engines recognise.
+
+    For operands of 8 bits it is scale * convolution.
+    """
 
     def __init__(self, conv: Conv, tensors: Sequence[torch.Tensor], allows_tensor_cores: bool) -> None:
-        """`tensors` give the shapes, strides and type of the input, filter, bias and residual."""
+        """`tensors` give the shapes, strides and type of the input, filter, bias or scale, and residual or output."""
         wide = cudnn.data_type.FLOAT
         graph = self._graph = cudnn.pygraph(handle=_handle(), intermediate_data_type=wide, compute_data_type=wide)
         self._allows_tensor_cores = allows_tensor_cores
-        x, w, bias, residual = (
-            graph.tensor(dim=list(each.shape), stride=list(each.stride()), data_type=each.dtype) for each in tensors
+        x, w, term = (
+            graph.tensor(dim=list(each.shape), stride=list(each.stride()), data_type=each.dtype) for each in tensors[:3]
         )
-        like = tensors[3]
+        like = tensors[-1]
 
         def laid_out(tensor: cudnn.tensor) -> cudnn.tensor:
             """cuDNN would take a result to be channels-last."""
             return tensor.set_dim(list(like.shape)).set_stride(list(like.stride()))
 
         convolve = graph.conv_dgrad if conv.transposed else graph.conv_fprop
-        y = laid_out(convolve(x, w, padding=list(conv.padding), stride=list(conv.stride), dilation=list(conv.dilation)))
-        y = laid_out(graph.add(a=y, b=residual))
-        y = laid_out(graph.bias(input=y, bias=bias))
-        y = laid_out(graph.relu(input=y))
+        geometry = {"padding": list(conv.padding), "stride": list(conv.stride), "dilation": list(conv.dilation)}
+        sums = wide if like.is_floating_point() else cudnn.data_type.INT32
+        y, self._tensors = laid_out(convolve(x, w, **geometry, compute_data_type=sums)), [x, w, term]
+        if like.itemsize == 1:
+            y = laid_out(graph.mul(a=y, b=term))
+        else:
+            self._tensors.append(graph.tensor(dim=list(like.shape), stride=list(like.stride()), data_type=like.dtype))
+            y = laid_out(graph.add(a=y, b=self._tensors[-1]))
+            y = laid_out(graph.bias(input=y, bias=term))
+            y = laid_out(graph.relu(input=y))
         y.set_output(True).set_data_type(like.dtype)
-        self._tensors = x, w, bias, residual, y
+        self._tensors.append(y)
 
     def build_plans(self, label: str) -> dict[str, int]:
         """Builds each plan that a heuristic proposes, and returns their indices by name. It launches nothing."""
@@ -79,7 +88,7 @@ class FusedGraph:
         return built
 
     def run(self, index: int, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        """Enqueues a plan on an input, a filter, a bias, a residual and an output, and returns the last."""
+        """Enqueues a plan on an input, a filter, the epilogue's terms and an output, and returns the last."""
         size = self._graph.get_workspace_size_plan_at_index(index)
         workspace = torch.empty(max(size, 1), dtype=torch.uint8, device="cuda")
         cudnn.set_stream(handle=_handle(), stream=torch.cuda.current_stream().cuda_stream)

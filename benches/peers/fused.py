@@ -2,6 +2,7 @@
 
 import gc
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ from functools import cached_property, partial
 import torch
 
 import binding
+from accuracy import poison
 from binding import Activation, Epilogue, Handle, Layout, Precision, Queue, Terms
 from case import PeerError
 from conv import Convolution, Peer
@@ -24,44 +26,28 @@ PEER_TOLERANCES = 10
 FINALISTS = 3
 FINALIST_FACTOR = 1.15
 
-# A way to compute a case from an input, a filter, a bias, a residual and a place for the output, which it may ignore.
+# A way to compute a case from an input, a filter, the epilogue's terms and a place for the output, which it may ignore.
 FusedPeer = Callable[[Sequence[torch.Tensor]], torch.Tensor]
 
 
-class Fused(Convolution):
-    """A layer's forward pass with a bias, a residual and ReLU."""
+class AgainstGraphs(Convolution):
+    """A forward pass with an epilogue, which has many peers. `prepare_peers` lists them."""
 
     def __init__(self, layer: Layer, mode: str) -> None:
-        # The bias is added here, with the residual, and not by the convolution.
+        # Any bias is the epilogue's, and not the convolution's.
         super().__init__(replace(layer, has_bias=False), mode, "forward")
-        self._elements += math.prod(layer.output)
-        self._epilogue = Epilogue(Terms.BIAS | Terms.RESIDUAL, Activation.RELU)
         self._peers: dict[str, FusedPeer] = {}
 
-    def run_ours(self, plan: Handle, index: int, queue: Queue) -> None:
-        x, w, bias, residual, y = (tensor.data_ptr() for tensor in self._tensors(index))
-        binding.conv_run(plan, x, w, y, queue, bias, residual, Activation.RELU)
+    @abstractmethod
+    def _tensors(self, index: int) -> list[torch.Tensor]:
+        """What a peer takes of one set."""
 
-    def prepare_peers(self) -> None:
+    def _graph_peers(self, tensors: Sequence[torch.Tensor], allows_tensor_cores: bool) -> dict[str, FusedPeer]:
         # Races without a peer run without cuDNN's frontend.
         from cudnn_graph import FusedGraph
 
-        layer = self._layer
-        shapes = layer.conv.input, layer.conv.filter, self._bias_shape, layer.output
-        tensors = [self._empty(shape) for shape in shapes]
-        is_exact_f32 = self._mode.dtype.itemsize >= 4 and self._mode.precision != Precision.TF32
-        graph = FusedGraph(layer.conv, tensors, allows_tensor_cores=not is_exact_f32)
-        self._peers = {f"cuDNN graph {name}": partial(graph.run, i) for name, i in graph.build_plans(str(self)).items()}
-        convolutions = self._ways(*tensors[:2])
-        if self._mode.layout == Layout.CHANNELS_FIRST:
-            convolutions["cuDNN in NHWC"] = self._through_channels_last
-        for name, convolve in convolutions.items():
-            try:
-                self._peers[f"torch.compile on {name}"] = _compile(convolve, tensors)
-            except RuntimeError as error:
-                note(f"{self}: torch.compile on {name} is left out: {error}")
-        # The compiler leaves cycles that refer to this case, and would keep its operands alive after the race.
-        gc.collect()
+        graph = FusedGraph(self._conv, tensors, allows_tensor_cores)
+        return {f"cuDNN graph {name}": partial(graph.run, i) for name, i in graph.build_plans(str(self)).items()}
 
     def peers(self) -> Mapping[str, Timed]:
         self._configure_cudnn()
@@ -79,13 +65,43 @@ class Fused(Convolution):
     def _try(self, peer: FusedPeer) -> float:
         """Checks a peer, and returns the rough microseconds of a call."""
         tensors, expected = self._tensors(0), self.expected
-        self.results[0].fill_(math.nan)
+        poison(self.results[0])
         result = peer(tensors)
         if not (error := expected.error(result)) <= PEER_TOLERANCES * self.tolerance.norm:
             raise PeerError(f"its result is wrong, by {error:.1e}")
         if not result.is_contiguous(memory_format=self._memory_format(result.dim())):
             raise PeerError(f"its result has the strides {result.stride()}")
         return WallClock([partial(peer, tensors)], is_warm=True).rough_us()
+
+
+class Fused(AgainstGraphs):
+    """A layer's forward pass with a bias, a residual and ReLU."""
+
+    def __init__(self, layer: Layer, mode: str) -> None:
+        super().__init__(layer, mode)
+        self._elements += math.prod(layer.output)
+        self._epilogue = Epilogue(Terms.BIAS | Terms.RESIDUAL, Activation.RELU)
+
+    def run_ours(self, plan: Handle, index: int, queue: Queue) -> None:
+        x, w, bias, residual, y = (tensor.data_ptr() for tensor in self._tensors(index))
+        binding.conv_run(plan, x, w, y, queue, bias, residual, Activation.RELU)
+
+    def prepare_peers(self) -> None:
+        layer = self._layer
+        shapes = layer.conv.input, layer.conv.filter, self._bias_shape, layer.output
+        tensors = [self._empty(shape) for shape in shapes]
+        is_exact_f32 = self._mode.dtype.itemsize >= 4 and self._mode.precision != Precision.TF32
+        self._peers = self._graph_peers(tensors, allows_tensor_cores=not is_exact_f32)
+        convolutions = self._ways(*tensors[:2])
+        if self._mode.layout == Layout.CHANNELS_FIRST:
+            convolutions["cuDNN in NHWC"] = self._through_channels_last
+        for name, convolve in convolutions.items():
+            try:
+                self._peers[f"torch.compile on {name}"] = _compile(convolve, tensors)
+            except RuntimeError as error:
+                note(f"{self}: torch.compile on {name} is left out: {error}")
+        # The compiler leaves cycles that refer to this case, and would keep its operands alive after the race.
+        gc.collect()
 
     def _reference(self) -> tuple[torch.Tensor, torch.Tensor]:
         exact, magnitudes = super()._reference()
