@@ -22,6 +22,7 @@ RACES = (
         "Forward with a bias, a residual and ReLU, against the faster of cuDNN's graphs and torch.compile (H100)",
         "mode",
     ),
+    ("quantized.csv", "Forward in FP8 and INT8, against cuDNN's graphs (H200)", "mode"),
     ("transposed.csv", "Transposed convolution with a bias, against autotuned cuDNN (H100)", "mode"),
     ("sddmm.csv", "SDDMM, against the faster of cuSPARSE and a dense product (H200)", "dtype"),
 )
