@@ -124,8 +124,13 @@ impl Adder {
     /// Adds one block of products. They are not normalised, so a finite significand is below 4.
     #[inline]
     fn add<const BLOCK: usize>(self, acc: f32, significands: [f32; BLOCK], exponents: [i16; BLOCK]) -> f32 {
+        let largest = exponents.into_iter().fold(i16::MIN, i16::max);
+        // Most of a small problem's tiles is padding, whose products are all zero.
+        if largest <= ZERO + BIAS {
+            return acc + 0.0;
+        }
         let (acc_significand, acc_exponent) = split(acc, 1 - BIAS);
-        let largest = exponents.into_iter().fold(acc_exponent.max(LEAST_ALIGNMENT), i16::max);
+        let largest = largest.max(acc_exponent).max(LEAST_ALIGNMENT);
         if largest > 2 * BIAS {
             return significands.into_iter().fold(acc_significand, |sum, term| sum + term);
         }
@@ -220,6 +225,15 @@ mod tests {
         assert_eq!(dot(Format::Tf32, f32::MAX, &[(1.0, 1.0)]), [f32::MAX; 2]);
         assert_eq!(dot(Format::Tf32, 0.0, &[(power_of_two(127), 2.0)]), [f32::INFINITY; 2]);
         assert_eq!(dot(Format::F16, 1.5, &[(largest, largest); 16])[1], 1.5 + 16.0 * largest * largest);
+    }
+
+    #[test]
+    fn products_of_zero_change_only_the_sign_of_zero() {
+        let add_zeros = |acc| dot(Format::Bf16, acc, &[(0.0, power_of_two(BIAS)), (-1.0, 0.0)]).map(f32::to_bits);
+        for acc in [-1.0 - ULP, f32::from_bits(1), f32::MAX, f32::INFINITY] {
+            assert_eq!(add_zeros(acc), [acc.to_bits(); 2]);
+        }
+        assert_eq!(add_zeros(-0.0), [0; 2]);
     }
 
     #[test]
