@@ -109,8 +109,9 @@ fn recipe(lowering: &Lowering, tiling: Tiling, target: &Target) -> Option<Recipe
         false => OutputPath::new(&lowering.gemm, lowering.row_line(), tiling.tile_rows, tiling.splits, target),
     }?;
     let layout = tiling.bytes.layout(tiling.stages, tiling.b_tiles, tiling.is_ping_pong, lowering);
+    let views = lowering.views();
     let params = Params {
-        planes: [0, 1].map(|i| planes::for_kernel(&lowering.views()[i], lowering.gathered[i])),
+        planes: [0, 1].map(|i| planes::for_kernel(&views[i], lowering.gathered[i])),
         clusters: tiling.clusters(),
         window: lowering.gemm.window(),
         operands: Operands {
