@@ -44,6 +44,7 @@ impl Census {
                 scratch::reserve(&mut cells, sparse.len())?;
                 cells.extend(sparse);
             }
+            // The order is `Count`'s own, but a single key compares without branches.
             cells.sort_unstable_by_key(|cell| u64::from(cell.row) << 32 | u64::from(cell.column));
             Ok(Self { cells, is_scattered })
         })?;
