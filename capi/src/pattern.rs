@@ -39,9 +39,11 @@ impl Source {
     /// If they are on the device, their stream belongs to its primary context, and is as their `ww_memory` asks.
     unsafe fn reader(self, device: Option<&ww_device>) -> Result<Stream> {
         let (device, stream) = (required(device, "device")?, RawStream::from_ptr(self.stream));
-        if self.memory == WW_MEMORY_DEVICE_TRUSTED {
-            require!(self.stream.addr() != STREAM_PER_THREAD, "trusted indices need a stream that all threads share");
-            // SAFETY: the caller's contract.
+        let (is_shared, is_trusted) =
+            (self.stream.addr() != STREAM_PER_THREAD, self.memory == WW_MEMORY_DEVICE_TRUSTED);
+        require!(is_shared || !is_trusted, "trusted indices need a stream that all threads share");
+        if is_shared && (is_trusted || self.memory == WW_MEMORY_DEVICE) {
+            // SAFETY: the caller's contract. A pattern keeps the stream only if its indices are trusted.
             return Ok(unsafe { device.device.borrow_stream(stream) });
         }
         let reader = device.stream()?;
