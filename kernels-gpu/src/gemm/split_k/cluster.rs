@@ -18,7 +18,7 @@ pub const MAX_SPLITS: u32 = 8;
 pub const ITEM_COLUMNS: u32 = 16;
 const ITEM_FRAGMENTS: u32 = ITEM_COLUMNS / FRAGMENT_COLUMNS;
 /// The splits whose loads are in flight together.
-const BATCH: usize = 4;
+pub const BATCH: usize = 4;
 
 /// How a grid is divided into clusters. Each has one tile, and a block's rank is its split.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

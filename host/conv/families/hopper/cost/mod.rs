@@ -6,7 +6,8 @@ use warpweft_kernels::gemm::epilogue::destination::{Destination, Vectors};
 use warpweft_kernels::gemm::mainloop::wgmma::fp8::PROMOTION_TERMS;
 use warpweft_kernels::gemm::mainloop::wgmma::prepare::TRANSPOSED_COLUMNS;
 use warpweft_kernels::gemm::mainloop::wgmma::{K_BLOCK_BYTES, ROW_BYTES, WARPGROUP_WARPS, WGMMA_ROWS};
-use warpweft_kernels::gemm::split_k::{FRAGMENT_ROWS, cluster::ITEM_COLUMNS};
+use warpweft_kernels::gemm::split_k::FRAGMENT_ROWS;
+use warpweft_kernels::gemm::split_k::cluster::{self, ITEM_COLUMNS};
 use warpweft_kernels::instr::wgmma::WARPGROUP;
 use warpweft_kernels::ops::conv::hopper::Spec;
 use warpweft_kernels::ops::conv::hopper::planes::{SLAB_BYTES, SLAB_CHANNELS};
@@ -28,8 +29,8 @@ const DRAIN_CYCLES: f64 = 100.0;
 /// What the kernels of 8-bit operands have of the fitted gaps between tiles, as they step from one to the next, and of the
 /// penalty for ragged rows. Both were fitted to their candidates' times on an H200.
 const QUANTIZED_SHARES: [f64; 2] = [0.6, 0.5];
-/// Those kernels load so many of a cluster's splits at once, and each further batch takes so many cycles.
-const QUANTIZED_CLUSTER_BATCH: (u32, f64) = (4, 2400.0);
+/// The cycles that those kernels take for each further [batch](cluster::BATCH) of a cluster's splits.
+const QUANTIZED_BATCH_CYCLES: f64 = 2400.0;
 
 /// How the epilogue stores. It indexes [`calibration::Hopper::store_bytes_per_cycle`].
 #[derive(Clone, Copy, Debug)]
@@ -295,10 +296,9 @@ impl Work<'_> {
         let fit = self.profile.fit;
         let (tiling, spec, gemm) = (self.tiling, &self.tiling.row.spec, &self.lowering.gemm);
         if tiling.is_in_clusters {
-            let (batch, batch_cycles) = QUANTIZED_CLUSTER_BATCH;
-            let further = if gemm.is_quantized() { (tiling.splits - 1) / batch } else { 0 };
+            let further = if gemm.is_quantized() { (tiling.splits - 1) / cluster::BATCH as u32 } else { 0 };
             return self.profile.cluster_cycles(spec, tiling.tile_rows, tiling.splits)
-                + f64::from(further) * batch_cycles;
+                + f64::from(further) * QUANTIZED_BATCH_CYCLES;
         }
         let loads_ahead = spec.prefetches && matches!(self.store(), Store::VectorsAlongN | Store::VectorsAlongM);
         let (element_bytes, fusion_cycles) = match self.output_path.is_split {

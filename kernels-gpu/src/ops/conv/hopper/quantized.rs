@@ -1,8 +1,7 @@
 //! Fprop and dgrad of 8-bit operands, on the same loader and mainloop.
 //!
 //! Both operands are K-major, as `wgmma` transposes no bytes, and TMA copies them. Only the smallest tiles split K, in
-//! clusters. The operands'
-//! formats are run-time values, each pair with its own few `wgmma`s.
+//! clusters. The operands' formats are run-time values, each pair with its own few `wgmma`s.
 //!
 //! A tile with a short K takes as long as its warps' instructions do. So what depends only on the columns is done once for
 //! all tiles that lie [below one another](Params::row_step).

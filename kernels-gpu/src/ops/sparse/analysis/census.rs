@@ -9,7 +9,7 @@ pub const CELL: u32 = 64;
 const RUN: u64 = 8;
 
 /// A cell or a tile that holds entries, by its row and column in the grid of cells or tiles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Count {
     /// Its row.
