@@ -12,8 +12,8 @@ use warpweft_kernels::table::{self, Entry};
 use crate::problem::element::with_element;
 use crate::testing::on_both_back_ends;
 use crate::{
-    Activation, Buffer, CausalConv, CausalExtras, CausalPass, Conv, ConvNorm, ConvOperands, DType, Device, Element,
-    Layout, Norm, Operand, PaddingMode, Pass, Pattern, Precision, Sddmm, Storage, Stream, Tier,
+    Activation, Attention, AttentionExtras, Buffer, CausalConv, CausalExtras, CausalPass, Conv, ConvNorm, ConvOperands,
+    DType, Device, Element, Layout, Norm, Operand, PaddingMode, Pass, Pattern, Precision, Sddmm, Storage, Stream, Tier,
 };
 
 on_both_back_ends!(hopper, ampere, turing, fma, halo, depthwise, winograd, explicit, general_and_helpers, sparse);
@@ -293,13 +293,40 @@ fn sparse(device: &Device) {
         }
     }
     // Attention's tiles have steps of the analysis to themselves.
-    let attention = crate::Attention::new(&pattern, 8).algorithm(crate::Algorithm::Tiles);
+    let attention = Attention::new(&pattern, 8).algorithm(crate::Algorithm::Tiles);
     attention.backward::<crate::f16>(device).unwrap();
+    // And it alone adds the partials of two outputs at once.
+    plain_attention_on_a_star(device);
     require_launched(&["analysis", "sddmm_gather", "sddmm_hopper", "sddmm_tiles", "spmm"]);
 }
 
+/// Both passes of attention in one head, with no optional operand.
+fn run_plain<T: Element>(attention: &Attention, [rows, depth]: [usize; 2], device: &Device) {
+    let stream = &device.stream().unwrap();
+    let ([x, mut y, mut dq, mut dk, mut dv], mut sums) =
+        ([rows * depth; 5].map(|len| noise::<T>(stream, len)), noise(stream, rows));
+    let (forward, backward) = (attention.forward::<T>(device).unwrap(), attention.backward::<T>(device).unwrap());
+    forward.run(stream, [&x; 3], &mut y, AttentionExtras::new().log_sum_exp(&mut sums)).unwrap();
+    backward
+        .run_backward(stream, [&x; 3], (&y, &sums), &x, [&mut dq, &mut dk, &mut dv], AttentionExtras::new())
+        .unwrap();
+    stream.synchronize().unwrap();
+}
+
+/// Returns the star, whose hub's row and column are long enough to be cut.
+fn plain_attention_on_a_star(device: &Device) -> Pattern {
+    let (rows, columns): (Vec<_>, Vec<_>) = (0..70).flat_map(|node| [(0, node), (node, 0)]).unzip();
+    let pattern = Pattern::coo(&device.stream().unwrap(), [70; 2], &rows, &columns).unwrap();
+    // With one multiprocessor, the greater depth makes many waves of threads.
+    let device = &device.clone().with_max_multiprocessors(NonZeroU32::MIN);
+    for (dtype, depth) in [DType::Bf16, DType::F16, DType::F32].into_iter().flat_map(|it| [(it, 8), (it, 136)]) {
+        with_element!(dtype, T => run_plain::<T>(&Attention::new(&pattern, depth), [70, depth], device));
+    }
+    pattern
+}
+
 fn attention(device: &Device) {
-    use crate::{Attention, AttentionExtras, Mask, Softmax};
+    use crate::{Mask, Softmax};
 
     fn run<T: Element>(pattern: &Pattern, device: &Device) {
         let (stream, entries) = (&device.stream().unwrap(), 2 * pattern.len());
@@ -320,21 +347,7 @@ fn attention(device: &Device) {
         stream.synchronize().unwrap();
     }
 
-    fn run_tiles<T: Element>(attention: &Attention, len: usize, device: &Device) {
-        let stream = &device.stream().unwrap();
-        let ([x, mut y, mut dq, mut dk, mut dv], mut sums) =
-            ([len; 5].map(|len| noise::<T>(stream, len)), noise(stream, 66));
-        let (forward, backward) = (attention.forward::<T>(device).unwrap(), attention.backward::<T>(device).unwrap());
-        forward.run(stream, [&x; 3], &mut y, AttentionExtras::new().log_sum_exp(&mut sums)).unwrap();
-        backward
-            .run_backward(stream, [&x; 3], (&y, &sums), &x, [&mut dq, &mut dk, &mut dv], AttentionExtras::new())
-            .unwrap();
-        stream.synchronize().unwrap();
-    }
-
-    // A star, whose hub's row and column are long enough to be cut.
-    let (rows, columns): (Vec<_>, Vec<_>) = (0..70).flat_map(|node| [(0, node), (node, 0)]).unzip();
-    let pattern = Pattern::coo(&device.stream().unwrap(), [70; 2], &rows, &columns).unwrap();
+    let pattern = plain_attention_on_a_star(device);
     let mask = Pattern::mask(device, [9, 20], Mask::new().window(1, 0).global(1, 1)).unwrap();
     for dtype in [DType::Bf16, DType::F16, DType::F32, DType::F64] {
         with_element!(dtype, T => run::<T>(&pattern, device));
@@ -346,7 +359,7 @@ fn attention(device: &Device) {
     for (dtype, depth) in [(DType::Bf16, 40), (DType::Bf16, 128), (DType::F16, 64), (DType::F16, 72)] {
         let attention = Attention::new(&pattern, depth).algorithm(crate::Algorithm::Tiles);
         for tier in [Tier::Sm90a, Tier::Sm80] {
-            with_element!(dtype, T => run_tiles::<T>(&attention, 66 * depth, &device.clone().with_max_tier(tier)));
+            with_element!(dtype, T => run_plain::<T>(&attention, [66, depth], &device.clone().with_max_tier(tier)));
         }
     }
     require_launched(&["attention", "softmax"]);

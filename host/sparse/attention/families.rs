@@ -3,12 +3,12 @@
 
 use warpweft_kernels::ops::sparse::attention::{Role, Spec, TileSpec};
 use warpweft_kernels::ops::sparse::tile::SIDE;
-use warpweft_kernels::table::attention::ROWS;
+use warpweft_kernels::table::{Row, attention::ROWS};
 
 use super::problem::{Part, Problem};
 use crate::families::search::{Cost, Search};
 use crate::prelude::*;
-use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, balanced_length, fitting_length};
+use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, fitting_length, length_for_serial_merge};
 use crate::sparse::families::tile_work::{MOST_TILES, Tiles};
 use crate::sparse::problem::rows::Rows;
 use crate::sparse::problem::storage::Matrices;
@@ -19,6 +19,8 @@ use crate::{Algorithm, AttentionOperand, AttentionPass};
 const TILES: &str = "attention_tiles";
 /// One number for all kernels, so that the forward and the backward pass cut the rows alike and share their tables.
 const THREADS_A_MULTIPROCESSOR: f64 = 512.0;
+/// Past so many waves of those threads, the kernels with the fewest entries in flight are the fastest, on an H200.
+const MANY_WAVES: f64 = 3.0;
 /// The factors of the default length of segments that tuning tries.
 const STRETCHES: [f64; 5] = [1.0, 0.25, 0.5, 2.0, 4.0];
 
@@ -39,6 +41,8 @@ pub(crate) struct Lanes {
     pub count: u32,
     /// That of the forward kernel with their loads.
     spec: Spec,
+    /// Whether scores are dot products and there is no dropout, so that a run without optional operands is plain.
+    may_be_plain: bool,
 }
 
 /// A launch over all rows or columns, and those that finish the ones that it cuts.
@@ -52,6 +56,8 @@ pub(crate) struct Sweep {
     /// The most entries in a segment.
     pub length: u32,
     slots: u64,
+    /// Whether it has more than [`MANY_WAVES`].
+    has_many_waves: bool,
     /// Where the partials of both results start in the workspace, after the statistics, and where they end.
     pub offsets: [u64; 3],
     pub tiles: Option<(Tiles, TileSpec)>,
@@ -169,7 +175,9 @@ pub(super) fn gathered_operands(problem: &Problem, role: Role) -> [Matrices; 2] 
 
 /// The kernel for a role that reads rows one element at a time.
 pub(super) fn elementwise_kernel(role: Role, dtype: DType, is_implicit: bool) -> &'static Entry {
-    entry_for(ROWS, |&spec| spec == Spec { role, dtype, elements: 1, loads: 1, tile: None, is_implicit })
+    entry_for(ROWS, |&spec| {
+        spec == Spec { role, dtype, elements: 1, loads: 1, batch: 1, tile: None, is_implicit, is_plain: false }
+    })
 }
 
 impl Lanes {
@@ -183,14 +191,15 @@ impl Lanes {
         });
         // Empty operands do not show whether the depths are whole vectors.
         let in_vectors = in_vectors && problem.head_rows() > 0;
-        let specs = ROWS.iter().map(|row| row.spec).filter(|spec| !spec.is_implicit);
+        let may_be_plain = problem.definition.negative_slope.is_none() && problem.definition.dropout == 0.0;
+        let specs = ROWS.iter().map(|row| row.spec).filter(|spec| !spec.is_implicit && !spec.is_plain);
         let specs = specs.filter(move |spec| spec.role == Role::Forward && spec.dtype == dtype && spec.tile.is_none());
         specs.filter(move |spec| spec.elements == 1 || in_vectors).filter_map(move |spec| {
             let depth = key_depth.max(value_depth);
             // A lane that loaded a short row alone would take a cycle of the cache for each element.
             let count =
                 depth.div_ceil(spec.elements * spec.loads).max(if spec.elements == 1 { depth.min(4) } else { 1 });
-            (count <= LANES).then_some(Self { count: count.next_power_of_two(), spec })
+            (count <= LANES).then_some(Self { count: count.next_power_of_two(), spec, may_be_plain })
         })
     }
 
@@ -203,7 +212,7 @@ impl Lanes {
         let depth = depth.ok_or_else(|| format!("none of its kernels takes {dtype} at a depth of {needed}"))?;
         target.admit(Tier::Sm80)?;
         problem.pattern.admit_tiles()?;
-        if definition.negative_slope.is_some() || definition.dropout > 0.0 {
+        if !self.may_be_plain {
             Err("it has neither an additive score nor dropout".into())
         } else if self.spec.elements == 1 {
             Err("the rows of some operand are not contiguous, aligned and a multiple of 16 bytes long".into())
@@ -212,8 +221,24 @@ impl Lanes {
         }
     }
 
+    /// The kernel that gathers in a run that has no bias and no result by entry. Where threads wait for room on the device,
+    /// more of them hide memory's latency better than more entries in flight do.
     pub fn kernel(&self, sweep: &Sweep) -> &'static Entry {
-        entry_for(ROWS, |&spec| spec == Spec { role: sweep.role, is_implicit: sweep.rows.is_implicit(), ..self.spec })
+        let plain = self.rows(sweep, true).filter(|_| self.may_be_plain);
+        let batch = |row: &&Row<Spec>| row.spec.batch;
+        let best = if sweep.has_many_waves { plain.min_by_key(batch) } else { plain.max_by_key(batch) };
+        best.map_or_else(|| self.general_kernel(sweep), |row| &row.entry)
+    }
+
+    /// The one that takes any run.
+    pub fn general_kernel(&self, sweep: &Sweep) -> &'static Entry {
+        &self.rows(sweep, false).next().expect("each role has the same loads").entry
+    }
+
+    /// The rows for a sweep that have these lanes' loads.
+    fn rows(&self, sweep: &Sweep, is_plain: bool) -> impl Iterator<Item = &'static Row<Spec>> + use<> {
+        let wanted = Spec { role: sweep.role, is_implicit: sweep.rows.is_implicit(), is_plain, ..self.spec };
+        ROWS.iter().filter(move |row| Spec { batch: wanted.batch, ..row.spec } == wanted)
     }
 }
 
@@ -230,7 +255,19 @@ impl Sweep {
         // Without heads any number of slots would fit, and a mask's segments might fill the device's memory.
         let fits = |slots| slots < u32::MAX.into() && offsets(problem, role, heads.max(1), slots)[2] <= limit_bytes;
         let (length, slots) = fitting_length(&rows, length, fits)?;
-        Ok(Self { role, part, rows, heads, length, slots, offsets: offsets(problem, role, heads, slots), tiles: None })
+        let items = part.pattern.shape()[usize::from(role == Role::KeyValueGradients)] + slots as usize;
+        let has_many_waves = share(items, heads, lanes, target) > MANY_WAVES;
+        Ok(Self {
+            role,
+            part,
+            rows,
+            heads,
+            length,
+            slots,
+            has_many_waves,
+            offsets: offsets(problem, role, heads, slots),
+            tiles: None,
+        })
     }
 
     /// The same over a `part` that has some of its heads.
@@ -318,7 +355,7 @@ fn offsets(problem: &Problem, role: Role, heads: u32, slots: u64) -> [u64; 3] {
 /// The length to cut rows to for a thread's `share` of entries, times a `stretch`.
 fn segment_length(rows: &Rows, share: f64, stretch: f64) -> u32 {
     // Where threads have thousands of entries each, longer segments balance as well and leave fewer partials.
-    let length = f64::from(balanced_length(rows.longest, share)).max(share / 8.0) * stretch;
+    let length = f64::from(length_for_serial_merge(rows, share)).max(share / 8.0) * stretch;
     (length as u32).clamp(MIN_SEGMENT, MAX_CHAIN).next_multiple_of(4)
 }
 

@@ -9,16 +9,27 @@ use crate::sparse::problem::tables::Table;
 /// The most terms that a thread adds in one chain, where the result is as precise as the sum.
 pub(crate) const MAX_CHAIN: u32 = 1 << 12;
 /// The shortest length that rows are cut to.
-pub(crate) const MIN_SEGMENT: u32 = 16;
+pub(crate) const MIN_SEGMENT: u32 = 8;
 /// The entries that a thread sums in the time of a second launch.
 pub(crate) const SECOND_LAUNCH_ENTRIES: f64 = 28.0;
 
-/// The length to cut rows to, of which the longest has so many entries. A segment should be a small part of a thread's
-/// `share` of entries, or it holds the launch up at its end.
+/// The length to cut rows to, of which the longest has so many entries. A segment much longer than a thread's `share` of
+/// entries holds the launch up at its end, and shorter ones leave more partials.
 pub(crate) fn balanced_length(longest_row: u32, share: f64) -> u32 {
-    let length = ((share / 2.0) as u32).clamp(MIN_SEGMENT, 256).next_multiple_of(4);
-    let stays_whole = f64::from(longest_row) <= (2.0 * share + SECOND_LAUNCH_ENTRIES).min(512.0);
+    /// Starting a segment and storing its partials take about as long as so many entries.
+    const OVERHEAD_ENTRIES: f64 = 5.0;
+    const LONGEST: u32 = 512;
+    let length = ((share + OVERHEAD_ENTRIES) as u32).clamp(MIN_SEGMENT, LONGEST).next_multiple_of(4);
+    let stays_whole = f64::from(longest_row) <= (2.0 * share + SECOND_LAUNCH_ENTRIES).min(LONGEST.into());
     if stays_whole { longest_row.max(length) } else { length }
+}
+
+/// The same where one thread merges all partials of a row, which for the longest should take no longer than a segment.
+pub(crate) fn length_for_serial_merge(rows: &Rows, share: f64) -> u32 {
+    /// The partials that a thread adds in the time of one entry, as it has that many times the loads in flight.
+    const PARTIALS_AN_ENTRY: u32 = 4;
+    let for_longest = rows.known_longest().map_or(0, |longest| (longest / PARTIALS_AN_ENTRY).isqrt().min(MAX_CHAIN));
+    balanced_length(rows.longest, share).max(for_longest.next_multiple_of(4))
 }
 
 /// Doubles a `length` of segments until their number of slots `fits`, as none always does. Returns both.

@@ -15,10 +15,10 @@ const LEAST_SEGMENTS_APART: u64 = 8;
 
 /// A launch in which a thread sums one vector of an output over some segments.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct RowSums {
+pub(crate) struct RowSums<P = Params> {
     pub entry: &'static Entry,
     /// All but the operands and the factors.
-    pub params: Params,
+    pub params: P,
     pub grid: Grid,
 }
 
@@ -36,7 +36,20 @@ impl RowSums {
 
     /// The sum of the partials of these `cut_rows`, which lie as slot × batch × depth.
     pub fn of_partials(cut_rows: &Table, output: &Matrices, dtype: DType, target: &Target) -> Result<Self> {
-        Self::new(cut_rows, output, (dtype, 1), Role::AddPartials, target)
+        Self::new(cut_rows, output, (dtype, 1), Role::AddPartials(1), target)
+    }
+
+    /// The same for two outputs whose rows were cut alike, in one launch.
+    pub fn of_both_partials(
+        cut_rows: &Table,
+        outputs: &[Matrices; 2],
+        dtype: DType,
+        target: &Target,
+    ) -> Result<RowSums<[Params; 2]>> {
+        let alone = |side: usize| Self::new(cut_rows, &outputs[side], (dtype, 1), Role::AddPartials(2), target);
+        let (first, second) = (alone(0)?, alone(1)?);
+        let grid = Grid::capped(2 * u64::from(first.grid.blocks.max(second.grid.blocks)));
+        Ok(RowSums { entry: first.entry, params: [first.params, second.params], grid })
     }
 
     fn new(
@@ -65,7 +78,9 @@ impl RowSums {
         };
         Ok(Self { entry, params, grid: Grid::capped(blocks) })
     }
+}
 
+impl<P: Pod> RowSums<P> {
     /// The kernel, unless there are no items.
     pub fn kernel(&self) -> Option<&'static Entry> {
         (self.grid.blocks > 0).then_some(self.entry)
@@ -77,7 +92,7 @@ impl RowSums {
     ///
     /// `params` are its own with the rest filled in by the kernel's contract, and all that they point to lives until it
     /// has run.
-    pub unsafe fn enqueue(&self, queue: &Queue<'_>, params: &Params) -> Result<()> {
+    pub unsafe fn enqueue(&self, queue: &Queue<'_>, params: &P) -> Result<()> {
         // SAFETY: the caller's contract.
         self.kernel().map_or(Ok(()), |entry| unsafe { queue.launch(entry, self.grid, params) })
     }

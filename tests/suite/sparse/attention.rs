@@ -1,6 +1,7 @@
 //! Fused attention and its gradients.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -170,7 +171,7 @@ pub(super) fn check_on<T: Element, V: Element>(
     }
     for plan in &backward {
         assert!(plan.workspace_bytes() <= setup.limit + 8 * rows * heads, "{plan}");
-        let [results, again] = [(); 2].map(|()| {
+        let [results, again, alone] = [by_entry, by_entry, false].map(|by_entry| {
             let (mut gradients, mut of_bias) =
                 ([4, 5, 6].map(result), unwritten(stream, &[part_heads, entries], &weight_strides, 2));
             let (to, extras) = (
@@ -193,6 +194,7 @@ pub(super) fn check_on<T: Element, V: Element>(
         judged(&results.0[2], &|i| reference.value_gradient(i), of_values, format!("dV of {plan}"));
         judged(&results.1, &|i| reference.bias_gradient(i), tolerance, format!("the bias's gradient of {plan}"));
         assert_eq!(results, again, "{plan}");
+        assert_eq!(results.0, alone.0, "{plan}");
     }
     forward.iter().chain(&backward).map(ToString::to_string).collect()
 }
@@ -226,9 +228,13 @@ fn both_passes_match_the_reference(device: &Device) {
 fn every_candidate_of_every_kernel_is_right(device: &Device) {
     let (mut random, mut used) = (Rng::with_seed(1), BTreeSet::new());
     let positions = graph([50, 45], &mut random).scrambled(&mut random);
+    let small = device.clone().with_max_multiprocessors(NonZeroU32::MIN);
     for check in [check::<bf16, bf16>, check::<f16, f16>, check::<f32, f32>] {
-        for negative_slope in [None, Some(0.2)] {
-            let setup = Setup { heads: [2, 1], negative_slope, has_bias: true, dropout: 0.2, candidates: 99, ..PLAIN };
+        let plain = Setup { heads: [2, 1], depths: [16, 24], candidates: 99, ..PLAIN };
+        let biased = Setup { depths: PLAIN.depths, has_bias: true, dropout: 0.2, ..plain };
+        let (additive, in_waves) =
+            (Setup { negative_slope: Some(0.2), ..biased }, Setup { heads: [6, 6], depths: [64, 40], ..PLAIN });
+        for (device, setup) in [(device, plain), (device, biased), (device, additive), (&small, in_waves)] {
             for plan in check(device, &positions, setup, &mut random) {
                 used.extend(plan.split(':').next().unwrap().split(", ").map(str::to_owned));
             }
@@ -241,7 +247,7 @@ fn every_candidate_of_every_kernel_is_right(device: &Device) {
 fn a_hub_is_right_within_any_limit(device: &Device) {
     let positions =
         Positions { shape: [3, 2], entries: (0..1500).map(|i| [usize::from(i % 50 == 0), i % 3 / 2]).collect() };
-    for (limit, cut) in [(0, "whole rows"), (2000, "segments of 128"), (1 << 20, "rows in segments of 16")] {
+    for (limit, cut) in [(0, "whole rows"), (2000, "segments of 160"), (1 << 20, "rows in segments of 20")] {
         let setup = Setup { limit, has_bias: false, dropout: 0.1, ..PLAIN };
         let plans = check::<f32, f32>(device, &positions, setup, &mut Rng::with_seed(1));
         assert!(plans[0].ends_with(cut), "{plans:?}");
@@ -394,13 +400,14 @@ fn the_references_gradients_are_its_outputs_slopes(device: &Device) {
 #[cfg(feature = "emulator")]
 fn plans_on_a_pattern_share_its_tables() {
     let device = &Device::emulated(warpweft::Arch::Sm90);
-    let pattern = graph([90, 80], &mut Rng::with_seed(1)).scrambled(&mut Rng::with_seed(1)).upload(device);
+    // The hubs are long enough to decide the length of segments, which is then the same for both operations.
+    let pattern = graph([1100, 1000], &mut Rng::with_seed(1)).scrambled(&mut Rng::with_seed(1)).upload(device);
     let used = || device.memory_usage().unwrap().used_bytes;
     let (before, attention) = (used(), Attention::new(&pattern, 16));
     let backward = attention.backward::<f32>(device).unwrap();
     let others = (attention.forward::<f32>(device), warpweft::Spmm::new(&pattern, 16).transposed().plan::<f32>(device));
     // No run reads where each row and each column starts.
-    assert_eq!(used(), before + backward.table_bytes() + 4 * (91 + 81));
+    assert_eq!(used(), before + backward.table_bytes() + 4 * (1101 + 1001));
     drop((backward, others.0.unwrap(), others.1.unwrap()));
     assert_eq!(used(), before);
 }

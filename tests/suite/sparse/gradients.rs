@@ -119,8 +119,8 @@ fn each_row_of_the_product_and_of_the_copy_runs(device: &Device) {
             used.extend(kernels.split(", ").map(str::to_owned));
         }
     }
-    // Only a convolution's copy pads, and the tensor cores' recipes have tests of their own.
-    let is_other = |name: &String| ["tiles", "densify", "repair"].iter().any(|word| name.contains(word));
+    // Only a convolution's copy pads, only attention has two outputs, and the tensor cores' recipes have tests of their own.
+    let is_other = |name: &String| ["two", "tiles", "densify", "repair"].iter().any(|word| name.contains(word));
     assert_eq!(
         used,
         kernel_names(&["spmm"]).into_iter().filter(|name| !is_other(name)).chain(["repack".into()]).collect()

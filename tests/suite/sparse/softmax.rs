@@ -84,7 +84,7 @@ fn both_passes_match_the_reference(device: &Device) {
 
 fn a_long_row_is_right_within_any_limit(device: &Device) {
     let positions = Positions::of([400, 3000], |row, column| column < [3000, 700, 900].get(row).copied().unwrap_or(0));
-    for (limit, cut) in [(0, "whole rows"), (200, "segments of 512"), (usize::MAX, "segments of 128")] {
+    for (limit, cut) in [(0, "whole rows"), (200, "segments of 512"), (usize::MAX, "segments of 64")] {
         for check in [check::<bf16>, check::<f32>] {
             let plan = check(device, &positions, 2, limit, &mut Rng::with_seed(1));
             assert!(plan.ends_with(cut), "{plan}");

@@ -36,6 +36,8 @@ struct Stage {
     sources: Global<u32>,
     structure: Structure,
     gather: Launch,
+    /// The same for a run that has no bias and no result by entry.
+    plain_gather: Launch,
     follow_up: FollowUp,
 }
 
@@ -45,8 +47,10 @@ enum FollowUp {
         merge: Launch,
         weights: Launch,
     },
-    /// Adds up the partials of each gradient.
-    Backward(Vec<RowSums>),
+    /// Adds up the partials of dQ.
+    QueryGradient(RowSums),
+    /// Adds up those of dK and of dV.
+    KeyValueGradients(Box<RowSums<[spmm::Params; 2]>>),
 }
 
 impl Work {
@@ -63,12 +67,14 @@ impl Work {
 
     /// Every kernel that a run may launch.
     pub fn kernels(&self) -> Vec<&'static Entry> {
-        let of_stage = |Stage { sweep, gather, follow_up, .. }: &Stage| {
+        let of_stage = |Stage { sweep, gather, plain_gather, follow_up, .. }: &Stage| {
             let later = match follow_up {
-                FollowUp::Forward { merge, weights } => vec![merge.kernel(), weights.kernel()],
-                FollowUp::Backward(sums) => sums.iter().map(RowSums::kernel).collect(),
+                FollowUp::Forward { merge, weights } => [merge.kernel(), weights.kernel()],
+                FollowUp::QueryGradient(sums) => [sums.kernel(), None],
+                FollowUp::KeyValueGradients(sums) => [sums.kernel(), None],
             };
-            [sweep.tiles.as_ref().map(|(tiles, _)| tiles.entry), gather.kernel()].into_iter().chain(later)
+            let tiles = sweep.tiles.as_ref().map(|(tiles, _)| tiles.entry);
+            [tiles, gather.kernel(), plain_gather.kernel()].into_iter().chain(later)
         };
         self.stages.iter().chain(&self.tiled).flat_map(of_stage).flatten().collect()
     }
@@ -80,6 +86,10 @@ impl Work {
         let is_plain = [operands.bias, operands.bias_gradient, operands.weights] == [0; 3];
         for stage in if is_plain && !self.tiled.is_empty() { &self.tiled } else { &self.stages } {
             let params = stage.params(problem, operands);
+            let of_gradient = |side: usize, sums: spmm::Params| {
+                let (output, partials) = (params.gradients[side], params.partials[side].cast());
+                spmm::Params { output, partials, alpha: Scalar::new(1.0, problem.dtype()), ..sums }
+            };
             // SAFETY: the caller's contract. The tables come from the validated pattern, and the workspace has room for
             // the partials that the first launches leave for the others.
             unsafe {
@@ -88,7 +98,7 @@ impl Work {
                         if entry.tier == Tier::Sm90a { stage.maps(queue, problem, &params)? } else { tiles.maps };
                     queue.launch(entry, grid, &tiles::Params { maps, common: params, ..tiles })?;
                 }
-                stage.gather.enqueue(queue, &params)?;
+                if is_plain { stage.plain_gather } else { stage.gather }.enqueue(queue, &params)?;
                 match &stage.follow_up {
                     FollowUp::Forward { merge, weights } => {
                         merge.enqueue(queue, &Params { work: merge.work, ..params })?;
@@ -96,12 +106,9 @@ impl Work {
                             weights.enqueue(queue, &params)?;
                         }
                     }
-                    FollowUp::Backward(sums) => {
-                        for (side, sums) in sums.iter().enumerate() {
-                            let (output, partials) = (params.gradients[side], params.partials[side].cast());
-                            let alpha = Scalar::new(1.0, problem.dtype());
-                            sums.enqueue(queue, &spmm::Params { output, partials, alpha, ..sums.params })?;
-                        }
+                    FollowUp::QueryGradient(sums) => sums.enqueue(queue, &of_gradient(0, sums.params))?,
+                    FollowUp::KeyValueGradients(sums) => {
+                        sums.enqueue(queue, &[0, 1].map(|side| of_gradient(side, sums.params[side])))?;
                     }
                 }
             }
@@ -130,10 +137,9 @@ impl Stage {
             tables.keep(table);
         }
         let (spread, dtype) = (Spread::new(sweep.heads, lanes.count), problem.dtype());
-        let sums = |gradient: AttentionOperand| {
+        let in_own_heads = |gradient: AttentionOperand| {
             let all @ Matrices { sizes: [_, rows, depth], .. } = problem.dense[gradient as usize];
-            let own = Matrices { sizes: [sweep.heads.into(), rows, depth], ..all };
-            RowSums::of_partials(&cut.cut_rows, &own, dtype, target)
+            Matrices { sizes: [sweep.heads.into(), rows, depth], ..all }
         };
         let follow_up = match sweep.role {
             Role::Forward => {
@@ -144,12 +150,19 @@ impl Stage {
                         .over(&cut.segments, elementwise_kernel(Role::Weights, DType::F32, sweep.rows.is_implicit()))?,
                 }
             }
-            Role::QueryGradient => FollowUp::Backward(vec![sums(AttentionOperand::QueryGradient)?]),
-            _ => FollowUp::Backward(vec![sums(AttentionOperand::KeyGradient)?, sums(AttentionOperand::ValueGradient)?]),
+            Role::QueryGradient => {
+                let gradient = in_own_heads(AttentionOperand::QueryGradient);
+                FollowUp::QueryGradient(RowSums::of_partials(&cut.cut_rows, &gradient, dtype, target)?)
+            }
+            _ => {
+                let gradients = [AttentionOperand::KeyGradient, AttentionOperand::ValueGradient].map(in_own_heads);
+                FollowUp::KeyValueGradients(RowSums::of_both_partials(&cut.cut_rows, &gradients, dtype, target)?.into())
+            }
         };
-        let gather = spread.over(&cut.segments, lanes.kernel(sweep))?;
+        let gather = spread.over(&cut.segments, lanes.general_kernel(sweep))?;
+        let plain_gather = spread.over(&cut.segments, lanes.kernel(sweep))?;
         let (sources, structure) = (tables.share(sources), sweep.rows.structure(tables));
-        Ok(Self { sweep: sweep.clone(), cut, tiles, sources, structure, gather, follow_up })
+        Ok(Self { sweep: sweep.clone(), cut, tiles, sources, structure, gather, plain_gather, follow_up })
     }
 
     /// Those of the gathered operands, in the heads of the sweep's part.

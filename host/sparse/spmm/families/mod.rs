@@ -14,7 +14,9 @@ use super::problem::Problem;
 use crate::Algorithm;
 use crate::families::search::{Cost, Search};
 use crate::prelude::*;
-use crate::sparse::families::balance::{MAX_CHAIN, MIN_SEGMENT, SECOND_LAUNCH_ENTRIES, balanced_length};
+use crate::sparse::families::balance::{
+    MAX_CHAIN, MIN_SEGMENT, SECOND_LAUNCH_ENTRIES, balanced_length, length_for_serial_merge,
+};
 use crate::sparse::families::repack::MaybeRepacked;
 use crate::sparse::families::row_sums::row_elements;
 use crate::sparse::families::tile_work::{MOST_TILES, Tiles};
@@ -25,8 +27,8 @@ use crate::sparse::problem::tiling::Contents;
 /// The name under which the tile kernels decline together.
 const TILES: &str = "spmm_tiles";
 const THREADS_A_MULTIPROCESSOR: f64 = 1024.0;
-/// The partials that a thread adds in the time of one entry, as it has that many times the loads in flight.
-const PARTIALS_AN_ENTRY: u32 = 4;
+/// How much longer a vector of 16-bit elements takes than one of f32, as it has twice the products and must be widened.
+const WIDENING_FACTOR: f64 = 1.25;
 /// A tile's time in a block that is alone, on an H200. It has one stage, and its values' loads wait for its bitmap's.
 const TILE_LATENCY_US: f64 = 2.1;
 
@@ -110,11 +112,7 @@ impl Family<'_> {
         // A copy pays where rows are scattered in memory, and each is read more than once.
         let pays = |copy: &MaybeRepacked<1>| entries as u64 > dense.sizes[1] && copy.repack.cost.bytes <= limit_bytes;
         let chosen = self.repacked().filter(pays).unwrap_or_else(|| MaybeRepacked::in_place([dense]));
-        let length = balanced_length(rows.longest, self.share(entries, &chosen)).max(rows.least_length());
-        // One thread adds all partials of the longest row. At this length, that takes as long as one segment.
-        let for_longest =
-            rows.known_longest().map_or(0, |longest| (longest / PARTIALS_AN_ENTRY).isqrt().min(MAX_CHAIN));
-        let length = length.max(for_longest.next_multiple_of(4));
+        let length = length_for_serial_merge(rows, self.share(entries, &chosen)).max(rows.least_length());
         for length in doubling(length) {
             let recipe = self.gather(&chosen, self.partials(length)?);
             if recipe.workspace_bytes() <= limit_bytes {
@@ -216,7 +214,8 @@ impl Family<'_> {
     /// fast as one of many, as [`balanced_length`] does.
     fn estimate_us(&self, Recipe { dense, split, tiles, .. }: &Recipe) -> f64 {
         let (target, fit) = (self.target, &self.target.calibration.sddmm_gather);
-        let entry_us = THREADS_A_MULTIPROCESSOR * 16.0 / (fit.bytes_per_cycle * target.cycles_per_us) / 2.0;
+        let load_us = THREADS_A_MULTIPROCESSOR * 16.0 / (fit.bytes_per_cycle * target.cycles_per_us) / 2.0;
+        let entry_us = load_us * if self.problem.dtype.size() == 2 { WIDENING_FACTOR } else { 1.0 };
         let gathered = tiles.as_ref().map_or(self.problem.pattern.len() as u32, |(tiles, _)| tiles.tiling.counts()[1]);
         let longest_row = self.rows.longest.min(gathered);
         let (longest, later_entries, partials_bytes) = match *split {

@@ -4,7 +4,8 @@
 //! of one operand in registers and gathers the rows of two others for each entry, several entries at a time.
 //! No score is stored: the [`forward`] pass is an online softmax, and the [`backward`] pass computes the scores again.
 //!
-//! A kernel's [`indexing`] finds the entries in lists or, for a mask or blocks, works them out.
+//! A kernel's [`indexing`] finds the entries in lists or, for a mask or blocks, works them out. A *plain* run has dot
+//! products for scores, and no bias, dropout or result by entry. On lists it has leaner kernels of its own.
 //!
 //! Where a pattern has dense [`tiles`], other kernels may take those on the tensor cores.
 //!
@@ -25,7 +26,7 @@ pub mod indexing;
 pub mod tiles;
 
 use self::dropout::Dropout;
-use self::indexing::Structure;
+use self::indexing::{Indexing, Structure};
 use super::dense::Dense;
 use super::segments::{Segment, Subwarps};
 use crate::gemm::epilogue::values::Values;
@@ -59,10 +60,22 @@ pub struct Spec {
     pub elements: u32,
     /// The loads with which a lane reads its part of a row.
     pub loads: u32,
+    /// The entries whose rows are in flight together. With fewer, a thread needs fewer registers.
+    pub batch: u32,
     /// That of a kernel for [`tiles`], and none for one that gathers.
     pub tile: Option<TileSpec>,
     /// Whether its indexing is [`indexing::Implicit`].
     pub is_implicit: bool,
+    /// Whether it takes only plain runs.
+    pub is_plain: bool,
+}
+
+impl Spec {
+    /// That of a kernel that gathers, with this indexing.
+    pub const fn gathering<I: Indexing>(role: Role, dtype: DType, [elements, loads, batch]: [usize; 3]) -> Self {
+        let (elements, loads, batch) = (elements as u32, loads as u32, batch as u32);
+        Self { role, dtype, elements, loads, batch, tile: None, is_implicit: I::IS_IMPLICIT, is_plain: I::IS_PLAIN }
+    }
 }
 
 /// What it also knows of a kernel for [`tiles`].
@@ -128,6 +141,12 @@ pub struct Params {
 }
 
 impl Params {
+    /// Itself in a plain run, with constants for what that lacks, so that the compiler drops their code and registers.
+    fn as_plain(&self) -> Self {
+        let (null, dropout) = (Values::zeroed(), Dropout::zeroed());
+        Self { bias: null, by_entry: null, positions: Global::zeroed(), dropout, additive: 0, ..*self }
+    }
+
     /// The log-sum-exp of a row in one of the launch's heads.
     fn log_sum_exp_at(&self, row: u32, head: u32) -> Global<f32> {
         self.log_sum_exp.offset(u64::from(row) * u64::from(self.all_heads) + u64::from(self.first_head + head))

@@ -64,9 +64,9 @@ impl Params {
     ///
     /// # Safety
     ///
-    /// The contract of [`Params`] holds, and every thread of a grid with blocks of `threads` calls this.
-    unsafe fn first_item(&self, threads: u32) -> Option<(Item, u64)> {
-        let own = u64::from(thread::block_idx_x()) * u64::from(threads) + u64::from(thread::thread_idx_x());
+    /// The contract of [`Params`] holds, and every thread of each `block` of so many `threads` calls this.
+    unsafe fn first_item(&self, block: u32, threads: u32) -> Option<(Item, u64)> {
+        let own = u64::from(block) * u64::from(threads) + u64::from(thread::thread_idx_x());
         let (rest, vector) = self.vectors.div_rem(own);
         let (index, batch) = self.batches.div_rem(rest);
         thread::launch_dependents_and_wait();
@@ -127,8 +127,9 @@ pub struct Multiply<T, const N: usize>(PhantomData<T>);
 
 /// The last launch, whose vectors are single elements and whose segments are the rows that were cut.
 ///
-/// Each row has its own number of splits, so it shares only the loop with the convolutions' `split_k_reduce`.
-pub struct AddPartials<T>(PhantomData<T>);
+/// Each row has its own number of splits, so it shares only the loop with the convolutions' `split_k_reduce`. Neighbouring
+/// blocks take turns among so many `OUTPUTS`, each with an argument of its own.
+pub struct AddPartials<T, const OUTPUTS: usize>(PhantomData<T>);
 
 /// Which of the launches a kernel is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,8 +138,8 @@ pub enum Role {
     Tiles,
     /// [`Multiply`].
     Gather,
-    /// [`AddPartials`].
-    AddPartials,
+    /// [`AddPartials`], with so many outputs.
+    AddPartials(usize),
     /// [`densified::Densify`].
     Densify,
     /// [`densified::Repair`].
@@ -163,7 +164,7 @@ impl<T: Element, const N: usize> Kernel for Multiply<T, N> {
     const RESIDENT_BLOCKS: u32 = if matches!((T::DTYPE, N), (DType::Bf16, 8)) { 6 } else { 7 };
 
     unsafe fn run(p: Arguments<'_, Params>) {
-        let Some((mut item, mut index)) = p.first_item(Self::THREADS) else { return };
+        let Some((mut item, mut index)) = p.first_item(thread::block_idx_x(), Self::THREADS) else { return };
         let mut next = p.segment(index + p.segments_apart);
         let mut entries = Entries::load(&p, item.segment.start, item.segment.end);
         while index < p.segment_count {
@@ -266,15 +267,32 @@ impl<T: Element, const N: usize> Multiply<T, N> {
     }
 }
 
-impl<T: Element> Kernel for AddPartials<T> {
-    type Params = Params;
+impl<T: Element, const OUTPUTS: usize> Kernel for AddPartials<T, OUTPUTS> {
+    type Params = [Params; OUTPUTS];
     type Spec = Spec;
-    const SPEC: Spec = Spec { vector: VectorSpec { dtype: T::DTYPE, elements: 1 }, role: Role::AddPartials };
+    const SPEC: Spec = Spec { vector: VectorSpec { dtype: T::DTYPE, elements: 1 }, role: Role::AddPartials(OUTPUTS) };
     const PDL: bool = true;
     const THREADS: u32 = 128;
 
-    unsafe fn run(p: Arguments<'_, Params>) {
-        let Some((mut item, mut index)) = p.first_item(Self::THREADS) else { return };
+    unsafe fn run(outputs: Arguments<'_, Self::Params>) {
+        let block = thread::block_idx_x();
+        // Indexing the argument at run time would copy it to local memory.
+        for output in 0..OUTPUTS {
+            if block % OUTPUTS as u32 == output as u32 {
+                Self::add(&outputs[output], block / OUTPUTS as u32);
+            }
+        }
+    }
+}
+
+impl<T: Element, const OUTPUTS: usize> AddPartials<T, OUTPUTS> {
+    /// Finishes the items that one output's `block` has.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds for operands of `T`, and every thread of each of that output's blocks calls this.
+    unsafe fn add(p: &Params, block: u32) {
+        let Some((mut item, mut index)) = p.first_item(block, Self::THREADS) else { return };
         while index < p.segment_count {
             index += p.segments_apart;
             let next = p.segment(index);

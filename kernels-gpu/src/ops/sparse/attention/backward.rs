@@ -4,7 +4,7 @@
 //! `δ = dO·O` belongs to its row. The first launch leaves each row's δ and log-sum-exp side by side, so the second
 //! gathers both in one load. The pieces of a cut row or column leave plain partial sums, which SpMM's kernel adds up.
 
-use super::entries::{Entries, Heads};
+use super::entries::{Entries, Heads, Start};
 use super::fragment::{Matrix, Sums};
 use super::indexing::Indexing;
 use super::{Params, Role, Spec, THREADS};
@@ -23,23 +23,27 @@ impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize,
 {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec {
-        role: if TRANSPOSED { Role::KeyValueGradients } else { Role::QueryGradient },
-        dtype: T::DTYPE,
-        elements: N as u32,
-        loads: LOADS as u32,
-        tile: None,
-        is_implicit: I::IS_IMPLICIT,
-    };
+    const SPEC: Spec = Spec::gathering::<I>(
+        if TRANSPOSED { Role::KeyValueGradients } else { Role::QueryGradient },
+        T::DTYPE,
+        [N, LOADS, B],
+    );
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = if N == 1 || I::IS_IMPLICIT { 3 } else { 4 };
+    const RESIDENT_BLOCKS: u32 = match (I::IS_PLAIN, B, TRANSPOSED) {
+        (true, 2, false) if matches!(T::DTYPE, DType::Bf16) => 7,
+        (true, 2, false) => 6,
+        (true, 2, true) => 5,
+        _ if N == 1 || I::IS_IMPLICIT => 3,
+        _ => 4,
+    };
 
     unsafe fn run(p: Arguments<'_, Params>) {
+        let p = if I::IS_PLAIN { &p.as_plain() } else { &*p };
         let item = p.work.item(THREADS);
         let own = [
-            Matrix::<T, N, LOADS>::new::<0>(&p, &p.own[0], item.head, &item).own_row(&item),
-            Matrix::<T, N, LOADS>::new::<1>(&p, &p.own[1], item.head, &item).own_row(&item),
+            Matrix::<T, N, LOADS>::new::<0>(p, &p.own[0], item.head, &item).own_row(&item),
+            Matrix::<T, N, LOADS>::new::<1>(p, &p.own[1], item.head, &item).own_row(&item),
         ];
         let mut acc = [Sums::ZERO; 2];
         if TRANSPOSED {
@@ -50,12 +54,15 @@ impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize,
                 let statistics = |rows: [u32; B], count: u32| {
                     array::from_fn(|i| top.offset(u64::from(rows[i]) * heads).load_if((i as u32) < count))
                 };
-                Self::accumulate(&p, &item, Heads { query: head, gathered: head }, &own, statistics, &mut acc);
+                let heads = Heads { query: head, gathered: head };
+                Self::accumulate(p, &item, Start::new(p, &item), heads, &own, statistics, &mut acc);
             }
         } else {
-            let statistics = Self::statistics(&p, &item, &own[1]);
+            // The statistics wait for the own rows, and the first indices arrive meanwhile.
+            let start = Start::new(p, &item);
+            let statistics = Self::statistics(p, &item, &own[1]);
             let heads = Heads { query: item.head, gathered: p.group.div_rem(item.head).0 };
-            Self::accumulate(&p, &item, heads, &own, |_, _| [statistics; B], &mut acc);
+            Self::accumulate(p, &item, start, heads, &own, |_, _| [statistics; B], &mut acc);
         }
         if !item.exists {
             return;
@@ -63,11 +70,11 @@ impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize,
 
         // Offsets are worked out anew, as keeping those of the own rows over the loop would spill on `sm_75`.
         let item = Item { head: opaque(item.head), lane: opaque(item.lane), ..item };
-        let scored = Matrix::<T, N, LOADS>::new::<0>(&p, &p.gradients[0], item.head, &item);
-        scored.store(&p, &item, p.partials[0], acc[0].scaled(p.scale));
+        let scored = Matrix::<T, N, LOADS>::new::<0>(p, &p.gradients[0], item.head, &item);
+        scored.store(p, &item, p.partials[0], acc[0].scaled(p.scale));
         if TRANSPOSED {
-            Matrix::<T, N, LOADS>::new::<1>(&p, &p.gradients[1], item.head, &item).store(
-                &p,
+            Matrix::<T, N, LOADS>::new::<1>(p, &p.gradients[1], item.head, &item).store(
+                p,
                 &item,
                 p.partials[1],
                 acc[1],
@@ -106,12 +113,13 @@ impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize,
     unsafe fn accumulate(
         p: &Params,
         item: &Item,
+        start: Start<I, B>,
         heads: Heads,
         own: &[Sums<N, LOADS>; 2],
         statistics: impl Fn([u32; B], u32) -> [[f32; 2]; B],
         acc: &mut [Sums<N, LOADS>; 2],
     ) {
-        Entries::<T, N, LOADS, B>::each::<I, _>(p, item, heads, &own[0], statistics, |entries, statistics| {
+        Entries::<T, N, LOADS, B>::each(p, item, start, heads, &own[0], statistics, |entries, statistics| {
             let weights: [f32; B] = array::from_fn(|i| (entries.scores[i] - statistics[i][0]).exp_of_negative());
             let mut dots = [0.0; B];
             for i in 0..B {

@@ -31,6 +31,22 @@ pub(super) struct Heads {
     pub gathered: u32,
 }
 
+/// The start of a pass over a segment: the sources of its first `B` entries, whose loads may still be in flight.
+pub(super) struct Start<I, const B: usize> {
+    indexing: I,
+    sources: [u32; B],
+}
+
+impl<I: Indexing, const B: usize> Start<I, B> {
+    /// # Safety
+    ///
+    /// The contract of [`Params`] holds.
+    pub unsafe fn new(p: &Params, item: &Item) -> Self {
+        let indexing = I::new(p, item);
+        Self { sources: indexing.sources(p, Terms::until(item.segment.start, item.segment.end)), indexing }
+    }
+}
+
 impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Entries<T, N, LOADS, B> {
     /// Visits the entries of an item's segment in order. `own` is its row of Q or K.
     ///
@@ -39,10 +55,11 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Entries<T, N
     /// # Safety
     ///
     /// Collective over the warp, which makes as many visits as its longest segment needs. The contract of [`Params`]
-    /// holds.
+    /// holds, and the start is the item's.
     pub unsafe fn each<I: Indexing, X>(
         p: &Params,
         item: &Item,
+        Start { indexing, mut sources }: Start<I, B>,
         heads: Heads,
         own: &Sums<N, LOADS>,
         also_gather: impl Fn([u32; B], u32) -> X,
@@ -52,8 +69,6 @@ impl<T: Packed, const N: usize, const LOADS: usize, const B: usize> Entries<T, N
         let weighted = Matrix::<T, N, LOADS>::new::<1>(p, &p.gathered[1], heads.gathered, item);
         let (dropout, Segment { start: mut first, end, .. }) =
             (p.dropout.in_head(p.first_head + heads.query), item.segment);
-        let indexing = I::new(p, item);
-        let mut sources = indexing.sources(p, Terms::<B>::until(first, end));
         while warp::ballot(first < end) != 0 {
             let (positions, count) = (indexing.positions(p, Terms::until(first, end)), end - first);
             let rows = [scored.gather(sources, count), weighted.gather(sources, count)];

@@ -1,8 +1,8 @@
 //! The forward pass: an online softmax over each segment, and the two launches that may follow it.
 
-use super::entries::{Entries, Heads};
+use super::entries::{Entries, Heads, Start};
 use super::fragment::{Matrix, Sums};
-use super::indexing::Indexing;
+use super::indexing::{Indexing, Listed};
 use super::{Params, Role, Spec, THREADS};
 use crate::ops::sparse::normalizer::Normalizer;
 use crate::ops::sparse::segments::{Item, Segment, Terms};
@@ -17,22 +17,20 @@ pub struct Forward<T, I, const N: usize, const LOADS: usize, const B: usize>(Pha
 impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize> Kernel for Forward<T, I, N, LOADS, B> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec = Spec {
-        role: Role::Forward,
-        dtype: T::DTYPE,
-        elements: N as u32,
-        loads: LOADS as u32,
-        tile: None,
-        is_implicit: I::IS_IMPLICIT,
-    };
+    const SPEC: Spec = Spec::gathering::<I>(Role::Forward, T::DTYPE, [N, LOADS, B]);
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
-    const RESIDENT_BLOCKS: u32 = if N == 1 || I::IS_IMPLICIT { 4 } else { 5 };
+    const RESIDENT_BLOCKS: u32 = match (I::IS_PLAIN, N == 1 || I::IS_IMPLICIT) {
+        (true, _) => 7,
+        (false, false) => 5,
+        (false, true) => 4,
+    };
 
     unsafe fn run(p: Arguments<'_, Params>) {
+        let p = if I::IS_PLAIN { &p.as_plain() } else { &*p };
         let item = p.work.item(THREADS);
         let heads = Heads { query: item.head, gathered: p.group.div_rem(item.head).0 };
-        let query = Matrix::<T, N, LOADS>::new::<0>(&p, &p.own[0], item.head, &item).own_row(&item);
+        let query = Matrix::<T, N, LOADS>::new::<0>(p, &p.own[0], item.head, &item).own_row(&item);
         let (mut normalizer, mut acc) = (Normalizer::empty(), Sums::ZERO);
         let visit = |entries: &Entries<T, N, LOADS, B>, ()| {
             acc = acc.scaled(normalizer.cover(entries.scores));
@@ -41,18 +39,18 @@ impl<T: Packed, I: Indexing, const N: usize, const LOADS: usize, const B: usize>
                 normalizer.sum += weight;
                 acc.add(weight * entries.kept[i], entries.rows[1][i].widen());
             }
-            entries.store::<f32>(&p, &item, entries.scores);
+            entries.store::<f32>(p, &item, entries.scores);
         };
-        Entries::each::<I, _>(&p, &item, heads, &query, |_, _| (), visit);
+        Entries::each(p, &item, Start::<I, B>::new(p, &item), heads, &query, |_, _| (), visit);
         if !item.exists {
             return;
         }
 
         let is_whole = item.segment.slot == Segment::WHOLE;
         let acc = acc.scaled(if is_whole { normalizer.reciprocal() } else { 1.0 });
-        Matrix::<T, N, LOADS>::new::<1>(&p, &p.output, item.head, &item).store(&p, &item, p.partials[1], acc);
+        Matrix::<T, N, LOADS>::new::<1>(p, &p.output, item.head, &item).store(p, &item, p.partials[1], acc);
         if is_whole {
-            store_log_sum_exp(&p, &item, normalizer);
+            store_log_sum_exp(p, &item, normalizer);
         } else {
             let to = p.statistics.offset(p.work.index(item.segment.slot, item.head));
             to.store_if(item.lane == 0, [normalizer.max, normalizer.sum]);
@@ -74,8 +72,7 @@ pub struct Merge<T>(PhantomData<T>);
 impl<T: Packed> Kernel for Merge<T> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec =
-        Spec { role: Role::Merge, dtype: T::DTYPE, elements: 1, loads: 1, tile: None, is_implicit: false };
+    const SPEC: Spec = Spec::gathering::<Listed>(Role::Merge, T::DTYPE, [1; 3]);
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
     const RESIDENT_BLOCKS: u32 = 5;
@@ -115,8 +112,7 @@ pub struct Weights<I>(PhantomData<I>);
 impl<I: Indexing> Kernel for Weights<I> {
     type Params = Params;
     type Spec = Spec;
-    const SPEC: Spec =
-        Spec { role: Role::Weights, dtype: DType::F32, elements: 1, loads: 1, tile: None, is_implicit: I::IS_IMPLICIT };
+    const SPEC: Spec = Spec::gathering::<I>(Role::Weights, DType::F32, [1; 3]);
     const PDL: bool = true;
     const THREADS: u32 = THREADS;
 

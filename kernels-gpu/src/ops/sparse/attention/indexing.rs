@@ -15,7 +15,9 @@ use crate::prelude::*;
 #[expect(clippy::missing_safety_doc, reason = "the trait states one contract for all")]
 pub trait Indexing {
     /// Whether it reads [`Params::structure`].
-    const IS_IMPLICIT: bool;
+    const IS_IMPLICIT: bool = false;
+    /// Whether it serves only plain runs, in which nothing depends on positions.
+    const IS_PLAIN: bool = false;
 
     /// That of an item.
     unsafe fn new(p: &Params, item: &Item) -> Self;
@@ -28,10 +30,13 @@ pub trait Indexing {
 }
 
 /// For any pattern: [`Params::sources`] and [`Params::positions`] have an element for each term.
-pub struct Listed;
+pub struct Listed<const IS_PLAIN: bool = false>;
 
-impl Indexing for Listed {
-    const IS_IMPLICIT: bool = false;
+/// The same, for plain runs alone.
+pub type Plain = Listed<true>;
+
+impl<const IS_PLAIN: bool> Indexing for Listed<IS_PLAIN> {
+    const IS_PLAIN: bool = IS_PLAIN;
 
     unsafe fn new(_: &Params, _: &Item) -> Self {
         Self

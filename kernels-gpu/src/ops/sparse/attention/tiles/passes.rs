@@ -10,7 +10,16 @@ use crate::prelude::*;
 
 const fn spec<E: Engine<T, STEPS>, T: Element, const STEPS: usize>(role: Role) -> Spec {
     let tile = TileSpec { depth: STEP * STEPS as u32, shared_bytes: shared_bytes(2 + E::STAGES_OWN as u32, STEPS) };
-    Spec { role, dtype: T::DTYPE, elements: 8, loads: 1, tile: Some(tile), is_implicit: false }
+    Spec {
+        role,
+        dtype: T::DTYPE,
+        elements: 8,
+        loads: 1,
+        batch: 1,
+        tile: Some(tile),
+        is_implicit: false,
+        is_plain: true,
+    }
 }
 
 /// The forward pass, for rows of up to `16 STEPS` elements.
