@@ -117,8 +117,9 @@ impl Device {
     /// # Safety
     ///
     /// `stream` belongs to this device's primary context, and is not the per-thread default stream. It outlives the result,
-    /// and each buffer, pattern and plan that was made or used on that. A graph lets go of its plans at some time
-    /// after it is destroyed, so if one captures a plan that was made on the stream before, the stream must last for good.
+    /// and each buffer, pattern and plan that was made or used on that, except a pattern of checked indices that was only
+    /// made on it. A graph lets go of its plans at some time after it is destroyed, so if one captures a plan that was made
+    /// on the stream before, the stream must last for good.
     pub unsafe fn borrow_stream(&self, stream: RawStream) -> Stream {
         Stream::from_parts(self.clone(), stream, Some(Arc::new(())))
     }

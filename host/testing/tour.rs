@@ -313,7 +313,7 @@ fn run_plain<T: Element>(attention: &Attention, [rows, depth]: [usize; 2], devic
     stream.synchronize().unwrap();
 }
 
-/// Returns the star, whose hub's row and column are long enough to be cut.
+/// Runs both passes in each type on a star, whose hub's row and column are long enough to be cut. Returns the star.
 fn plain_attention_on_a_star(device: &Device) -> Pattern {
     let (rows, columns): (Vec<_>, Vec<_>) = (0..70).flat_map(|node| [(0, node), (node, 0)]).unzip();
     let pattern = Pattern::coo(&device.stream().unwrap(), [70; 2], &rows, &columns).unwrap();

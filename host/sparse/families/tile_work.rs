@@ -27,7 +27,7 @@ impl Tiles {
     /// None if one launch might not hold them.
     pub fn new(entry: &'static Entry, tiling: Arc<Tiling>, copies: u64, target: &Target) -> Option<Self> {
         let all = u64::from(tiling.counts()[0]).checked_mul(copies).filter(|&all| all <= Grid::MAX_BLOCKS.into())?;
-        // As with entries, a segment is at most half of a block's share.
+        // A segment of more than half a block's share would hold the launch up at its end.
         let block_share = all / u64::from(entry.resident_blocks * target.multiprocessors);
         let length = (block_share / 2).clamp(8, MOST_TILES.into()) as u32;
         Some(Self { entry, tiling, copies: copies as u32, length })

@@ -35,8 +35,9 @@ struct Stage {
     /// The columns of the entries that it gathers.
     sources: Global<u32>,
     structure: Structure,
+    /// The launch over the segments of entries.
     gather: Launch,
-    /// The same for a run that has no bias and no result by entry.
+    /// The same for a run that has no bias, and stores neither the weights nor the bias's gradient.
     plain_gather: Launch,
     follow_up: FollowUp,
 }
