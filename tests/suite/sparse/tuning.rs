@@ -38,11 +38,12 @@ fn every_candidate_of_an_spmm_is_right_and_the_first_is_the_default(device: &Dev
     });
     let [on_values, on_dense] = [&values, &dense].map(|values| stream.upload(values).unwrap());
 
-    for (limit, candidates) in [(0, 1), (1 << 20, 14)] {
+    // Seven lengths of segments, in place and repacked. Given room, the default has a length between two of those.
+    for (limit, candidates, refusals) in [(0, 1, 15), (1 << 20, 15, 2)] {
         let spmm = Spmm::new(&positions.upload(device), 4).dense(Storage::column_major()).workspace_limit(limit);
         let ranking = spmm.rank(DType::F32, DType::F32, device).unwrap();
         // The tile kernels and the dense GEMM decline too.
-        assert_eq!((ranking.candidates().len(), ranking.refusals().len()), (candidates, 16 - candidates));
+        assert_eq!((ranking.candidates().len(), ranking.refusals().len()), (candidates, refusals));
         assert_eq!(spmm.plan::<f32>(device).unwrap().workspace_bytes(), ranking.best().unwrap().workspace_bytes());
         for candidate in ranking.candidates() {
             let mut output = stream.upload(&[f32::NAN; 3 * 4]).unwrap();
