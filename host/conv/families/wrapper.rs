@@ -1,7 +1,5 @@
 //! A recipe around another, which takes matrices in the workspace in place of one or two of a run's tensors.
 
-use warpweft_kernels::gemm::epilogue::fusion::Epilogue;
-
 use crate::conv::families::prelude::*;
 
 /// The index of the result among a run's operands, after its input and its filter.
@@ -18,35 +16,30 @@ pub(super) struct Transfer {
     launch: Arc<Launch>,
 }
 
-type Launch = dyn Fn(&Queue<'_>, [u64; 2], Epilogue) -> Result<()> + Send + Sync;
+type Launch = dyn Fn(&Queue<'_>, [u64; 2], &ConvOperands) -> Result<()> + Send + Sync;
 
 impl Transfer {
-    /// `params` makes the kernel's argument from the addresses of a source and of the matrix, and an epilogue. Where
-    /// the tensor is the result, the source is 0. Elsewhere the epilogue is zeroed.
+    /// `params` makes the kernel's argument from the addresses of a source and of the matrix, and the run's
+    /// operands. Where the tensor is the result, the source is 0, and the launch has the run's epilogue.
     pub fn new<P: Pod>(
         entry: &'static Entry,
         threads: u32,
         operand: usize,
         cost: Cost,
-        params: impl Fn([u64; 2], Epilogue) -> P + Send + Sync + 'static,
+        params: impl Fn([u64; 2], &ConvOperands) -> P + Send + Sync + 'static,
     ) -> Self {
         let grid = Grid::of(threads.div_ceil(entry.threads));
         // SAFETY: only `wrap` calls this, with a run's operands and a matrix that is written before it is read.
-        let launch = move |queue: &Queue<'_>, at, epilogue| unsafe { queue.launch(entry, grid, &params(at, epilogue)) };
+        let launch =
+            move |queue: &Queue<'_>, at, run: &ConvOperands| unsafe { queue.launch(entry, grid, &params(at, run)) };
         Self { entry, operand, cost: Cost { bytes: memory::aligned(cost.bytes), ..cost }, launch: Arc::new(launch) }
     }
 }
 
-/// The recipe around a `gemm`, for a result of `dtype`. The matrices of the `transfers` come first in the workspace.
+/// The recipe around a `gemm`. The matrices of the `transfers` come first in the workspace.
 ///
 /// If `is_swapped`, the GEMM takes a run's `input` and `filter` the other way round.
-pub(super) fn wrap(
-    gemm: Arc<Recipe>,
-    transfers: Vec<Transfer>,
-    is_swapped: bool,
-    dtype: DType,
-    name: String,
-) -> Recipe {
+pub(super) fn wrap(gemm: Arc<Recipe>, transfers: Vec<Transfer>, is_swapped: bool, name: String) -> Recipe {
     let kernels: Vec<_> = transfers.iter().map(|transfer| transfer.entry).chain(gemm.kernels.clone()).collect();
     let bytes = transfers.iter().map(|transfer| transfer.cost.bytes).sum::<u64>() + gemm.workspace_bytes;
     let finisher = gemm.finisher.filter(|_| transfers.iter().all(|transfer| transfer.operand != RESULT));
@@ -57,7 +50,7 @@ pub(super) fn wrap(
         for transfer in &transfers {
             match transfer.operand {
                 RESULT => last = Some(transfer),
-                source => (transfer.launch)(queue, [addresses[source], workspace], Epilogue::zeroed())?,
+                source => (transfer.launch)(queue, [addresses[source], workspace], operands)?,
             }
             (addresses[transfer.operand], workspace) = (workspace, workspace + transfer.cost.bytes);
         }
@@ -69,7 +62,7 @@ pub(super) fn wrap(
         let around = if last.is_some() { ConvOperands::new(input, filter, output) } else { *operands };
         // SAFETY: the caller vouches for the operands and the workspace, and each launch writes what a later one reads.
         unsafe { gemm.enqueue(queue, &ConvOperands { input, filter, workspace, ..around }) }?;
-        last.map_or(Ok(()), |last| (last.launch)(queue, [0, output], operands.epilogue(dtype)))
+        last.map_or(Ok(()), |last| (last.launch)(queue, [0, output], operands))
     })
     .finished_by(finisher)
     .leaving(statistics_parts)

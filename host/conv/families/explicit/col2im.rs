@@ -57,7 +57,6 @@ pub(super) fn transfer(
         inner_channels: divisor(inner),
         matrix_strides: [matrix.used_stride(OUTER) * size, column_stride, tap_stride].map(|stride| stride as u32),
         elements: elements as u32,
-        dtype: dtype as u32,
         rank: axes.iter().rposition(|axis| *axis != Axis::UNIT).map_or(1, |last| last as u32 + 1),
         has_phases: dims.iter().any(|dim| dim.phases > 1).into(),
         ..Params::zeroed()
@@ -67,8 +66,12 @@ pub(super) fn transfer(
     // The bytes from the matrix's start to the column of the first tap that a thread meets.
     let first_tap = if is_mirrored { 0 } else { tap_stride - column_stride * inner };
     let entry = entry_for(ROWS, |&bytes| bytes as u64 == size);
-    let at =
-        move |[_, matrix]: [u64; 2], epilogue| Params { matrix: Global::new(matrix + first_tap), epilogue, ..params };
+    let at = move |[_, matrix]: [u64; 2], run: &ConvOperands| Params {
+        epilogue: run.epilogue(dtype),
+        matrix: Global::new(matrix + first_tap),
+        plain: run.is_plain().into(),
+        ..params
+    };
     Some((Transfer::new(entry, elements as u32, operand, Cost { us, bytes }, at), matrix))
 }
 

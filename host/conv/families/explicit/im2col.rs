@@ -51,8 +51,11 @@ pub(super) fn transfer(windows: &WindowMatrix, columns: u64, target: &Target) ->
     let issue_us = (bytes / size) as f64 / (fit.elements_per_cycle * target.device_cycles_per_us());
     let us = fit.launch_us + soft_max(4.0, [memory_us, issue_us]);
     let threads = params.rows.div_ceil(params.thread_rows) * params.vectors.get();
-    let at =
-        move |[input, matrix]: [u64; 2], _| Params { input: Global::new(input), matrix: Global::new(matrix), ..params };
+    let at = move |[input, matrix]: [u64; 2], _: &ConvOperands| Params {
+        input: Global::new(input),
+        matrix: Global::new(matrix),
+        ..params
+    };
     let transfer = Transfer::new(entry, threads, operand, Cost { us, bytes }, at);
     Some((transfer, Tensor::in_aligned_rows(sizes, Layout::ChannelsLast, size)))
 }

@@ -117,7 +117,7 @@ fn search_copied(lowering: &Lowering, target: &Target, search: &mut Search) -> R
 fn search_gemm(lowering: &Lowering, operands: [(Option<Transfer>, Tensor); 2], target: &Target, search: &mut Search) {
     let (mut gemm, is_transferred) = (lowering.gemm_of([operands[0].1, operands[1].1]), operands[0].0.is_some());
     let transfers: Vec<_> = operands.into_iter().filter_map(|matrix| matrix.0).collect();
-    let &Lowering { gemm: Problem { result_dtype: dtype, .. }, matrices: [ref windows, _], is_swapped } = lowering;
+    let &Lowering { matrices: [ref windows, _], is_swapped, .. } = lowering;
     if transfers.iter().any(|transfer| transfer.operand == RESULT) {
         (gemm.result_dtype, gemm.epilogue) = (sum_type(gemm.dtype), None);
     } else if windows.is_written() {
@@ -133,7 +133,7 @@ fn search_gemm(lowering: &Lowering, operands: [(Option<Transfer>, Tensor); 2], t
     }
     for Offer { cost, recipe: gemm } in gemms.shortlist(GEMMS, |gemm| gemm.is_general).into_offers() {
         let name = describe(lowering, is_transferred, &gemm);
-        search.offer_recipe(around.us + cost.us, wrap(gemm, transfers.clone(), is_swapped, dtype, name));
+        search.offer_recipe(around.us + cost.us, wrap(gemm, transfers.clone(), is_swapped, name));
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) fn search(
         of_merged(&Request::new(&merged, target), &mut gemms);
         for Offer { cost, recipe: gemm } in gemms.into_offers() {
             let name = format!("{gemm}, {groups} groups merged");
-            let recipe = wrap(gemm, vec![transfer.clone()], false, problem.result_dtype, name);
+            let recipe = wrap(gemm, vec![transfer.clone()], false, name);
             search.offer_recipe(transfer.cost.us + cost.us, recipe);
         }
     }
@@ -77,10 +77,11 @@ fn merge(problem: &Problem, groups: u64, target: &Target) -> Option<(Transfer, P
     let cost = Cost { us, bytes: elements * merged_dtype.size() as u64 };
     let operand = if is_gradient { RESULT } else { 1 };
     let entry = entry_for(ROWS, |&is_for_bytes| is_for_bytes == problem.is_quantized());
-    let transfer = Transfer::new(entry, elements as u32, operand, cost, move |[filter, merged], epilogue| Params {
+    let dtype = problem.result_dtype;
+    let transfer = Transfer::new(entry, elements as u32, operand, cost, move |[filter, merged], run| Params {
         filter: Global::new(filter),
         merged: Global::new(merged),
-        epilogue,
+        epilogue: if is_gradient { run.epilogue(dtype) } else { params.epilogue },
         ..params
     });
     Some((transfer, Problem { groups: problem.groups / groups, filter, result_dtype, ..problem.clone() }))

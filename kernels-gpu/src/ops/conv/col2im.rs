@@ -35,8 +35,8 @@ pub struct Params {
     pub matrix_strides: [u32; 3],
     /// The result's elements, fewer than 2³¹.
     pub elements: u32,
-    /// The result's [`DType`].
-    pub dtype: u32,
+    /// Nonzero if the epilogue only rounds and stores.
+    pub plain: u32,
     /// The spatial axes up to the last that has more than one pixel, position or tap.
     pub rank: u32,
     /// Nonzero if some axis has several phases.
@@ -83,12 +83,19 @@ impl<R: Real> Kernel for Col2im<R> {
             }
         }
 
+        let dtype = p.epilogue.dtype as u32;
         thread::wait_for_predecessor();
         if !p.epilogue.residual.is_null() {
-            with_summed_element!(R, p.dtype, T => p.epilogue.residual.cast::<T>().offset(offset).prefetch());
+            with_summed_element!(R, dtype, T => p.epilogue.residual.cast::<T>().offset(offset).prefetch());
         }
         let sum = Self::sum(p.matrix.cast().strided(1, first), counts, strides);
-        p.epilogue.finish_as(p.dtype, sum, Place { offset, channel: channel.into() });
+        if p.plain != 0 {
+            let output = p.epilogue.output;
+            return with_summed_element!(R, dtype, T => {
+                output.cast::<T>().offset(offset).store(T::narrow(bytemuck::cast(sum)));
+            });
+        }
+        p.epilogue.finish_as(dtype, sum, Place { offset, channel: channel.into() });
     }
 }
 

@@ -220,7 +220,9 @@ impl<T: Packed, const V: usize, const SIZE: usize, const TAPS: usize, const TWO_
         if p.plain == 0 {
             // Hidden, or LLVM would count through the images for each type, in plain runs too.
             let first = Place { offset: opaque_copy(first.offset), channel: opaque_copy(first.channel) };
-            let (is_wide, tile) = (epilogue.is_wider_than::<T>(), (first.offset, positions));
+            // Given the same comparisons as the last store, ptxas would save their results, in plain runs too.
+            let mask = (1 << positions.min(Self::POSITIONS as u32)) - 1;
+            let (is_wide, tile) = (epilogue.is_wider_than::<T>(), (first.offset, |i: u32| mask & 1 << i));
             // The input tile's registers are free now, so all of the residual's loads can be in flight together.
             let load = |from| if is_wide { Self::load::<f32>(p, from, tile) } else { Self::load::<T>(p, from, tile) };
             let store = |to, values| match is_wide {
@@ -239,7 +241,7 @@ impl<T: Packed, const V: usize, const SIZE: usize, const TAPS: usize, const TWO_
                 return store(epilogue.output, acc);
             }
         }
-        Self::store::<T>(p, epilogue.output, (first.offset, positions), acc);
+        Self::store::<T>(p, epilogue.output, (first.offset, |i| (i < positions).into()), acc);
     }
 
     /// The affine stage of the thread tile that starts at `first`, as far as it has `positions`.
@@ -261,15 +263,18 @@ impl<T: Packed, const V: usize, const SIZE: usize, const TAPS: usize, const TWO_
         affine.apply_in_batches::<f32, SIZE, V>(dtype, acc, |first, c| place(u64::from(first / V as u32) * stride, c))
     }
 
-    /// Reads the thread tile of a `tensor` with the result's strides, given its offset and its positions.
+    /// Reads the thread tile of a `tensor` with the result's strides, given its offset and, nonzero, which positions it `has`.
     ///
     /// # Safety
     ///
     /// The tensor holds `E`, and no other thread is writing the tile.
-    unsafe fn load<E: Packed>(p: &Params, tensor: Global<u8>, (offset, positions): (u64, u32)) -> [f32; SIZE] {
-        // Given the same comparisons as the stores, ptxas would save their results, in plain runs too.
-        let (mut vectors, mask) = (VectorArray::<E, V>::ZEROS, (1 << positions.min(Self::POSITIONS as u32)) - 1);
-        vectors.load(Self::POSITIONS, tensor.cast().offset(offset), p.map.position_stride, |i| mask & 1 << i);
+    unsafe fn load<E: Packed>(
+        p: &Params,
+        tensor: Global<u8>,
+        (offset, has): (u64, impl Fn(u32) -> u32),
+    ) -> [f32; SIZE] {
+        let mut vectors = VectorArray::<E, V>::ZEROS;
+        vectors.load(Self::POSITIONS, tensor.cast().offset(offset), p.map.position_stride, has);
         Self::each(|i, c| vectors.get(i, c))
     }
 
@@ -278,10 +283,15 @@ impl<T: Packed, const V: usize, const SIZE: usize, const TAPS: usize, const TWO_
     /// # Safety
     ///
     /// The tensor holds `E`, and no other thread has the tile.
-    unsafe fn store<E: Packed>(p: &Params, tensor: Global<u8>, (offset, positions): (u64, u32), values: [f32; SIZE]) {
+    unsafe fn store<E: Packed>(
+        p: &Params,
+        tensor: Global<u8>,
+        (offset, has): (u64, impl Fn(u32) -> u32),
+        values: [f32; SIZE],
+    ) {
         for i in 0..Self::POSITIONS {
             let to = tensor.cast::<E>().offset(offset).strided(i as i32, p.map.position_stride);
-            store_vector_on::<E, V>(Self::TIER, to, (i as u32) < positions, &values[i * V..]);
+            store_vector_on::<E, V>(Self::TIER, to, has(i as u32) != 0, &values[i * V..]);
         }
     }
 

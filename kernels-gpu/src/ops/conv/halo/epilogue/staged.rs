@@ -127,18 +127,31 @@ impl Output {
             }
             warp::sync_warp();
             let subtile = Subtile { output: self, warp_tile, staging, first_row: index * SUBTILE_ROWS };
-            if self.pattern.is(StorePattern::VECTORS) {
-                match size_of::<M::Element>() {
-                    2 => Pattern::<8, BATCH>::by_rows(lane, columns).store::<M::Element>(subtile),
-                    _ => Pattern::<4, BATCH>::by_rows(lane, columns).store::<M::Element>(subtile),
-                }
-            } else if self.pattern.is(StorePattern::ROW_PER_LANE) {
-                Pattern::row_per_lane(lane, columns).store::<M::Element>(subtile);
-            } else if self.pattern.is(StorePattern::COLUMN_PER_LANE) && self.is_plain != 0 {
-                Pattern::<1, BATCH>::by_rows(lane, columns).store_plain::<M::Element>(subtile);
-            } else {
-                Pattern::general(self, lane, columns).store::<M::Element>(subtile);
+            // Plain runs part first, as ptxas tests the epilogue's terms in the last code that all its patterns share.
+            match self.is_plain {
+                0 => self.store_subtile::<M::Element, false>(subtile, lane, columns),
+                _ => self.store_subtile::<M::Element, true>(subtile, lane, columns),
             }
+        }
+    }
+
+    /// Stores a `lane`'s part of a subtile of so many `columns`, in the run's pattern.
+    ///
+    /// # Safety
+    ///
+    /// `IS_PLAIN` says whether the run is. The tables are complete, and the warp has staged the subtile.
+    unsafe fn store_subtile<T: Packed, const IS_PLAIN: bool>(&self, subtile: Subtile, lane: u32, columns: u32) {
+        if self.pattern.is(StorePattern::VECTORS) {
+            match size_of::<T>() {
+                2 => Pattern::<8, BATCH>::by_rows(lane, columns).store::<T, IS_PLAIN>(subtile),
+                _ => Pattern::<4, BATCH>::by_rows(lane, columns).store::<T, IS_PLAIN>(subtile),
+            }
+        } else if self.pattern.is(StorePattern::ROW_PER_LANE) {
+            Pattern::row_per_lane(lane, columns).store::<T, IS_PLAIN>(subtile);
+        } else if IS_PLAIN && self.pattern.is(StorePattern::COLUMN_PER_LANE) {
+            Pattern::<1, BATCH>::by_rows(lane, columns).store_plain::<T>(subtile);
+        } else {
+            Pattern::general(self, lane, columns).store::<T, IS_PLAIN>(subtile);
         }
     }
 
@@ -340,14 +353,14 @@ impl<const V: usize, const N: usize> Pattern<V, N> {
         }
     }
 
-    /// Applies the epilogue to the lane's part of a subtile, and stores it.
+    /// Applies the epilogue to the lane's part of a subtile, unless the run `IS_PLAIN`, and stores it.
     ///
     /// # Safety
     ///
     /// The operands allow this pattern, and hold `T` unless it is the general one and they are wider. The tables are
     /// complete, and the warp has staged the subtile.
-    unsafe fn store<T: Packed>(&self, subtile: Subtile) {
-        if subtile.output.is_plain != 0 {
+    unsafe fn store<T: Packed, const IS_PLAIN: bool>(&self, subtile: Subtile) {
+        if IS_PLAIN {
             return self.store_plain::<T>(subtile);
         }
         // Where the batches are few, all of the residual is loaded first, so that the warp waits for L2 only once.
