@@ -23,3 +23,9 @@ def enabled(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Iterator[None]:
 def nothing_compiled() -> Iterator[None]:
     yield
     torch.compiler.reset()
+
+
+@pytest.fixture
+def any_size_is_folded(monkeypatch: pytest.MonkeyPatch) -> None:
+    """A layer that is large enough would take the emulator minutes."""
+    monkeypatch.setattr("warpweft._fusion.chains.LEAST_FOLDED_BYTES", 0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from unittest import mock
 
 import pytest
 import torch
@@ -11,19 +10,14 @@ from compiling import SHAPE, Block, compare, conv, small, without_codegen
 from support import DEVICE, HAS_GPU, TARGET, channels_last, counts, random
 from torch import Tensor, nn
 from torch._inductor import config
+from torch._inductor.utils import run_and_get_code
 from torch.fx import GraphModule
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from warpweft._fusion import chains
 
-pytestmark = pytest.mark.usefixtures("nothing_compiled")
+pytestmark = pytest.mark.usefixtures("nothing_compiled", "any_size_is_folded")
 every_mode = pytest.mark.parametrize("mode", ["train", "frozen", "inference"])
-
-
-@pytest.fixture(autouse=True)
-def any_size_is_folded(monkeypatch: pytest.MonkeyPatch) -> None:
-    """A layer that is large enough would take the emulator minutes."""
-    monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", 0)
 
 
 def resnet(m: Block, x: Tensor) -> Tensor:
@@ -170,14 +164,41 @@ def test_a_small_layers_late_batch_norm_is_left_to_inductor(
         assert compare(small(function), mode="inference") == calls
 
 
-def test_batch_norms_of_any_size_fold_together_as_a_cuda_graph_starts(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_in_a_cuda_graph_batch_norms_of_any_size_fold(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", 1 << 40)
     assert compare(bottleneck_block(), mode="inference") == {}
     torch.compiler.reset()
-    spy = mock.patch.object(torch, "_foreach_mul", wraps=torch._foreach_mul)
-    with config.patch({"triton.cudagraphs": True}), spy as folding:
+    with config.patch({"triton.cudagraphs": True}):
         assert compare(bottleneck_block(), mode="inference") == BLOCKS["bottleneck"][3]
-    assert {len(call.args[0]) for call in folding.call_args_list} == {8}
+
+
+def pointwise_layers(count: int, bias: Callable[[int], bool] = lambda _: False) -> Block:
+    """Each has its own number of channels."""
+    pairs = [(conv(1, (8 + i, 9 + i), bias(i)), nn.BatchNorm2d(9 + i)) for i in range(count)]
+    return Block(lambda m, x: m.layers(x), layers=nn.Sequential(*(layer for pair in pairs for layer in pair)))
+
+
+@pytest.mark.parametrize(
+    ("count", "mode", "calls"), [(12, "inference", {"conv: scale": 12}), (11, "inference", {}), (12, "frozen", {})]
+)
+def test_small_batch_norms_fold_in_inference_if_they_are_many(
+    monkeypatch: pytest.MonkeyPatch, count: int, mode: str, calls: dict[str, int]
+) -> None:
+    monkeypatch.setattr(chains, "LEAST_FOLDED_BYTES", 1 << 40)
+    assert compare(pointwise_layers(count), mode=mode) == calls
+
+
+@pytest.mark.parametrize("mode", ["frozen", "inference"])
+def test_layers_that_are_alike_fold_together(mode: str) -> None:
+    block = pointwise_layers(14, bias=lambda index: index % 2 == 0)
+    block.layers[1].eps = 0.5
+    compiled = torch.compile(block, fullgraph=True)
+    # Through so many layers, PyTorch's own gradients are 2e-5 from those in f64.
+    calls, (forward, *_) = run_and_get_code(compare, block, mode=mode, compiled=compiled, tolerance=1e-4)
+    assert calls == {"conv: scale": 14}
+    # Six layers have five kinds of vector, and seven have four. Every layer's terms are views of what those give.
+    assert forward.count("concatenate.kernel(") == 9
+    assert forward.count("reinterpret_tensor(") >= 2 * 13
 
 
 def test_in_training_a_normalisation_runs_in_one_call_with_the_convolution_that_it_alone_reads() -> None:

@@ -1,5 +1,6 @@
 """The place of the fusion pass in Inductor: beside a user's pass, in its caches, and among its imports."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from support import TARGET, python, random
 from torch._dynamo.utils import counters
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.utils import run_and_get_code
 from torch.fx import Graph
 
 pytestmark = pytest.mark.usefixtures("nothing_compiled")
@@ -52,6 +54,15 @@ def test_inductors_cache_tells_fused_code_from_unfused(monkeypatch: pytest.Monke
             torch.compile(block)(x)
         seen.append((fused_calls(), counters["aot_autograd"]["autograd_cache_hit"]))
     assert seen == [({"conv: Relu": 1}, 0), ({}, 0), ({"conv: Relu": 1}, 1)]
+
+
+def test_inductors_code_calls_the_fused_operators_kernels_directly() -> None:
+    block = small(lambda m, x: m.gn(m.conv(x).relu()))
+    calls, code = run_and_get_code(compare, block, compiled=torch.compile(block, fullgraph=True))
+    assert calls == {"conv: Relu": 1}
+    assert re.findall(r"= torch\.ops\.warpweft\.([\w.]+)\(", "".join(code)) == [
+        f"{name}_or_fallback.kernel" for name in ("conv", "stateless_norm", "norm_backward")
+    ]
 
 
 def test_enabling_waits_for_the_program_to_import_inductor() -> None:

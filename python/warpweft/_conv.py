@@ -211,14 +211,14 @@ def _empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
 
 
 def _save(
-    ctx: Context, inputs: Sequence[Any], output: tuple[Tensor, Tensor], leaves_activation_to_inductor: bool = False
+    ctx: Context, inputs: Sequence[Any], output: Sequence[Tensor | None], leaves_activation_to_inductor: bool = False
 ) -> None:
     input, weight, bias, _, scale, *arguments = inputs
     ctx.options = options = _Options._make(arguments)
     ctx.bias_dtype, ctx.is_bias_per_image = (None, False) if bias is None else (bias.dtype, bias.dim() == 2)
     ctx.leaves_activation_to_inductor = leaves_activation_to_inductor
     ctx.set_materialize_grads(False)
-    if not options.saves_pre_activation:
+    if not options.saves_pre_activation and output[1] is not None:
         ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(input, weight, scale, output[options.saves_pre_activation] if options.activation else None)
 

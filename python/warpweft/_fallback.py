@@ -7,26 +7,25 @@ and their arguments, but for a convolution's packed options. The choice is made 
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from . import _activations, _conv, _conv_norm, _norm, _switch
+from . import _activations, _conv, _conv_norm, _norm, _operators, _switch
 
 aten = torch.ops.aten
-_library = torch.library.Library("warpweft", "FRAGMENT")
+# A result that a call does not have is `None`, as even an empty tensor takes the host microseconds.
+_Results: TypeAlias = Sequence[Tensor | None]
 
 
-def _define(
-    name: str, fake: Callable[..., object], unfused: Callable[..., Sequence[Tensor]], stateless: bool = False
-) -> None:
+def _define(name: str, fake: Callable[..., object], unfused: Callable[..., _Results], stateless: bool = False) -> None:
     """The `stateless` variant of an operator is for calls that give it nothing to overwrite, and its schema says so."""
     attempt = getattr(torch.ops.warpweft_attempt, name).default
 
-    def kernel(first: Tensor, *others: object) -> Sequence[Tensor]:
-        if first.device.type == _switch.device_type():
-            results: Sequence[Tensor] = attempt(first, *others)
+    def kernel(first: Tensor, *others: object) -> _Results:
+        if _switch.is_enabled_for(first):
+            results: _Results = attempt(first, *others)
             if results[0] is not None:
                 return results
         return unfused(first, *others)
@@ -34,26 +33,26 @@ def _define(
     own_name, signature = f"{name}_or_fallback", str(attempt._schema).removeprefix(attempt.name())
     if stateless:
         own_name, signature = f"stateless_{own_name}", re.sub(r"\(\w!\)", "", signature)
-    _library.define(own_name + signature)
-    _library.impl(own_name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"warpweft::{own_name}", fake, lib=_library)
+    _operators.define(own_name, signature, kernel, fake)
 
 
-def _fake_conv(*arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+def _fake_conv(*arguments: Any) -> _Results:  # noqa: ANN401
     *tensors, packed, slope = arguments
-    return _conv._fake(*tensors, *_conv._Options.unpacked(packed, slope))
+    options = _conv._Options.unpacked(packed, slope)
+    output, saved = _conv._fake(*tensors, *options)
+    return output, saved if options.saves_pre_activation else None
 
 
-def _unfused_conv(input: Tensor, weight: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+def _unfused_conv(input: Tensor, weight: Tensor, *arguments: Any) -> _Results:  # noqa: ANN401
     bias, residual, scale, packed, slope = arguments
     options = _conv._Options.unpacked(packed, slope)
     affine = _affine(torch.convolution(input, weight, None, *options.geometry), scale, bias)
     output, argument = _activated(affine, residual, options.is_residual_last, options.activation, options.slope)
-    saved = _packed(argument, input, options.channels_last) if options.saves_pre_activation else input.new_empty(0)
+    saved = _packed(argument, input, options.channels_last) if options.saves_pre_activation else None
     return _packed(output, input, options.channels_last), saved
 
 
-def _unfused_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+def _unfused_norm(input: Tensor, *arguments: Any) -> _Results:  # noqa: ANN401
     """Fusion gives it only layers that normalise by their input's own statistics."""
     weight, bias, running_mean, running_var, *rest, momentum, residual, residual_last = arguments
     options = _norm._Options._make(rest)
@@ -67,7 +66,7 @@ def _unfused_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: 
     return _packed(output, input, options.channels_last), *_widened(*statistics)
 
 
-def _unfused_conv_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+def _unfused_conv_norm(input: Tensor, *arguments: Any) -> _Results:  # noqa: ANN401
     """Each of the two may still run on warpweft."""
     conv_weight, conv_bias, weight, bias, residual, running_mean, running_var, *rest = arguments
     options = _conv_norm._Options.unpacked(*rest)
@@ -78,23 +77,23 @@ def _unfused_conv_norm(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # n
     return output, convolved, *statistics
 
 
-def _fake_pre_activation_gradient(_: Tensor, input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+def _fake_pre_activation_gradient(_: Tensor, input: Tensor, *arguments: Any) -> _Results:  # noqa: ANN401
     _, packed, slope, has_bias = arguments
     result = _conv._empty(input, input.shape, _conv._Options.unpacked(packed, slope).channels_last)
-    return result, input.new_empty(input.size(1) if has_bias else 0)
+    return result, input.new_empty(input.size(1)) if has_bias else None
 
 
-def _unfused_pre_activation_gradient(gradient: Tensor, input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+def _unfused_pre_activation_gradient(gradient: Tensor, input: Tensor, *arguments: Any) -> _Results:  # noqa: ANN401
     weight, packed, slope, has_bias = arguments
     options = _conv._Options.unpacked(packed, slope)
     of_input = aten.convolution_backward(gradient, input, weight, None, *options.geometry, [True, False, False])[0]
     name = str(_activations.NAMES[options.activation])
     result = _activations.differentiable_backward(of_input, input, name, slope, True)
-    of_bias = result.sum([0, *range(2, result.dim())]) if has_bias else input.new_empty(0)
+    of_bias = result.sum([0, *range(2, result.dim())]) if has_bias else None
     return _packed(result, input, options.channels_last), of_bias
 
 
-def _unfused_norm_backward(input: Tensor, *arguments: Any) -> Sequence[Tensor]:  # noqa: ANN401
+def _unfused_norm_backward(input: Tensor, *arguments: Any) -> _Results:  # noqa: ANN401
     weight, bias, _, _, *rest, gradient, mean, inverse_deviation, extra = arguments
     options, statistics = _norm._Options._make(rest), (mean, inverse_deviation)
     x, gradient, factors = _widened(input.contiguous(), gradient.contiguous(), weight)
@@ -117,10 +116,10 @@ def _unfused_norm_backward(input: Tensor, *arguments: Any) -> Sequence[Tensor]: 
         sizes = _group_sizes(x, options.groups)
         of_input, *of_parameters = aten.native_group_norm_backward(gradient, x, *statistics, factors, *sizes, wanted)
     of_weight, of_bias = (
-        input.new_empty(0) if parameter is None else own.to(parameter.dtype)
+        None if parameter is None else own.to(parameter.dtype)
         for parameter, own in zip((weight, bias), of_parameters, strict=True)
     )
-    of_residual = input.new_empty(0) if extra is None else _packed(gradient, input, options.channels_last)
+    of_residual = None if extra is None else _packed(gradient, input, options.channels_last)
     return _packed(of_input, input, options.channels_last), of_weight, of_bias, of_residual
 
 
@@ -161,3 +160,5 @@ for _is_stateless in False, True:
     _define("norm", _norm._forward_fake, _unfused_norm, _is_stateless)
     _define("conv_norm", _conv_norm._fake, _unfused_conv_norm, _is_stateless)
 _define("norm_backward", _norm._backward_fake, _unfused_norm_backward)
+# Inductor would turn `torch.cat` into a launch for each vector.
+_operators.define("concatenate", "(Tensor[] vectors) -> Tensor", torch.cat, torch.cat)

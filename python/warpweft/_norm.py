@@ -169,10 +169,12 @@ def _forward_fake(input: Tensor, *arguments: object) -> tuple[Tensor, ...]:
     return _empty(input, input.shape, options.channels_last), *saved
 
 
-def _backward_fake(input: Tensor, weight: Tensor | None, bias: Tensor | None, *arguments: object) -> tuple[Tensor, ...]:
+def _backward_fake(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, *arguments: object
+) -> tuple[Tensor | None, ...]:
     channels_last, has_residual = _Options._make(arguments[2:8]).channels_last, arguments[-1] is not None
-    of_parameters = (input.new_empty(0) if it is None else it.new_empty(it.shape) for it in (weight, bias))
-    of_residual = _empty(input, input.shape, channels_last) if has_residual else input.new_empty(0)
+    of_parameters = (None if it is None else it.new_empty(it.shape) for it in (weight, bias))
+    of_residual = _empty(input, input.shape, channels_last) if has_residual else None
     return _empty(input, input.shape, channels_last), *of_parameters, of_residual
 
 

@@ -1,5 +1,7 @@
 """Connects the native library to the PyTorch of this process, which defines the operators of `torch.ops.warpweft`."""
 
+import functools
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -27,6 +29,15 @@ def _load() -> None:
 
 _load()
 operators = torch.ops.warpweft
+_library = torch.library.Library("warpweft", "FRAGMENT")
+
+
+def define(name: str, signature: str, kernel: Callable[..., object], fake: Callable[..., object]) -> None:
+    """Adds an operator whose kernel is in Python. Inductor's code calls that directly, as the operator's `kernel`."""
+    _library.define(name + signature)
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"warpweft::{name}", fake, lib=_library)
+    getattr(operators, name).kernel = kernel
 
 
 def _declare_to_inductor() -> None:
@@ -46,6 +57,27 @@ def _declare_to_inductor() -> None:
                 packet, _, overload = rest.partition(".")
                 operator = getattr(getattr(operators, packet), overload or "default")
                 lowering.make_fallback(operator, lowering.tag_to_layout_constraint(get_layout_constraint_tag(operator)))
+                if "kernel" in vars(operator.overloadpacket):
+                    lowering.lowerings[operator] = _calling_kernel(lowering.lowerings[operator], operator)
+
+
+def _calling_kernel(lower: Callable[..., object], operator: torch._ops.OpOverload) -> Callable[..., object]:
+    """The same lowering, whose code skips the dispatcher. That would take about as long as a launch does."""
+    from torch._inductor.virtualized import V
+
+    name = f"torch.ops.{operator.overloadpacket}.kernel"
+
+    @functools.wraps(lower)
+    def lower_directly(*arguments: object, **keywords: object) -> object:
+        known = len(V.graph.operations)
+        results = lower(*arguments, **keywords)
+        for operation in V.graph.operations[known:]:
+            # Code in C++ finds the operator by this name.
+            if getattr(operation, "op_overload", None) is operator and not V.graph.cpp_wrapper:
+                operation.python_kernel_name = name
+        return results
+
+    return lower_directly
 
 
 # To be requested once all operators are defined.

@@ -59,6 +59,11 @@ def device_type() -> str | None:
     return _state.device if _state.device in (None, "cuda") else "cpu"
 
 
+def is_enabled_for(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is on such a device."""
+    return tensor.is_cuda if _state.device == "cuda" else _state.device is not None and tensor.is_cpu
+
+
 def _select(state: _State) -> None:
     global _state
     _native.select(state.device)

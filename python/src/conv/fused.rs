@@ -50,7 +50,9 @@ unsafe impl Operator for FusedConv {
     type Results = [Tensor; 2];
 
     fn run(&self) -> Result<[Tensor; 2]> {
-        self.run_with(|planned| Ok(planned))
+        let (output, saved) = self.run_with(|planned| Ok(planned))?;
+        let saved = saved.map_or_else(|| Tensor::empty(&[0], &[1], output.dtype()?, output.location()?), Ok)?;
+        Ok([output, saved])
     }
 }
 
@@ -65,7 +67,7 @@ arguments! {
     }
 }
 
-/// The same call with its options in one list.
+/// The same call with its options in one list. Its second result is undefined in place of empty.
 pub struct CompiledConv(FusedConv);
 
 impl Argument for CompiledConv {
@@ -106,13 +108,14 @@ unsafe impl Operator for CompiledConv {
     type Results = [Tensor; 2];
 
     fn run(&self) -> Result<[Tensor; 2]> {
-        self.0.run_with(|planned| planned.unless_slow())
+        let (output, saved) = self.0.run_with(|planned| planned.unless_slow())?;
+        Ok([output, saved.unwrap_or_else(Tensor::undefined)])
     }
 }
 
 impl FusedConv {
-    /// Runs the plan, if `accept` does not decline it.
-    fn run_with(&self, accept: impl FnOnce(Planned<'_>) -> Result<Planned<'_>>) -> Result<[Tensor; 2]> {
+    /// Runs the plan, if `accept` does not decline it. Returns the output, and the activation's input if it saves that.
+    fn run_with(&self, accept: impl FnOnce(Planned<'_>) -> Result<Planned<'_>>) -> Result<(Tensor, Option<Tensor>)> {
         let &Self { ref input, ref weight, alpha, beta, is_residual_last, saves_pre_activation, .. } = self;
         let layout = if self.channels_last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
         let mut layer = Layer::new(input, weight, &self.geometry, |_| layout)?.padded(&self.padding)?;
@@ -131,9 +134,6 @@ impl FusedConv {
         };
         let sources = [input, weight].map(Source::new);
         let planned = accept(Planned::new(&layer, epilogue.task(), sources.each_ref(), Flags::current())?)?;
-        let (output, saved) = planned.run_saving(&epilogue)?;
-        let saved = saved.map_or_else(|| Tensor::empty(&[0], &[1], layer.result_dtype, layer.place.location()), Ok)?;
-        stats::count_call();
-        Ok([output, saved])
+        planned.run_saving(&epilogue).inspect(|_| stats::count_call())
     }
 }

@@ -24,7 +24,7 @@ static PLANS: Plans<(Problem, Activation), Plan> = Plans::new();
 
 arguments! {
     /// The convolution's input is the output of the options' activation. The results are the gradients of that activation's
-    /// input and of the bias before it, which is empty if there is none.
+    /// input and of the bias before it, which is undefined if there is none.
     pub struct PreActivationGradient {
         gradient: Tensor,
         input: Tensor,
@@ -57,7 +57,7 @@ unsafe impl Operator for PreActivationGradient {
 
         let (shape, location) = (input.shape(), layer.place.location());
         let result = Tensor::empty(shape, &layer.packed_strides(shape), layer.dtype, location)?;
-        let bias = Tensor::empty(&[if self.has_bias { shape[1] } else { 0 }], &[1], layer.dtype, location)?;
+        let bias = self.has_bias.then(|| Tensor::empty(&shape[1..2], &[1], layer.dtype, location)).transpose()?;
         let scratch = Tensor::workspace(plan.workspace_bytes(), location)?;
         let (gradient, filter) = (sources[0].address(&layer, copies[0])?, sources[1].address(&layer, copies[1])?);
         let mut operands = ActivationOperands::new(
@@ -67,14 +67,14 @@ unsafe impl Operator for PreActivationGradient {
             result.address(),
         );
         (operands.slope, operands.is_output_saved) = (options.function.slope, true);
-        operands.sums.bias = if self.has_bias { bias.address() } else { 0 };
+        operands.sums.bias = bias.as_ref().map_or(0, Tensor::address);
         operands.sums.workspace = scratch.as_ref().map_or(0, Tensor::address);
         // SAFETY: every tensor is on the plan's device, with the planned type, shape and strides, and those that it writes
         // are new. PyTorch reuses memory in the order of the current stream, so all of it outlasts the run.
         unsafe { plan.run_raw(layer.place.current_stream()?, filter, &operands) }?;
         tally.count_run();
         stats::count_call();
-        Ok([result, bias])
+        Ok([result, bias.unwrap_or_else(Tensor::undefined)])
     }
 }
 

@@ -128,11 +128,6 @@ impl<'a> Call<'a> {
         Tensor::empty(self.layer.input.shape(), &self.strides, self.dtypes[0], self.place.location())
     }
 
-    /// A tensor without elements, of the input's type.
-    pub fn nothing(&self) -> Result<Tensor> {
-        self.packed(&[0], self.dtypes[0])
-    }
-
     /// Has a forward pass save its statistics in new tensors. Unless the input has 16 bits, `rounds` changes nothing.
     pub fn save_statistics(&mut self, rounds: bool) -> Result<[Tensor; 2]> {
         self.operands.rounds_statistics = rounds;

@@ -1,6 +1,6 @@
 //! `warpweft::norm` and its backward pass, which have an activation and a residual.
 //!
-//! A result that a call does not have is an empty tensor, as an operator cannot return `None`.
+//! A result that a call does not have is the undefined tensor, which Python sees as `None`.
 
 use std::ffi::CStr;
 
@@ -110,8 +110,8 @@ unsafe impl Operator for Backward {
                 _ => call.operands.residual = call.read(NormOperand::Residual, extra)?,
             }
         }
-        let or_nothing = |gradient: Option<Tensor>| gradient.map_or_else(|| call.nothing(), Ok);
-        let gradients = [of_input, or_nothing(of_weight)?, or_nothing(of_bias)?, or_nothing(of_residual)?];
+        let gradients =
+            [Some(of_input), of_weight, of_bias, of_residual].map(|it| it.unwrap_or_else(Tensor::undefined));
         // SAFETY: the call has checked or made each tensor, and the gradients are new.
         unsafe { call.run() }.map(|()| gradients)
     }

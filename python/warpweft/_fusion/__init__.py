@@ -1,9 +1,11 @@
 """Rewriting Dynamo's graph, so that a layer and what follows it become one call of a fused operator.
 
-`steps` reads single nodes, `chains` finds the runs of them that are safe to fuse, and `calls` takes their place.
+`steps` reads single nodes, `chains` finds the runs of them that are safe to fuse, `formats` moves those to
+channels last, and `calls` takes their place.
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,8 @@ from torch.fx import Graph, Node
 
 from . import calls
 from .chains import Chain, find_chains
-from .steps import Activation, BatchNorm, Conv, GroupNorm, Residual, value
+from .formats import in_format, moved_to_channels_last
+from .steps import Activation, BatchNorm, Conv, GroupNorm, MaxPool, Residual, read, value
 
 
 def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
@@ -22,6 +25,7 @@ def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
     # transpose its operands for each fused neighbour.
     if all(chain.is_lone_conv for chain in chains):
         return
+    chains = moved_to_channels_last(chains)
 
     def insert(function: Callable[..., object], /, **arguments: object) -> Node:
         call = graph.call_function(function, kwargs=arguments)
@@ -30,8 +34,12 @@ def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
         return call
 
     def fold(folded: list[Chain], before: Node) -> None:
-        for dtype in dict.fromkeys(map(_sum_dtype, folded)):
-            alike = [chain for chain in folded if _sum_dtype(chain) == dtype]
+        groups = defaultdict(list)
+        for chain in folded:
+            *vectors, eps = added[chain.last]["foldable"]
+            types = [vector and (value(vector).dtype, value(vector).device) for vector in vectors]
+            groups[(_sum_dtype(chain), eps, *types)].append(chain)
+        for (dtype, *_), alike in groups.items():
             with graph.inserting_before(before):
                 terms = insert(calls.fold, layers=[added[chain.last].pop("foldable") for chain in alike], dtype=dtype)
                 for index, name in enumerate(["scale", "bias"] * len(alike)):
@@ -43,7 +51,12 @@ def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
     # Last first: a chain's operands are then still the nodes that its steps name, and are replaced in its call later.
     positions = {node: position for position, node in enumerate(graph.nodes)}
     ordered = sorted(chains, key=lambda chain: positions[chain.last], reverse=True)
-    shortcuts, placed = _shortcuts(ordered), {}
+    shortcuts, takers, placed = _shortcuts(ordered), _takers(chains), {}
+    # Inductor stores no input of its own pooling, but a fused call's result would stay until the backward pass.
+    after = [(read(user), chain.is_moved) for chain in chains for user in chain.last.users]
+    pools = [
+        (step, is_moved) for step, is_moved in after if isinstance(step, MaxPool) and value(step.node).requires_grad
+    ]
     for chain in ordered:
         fold([chain] if "foldable" in added[chain.last] else [], chain.last)
         arguments = _arguments(chain) | added[chain.last]
@@ -54,10 +67,34 @@ def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
                 placed[shortcuts[chain.last]].replace_input_with(arguments["input"], forwarded)
             else:
                 placed[chain.last] = result = insert(calls.norm if chain.normalizes else calls.conv, **arguments)
-        result.meta = chain.last.meta | result.meta
-        chain.last.replace_all_uses_with(result)
-        for step in reversed(chain.steps):
+            for taker in takers[chain.last]:
+                placed[taker].replace_input_with(chain.last, result)
+            if chain.is_moved and chain.last.users:
+                result = insert(in_format, tensor=result, channels_last=False)
+        _replace(chain.last, result)
+        for step in reversed(chain.steps[:-1]):
             graph.erase_node(step.node)
+    for pool, is_moved in pools:
+        with graph.inserting_before(pool.node):
+            (input,) = pool.node.all_input_nodes
+            _replace(pool.node, insert(calls.max_pool, input=input, window=pool.window, is_moved=is_moved))
+
+
+def _replace(node: Node, call: Node) -> None:
+    call.meta = node.meta | call.meta
+    node.replace_all_uses_with(call)
+    node.graph.erase_node(node)
+
+
+def _takers(chains: list[Chain]) -> dict[Node, set[Node]]:
+    """By each chain's last node, those of the chains that take its result as it is, in whichever format."""
+    owners = {step.node: chain for chain in chains for step in chain.steps}
+    return {
+        chain.last: {
+            owners[user].last for user in chain.last.users if user in owners and owners[user].can_take_result_of(chain)
+        }
+        for chain in chains
+    }
 
 
 def _shortcuts(last_first: list[Chain]) -> dict[Node, Node]:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .. import _activations, _conv, _conv_norm, _norm
 from .._operators import Context, autocast, operators
+from .formats import in_format
+from .steps import Window
 
 # PyTorch's own backward passes of these read their output. After any other activation, a model may overwrite that.
 _KEEP_OUTPUT = "relu", "sigmoid", "tanh"
@@ -15,6 +17,8 @@ _KEEP_OUTPUT = "relu", "sigmoid", "tanh"
 Foldable: TypeAlias = tuple[Tensor | None, Tensor, Tensor, Tensor | None, Tensor | None, float]
 # An activation, its slope, and any bias before it.
 Earlier: TypeAlias = tuple[_activations.Name, float | None, Tensor | None]
+# From so many layers on, concatenating each kind of their vectors takes fewer launches than folding them one by one.
+LEAST_CONCATENATED_LAYERS = 6
 
 
 def conv(
@@ -37,7 +41,8 @@ def conv(
     One that `hands_over` gets the gradient of its activation's input in place of its output's. The next convolution,
     whose `earlier` layer it is, computes that and, unless this one has a scale, its bias's gradient.
     """
-    input, weight = autocast(input), autocast(weight)
+    input, weight = _image(autocast(input), channels_last), _filter(weight, channels_last)
+    residual = None if residual is None else _image(residual, channels_last)
     if bias is not None and scale is None:
         bias = autocast(bias)
     tensors = input, weight, bias, residual, scale
@@ -52,22 +57,44 @@ def conv(
     return output
 
 
+def _image(tensor: Tensor, channels_last: bool) -> Tensor:
+    """A call's input or residual. Inductor can make it channels-last in the kernel that computes it."""
+    return in_format(tensor, channels_last) if channels_last else tensor
+
+
+def _filter(weight: Tensor, channels_last: bool) -> Tensor:
+    """A weight after autocast. The call repacks it faster than Inductor, unless that has a cast or a gradient to do."""
+    cast = autocast(weight)
+    return _image(cast, channels_last and weight.dim() > 3 and (cast is not weight or _conv._is_trained([weight])))
+
+
 def fold(layers: Sequence[Foldable], dtype: torch.dtype) -> list[Tensor]:
-    """Each layer's scale and bias in turn. Inductor computes the operands of a `foreach` call in one launch."""
-    terms = [term for layer in layers for term in _folded(*layer, dtype)]
-    return list(torch._foreach_mul(terms, 1.0)) if len(layers) > 1 else terms
+    """Each layer's scale and bias in turn. The layers have one ε, and their vectors of each kind one type."""
+    if len(layers) < LEAST_CONCATENATED_LAYERS:
+        return [term for layer in layers for term in _folded(layer, dtype)]
+    *kinds, eps = zip(*layers, strict=True)
+    together: Any = *(None if vectors[0] is None else _Concatenation.apply(*vectors) for vectors in kinds), eps[0]
+    sizes = [mean.size(0) for _, mean, *_ in layers]
+    # Inductor stores what `as_strided` reads, where it would compute each layer's part in a launch of its own.
+    terms = (term.as_strided(term.shape, [1]).split(sizes) for term in _folded(together, dtype))
+    return [term for pair in zip(*terms, strict=True) for term in pair]
 
 
-def _folded(
-    conv_bias: Tensor | None,
-    mean: Tensor,
-    variance: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
-    dtype: torch.dtype,
-) -> tuple[Tensor, Tensor]:
+class _Concatenation(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    @staticmethod
+    def forward(ctx: Context, *vectors: Tensor) -> Tensor:
+        ctx.sizes = [vector.size(0) for vector in vectors]
+        together: Tensor = operators.concatenate.default(vectors)
+        return together
+
+    @staticmethod
+    def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor, ...]:
+        return tuple(gradient.split(ctx.sizes))
+
+
+def _folded(layer: Foldable, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The scale and the bias that stand for a convolution's bias and a batch normalisation in evaluation mode."""
+    conv_bias, mean, variance, weight, bias, eps = layer
     scale = (variance.to(dtype) + eps).rsqrt()
     scale = scale if weight is None else scale * weight.to(dtype)
     shift = scale * (-mean.to(dtype) if conv_bias is None else conv_bias.to(dtype) - mean.to(dtype))
@@ -75,7 +102,7 @@ def _folded(
 
 
 class _Conv(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
-    """`register_autograd` would add a call of Python to each run of the compiled graph."""
+    """`register_autograd` could not join its backward pass to its neighbours'."""
 
     @staticmethod
     def forward(ctx: Context, *arguments: Any) -> tuple[Tensor, Tensor]:  # noqa: ANN401
@@ -128,12 +155,40 @@ def norm(
     `forwards_input`, it also returns that for its other user, and its data gradient adds that user's.
     """
     # The backward pass may read the residual, which the model is free to overwrite. Inductor drops a needless copy.
-    residual = None if residual is None else residual.clone()
+    residual = None if residual is None else _image(residual.clone(), channels_last)
+    input = _image(input if convolution is None else autocast(input), channels_last)
     if convolution is not None:
         conv = _conv._Options.packable(convolution[2], activation, slope, residual_last, False, channels_last)
-        tensors = input, *convolution[:2], weight, bias, residual, *running
+        tensors = input, _filter(convolution[0], channels_last), convolution[1], weight, bias, residual, *running
         both = _conv_norm._Options(conv, groups, eps, momentum, falls_back=True)
         results = _conv_norm._conv_norm(tensors, both, forwards_input)
         return results if forwards_input else results[0]
     options = _norm._Options(groups, True, eps, _activations.index(activation, slope), slope, channels_last)
     return _norm._norm(input, weight, bias, residual, *running, options, momentum, residual_last, falls_back=True)
+
+
+def max_pool(*, input: Tensor, window: Window, is_moved: bool) -> Tensor:
+    """PyTorch's keeps its input for the backward pass, which reads only its shape.
+
+    If the layer before `is_moved` to channels last, so are the indices.
+    """
+    output: Tensor = _MaxPool.apply(_image(input, is_moved), window)
+    return in_format(output, channels_last=False) if is_moved else output
+
+
+class _MaxPool(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    @staticmethod
+    def forward(ctx: Context, input: Tensor, window: Window) -> Tensor:
+        ctx.name, ctx.window = f"max_pool{len(window[0])}d_with_indices", window
+        ctx.shape, ctx.strides = input.shape, input.stride()
+        output: Tensor
+        output, indices = getattr(torch.ops.aten, ctx.name)(input, *window)
+        ctx.save_for_backward(indices)
+        return output
+
+    @staticmethod
+    def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor, None]:
+        like_input = gradient.new_empty_strided(ctx.shape, ctx.strides)
+        return getattr(torch.ops.aten, f"{ctx.name}_backward")(
+            gradient, like_input, *ctx.window, *ctx.saved_tensors
+        ), None

@@ -32,8 +32,9 @@ _PRODUCTS = operator.mul, operator.imul, torch.mul, "mul", "mul_"
 # The activations whose derivative a data gradient's epilogue can apply.
 _PIECEWISE_LINEAR = "relu", "relu6", "leaky_relu"
 # Fusing a batch normalisation in evaluation mode saves a pass over the result. Below this size that takes less time
-# than the fused call adds on the host, so it pays only in a CUDA graph, where folding early also saves a launch.
+# than folding its vectors takes the host, unless that is in a CUDA graph or shared among many layers.
 LEAST_FOLDED_BYTES = 4 << 20
+LEAST_FOLDED_LAYERS = 12
 # The same for adding two gradients in a data gradient's epilogue, which takes a call of its own.
 LEAST_FORWARDED_BYTES = 16 << 20
 
@@ -58,6 +59,15 @@ class Chain:
     @property
     def normalizes(self) -> bool:
         return any(map(_is_normalized_by_own_statistics, self.steps))
+
+    @property
+    def is_moved(self) -> bool:
+        """Whether its result is channels-last, and PyTorch's is not."""
+        return self.channels_last and _packed_format(value(self.last)) is False
+
+    def can_take_result_of(self, other: "Chain") -> bool:
+        """Whether nothing overwrites that before this one runs, so that it needs no copy in PyTorch's format."""
+        return _are_untouched(_storages([other.last]), set(), other.last, self.last)
 
     def hands_over_to(self, other: "Chain") -> bool:
         """Whether the `other` chain's data gradient can go on through this one's activation."""
@@ -87,7 +97,8 @@ class Chain:
             set(stride) == {1}
             and not transposed
             and [user in nodes for user in conv.input.users if user is not conv.node] == [True]
-            and (input.dtype, _packed_format(input)) == (value(conv.node).dtype, self.channels_last)
+            and input.dtype == value(conv.node).dtype
+            and _packed_format(input) in (False, self.channels_last)
             and value(conv.node).requires_grad
             and not statically_known_true(input.numel() * input.itemsize < LEAST_FORWARDED_BYTES)
             and _are_untouched(_storages([conv.input]), set(), self.last, other.last)
@@ -98,19 +109,32 @@ def find_chains(graph: Graph, device_type: str) -> list[Chain]:
     """The longest chain from each layer on that type of device. No node is in two."""
     if any(map(_rules_out_fusion, graph.nodes)):
         return []
+    chains = _longest_chains(graph, device_type, folds_small=True)
+    shared = [chain for chain in chains if chain.folds_early and not value(chain.last).requires_grad]
+    if (
+        any(chain.folds_early for chain in chains)
+        and len(shared) < LEAST_FOLDED_LAYERS
+        and not config.triton.cudagraphs
+    ):
+        chains = _longest_chains(graph, device_type, folds_small=False)
+    return _joined(chains)
+
+
+def _longest_chains(graph: Graph, device_type: str, folds_small: bool) -> list[Chain]:
+    """If it `folds_small`, a batch normalisation of any size joins its convolution, provided that it folds early."""
     layers = [step for step in map(read, graph.nodes) if step is not None and _starts_chain(step, device_type)]
     chains: dict[Node, Chain] = {}
     taken: set[Node] = set()
     early = _early_operands(graph)
     # Convolutions go first, as a normalisation's result depends on whether one of them reads it.
     for layer in sorted(layers, key=lambda layer: not isinstance(layer, Conv)):
-        steps = _follow(layer, taken, early)
+        steps = _follow(layer, taken, early if folds_small else {})
         while steps and (channels_last := _result_format(steps, chains)) is None:
             steps.pop()
         if steps and not _would_keep_more(steps, chains):
             chains[layer.node] = Chain(steps, bool(channels_last), _folds_early(steps, early))
             taken.update(step.node for step in steps)
-    return _joined(list(chains.values()))
+    return list(chains.values())
 
 
 def _joined(chains: list[Chain]) -> list[Chain]:
@@ -205,7 +229,10 @@ def _has_plain_tensors(step: Step) -> bool:
 
 
 def _follow(layer: Step, taken: set[Node], early: dict[Node, bool]) -> list[Step]:
-    """The layer and the steps that can be fused into it, short of any node that is `taken`."""
+    """The layer and the steps that can be fused into it, short of any node that is `taken`.
+
+    A small batch normalisation is among them only if it and the layer are `early`.
+    """
     steps = [layer]
     while len((last := steps[-1].node).users) == 1:
         (user,) = last.users
@@ -226,7 +253,7 @@ def _can_follow(steps: list[Step], step: Step, early: dict[Node, bool]) -> bool:
     match step:
         case BatchNorm():
             is_small = statically_known_true(value(step.node).numel() * value(step.node).itemsize < LEAST_FOLDED_BYTES)
-            pays = not is_small or (config.triton.cudagraphs and _folds_early([*steps, step], early))
+            pays = not is_small or _folds_early([*steps, step], early)
             return kinds == [Conv] and step.training is False and pays
         case Residual():
             own, other = value(step.input), value(step.residual)

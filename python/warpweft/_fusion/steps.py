@@ -16,6 +16,8 @@ from .._conv import Geometry, _by_axis
 
 # A number, or the node that computes it in a graph with dynamic shapes.
 Number: TypeAlias = float | Node
+# A pooling's size, stride, padding and dilation, and whether it rounds its result's size up.
+Window: TypeAlias = tuple[list[int], list[int], list[int], list[int], bool]
 
 
 def value(node: Node) -> Tensor:
@@ -72,6 +74,13 @@ class Activation(Step):
 @dataclass(frozen=True)
 class Identity(Step):
     """Dropout that drops nothing."""
+
+
+@dataclass(frozen=True)
+class MaxPool(Step):
+    """It is in no chain, but may follow one."""
+
+    window: Window
 
 
 def read(node: Node) -> Step | None:
@@ -170,6 +179,25 @@ def _dropout(node: Node, input: Node, p: Number = 0.5, training: bool = True, in
     return Identity(node, input) if p == 0 or not training else None
 
 
+def _max_pool(
+    rank: int,
+    node: Node,
+    input: Node,
+    kernel_size: _Sizes,
+    stride: _Sizes | None = None,
+    padding: _Sizes = 0,
+    dilation: _Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> MaxPool | None:
+    sizes, strides, paddings, dilations = (
+        _by_axis(it, rank) for it in (kernel_size, stride or kernel_size, padding, dilation)
+    )
+    if return_indices or not all(isinstance(it, int) for it in (*sizes, *strides, *paddings, *dilations)):
+        return None
+    return MaxPool(node, input, (sizes, strides, paddings, dilations, ceil_mode))
+
+
 _Reader: TypeAlias = Callable[..., Step | None]
 # Each reader, and the targets of its nodes: functions, and the names of methods.
 _TARGETS: dict[_Reader, list[object]] = {
@@ -189,5 +217,7 @@ _TARGETS: dict[_Reader, list[object]] = {
     _gelu: [functional.gelu],
     _hardtanh: [functional.hardtanh],
     _dropout: [functional.dropout],
+    partial(_max_pool, 2): [functional.max_pool2d, torch.max_pool2d],
+    partial(_max_pool, 3): [functional.max_pool3d, torch.max_pool3d],
 }
 _READERS = {target: reader for reader, targets in _TARGETS.items() for target in targets}
