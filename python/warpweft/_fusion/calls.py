@@ -189,6 +189,5 @@ class _MaxPool(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor, None]:
         like_input = gradient.new_empty_strided(ctx.shape, ctx.strides)
-        return getattr(torch.ops.aten, f"{ctx.name}_backward")(
-            gradient, like_input, *ctx.window, *ctx.saved_tensors
-        ), None
+        backward = getattr(torch.ops.aten, f"{ctx.name}_backward")
+        return backward(gradient, like_input, *ctx.window, *ctx.saved_tensors), None
