@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 import warpweft
-from compiling import SHAPE, Block, compare, conv, small, without_codegen
+from compiling import SHAPE, Block, compare, conv, fused_calls, small, without_codegen
 from support import DEVICE, HAS_GPU, TARGET, channels_last, counts, random
 from torch import Tensor, nn
 from torch._inductor import config
@@ -188,17 +188,26 @@ def test_small_batch_norms_fold_in_inference_if_they_are_many(
     assert compare(pointwise_layers(count), mode=mode) == calls
 
 
-@pytest.mark.parametrize("mode", ["frozen", "inference"])
-def test_layers_that_are_alike_fold_together(mode: str) -> None:
+def test_layers_that_are_alike_fold_together() -> None:
     block = pointwise_layers(14, bias=lambda index: index % 2 == 0)
     block.layers[1].eps = 0.5
     compiled = torch.compile(block, fullgraph=True)
-    # Through so many layers, PyTorch's own gradients are 2e-5 from those in f64.
-    calls, (forward, *_) = run_and_get_code(compare, block, mode=mode, compiled=compiled, tolerance=1e-4)
+    calls, (forward, *_) = run_and_get_code(compare, block, mode="inference", compiled=compiled)
     assert calls == {"conv: scale": 14}
     # Six layers have five kinds of vector, and seven have four. Every layer's terms are views of what those give.
     assert forward.count("concatenate.kernel(") == 9
     assert forward.count("reinterpret_tensor(") >= 2 * 13
+
+
+def test_folding_gives_no_gradient_to_layers_that_get_none() -> None:
+    layers = {"frozen": pointwise_layers(6), "detached": pointwise_layers(6), "trained": pointwise_layers(6)}
+    block = Block(lambda m, x: (m.frozen(x), m.detached(x).detach() + m.trained(x)), **layers).eval()
+    block.frozen.requires_grad_(False)
+    features, output = torch.compile(block, backend=without_codegen, fullgraph=True)(random(*SHAPE))
+    assert fused_calls() == {"conv: scale": 17, "conv: scale + residual": 1}
+    assert not features.requires_grad
+    output.sum().backward()
+    assert all((it.grad is not None) == name.startswith("trained") for name, it in block.named_parameters())
 
 
 def test_in_training_a_normalisation_runs_in_one_call_with_the_convolution_that_it_alone_reads() -> None:

@@ -6,7 +6,7 @@ import pytest
 import torch
 import warpweft
 from compiling import SHAPE, Block, compare, conv, without_codegen
-from support import DEVICE, counts, random
+from support import DEVICE, HAS_GPU, counts, random
 from torch import Tensor, nn
 from torch.nn import functional
 from warpweft._fusion import chains
@@ -35,14 +35,15 @@ def around(between: Callable[[Block, Tensor], Tensor]) -> Block:
     [
         (3, SHAPE, torch.float32, "train", "last"),
         (3, SHAPE, torch.float32, "frozen", "last"),
-        (3, (2, 8, 3, 3, 3), torch.float32, "train", "last"),
+        (3, (2, 8, 3, 3, 3), torch.float32, "inference", "last"),
+        (3, (2, 8, 3, 3, 3), torch.float32, "train", "last" if HAS_GPU else "first"),
         (3, (2, 8, 9), torch.float32, "inference", "last"),
         (3, (2, 8, 9), torch.float32, "train", "first"),
         (2, SHAPE, torch.float32, "train", "first"),
         (3, (2, 6, 5, 5), torch.float32, "train", "first"),
         (3, SHAPE, torch.float64, "train", "first"),
     ],
-    ids=["train", "frozen", "3d", "1d", "1d in training", "too few layers", "odd channels", "f64"],
+    ids=["train", "frozen", "3d", "3d in training", "1d", "1d in training", "too few layers", "odd channels", "f64"],
 )
 def test_layers_move_to_channels_last_where_that_pays(
     count: int, shape: tuple[int, ...], dtype: torch.dtype, mode: str, expected: str
@@ -50,6 +51,12 @@ def test_layers_move_to_channels_last_where_that_pays(
     block = Block(lambda m, x: m.layers(x), layers=stack(count, len(shape) - 2, shape[1])).to(dtype)
     assert sum(compare(block, random(*shape, dtype=dtype), mode).values()) == count
     assert formats() == {expected}
+
+
+def test_training_without_cudnn_stays_contiguous(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    compare(Block(lambda m, x: m.layers(x), layers=stack(3)))
+    assert formats() == {"first"}
 
 
 def overwritten_through_a_view(m: Block, y: Tensor) -> Tensor:
@@ -80,6 +87,21 @@ def test_other_nodes_see_the_models_own_format(name: str) -> None:
     assert formats() == {"last"}
 
 
+ENDS = {
+    "one channel": lambda m, y: functional.pixel_unshuffle(m.to_one(y).sigmoid(), 2),
+    "one pixel": lambda m, y: functional.interpolate(m.conv(y.mean((2, 3), keepdim=True)).tanh(), size=3),
+    "pooled to one pixel": lambda m, y: functional.interpolate(functional.max_pool2d(y, 4), size=3),
+    "pooled over channels": lambda m, y: functional.max_pool3d(y, (2, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", ENDS)
+def test_what_follows_a_moved_result_is_contiguous(name: str) -> None:
+    layers = {"first": stack(4), "conv": conv(1), "to_one": conv(1, (8, 1))}
+    compare(Block(lambda m, x: ENDS[name](m, m.first(x)), **layers), random(2, 8, 4, 4))
+    assert "last" in formats()
+
+
 def test_a_layer_between_two_changes_of_rank_stays() -> None:
     def between(m: Block, y: Tensor) -> Tensor:
         return m.conv(y.flatten(2).softmax(2).view(SHAPE)).relu().flatten(2).softmax(2).view(SHAPE)
@@ -93,15 +115,14 @@ def test_inductor_gives_gradients_the_formats_of_their_tensors(
     monkeypatch: pytest.MonkeyPatch, autocasts: bool
 ) -> None:
     monkeypatch.setattr(chains, "LEAST_FORWARDED_BYTES", 0)
-    block = Block(
-        lambda m, x: m.last(m.branch(y := m.first(x).sin()) + y), first=stack(1), branch=stack(2), last=conv()
-    )
+    last = nn.Sequential(conv(1), conv(groups=8))
+    block = Block(lambda m, x: m.last(m.branch(y := m.first(x).sin()) + y), first=stack(1), branch=stack(2), last=last)
     compiled, x = torch.compile(block, fullgraph=True), random(2, 8, 6, 6).requires_grad_()
     with torch.autocast(DEVICE, torch.bfloat16, enabled=autocasts):
         compare(block, x.detach(), compiled=compiled, tolerance=1e-1 if autocasts else 1e-4)
-        gradients = torch.autograd.grad(compiled(x).square().sum(), [x, *block.parameters()])
+        gradients = torch.autograd.grad(compiled(x).square().sum(), leaves := [x, *block.parameters()])
     assert formats() == {"last"}
-    assert all(gradient.is_contiguous() for gradient in gradients)
+    assert [it.stride() for it in gradients] == [it.stride() for it in leaves]
     assert not any(layer.kernels.startswith("a copy") for layer in warpweft.stats().layers)
 
 

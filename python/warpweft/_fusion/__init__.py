@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 
 from . import calls
 from .chains import Chain, find_chains
-from .formats import in_format, moved_to_channels_last
+from .formats import moved_to_channels_last, to_contiguous
 from .steps import Activation, BatchNorm, Conv, GroupNorm, MaxPool, Residual, read, value
 
 
@@ -38,7 +38,9 @@ def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
         for chain in folded:
             *vectors, eps = added[chain.last]["foldable"]
             types = [vector and (value(vector).dtype, value(vector).device) for vector in vectors]
-            groups[(_sum_dtype(chain), eps, *types)].append(chain)
+            # Folded with others, a layer that is trained would make them all need gradients.
+            is_trained = value(chain.last).requires_grad and any(it and value(it).requires_grad for it in vectors)
+            groups[(_sum_dtype(chain), eps, is_trained and chain.last, *types)].append(chain)
         for (dtype, *_), alike in groups.items():
             with graph.inserting_before(before):
                 terms = insert(calls.fold, layers=[added[chain.last].pop("foldable") for chain in alike], dtype=dtype)
@@ -70,7 +72,7 @@ def fuse(graph: Graph, device_type: str, source_hash: str) -> None:
             for taker in takers[chain.last]:
                 placed[taker].replace_input_with(chain.last, result)
             if chain.is_moved and chain.last.users:
-                result = insert(in_format, tensor=result, channels_last=False)
+                result = insert(to_contiguous, tensor=result)
         _replace(chain.last, result)
         for step in reversed(chain.steps[:-1]):
             graph.erase_node(step.node)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _activations, _conv, _conv_norm, _norm
 from .._operators import Context, autocast, operators
-from .formats import in_format
+from .formats import to_channels_last, to_contiguous
 from .steps import Window
 
 # PyTorch's own backward passes of these read their output. After any other activation, a model may overwrite that.
@@ -59,7 +59,7 @@ def conv(
 
 def _image(tensor: Tensor, channels_last: bool) -> Tensor:
     """A call's input or residual. Inductor can make it channels-last in the kernel that computes it."""
-    return in_format(tensor, channels_last) if channels_last else tensor
+    return to_channels_last(tensor) if channels_last else tensor
 
 
 def _filter(weight: Tensor, channels_last: bool) -> Tensor:
@@ -69,27 +69,21 @@ def _filter(weight: Tensor, channels_last: bool) -> Tensor:
 
 
 def fold(layers: Sequence[Foldable], dtype: torch.dtype) -> list[Tensor]:
-    """Each layer's scale and bias in turn. The layers have one ε, and their vectors of each kind one type."""
+    """Each layer's scale and bias in turn.
+
+    Several layers have one ε, and their vectors of each kind have one type and need no gradient.
+    """
     if len(layers) < LEAST_CONCATENATED_LAYERS:
         return [term for layer in layers for term in _folded(layer, dtype)]
     *kinds, eps = zip(*layers, strict=True)
-    together: Any = *(None if vectors[0] is None else _Concatenation.apply(*vectors) for vectors in kinds), eps[0]
+    together: Any = (
+        *(None if vectors[0] is None else operators.concatenate.default(vectors) for vectors in kinds),
+        eps[0],
+    )
     sizes = [mean.size(0) for _, mean, *_ in layers]
     # Inductor stores what `as_strided` reads, where it would compute each layer's part in a launch of its own.
     terms = (term.as_strided(term.shape, [1]).split(sizes) for term in _folded(together, dtype))
     return [term for pair in zip(*terms, strict=True) for term in pair]
-
-
-class _Concatenation(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
-    @staticmethod
-    def forward(ctx: Context, *vectors: Tensor) -> Tensor:
-        ctx.sizes = [vector.size(0) for vector in vectors]
-        together: Tensor = operators.concatenate.default(vectors)
-        return together
-
-    @staticmethod
-    def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor, ...]:
-        return tuple(gradient.split(ctx.sizes))
 
 
 def _folded(layer: Foldable, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -173,7 +167,7 @@ def max_pool(*, input: Tensor, window: Window, is_moved: bool) -> Tensor:
     If the layer before `is_moved` to channels last, so are the indices.
     """
     output: Tensor = _MaxPool.apply(_image(input, is_moved), window)
-    return in_format(output, channels_last=False) if is_moved else output
+    return to_contiguous(output) if is_moved else output
 
 
 class _MaxPool(torch.autograd.Function):  # type: ignore[misc, unused-ignore]

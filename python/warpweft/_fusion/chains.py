@@ -63,7 +63,7 @@ class Chain:
     @property
     def is_moved(self) -> bool:
         """Whether its result is channels-last, and PyTorch's is not."""
-        return self.channels_last and _packed_format(value(self.last)) is False
+        return self.channels_last and packed_format(value(self.last)) is False
 
     def can_take_result_of(self, other: "Chain") -> bool:
         """Whether nothing overwrites that before this one runs, so that it needs no copy in PyTorch's format."""
@@ -98,7 +98,7 @@ class Chain:
             and not transposed
             and [user in nodes for user in conv.input.users if user is not conv.node] == [True]
             and input.dtype == value(conv.node).dtype
-            and _packed_format(input) in (False, self.channels_last)
+            and packed_format(input) in (False, self.channels_last)
             and value(conv.node).requires_grad
             and not statically_known_true(input.numel() * input.itemsize < LEAST_FORWARDED_BYTES)
             and _are_untouched(_storages([conv.input]), set(), self.last, other.last)
@@ -331,7 +331,7 @@ def _result_format(steps: list[Step], chains: dict[Node, Chain]) -> bool | None:
     layer, last = steps[0], steps[-1].node
     input, result = value(layer.input), value(last)
     if isinstance(layer, Conv) or (input.dtype, _is_channels_last(input)) == (result.dtype, _is_channels_last(result)):
-        return _packed_format(result)
+        return packed_format(result)
     # On a GPU, PyTorch's group normalisation gives a contiguous result, and under autocast an f32 one. The fused one
     # keeps the input's format and type, which will do if its only user is a convolution in that type.
     users = [chains[user].steps[0] for user in last.users if user in chains]
@@ -342,7 +342,7 @@ def _result_format(steps: list[Step], chains: dict[Node, Chain]) -> bool | None:
     return _is_channels_last(input) if is_one_type else None
 
 
-def _packed_format(tensor: torch.Tensor) -> bool | None:
+def packed_format(tensor: torch.Tensor) -> bool | None:
     """Whether its strides are exactly those of channels last, or `None` if they are not contiguous either."""
     if _equal(tensor.stride(), make_contiguous_strides_for(tensor.shape)):
         return False

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from .._conv import _is_channels_last
 from .._operators import Context
-from .chains import Chain
+from .chains import Chain, packed_format
 from .steps import Conv, value
 
 # Channels last is faster for channels that fill whole accesses of this size, and slower for others.
@@ -36,10 +36,16 @@ def moved_to_channels_last(chains: list[Chain]) -> list[Chain]:
 
 
 def _can_move(chain: Chain) -> bool:
-    """PyTorch gives a convolution's gradients channels last neither in f64 nor with one spatial axis."""
     result = value(chain.last)
-    ranks = (4, 5) if result.requires_grad else (3, 4, 5)
+    ranks = _ranks_with_channels_last_gradients(result.is_cuda) if result.requires_grad else (3, 4, 5)
     return not chain.channels_last and result.dim() in ranks and result.dtype != torch.float64
+
+
+def _ranks_with_channels_last_gradients(is_cuda: bool) -> tuple[int, ...]:
+    """Those for which PyTorch promises a convolution's gradients that format, in any type but f64."""
+    if not torch.backends.cudnn.enabled:
+        return ()
+    return (4, 5) if is_cuda else (4,)
 
 
 def _region(start: Node, filters: set[Node]) -> set[Node]:
@@ -80,22 +86,36 @@ def _hint(size: int | torch.SymInt) -> int:
     return size if isinstance(size, int) else int(size.node.hint or 0)
 
 
-def in_format(tensor: Tensor, channels_last: bool) -> Tensor:
-    """The tensor, or a copy in that format. A copy's gradient goes back to the tensor's format."""
-    is_ready = tensor.stride(1) == 1 or tensor.size(1) == 1 if channels_last else tensor.is_contiguous()
-    return tensor if is_ready else _Copy.apply(tensor, channels_last)
+def to_channels_last(tensor: Tensor) -> Tensor:
+    """The tensor, or a copy whose gradient goes back to the tensor's format.
+
+    With one channel or one pixel the formats differ only in strides, and a view will do.
+    """
+    is_ready = (tensor.stride(1) == 1 or tensor.size(1) == 1) and packed_format(tensor) is not False
+    return tensor if is_ready else _Move.apply(tensor, True)
 
 
-class _Copy(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+def to_contiguous(tensor: Tensor) -> Tensor:
+    """A copy of a channels-last tensor, even of one channel or one pixel, as strides decide later formats."""
+    copy: Tensor = _Move.apply(tensor, False)
+    return copy
+
+
+class _Move(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(ctx: Context, tensor: Tensor, channels_last: bool) -> Tensor:
         ctx.was_channels_last = _is_channels_last(tensor)
-        return _packed(tensor, channels_last)
+        return _channels_last(tensor) if channels_last else tensor.clone(memory_format=torch.contiguous_format)
 
     @staticmethod
     def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor, None]:
-        return _packed(gradient, ctx.was_channels_last), None
+        if ctx.was_channels_last:
+            return _channels_last(gradient), None
+        # `contiguous` leaves the strides of axes of size 1, which DistributedDataParallel compares too.
+        # Inductor would drop two views in a row.
+        packed = gradient.contiguous()
+        return packed if packed_format(packed) is False else packed.view(-1)[None].view(packed.shape), None
 
 
-def _packed(tensor: Tensor, channels_last: bool) -> Tensor:
-    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else tensor.contiguous()
+def _channels_last(tensor: Tensor) -> Tensor:
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)

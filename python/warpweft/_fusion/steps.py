@@ -195,7 +195,9 @@ def _max_pool(
     )
     if return_indices or not all(isinstance(it, int) for it in (*sizes, *strides, *paddings, *dilations)):
         return None
-    return MaxPool(node, input, (sizes, strides, paddings, dilations, ceil_mode))
+    is_batched, is_autocast = value(input).dim() == rank + 2, value(input).dtype != value(node).dtype
+    window = sizes, strides, paddings, dilations, ceil_mode
+    return MaxPool(node, input, window) if is_batched and not is_autocast else None
 
 
 _Reader: TypeAlias = Callable[..., Step | None]
