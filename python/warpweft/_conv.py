@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
 from . import _activations
 from ._operators import Context, autocast, operators
@@ -296,8 +297,10 @@ def _convolution_backward(
         of = partial(operators.conv_gradient.default, gradient, input, weight, *options.layer)
         results = [of(False) if wanted[0] else None, of(True) if wanted[1] else None, None]
     elif any(wanted):
-        sizes = [gradient.size(1)]
-        results = torch.ops.aten.convolution_backward(gradient, input, weight, sizes, *options.geometry, wanted)
+        # In PyTorch 2.14, Inductor copies both images to the order of the weight's axes, which one channel leaves open.
+        is_hidden = options.channels_last and weight.size(1) == 1 and is_fake(weight) and not torch.is_grad_enabled()
+        operator = (operators if is_hidden else torch.ops.aten).convolution_backward
+        results = operator(gradient, input, weight, [gradient.size(1)], *options.geometry, wanted)
     return results
 
 

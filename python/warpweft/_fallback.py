@@ -162,3 +162,6 @@ for _is_stateless in False, True:
 _define("norm_backward", _norm._backward_fake, _unfused_norm_backward)
 # Inductor would turn `torch.cat` into a launch for each vector.
 _operators.define("concatenate", "(Tensor[] vectors) -> Tensor", torch.cat, torch.cat)
+# PyTorch's own, for calls whose operands Inductor must leave as they are.
+_backward = aten.convolution_backward.default
+_operators.define("convolution_backward", str(_backward._schema).removeprefix(_backward.name()), _backward, _backward)
