@@ -112,6 +112,8 @@ def test_calls_leak_no_tensor(raises: bool) -> None:
             functional.conv2d(*operands)
     else:
         output = functional.conv2d(*operands)
-        assert all(it._use_count() == 1 for it in torch.autograd.grad(output.sum(), operands))
+        # A GPU's autograd thread may hold the gradients for a moment after the call has returned.
+        with torch.autograd.set_multithreading_enabled(False):
+            assert all(it._use_count() == 1 for it in torch.autograd.grad(output.sum(), operands))
         del output
     assert [operand._use_count() for operand in operands] == before
