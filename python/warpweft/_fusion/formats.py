@@ -36,13 +36,14 @@ def moved_to_channels_last(chains: list[Chain]) -> list[Chain]:
 
 
 def _can_move(chain: Chain) -> bool:
+    """PyTorch gives no convolution channels last in f64."""
     result = value(chain.last)
     ranks = _ranks_with_channels_last_gradients(result.is_cuda) if result.requires_grad else (3, 4, 5)
     return not chain.channels_last and result.dim() in ranks and result.dtype != torch.float64
 
 
 def _ranks_with_channels_last_gradients(is_cuda: bool) -> tuple[int, ...]:
-    """Those for which PyTorch promises a convolution's gradients that format, in any type but f64."""
+    """Those for which PyTorch promises a convolution's gradients that format."""
     if not torch.backends.cudnn.enabled:
         return ()
     return (4, 5) if is_cuda else (4,)
