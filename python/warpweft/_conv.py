@@ -184,6 +184,11 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.dim() > 2 and tensor.stride(1) == 1 and tensor.size(1) > 1 and not tensor.is_contiguous()
 
 
+def _channels_last(tensor: Tensor) -> Tensor:
+    """As `contiguous` in that format, but for any rank."""
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 def _fake(input: Tensor, weight: Tensor, *arguments: object) -> tuple[Tensor, Tensor]:
     options = _Options._make(arguments[3:])
     shape = _output_shape(input, weight, options.geometry, options.sides)

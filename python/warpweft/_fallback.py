@@ -30,10 +30,14 @@ def _define(name: str, fake: Callable[..., object], unfused: Callable[..., _Resu
                 return results
         return unfused(first, *others)
 
-    own_name, signature = f"{name}_or_fallback", str(attempt._schema).removeprefix(attempt.name())
+    own_name, signature = f"{name}_or_fallback", _signature(attempt)
     if stateless:
         own_name, signature = f"stateless_{own_name}", re.sub(r"\(\w!\)", "", signature)
     _operators.define(own_name, signature, kernel, fake)
+
+
+def _signature(operator: torch._ops.OpOverload) -> str:
+    return str(operator._schema).removeprefix(operator.name())
 
 
 def _fake_conv(*arguments: Any) -> _Results:  # noqa: ANN401
@@ -164,4 +168,4 @@ _define("norm_backward", _norm._backward_fake, _unfused_norm_backward)
 _operators.define("concatenate", "(Tensor[] vectors) -> Tensor", torch.cat, torch.cat)
 # PyTorch's own, for calls whose operands Inductor must leave as they are.
 _backward = aten.convolution_backward.default
-_operators.define("convolution_backward", str(_backward._schema).removeprefix(_backward.name()), _backward, _backward)
+_operators.define("convolution_backward", _signature(_backward), _backward, _backward)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from .._conv import _is_channels_last
+from .._conv import _channels_last, _is_channels_last
 from .._operators import Context
 from .chains import Chain, packed_format
 from .steps import Conv, value
@@ -116,7 +116,3 @@ class _Move(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         # Inductor would drop two views in a row.
         packed = gradient.contiguous()
         return packed if packed_format(packed) is False else packed.view(-1)[None].view(packed.shape), None
-
-
-def _channels_last(tensor: Tensor) -> Tensor:
-    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)

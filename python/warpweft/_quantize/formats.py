@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
-from .._conv import _is_channels_last
+from .._conv import _channels_last, _is_channels_last
 from .chains import Chain, aten
 
 _MAX_POOLS = aten.max_pool1d.default, aten.max_pool2d.default, aten.max_pool3d.default
@@ -30,7 +30,7 @@ def quantized(tensor: Tensor, dtype: torch.dtype, scale: float | Tensor, zero_po
     scaled = tensor.float() / scale
     scaled = scaled if dtype.is_floating_point else scaled.round() + zero_point
     narrow = scaled.clamp(0 if dtype == torch.uint8 else -largest(dtype), largest(dtype)).to(dtype)
-    return narrow.movedim(1, -1).contiguous().movedim(-1, 1)
+    return _channels_last(narrow)
 
 
 def dequantized(tensor: Tensor, scale: float, zero_point: int, dtype: torch.dtype, channels_last: bool) -> Tensor:
